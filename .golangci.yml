@@ -1,0 +1,40 @@
+version: "2"
+
+run:
+  timeout: 10m
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - misspell
+    - nolintlint
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  exclusions:
+    generated: strict
+    presets:
+      - std-error-handling
+  settings:
+    depguard:
+      rules:
+        product:
+          files: ["!**/e2e/**"]
+          deny:
+            - pkg: go.etcd.io/etcd/server
+              desc: the product never imports etcd's server
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,113 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+)
+
+// Field numbers of Entry, which is written by hand so that each command is encoded once, by its caller.
+const (
+	fieldLevel protowire.Number = iota + 1
+	fieldTerm
+	fieldMember
+	fieldOrigin
+	fieldSerial
+	fieldTime
+	fieldQuota
+	fieldCommands
+
+	maxHeaderBytes = 7 * (1 + 10)
+)
+
+// Header is the part of an Entry that every binary can read, whatever the entry's level.
+type Header struct {
+	Level      Level
+	Term       uint64
+	Member     uint64
+	Origin     uint64
+	Serial     uint64
+	TimeMs     int64
+	QuotaBytes int64
+}
+
+// Internal returns the caller of the commands that the cluster decides on by itself.
+func Internal() *Caller { return &Caller{Proof: Caller_INTERNAL} }
+
+// Encode returns a command in the form that EncodeEntry takes.
+func Encode(c *Command) ([]byte, error) { return proto.Marshal(c) }
+
+// EncodeEntry returns the Entry that holds the encoded commands.
+func EncodeEntry(h Header, commands [][]byte) []byte {
+	size := maxHeaderBytes
+	for _, c := range commands {
+		size += 1 + protowire.SizeBytes(len(c))
+	}
+	b := make([]byte, 0, size)
+	b = appendVarint(b, fieldLevel, uint64(h.Level))
+	b = appendVarint(b, fieldTerm, h.Term)
+	b = protowire.AppendFixed64(protowire.AppendTag(b, fieldMember, protowire.Fixed64Type), h.Member)
+	b = protowire.AppendFixed64(protowire.AppendTag(b, fieldOrigin, protowire.Fixed64Type), h.Origin)
+	b = appendVarint(b, fieldSerial, h.Serial)
+	b = appendVarint(b, fieldTime, uint64(h.TimeMs))
+	b = appendVarint(b, fieldQuota, uint64(h.QuotaBytes))
+	for _, c := range commands {
+		b = protowire.AppendBytes(protowire.AppendTag(b, fieldCommands, protowire.BytesType), c)
+	}
+	return b
+}
+
+func appendVarint(b []byte, field protowire.Number, v uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), v)
+}
+
+// ReadHeader reads an Entry up to its commands.
+func ReadHeader(data []byte) (Header, error) {
+	var h Header
+	for len(data) > 0 {
+		field, kind, n := protowire.ConsumeTag(data)
+		if n < 0 {
+			return h, fmt.Errorf("entry header: %w", protowire.ParseError(n))
+		}
+		if field >= fieldCommands {
+			break
+		}
+		data = data[n:]
+		var v uint64
+		switch kind {
+		case protowire.VarintType:
+			v, n = protowire.ConsumeVarint(data)
+		case protowire.Fixed64Type:
+			v, n = protowire.ConsumeFixed64(data)
+		default:
+			return h, errors.New("entry header: a field is not a number")
+		}
+		if n < 0 {
+			return h, fmt.Errorf("entry header: %w", protowire.ParseError(n))
+		}
+		data = data[n:]
+		h.set(field, v)
+	}
+	return h, nil
+}
+
+func (h *Header) set(field protowire.Number, v uint64) {
+	switch field {
+	case fieldLevel:
+		h.Level = Level(v)
+	case fieldTerm:
+		h.Term = v
+	case fieldMember:
+		h.Member = v
+	case fieldOrigin:
+		h.Origin = v
+	case fieldSerial:
+		h.Serial = v
+	case fieldTime:
+		h.TimeMs = int64(v)
+	case fieldQuota:
+		h.QuotaBytes = int64(v)
+	}
+}

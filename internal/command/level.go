@@ -1,0 +1,14 @@
+package command
+
+// Level numbers a set of commands, fields and behaviours of apply. A cluster uses a level only once every
+// member has confirmed that it can run it.
+type Level uint32
+
+// The range of levels that this binary runs.
+const (
+	MinLevel Level = 1
+	MaxLevel Level = 1
+)
+
+// LevelOf returns the lowest cluster level at which c may be proposed.
+func LevelOf(*Command) Level { return MinLevel }
