@@ -11,6 +11,14 @@ const (
 	Leases  Table = 'l'
 )
 
+// The tables of the keyspace, and the store's own.
+const (
+	Revisions Table = 'k' // one row: the current revision and the compaction revision
+	position  Table = 'p' // one row: see Position
+	Records   Table = 'r' // each change's metadata, in revision order
+	Values    Table = 'v' // each change's value, in revision order
+)
+
 // Writer changes the small tables as part of the batch in progress, and folds each change into the running digest.
 // It copies key and value.
 type Writer interface {
