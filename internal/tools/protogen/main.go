@@ -85,24 +85,25 @@ func resolver(root string) protocompile.Resolver {
 	}))
 }
 
-func addAfterImports(request *pluginpb.CodeGeneratorRequest, file protoreflect.FileDescriptor, seen map[string]bool) {
-	name := file.Path()
-	if seen[name] {
-		return
-	}
-	seen[name] = true
+// addAfterImports adds the file once, behind those that it imports, and returns the name that it has in the request.
+func addAfterImports(request *pluginpb.CodeGeneratorRequest, file protoreflect.FileDescriptor, seen map[string]bool) string {
 	// etcd's files import each other by a long path, but are registered by their base names.
 	if file.IsPlaceholder() {
-		if registered, err := protoregistry.GlobalFiles.FindFileByPath(path.Base(name)); err == nil {
+		if registered, err := protoregistry.GlobalFiles.FindFileByPath(path.Base(file.Path())); err == nil {
 			file = registered
 		}
 	}
-	for i := range file.Imports().Len() {
-		addAfterImports(request, file.Imports().Get(i).FileDescriptor, seen)
+	name := file.Path()
+	if seen[name] {
+		return name
 	}
+	seen[name] = true
 	described := protodesc.ToFileDescriptorProto(file)
-	described.Name = &name
+	for i := range file.Imports().Len() {
+		described.Dependency[i] = addAfterImports(request, file.Imports().Get(i).FileDescriptor, seen)
+	}
 	request.ProtoFile = append(request.ProtoFile, described)
+	return name
 }
 
 func runPlugin(ctx context.Context, plugin string, request *pluginpb.CodeGeneratorRequest) error {
