@@ -21,12 +21,68 @@ linters:
       - std-error-handling
   settings:
     depguard:
+      # Imports point down only. Each rule keeps one layer from all below it. Tests may reach up, to start a cluster.
       rules:
         product:
           files: ["!**/e2e/**"]
           deny:
-            - pkg: go.etcd.io/etcd/server
-              desc: the product never imports etcd's server
+            - {pkg: go.etcd.io/etcd/server, desc: the product never imports etcd's server}
+        simulator:
+          files: ["$all", "!$test", "!**/internal/sim/**"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/sim, desc: the simulator is for tests}
+        wiring:
+          files: ["**/internal/**", "!$test", "!**/internal/cli/**"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin$, desc: only the commands import the public package}
+            - {pkg: github.com/quoinkv/quoin/quointest, desc: only tests and commands start clusters}
+            - {pkg: github.com/quoinkv/quoin/internal/cli, desc: the commands are the top layer}
+        below-command:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/command, desc: imports point down only}
+        below-state:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/state, desc: imports point down only}
+        below-storage:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/storage, desc: imports point down only}
+        below-watch:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/watch, desc: imports point down only}
+        below-replica:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "**/internal/watch/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/replica, desc: imports point down only}
+        below-duty:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "**/internal/watch/**", "**/internal/replica/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/duty, desc: imports point down only}
+        below-peer:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "**/internal/watch/**", "**/internal/replica/**", "**/internal/duty/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/peer, desc: imports point down only}
+        below-member:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "**/internal/watch/**", "**/internal/replica/**", "**/internal/duty/**", "**/internal/peer/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/member, desc: imports point down only}
+        below-api:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "**/internal/watch/**", "**/internal/replica/**", "**/internal/duty/**", "**/internal/peer/**", "**/internal/member/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/api, desc: imports point down only}
+        below-console:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/config/**", "**/internal/logging/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "**/internal/watch/**", "**/internal/replica/**", "**/internal/duty/**", "**/internal/peer/**", "**/internal/member/**", "**/internal/api/**", "!$test"]
+          deny:
+            - {pkg: github.com/quoinkv/quoin/internal/console, desc: imports point down only}
+        pure:
+          files: ["**/internal/raftlog/**", "**/internal/store/**", "**/internal/command/**", "**/internal/state/**", "**/internal/storage/**", "**/internal/watch/**", "**/internal/replica/**", "**/internal/duty/**", "!$test"]
+          deny:
+            - {pkg: crypto/rand, desc: what differs by member is decided above duty}
+            - {pkg: math/rand, desc: what differs by member is decided above duty}
+            - {pkg: google.golang.org/grpc, desc: status codes belong to api}
     nolintlint:
       require-explanation: true
       require-specific: true
