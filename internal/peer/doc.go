@@ -1,0 +1,16 @@
+// Package peer carries what members say to each other: Raft messages, notes, snapshots and calls.
+//
+// Every connection starts as an HTTP request to a peer URL, in which both ends say who they are and may refuse
+// each other, and is then upgraded to checksummed frames. Each member dials one stream to each other member and
+// sends only on that. A snapshot or a call has a connection of its own, so it never delays a heartbeat.
+//
+// The transport promises that:
+//
+//  1. Sending never blocks. What cannot be queued or delivered is dropped, and counted.
+//  2. Messages and notes from one member arrive in the order sent, at most once.
+//  3. Nothing is delivered from, or sent to, a member of another cluster or one that Admit refuses.
+//  4. A connection that stays silent for the timeout is closed, and a stream is dialled again.
+//  5. A body that was cut short ends in an error, never in io.EOF.
+//
+// It expects the listener to have authenticated the other end, by TLS, where that is wanted.
+package peer

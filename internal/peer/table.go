@@ -1,0 +1,112 @@
+package peer
+
+import (
+	"slices"
+
+	"golang.org/x/time/rate"
+)
+
+// This file holds the table of links, which Transport.mu guards.
+
+// ensureLink needs t.mu.
+func (t *Transport) ensureLink(id uint64) *link {
+	l := t.links[id]
+	if l == nil {
+		l = &link{
+			id:      id,
+			out:     outbox{maxPayload: t.maxFrameBytes, filled: make(chan struct{}, 1)},
+			metrics: t.metrics.forPeer(id),
+			changed: make(chan struct{}, 1),
+			dropLog: rate.Sometimes{Interval: complaintInterval},
+		}
+		t.links[id] = l
+		t.linkTasks.Go(func() { t.run(l) })
+	}
+	return l
+}
+
+func (t *Transport) linkTo(id uint64) (*link, error) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	switch l := t.links[id]; {
+	case t.isClosing():
+		return nil, ErrClosed
+	case l == nil:
+		return nil, ErrUnknownPeer
+	default:
+		return l, nil
+	}
+}
+
+// attach makes in the stream from a peer, and returns the one that it replaces. It returns no link if the
+// transport has no room for it.
+func (t *Transport) attach(from Hello, in *inbound) (l *link, previous *inbound) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	guests := 0
+	for _, l := range t.links {
+		if !l.listed {
+			guests++
+		}
+	}
+	if t.isClosing() || t.links[from.MemberID] == nil && guests >= maxGuests {
+		return nil, nil
+	}
+	l = t.ensureLink(from.MemberID)
+	previous, l.inbound, l.claimedURLs = l.inbound, in, from.PeerURLs
+	signal(l.changed)
+	return l, previous
+}
+
+func (t *Transport) detach(l *link, in *inbound) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if l.inbound == in {
+		l.inbound, l.claimedURLs = nil, nil
+		signal(l.changed)
+	}
+}
+
+func (t *Transport) hearsFrom(l *link) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return l.inbound != nil
+}
+
+func (t *Transport) wants(l *link) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return !t.isClosing() && (l.listed || l.inbound != nil)
+}
+
+// retire drops l if it is no longer wanted. Only l's own goroutine does, so a peer never has two, whose reports
+// could cross.
+func (t *Transport) retire(l *link) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.isClosing() && (l.listed || l.inbound != nil) {
+		return false
+	}
+	delete(t.links, l.id)
+	t.metrics.forget(l.id)
+	return true
+}
+
+// urlsOf returns the URLs to try: the one that last worked, those in the member list, and those that the peer
+// gives itself. The last save a member that slept through the leader's change of address.
+func (t *Transport) urlsOf(l *link) []string {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var urls []string
+	for _, u := range slices.Concat(l.listedURLs, l.claimedURLs) {
+		if !slices.Contains(urls, u) {
+			urls = append(urls, u)
+		}
+	}
+	if last := l.lastGood.Load(); last != nil {
+		if i := slices.Index(urls, *last); i > 0 {
+			urls[0], urls[i] = urls[i], urls[0]
+		}
+	}
+	return urls
+}

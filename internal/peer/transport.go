@@ -1,0 +1,240 @@
+package peer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+)
+
+const (
+	// DefaultMaxFrameBytes is well above a default entry, so that members whose --max-request-bytes differ
+	// still understand each other.
+	DefaultMaxFrameBytes = 64 << 20
+	defaultTimeout       = time.Second
+	// maxGuests bounds the links to members that SetPeers has not named.
+	maxGuests = 64
+)
+
+// The errors of Call and SendSnapshot that arise before anything is sent.
+var (
+	ErrClosed      = errors.New("the peer transport is closed")
+	ErrUnknownPeer = errors.New("no such peer")
+)
+
+// Handler is the member behind a Transport. Its methods are called from many goroutines, with no lock held, and
+// never after Close has returned. They may block, which holds up that peer alone, but Close waits for them.
+type Handler interface {
+	// Admit judges a member of this cluster at each connection, in either direction.
+	Admit(Hello) *Refusal
+	// Refused says that another member will not talk to this one. It is repeated at each dial.
+	Refused(by uint64, r *Refusal)
+	// Raft takes, and may keep, all the messages that one read yielded. They are for this member, of the types that
+	// members exchange, and From is the member that sent them, except in a MsgTransferLeader.
+	Raft(msgs []*raftpb.Message)
+	// Note takes, and may keep, what SendNote sent. Notes keep their order with Raft messages.
+	Note(from uint64, note []byte)
+	// Link reports each change in a peer's state, in order.
+	Link(peer uint64, s LinkState)
+	// Snapshot takes what SendSnapshot sent. Its result goes back to the sender.
+	Snapshot(msg *raftpb.Message, body io.Reader) error
+}
+
+// Options configure a Transport. Self and Handler are required.
+type Options struct {
+	Self    Hello
+	Handler Handler
+	Dialer  *Dialer
+	// Timeout is how long a connection may be silent. The election timeout suits.
+	Timeout time.Duration
+	// MaxFrameBytes bounds one message or note, sent or received.
+	MaxFrameBytes int
+	Logger        *slog.Logger
+	Metrics       prometheus.Registerer
+}
+
+// Transport is one member's connections to the others. It is the http.Handler for Path.
+type Transport struct {
+	self          Hello
+	handler       Handler
+	dialer        *Dialer
+	timeout       time.Duration
+	maxFrameBytes int
+	log           *slog.Logger
+	refusalLog    rate.Sometimes
+	metrics       *metrics
+
+	calls, snapshots *semaphore.Weighted
+
+	// Close first closes closing, on which the links flush and end. Then it ends ctx, and every connection with it.
+	closing             chan struct{}
+	ctx                 context.Context
+	cancel              context.CancelCauseFunc
+	linkTasks, requests sync.WaitGroup
+
+	mu      sync.RWMutex
+	links   map[uint64]*link
+	methods map[string]Method
+}
+
+// New returns a Transport with no peers.
+func New(o Options) *Transport {
+	t := &Transport{
+		self:          o.Self,
+		handler:       o.Handler,
+		dialer:        cmp.Or(o.Dialer, NewDialer(nil)),
+		timeout:       cmp.Or(o.Timeout, defaultTimeout),
+		maxFrameBytes: cmp.Or(o.MaxFrameBytes, DefaultMaxFrameBytes),
+		log:           cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		refusalLog:    rate.Sometimes{Interval: complaintInterval},
+		metrics:       newMetrics(o.Metrics, o.Self.MemberID),
+		calls:         semaphore.NewWeighted(maxCalls),
+		snapshots:     semaphore.NewWeighted(maxSnapshots),
+		closing:       make(chan struct{}),
+		links:         map[uint64]*link{},
+		methods:       map[string]Method{},
+	}
+	t.ctx, t.cancel = context.WithCancelCause(context.Background())
+	return t
+}
+
+// SetPeers names the members and their peer URLs; this member may be among them. A stream that is up stays up
+// when its URLs change. A member that is left out is sent what is queued for it, and must be admitted anew.
+func (t *Transport) SetPeers(peers map[uint64][]string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isClosing() {
+		return
+	}
+	for id, l := range t.links {
+		if _, stays := peers[id]; l.listed && !stays {
+			l.listed = false
+			if l.inbound != nil {
+				l.inbound.wire.cancel(errUnlisted)
+			}
+			signal(l.changed)
+		}
+	}
+	for id, urls := range peers {
+		if id == t.self.MemberID {
+			continue
+		}
+		if l := t.ensureLink(id); !l.listed || !slices.Equal(l.listedURLs, urls) {
+			l.listed, l.listedURLs = true, slices.Clone(urls)
+			signal(l.changed)
+		}
+	}
+}
+
+// Send queues messages for their members. It has encoded them when it returns. Those for one member leave in
+// one write.
+func (t *Transport) Send(msgs []*raftpb.Message) {
+	if len(msgs) == 0 {
+		return
+	}
+	touched := make([]*link, 0, 8)
+	t.mu.RLock()
+	for _, m := range msgs {
+		l := t.links[m.GetTo()]
+		if l == nil {
+			continue
+		}
+		if err := l.out.putMessage(m); err != nil {
+			t.dropped(l, err)
+		} else if !slices.Contains(touched, l) {
+			touched = append(touched, l)
+		}
+	}
+	t.mu.RUnlock()
+	for _, l := range touched {
+		signal(l.out.filled)
+	}
+}
+
+// SendNote queues a copy of note for a member.
+func (t *Transport) SendNote(to uint64, note []byte) {
+	l, err := t.linkTo(to)
+	if err != nil {
+		return
+	}
+	if err := l.out.putNote(note); err != nil {
+		t.dropped(l, err)
+	}
+	signal(l.out.filled)
+}
+
+func (t *Transport) dropped(l *link, why error) {
+	l.metrics.sendFailures.Inc()
+	l.dropLog.Do(func() { t.log.Warn("dropped a message for a peer", "peer", hex(l.id), "error", why) })
+}
+
+// ServeHTTP serves the connections that other members dial.
+func (t *Transport) ServeHTTP(rw http.ResponseWriter, req *http.Request) {
+	if !t.enter() {
+		http.Error(rw, "the member is stopping", http.StatusServiceUnavailable)
+		return
+	}
+	defer t.requests.Done()
+	from, ok := t.vet(rw, req)
+	if !ok {
+		return
+	}
+	switch method, isCall := strings.CutPrefix(req.URL.Path, pathCall); {
+	case req.URL.Path == pathStream:
+		t.serveStream(rw, from)
+	case req.URL.Path == pathSnapshot:
+		t.serveSnapshot(rw, from.MemberID)
+	case isCall:
+		t.serveCall(rw, from.MemberID, method)
+	default:
+		http.NotFound(rw, req)
+	}
+}
+
+func (t *Transport) enter() bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.isClosing() {
+		return false
+	}
+	t.requests.Add(1)
+	return true
+}
+
+// Close gives the peers a moment to take what is queued, ends every connection, and waits for the handler's
+// calls to return.
+func (t *Transport) Close() {
+	t.mu.Lock()
+	if !t.isClosing() {
+		close(t.closing)
+	}
+	for _, l := range t.links {
+		signal(l.changed)
+	}
+	t.mu.Unlock()
+	timer := time.AfterFunc(flushTimeout, func() { t.cancel(ErrClosed) })
+	defer timer.Stop()
+	t.linkTasks.Wait()
+	t.cancel(ErrClosed)
+	t.requests.Wait()
+}
+
+func (t *Transport) isClosing() bool {
+	select {
+	case <-t.closing:
+		return true
+	default:
+		return false
+	}
+}
