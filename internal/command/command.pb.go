@@ -878,6 +878,7 @@ type AuthChange struct {
 	//	*AuthChange_RoleDelete
 	//	*AuthChange_RoleGrantPermission
 	//	*AuthChange_RoleRevokePermission
+	//	*AuthChange_SupplySigningKey
 	Change        isAuthChange_Change `protobuf_oneof:"change"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1019,6 +1020,15 @@ func (x *AuthChange) GetRoleRevokePermission() *etcdserverpb.AuthRoleRevokePermi
 	return nil
 }
 
+func (x *AuthChange) GetSupplySigningKey() *AuthChange_Enable {
+	if x != nil {
+		if x, ok := x.Change.(*AuthChange_SupplySigningKey); ok {
+			return x.SupplySigningKey
+		}
+	}
+	return nil
+}
+
 type isAuthChange_Change interface {
 	isAuthChange_Change()
 }
@@ -1067,6 +1077,11 @@ type AuthChange_RoleRevokePermission struct {
 	RoleRevokePermission *etcdserverpb.AuthRoleRevokePermissionRequest `protobuf:"bytes,11,opt,name=role_revoke_permission,json=roleRevokePermission,proto3,oneof"`
 }
 
+type AuthChange_SupplySigningKey struct {
+	// Gives a restored cluster, where auth is on, the key that its backup left out. It replaces no key.
+	SupplySigningKey *AuthChange_Enable `protobuf:"bytes,12,opt,name=supply_signing_key,json=supplySigningKey,proto3,oneof"`
+}
+
 func (*AuthChange_Enable_) isAuthChange_Change() {}
 
 func (*AuthChange_Disable) isAuthChange_Change() {}
@@ -1088,6 +1103,8 @@ func (*AuthChange_RoleDelete) isAuthChange_Change() {}
 func (*AuthChange_RoleGrantPermission) isAuthChange_Change() {}
 
 func (*AuthChange_RoleRevokePermission) isAuthChange_Change() {}
+
+func (*AuthChange_SupplySigningKey) isAuthChange_Change() {}
 
 // MemberChange alters who votes or receives the log.
 type MemberChange struct {
@@ -1584,7 +1601,7 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"\bOPERATOR\x10\x00\x12\t\n" +
 	"\x05QUOTA\x10\x01\x12\b\n" +
 	"\x04DISK\x10\x02\x12\x10\n" +
-	"\fDISAGREEMENT\x10\x03\"\x91\b\n" +
+	"\fDISAGREEMENT\x10\x03\"\xe3\b\n" +
 	"\n" +
 	"AuthChange\x12:\n" +
 	"\x06enable\x18\x01 \x01(\v2 .quoin.command.AuthChange.EnableH\x00R\x06enable\x12<\n" +
@@ -1600,7 +1617,8 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"roleDelete\x12b\n" +
 	"\x15role_grant_permission\x18\n" +
 	" \x01(\v2,.etcdserverpb.AuthRoleGrantPermissionRequestH\x00R\x13roleGrantPermission\x12e\n" +
-	"\x16role_revoke_permission\x18\v \x01(\v2-.etcdserverpb.AuthRoleRevokePermissionRequestH\x00R\x14roleRevokePermission\x1a)\n" +
+	"\x16role_revoke_permission\x18\v \x01(\v2-.etcdserverpb.AuthRoleRevokePermissionRequestH\x00R\x14roleRevokePermission\x12P\n" +
+	"\x12supply_signing_key\x18\f \x01(\v2 .quoin.command.AuthChange.EnableH\x00R\x10supplySigningKey\x1a)\n" +
 	"\x06Enable\x12\x1f\n" +
 	"\vsigning_key\x18\x01 \x01(\fR\n" +
 	"signingKey\x1av\n" +
@@ -1721,13 +1739,14 @@ var file_quoin_internal_command_command_proto_depIdxs = []int32{
 	30, // 29: quoin.command.AuthChange.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
 	31, // 30: quoin.command.AuthChange.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
 	32, // 31: quoin.command.AuthChange.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
-	2,  // 32: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
-	7,  // 33: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	16, // 32: quoin.command.AuthChange.supply_signing_key:type_name -> quoin.command.AuthChange.Enable
+	2,  // 33: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
+	7,  // 34: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_command_command_proto_init() }
@@ -1763,6 +1782,7 @@ func file_quoin_internal_command_command_proto_init() {
 		(*AuthChange_RoleDelete)(nil),
 		(*AuthChange_RoleGrantPermission)(nil),
 		(*AuthChange_RoleRevokePermission)(nil),
+		(*AuthChange_SupplySigningKey)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

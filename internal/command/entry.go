@@ -36,8 +36,28 @@ type Header struct {
 // Internal returns the caller of the commands that the cluster decides on by itself.
 func Internal() *Caller { return &Caller{Proof: Caller_INTERNAL} }
 
-// Encode returns a command in the form that EncodeEntry takes.
-func Encode(c *Command) ([]byte, error) { return proto.Marshal(c) }
+// Encode returns a command in the form that EncodeEntry takes. It leaves out the unknown fields that a client may
+// have put in its request: in the log they would stop every member.
+func Encode(c *Command) ([]byte, error) {
+	data, err := proto.Marshal(c)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := commandShape.scan(data, 0); err == nil {
+		return data, nil
+	}
+	var known Command
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, &known); err != nil {
+		return nil, err
+	}
+	if data, err = proto.Marshal(&known); err != nil {
+		return nil, err
+	}
+	if _, err := commandShape.scan(data, 0); err != nil {
+		return nil, fmt.Errorf("the command could not be read back: %w", err)
+	}
+	return data, nil
+}
 
 // EncodeEntry returns the Entry that holds the encoded commands.
 func EncodeEntry(h Header, commands [][]byte) []byte {

@@ -11,4 +11,4 @@ const (
 )
 
 // LevelOf returns the lowest cluster level at which c may be proposed.
-func LevelOf(*Command) Level { return MinLevel }
+func LevelOf(c *Command) Level { return commandShape.levelOf(c.ProtoReflect()) }

@@ -1,0 +1,68 @@
+package command
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// UnreadableError says why a member cannot apply an entry. The entry may be sound, and only newer than the member.
+type UnreadableError struct {
+	// Level is the level that the entry needs, as far as this member can tell, and Max the highest that it runs.
+	Level, Max Level
+	// Cause is what could not be read. It is nil if the level alone stands in the way.
+	Cause error
+}
+
+func (e *UnreadableError) Error() string {
+	if e.Cause != nil {
+		return fmt.Sprintf("the log holds an entry that this member cannot read: %v", e.Cause)
+	}
+	return fmt.Sprintf("the log holds an entry of level %d, and this member runs levels up to %d: "+
+		"upgrade its binary, or raise its --max-level", e.Level, e.Max)
+}
+
+func (e *UnreadableError) Unwrap() error { return e.Cause }
+
+// DecodeEntry reads an entry for a member that runs levels up to limit. Its only error is an *UnreadableError.
+func DecodeEntry(data []byte, limit Level) (*Entry, error) {
+	header, err := ReadHeader(data)
+	if err != nil {
+		return nil, &UnreadableError{Max: limit, Cause: err}
+	}
+	if header.Level > limit {
+		return nil, &UnreadableError{Level: header.Level, Max: limit}
+	}
+	entry := new(Entry)
+	if err := decode(data, entry, entryShape, limit); err != nil {
+		return nil, err
+	}
+	for _, c := range entry.Commands {
+		if err := checkCommand(c, limit); err != nil {
+			return nil, err
+		}
+	}
+	return entry, nil
+}
+
+func decode(data []byte, into proto.Message, s *shape, limit Level) error {
+	level, err := s.scan(data, 0)
+	if err != nil {
+		return &UnreadableError{Max: limit, Cause: fmt.Errorf("%w: upgrade its binary", err)}
+	}
+	if level > limit {
+		return &UnreadableError{Level: level, Max: limit}
+	}
+	if err := proto.Unmarshal(data, into); err != nil {
+		return &UnreadableError{Level: level, Max: limit, Cause: err}
+	}
+	return nil
+}
+
+// checkCommand stops a member short of a level that it does not run, where its state is still one that it can open.
+func checkCommand(c *Command, limit Level) error {
+	if level := Level(c.GetSetLevel().GetLevel()); level > limit {
+		return &UnreadableError{Level: level, Max: limit}
+	}
+	return nil
+}

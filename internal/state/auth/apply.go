@@ -1,0 +1,278 @@
+package auth
+
+import (
+	"bytes"
+	"slices"
+	"sort"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// Apply makes a change that c asked for. The reply is etcd's, without its header.
+func (s *State) Apply(w store.Writer, c *command.Caller, ch *command.AuthChange) (*State, proto.Message, error) {
+	if err := s.RequireRoot(c); err != nil {
+		return s, nil, err
+	}
+	next := *s
+	next.users, next.roles = s.users.Copy(), s.roles.Copy()
+	reply, err := edit{&next, w}.apply(ch)
+	if err != nil {
+		return s, nil, err
+	}
+	return &next, reply, nil
+}
+
+// edit changes a State that nobody else has seen yet. Each method checks all that it must before its first write.
+type edit struct {
+	*State
+	w store.Writer
+}
+
+func (e edit) apply(ch *command.AuthChange) (proto.Message, error) {
+	switch ch := ch.GetChange().(type) {
+	case *command.AuthChange_Enable_:
+		return &pb.AuthEnableResponse{}, e.enable(ch.Enable.GetSigningKey())
+	case *command.AuthChange_SupplySigningKey:
+		return &pb.AuthEnableResponse{}, e.supplySigningKey(ch.SupplySigningKey.GetSigningKey())
+	case *command.AuthChange_Disable:
+		e.disable()
+		return &pb.AuthDisableResponse{}, nil
+	case *command.AuthChange_UserAdd:
+		return &pb.AuthUserAddResponse{}, e.addUser(ch.UserAdd)
+	case *command.AuthChange_UserChangePassword:
+		return &pb.AuthUserChangePasswordResponse{}, e.changePassword(ch.UserChangePassword)
+	case *command.AuthChange_UserDelete:
+		return &pb.AuthUserDeleteResponse{}, e.deleteUser(ch.UserDelete.GetName())
+	case *command.AuthChange_UserGrantRole:
+		return &pb.AuthUserGrantRoleResponse{}, e.grantRole(ch.UserGrantRole.GetUser(), ch.UserGrantRole.GetRole())
+	case *command.AuthChange_UserRevokeRole:
+		return &pb.AuthUserRevokeRoleResponse{}, e.revokeRole(ch.UserRevokeRole.GetName(), ch.UserRevokeRole.GetRole())
+	case *command.AuthChange_RoleAdd:
+		return &pb.AuthRoleAddResponse{}, e.addRole(ch.RoleAdd.GetName())
+	case *command.AuthChange_RoleDelete:
+		return &pb.AuthRoleDeleteResponse{}, e.deleteRole(ch.RoleDelete.GetRole())
+	case *command.AuthChange_RoleGrantPermission:
+		return &pb.AuthRoleGrantPermissionResponse{}, e.grantPermission(ch.RoleGrantPermission)
+	case *command.AuthChange_RoleRevokePermission:
+		return &pb.AuthRoleRevokePermissionResponse{}, e.revokePermission(ch.RoleRevokePermission)
+	}
+	return nil, ErrInvalidChange
+}
+
+func (e edit) advance() {
+	e.revision++
+	e.writeSettings()
+}
+
+func (e edit) enable(signingKey []byte) error {
+	if e.enabled {
+		return nil
+	}
+	root, exists := e.users.Get(Root)
+	if !exists {
+		return ErrRootUserMissing
+	}
+	if !root.HasRole(Root) {
+		return ErrRootRoleMissing
+	}
+	e.enabled, e.signingKey = true, signingKey
+	e.writeSettings()
+	return nil
+}
+
+func (e edit) supplySigningKey(signingKey []byte) error {
+	if !e.enabled {
+		return ErrNotEnabled
+	}
+	if len(e.signingKey) == 0 {
+		e.signingKey = signingKey
+		e.writeSettings()
+	}
+	return nil
+}
+
+func (e edit) disable() {
+	if e.enabled {
+		e.enabled, e.signingKey = false, nil
+		e.advance()
+	}
+}
+
+func (e edit) addUser(c *command.AuthChange_Credential) error {
+	_, exists := e.users.Get(c.GetUser())
+	switch {
+	case c.GetUser() == "":
+		return ErrUserEmpty
+	case exists:
+		return ErrUserExists
+	case len(c.User) > MaxNameBytes:
+		return overLimit(MaxNameBytes, "bytes in a name")
+	case e.users.Len() >= MaxUsers:
+		return overLimit(MaxUsers, "users")
+	}
+	return e.setCredential(User{NoPassword: c.NoPassword}, c)
+}
+
+func (e edit) changePassword(c *command.AuthChange_Credential) error {
+	user, exists := e.users.Get(c.GetUser())
+	if !exists {
+		return ErrUserNotFound
+	}
+	return e.setCredential(*user, c)
+}
+
+func (e edit) setCredential(user User, c *command.AuthChange_Credential) error {
+	if len(c.PasswordHash) > MaxHashBytes {
+		return overLimit(MaxHashBytes, "bytes in a password hash")
+	}
+	e.advance()
+	user.CredentialID, user.CredentialRevision = c.Id, e.revision
+	if !user.NoPassword {
+		user.PasswordHash = c.PasswordHash
+	}
+	e.putUser(c.User, &user)
+	return nil
+}
+
+func (e edit) deleteUser(name string) error {
+	if e.enabled && name == Root {
+		return ErrInvalidChange
+	}
+	if _, existed := e.users.Delete(name); !existed {
+		return ErrUserNotFound
+	}
+	e.w.Delete(store.Auth, rowKey(rowUser, name))
+	e.advance()
+	return nil
+}
+
+func (e edit) grantRole(userName, roleName string) error {
+	user, exists := e.users.Get(userName)
+	if !exists {
+		return ErrUserNotFound
+	}
+	if _, exists := e.roles.Get(roleName); !exists && roleName != Root {
+		return ErrRoleNotFound
+	}
+	at, held := slices.BinarySearch(user.Roles, roleName)
+	if held {
+		return nil
+	}
+	if len(user.Roles) >= MaxRolesPerUser {
+		return overLimit(MaxRolesPerUser, "roles for a user")
+	}
+	changed := *user
+	changed.Roles = slices.Insert(slices.Clone(user.Roles), at, roleName)
+	e.putUser(userName, &changed)
+	e.advance()
+	return nil
+}
+
+func (e edit) revokeRole(userName, roleName string) error {
+	user, exists := e.users.Get(userName)
+	switch {
+	case e.enabled && userName == Root && roleName == Root:
+		return ErrInvalidChange
+	case !exists:
+		return ErrUserNotFound
+	case !user.HasRole(roleName):
+		return ErrRoleNotGranted
+	}
+	e.takeRole(userName, *user, roleName)
+	e.advance()
+	return nil
+}
+
+func (e edit) takeRole(userName string, user User, roleName string) {
+	user.Roles = slices.DeleteFunc(slices.Clone(user.Roles), func(held string) bool { return held == roleName })
+	e.putUser(userName, &user)
+}
+
+func (e edit) addRole(name string) error {
+	_, exists := e.roles.Get(name)
+	switch {
+	case name == "":
+		return ErrRoleEmpty
+	case exists:
+		return ErrRoleExists
+	case len(name) > MaxNameBytes:
+		return overLimit(MaxNameBytes, "bytes in a name")
+	case e.roles.Len() >= MaxRoles:
+		return overLimit(MaxRoles, "roles")
+	}
+	e.putRole(name, nil)
+	e.advance()
+	return nil
+}
+
+func (e edit) deleteRole(name string) error {
+	if e.enabled && name == Root {
+		return ErrInvalidChange
+	}
+	if _, existed := e.roles.Delete(name); !existed {
+		return ErrRoleNotFound
+	}
+	e.w.Delete(store.Auth, rowKey(rowRole, name))
+	for userName, user := range e.users.Copy().Scan {
+		if user.HasRole(name) {
+			e.takeRole(userName, *user, name)
+		}
+	}
+	e.advance()
+	return nil
+}
+
+func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
+	p := r.GetPerm()
+	if p == nil {
+		return ErrPermissionNotGiven
+	}
+	if len(p.Key) == 0 || len(p.RangeEnd) > 0 && !openEnded(p.RangeEnd) && bytes.Compare(p.Key, p.RangeEnd) >= 0 {
+		return ErrInvalidChange
+	}
+	role, exists := e.roles.Get(r.Name)
+	if !exists {
+		return ErrRoleNotFound
+	}
+	permissions, at := role.without(p.Key, p.RangeEnd)
+	if at < 0 {
+		at = sort.Search(len(permissions), func(i int) bool { return bytes.Compare(permissions[i].Key, p.Key) > 0 })
+	}
+	permissions = slices.Insert(permissions, at, p)
+	if len(permissions) > MaxRolePermissions {
+		return overLimit(MaxRolePermissions, "permissions in a role")
+	}
+	if keyBytes(permissions) > MaxRoleBytes {
+		return overLimit(MaxRoleBytes, "bytes of keys in a role")
+	}
+	e.putRole(r.Name, permissions)
+	e.advance()
+	return nil
+}
+
+func keyBytes(permissions []*authpb.Permission) int {
+	n := 0
+	for _, p := range permissions {
+		n += len(p.Key) + len(p.RangeEnd)
+	}
+	return n
+}
+
+func (e edit) revokePermission(r *pb.AuthRoleRevokePermissionRequest) error {
+	role, exists := e.roles.Get(r.GetRole())
+	if !exists {
+		return ErrRoleNotFound
+	}
+	permissions, at := role.without(r.Key, r.RangeEnd)
+	if at < 0 {
+		return ErrPermissionNotGranted
+	}
+	e.putRole(r.Role, permissions)
+	e.advance()
+	return nil
+}

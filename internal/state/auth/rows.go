@@ -1,0 +1,139 @@
+package auth
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// The first byte of each row's key.
+const (
+	rowRole     = 'r' // name: an authpb.Role without its name
+	rowSettings = 's' // nothing more: a SettingsRecord
+	rowUser     = 'u' // name: a UserRecord
+)
+
+func rowKey(kind byte, name string) []byte { return append([]byte{kind}, name...) }
+
+func (e edit) writeRow(kind byte, name string, record proto.Message) {
+	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(record)
+	if err != nil {
+		panic(fmt.Sprintf("auth: encode a row whose text was checked: %v", err))
+	}
+	e.w.Set(store.Auth, rowKey(kind, name), value)
+}
+
+func (e edit) writeSettings() {
+	e.writeRow(rowSettings, "", &SettingsRecord{Enabled: e.enabled, Revision: e.revision, SigningKey: e.signingKey})
+}
+
+func (e edit) putUser(name string, u *User) {
+	e.users.Set(name, u)
+	e.writeRow(rowUser, name, &UserRecord{
+		PasswordHash: u.PasswordHash, NoPassword: u.NoPassword, Roles: u.Roles,
+		CredentialId: u.CredentialID, CredentialRevision: u.CredentialRevision,
+	})
+}
+
+func (e edit) putRole(name string, sorted []*authpb.Permission) {
+	e.roles.Set(name, newRole(sorted))
+	e.writeRow(rowRole, name, &authpb.Role{KeyPermission: sorted})
+}
+
+// Load reads the state from the store.
+func Load(r store.Reader) (*State, error) {
+	s := empty()
+	err := r.Scan(store.Auth, func(key, value []byte) error {
+		if err := s.loadRow(key, value); err != nil {
+			return fmt.Errorf("auth row %q: %w", key, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *State) loadRow(key, value []byte) error {
+	if len(key) == 0 {
+		return errors.New("empty key")
+	}
+	switch name := string(key[1:]); key[0] {
+	case rowSettings:
+		var r SettingsRecord
+		if err := proto.Unmarshal(value, &r); err != nil {
+			return err
+		}
+		s.enabled, s.revision, s.signingKey = r.Enabled, r.Revision, r.SigningKey
+	case rowUser:
+		var r UserRecord
+		if err := proto.Unmarshal(value, &r); err != nil {
+			return err
+		}
+		s.users.Set(name, &User{
+			PasswordHash: r.PasswordHash, NoPassword: r.NoPassword, Roles: r.Roles,
+			CredentialID: r.CredentialId, CredentialRevision: r.CredentialRevision,
+		})
+	case rowRole:
+		var r authpb.Role
+		if err := proto.Unmarshal(value, &r); err != nil {
+			return err
+		}
+		s.roles.Set(name, newRole(r.KeyPermission))
+	default:
+		return errors.New("unknown kind")
+	}
+	return nil
+}
+
+// Import writes a first state from etcd's form of it. Equal input gives equal rows, so that members which restore
+// one file agree. The state has no signing key, and no simple token from before is good in it.
+func Import(w store.Writer, enabled bool, revision uint64, users []*authpb.User, roles []*authpb.Role) (*State, error) {
+	if err := checkImport(users, roles); err != nil {
+		return nil, err
+	}
+	e := edit{empty(), w}
+	e.enabled, e.revision = enabled, max(revision, 1)
+	e.writeSettings()
+	for _, r := range roles {
+		e.putRole(string(r.Name), sortedByKey(r.KeyPermission))
+	}
+	for _, u := range users {
+		e.putUser(string(u.Name), &User{
+			PasswordHash: u.Password, NoPassword: u.GetOptions().GetNoPassword(),
+			CredentialID: importedCredentialID(u, e.revision), CredentialRevision: e.revision,
+			Roles: slices.Compact(slices.Sorted(slices.Values(u.Roles))),
+		})
+	}
+	return e.State, nil
+}
+
+func checkImport(users []*authpb.User, roles []*authpb.Role) error {
+	for _, u := range users {
+		if len(u.GetName()) == 0 || !utf8.Valid(u.Name) || !utf8.ValidString(strings.Join(u.Roles, " ")) {
+			return fmt.Errorf("user %q has no name, or a name or a role that is not UTF-8", u.GetName())
+		}
+	}
+	for _, r := range roles {
+		if !utf8.Valid(r.GetName()) || r == nil || slices.Contains(r.KeyPermission, nil) {
+			return fmt.Errorf("role %q is malformed", r.GetName())
+		}
+	}
+	return nil
+}
+
+// importedCredentialID stands in for a random ID. The salt in the password's hash makes it differ between passwords.
+func importedCredentialID(u *authpb.User, revision uint64) uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q", revision, u.Name, u.Password))
+	return binary.BigEndian.Uint64(sum[:])
+}

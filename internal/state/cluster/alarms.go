@@ -1,0 +1,61 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// MaxAlarms bounds the alarms that operators raise, who may name any member and type.
+const MaxAlarms = 1024
+
+// Alarm is one raised alarm. There is at most one for each member and type, and it affects the whole cluster.
+type Alarm struct {
+	Member uint64
+	Type   pb.AlarmType
+	Cause  command.AlarmChange_Cause
+}
+
+func compareAlarms(a, b Alarm) int {
+	return cmp.Or(cmp.Compare(a.Member, b.Member), cmp.Compare(uint32(a.Type), uint32(b.Type)))
+}
+
+// Alarms returns the raised alarms, in order of member and type.
+func (s *State) Alarms() []Alarm { return slices.Clip(s.alarms) }
+
+// HasAlarm reports whether an alarm of this type is raised for any member.
+func (s *State) HasAlarm(t pb.AlarmType) bool {
+	return slices.ContainsFunc(s.alarms, func(a Alarm) bool { return a.Type == t })
+}
+
+// ChangeAlarm raises or clears an alarm. An operator clears any alarm; another cause clears only what it raised.
+// When there is nothing to do, it returns s itself.
+func (s *State) ChangeAlarm(w store.Writer, c *command.AlarmChange) (*State, error) {
+	alarm := Alarm{Member: c.GetMember(), Type: c.GetType(), Cause: c.GetCause()}
+	byOperator := alarm.Cause == command.AlarmChange_OPERATOR
+	i, raised := slices.BinarySearchFunc(s.alarms, alarm, compareAlarms)
+	switch {
+	case c.GetActive() && !raised && alarm.Type != pb.AlarmType_NONE:
+		if byOperator && len(s.alarms) >= MaxAlarms {
+			return s, ErrTooManyAlarms
+		}
+		next := *s
+		next.alarms = slices.Insert(slices.Clone(s.alarms), i, alarm)
+		w.Set(store.Cluster, alarmKey(alarm), []byte{byte(alarm.Cause)})
+		return &next, nil
+	case !c.GetActive() && raised && (byOperator || s.alarms[i].Cause == alarm.Cause):
+		return s.clearAlarm(w, alarm), nil
+	}
+	return s, nil
+}
+
+func (s *State) clearAlarm(w store.Writer, alarm Alarm) *State {
+	next := *s
+	next.alarms = slices.DeleteFunc(slices.Clone(s.alarms), func(a Alarm) bool { return compareAlarms(a, alarm) == 0 })
+	w.Delete(store.Cluster, alarmKey(alarm))
+	return &next
+}
