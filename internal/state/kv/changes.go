@@ -1,0 +1,90 @@
+package kv
+
+import "go.etcd.io/etcd/api/v3/mvccpb"
+
+// Change is one put or deletion. Only the methods that return an error may read the disk, and those need the view
+// that the change came from to be open still.
+type Change struct {
+	view *View
+	rec  *record
+}
+
+// Changes calls fn, in order and until it returns false, with each change of the revisions from from to to. It fails
+// with ErrCompacted if from is below OldestChange.
+func (v *View) Changes(from, to int64, fn func(Change) bool) error {
+	if from < v.floor {
+		return ErrCompacted
+	}
+	for i := v.changes.search(from); i < v.changes.len(); i++ {
+		if r := v.changes.at(i); r.mod > to || !fn(Change{v, r}) {
+			break
+		}
+	}
+	return nil
+}
+
+// Key returns the key that changed.
+func (c Change) Key() []byte { return c.rec.of.key }
+
+// Revision returns the revision of the change.
+func (c Change) Revision() int64 { return c.rec.mod }
+
+// Sub returns the change's place within its revision.
+func (c Change) Sub() int64 { return int64(c.rec.sub) }
+
+// Deleted reports whether the change deleted its key.
+func (c Change) Deleted() bool { return !c.rec.live() }
+
+// Created reports whether the change created its key.
+func (c Change) Created() bool { return c.rec.version == 1 }
+
+// Size returns the length of Encoded.
+func (c Change) Size() int { return c.rec.encodedSize() }
+
+// Encoded returns KeyValue in protobuf's encoding.
+func (c Change) Encoded() ([]byte, error) { return c.view.encoded(c.rec) }
+
+// KeyValue returns the key as the change left it. That of a deletion has only the key and the revision.
+func (c Change) KeyValue() (*mvccpb.KeyValue, error) { return c.view.keyValue(c.rec) }
+
+// prev returns the key's live record at the revision before the change, or nil.
+func (c Change) prev() *record {
+	if c.rec.mod <= c.view.floor || c.Created() {
+		return nil
+	}
+	prev := c.rec.prev.Load()
+	for prev != nil && prev.mod == c.rec.mod { // imported history can change a key twice in a revision
+		prev = prev.prev.Load()
+	}
+	if !prev.live() {
+		return nil
+	}
+	return prev
+}
+
+// PrevCompacted reports whether the key had a previous value that is gone, because the change lies at OldestChange.
+func (c Change) PrevCompacted() bool { return c.rec.mod <= c.view.floor && !c.Created() }
+
+// PrevSize returns the length of PrevEncoded.
+func (c Change) PrevSize() int {
+	if prev := c.prev(); prev != nil {
+		return prev.encodedSize()
+	}
+	return 0
+}
+
+// PrevEncoded returns PrevKeyValue in protobuf's encoding, or nil.
+func (c Change) PrevEncoded() ([]byte, error) {
+	if prev := c.prev(); prev != nil {
+		return c.view.encoded(prev)
+	}
+	return nil, nil
+}
+
+// PrevKeyValue returns the key as it was before the change, or nil.
+func (c Change) PrevKeyValue() (*mvccpb.KeyValue, error) {
+	if prev := c.prev(); prev != nil {
+		return c.view.keyValue(prev)
+	}
+	return nil, nil
+}

@@ -1,0 +1,41 @@
+// Package kv is the keyspace and its history.
+//
+// Each change to a key is a record. On disk, records lie in revision order, their metadata in one table and their
+// values in another, so that a write only appends and a restart reads no values. In memory there is the metadata of
+// every record that has not been collected, reachable in two ways:
+//
+//   - by key: a B-tree of the live keys and one of the deleted keys, each key with a chain of its records, newest first;
+//   - by revision: the change log.
+//
+// Current values stay resident, as encoded mvccpb.KeyValues, while the memory budget lasts.
+//
+// One goroutine changes the Keyspace. Any number read its Views, with no lock that a write waits for. A view stays
+// true because the trees are copied on write, the log is only appended to, and a reader passes over the records of a
+// chain that are newer than its view. So overwriting a key copies no part of a tree.
+//
+// All bytes that this package returns are shared, must not be changed, and stay valid for as long as they are held.
+package kv
+
+import "errors"
+
+// The ways in which a request is refused. A refused request has changed nothing.
+var (
+	ErrCompacted     = errors.New("the revision has been compacted")
+	ErrFutureRev     = errors.New("the revision is in the future")
+	ErrKeyNotFound   = errors.New("key not found")
+	ErrEmptyKey      = errors.New("the key is empty")
+	ErrValueProvided = errors.New("a put that keeps the value has one")
+	ErrLeaseProvided = errors.New("a put that keeps the lease has one")
+	ErrDuplicateKey  = errors.New("the txn changes a key twice")
+	ErrTooManyOps    = errors.New("the txn has too many operations")
+	ErrTooDeep       = errors.New("the txn is nested too deeply")
+	ErrInvalidSort   = errors.New("unknown sort order or target")
+	ErrReplyTooLarge = errors.New("the values to be sorted exceed 512 MiB: narrow the range or set a limit")
+	ErrWriteTooLarge = errors.New("the change would write more than 2 GiB at once: make it in parts")
+)
+
+// DiskError is a failure to read the store. Unlike a refusal it can differ between members, so apply must stop on it.
+type DiskError struct{ Err error }
+
+func (e *DiskError) Error() string { return e.Err.Error() }
+func (e *DiskError) Unwrap() error { return e.Err }

@@ -1,0 +1,50 @@
+package kv
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// Importer writes a history that was made elsewhere, straight to disk.
+type Importer struct {
+	batch             *store.Batch
+	revision, nextSub int64
+}
+
+// NewImporter returns an importer that writes to batch.
+func NewImporter(batch *store.Batch) *Importer { return &Importer{batch: batch} }
+
+// Add writes the next record.
+func (im *Importer) Add(in Record) error {
+	if in.Revision < im.revision || in.Revision == im.revision && in.Sub < im.nextSub || in.Sub < 0 || in.Sub > math.MaxUint32 {
+		return fmt.Errorf("the record of revision %d.%d is out of order", in.Revision, in.Sub)
+	}
+	r := &record{of: &history{key: in.KV.GetKey()}, mod: in.Revision, sub: uint32(in.Sub)}
+	var value []byte
+	if !in.Tombstone {
+		if in.KV.GetModRevision() != in.Revision {
+			return fmt.Errorf("the record of revision %d.%d says that it is of revision %d", in.Revision, in.Sub, in.KV.GetModRevision())
+		}
+		value = in.KV.GetValue()
+		r.create, r.version, r.lease, r.valueLen = in.KV.GetCreateRevision(), in.KV.GetVersion(), in.KV.GetLease(), uint32(len(value))
+	}
+	if err := r.check(r.of.key, uint64(len(value)), in.Tombstone); err != nil {
+		return fmt.Errorf("the record of revision %d.%d %w", in.Revision, in.Sub, err)
+	}
+	writeRecord(im.batch, r)
+	writeValue(im.batch, r, value)
+	im.revision, im.nextSub = in.Revision, in.Sub+1
+	return nil
+}
+
+// Finish writes the revisions. The current one is raised, if need be, to the last record and to the compaction.
+func (im *Importer) Finish(revision, compacted int64) error {
+	revision = max(revision, compacted, im.revision, 1)
+	if revision > MaxRevision/2 {
+		return fmt.Errorf("revision %d leaves too little room for more: the most is %d", revision, MaxRevision/2)
+	}
+	writeRevisions(im.batch, revision, max(compacted, -1))
+	return nil
+}

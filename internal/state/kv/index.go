@@ -1,0 +1,175 @@
+package kv
+
+import (
+	"bytes"
+	"sort"
+
+	"github.com/tidwall/btree"
+)
+
+// treeDegree keeps nodes small, because a batch copies one at each level for each key that it adds or deletes.
+const treeDegree = 16
+
+type keyTree = btree.BTreeG[*history]
+
+// attachment ties a live key to its lease.
+type attachment struct {
+	lease int64
+	key   *history
+}
+
+// index is all that is known of the keyspace without reading the disk.
+type index struct {
+	live, deleted *keyTree
+	attached      *btree.BTreeG[attachment]
+
+	// changes holds every record from floor on, and the earlier ones that Collect has yet to deal with.
+	changes recordLog
+	// turnover holds those of the changes that created or deleted a key.
+	turnover recordLog
+
+	revision  int64
+	compacted int64
+	// floor is the compaction that Collect may carry out. It follows compacted, and is this member's own affair.
+	floor int64
+
+	size         int64 // the weight of the records after compacted, and of those that were live at it
+	liveKeyBytes int64
+}
+
+func newIndex(revision, compacted int64) index {
+	opts := btree.Options{NoLocks: true, Degree: treeDegree}
+	byKey := func(a, b *history) bool { return bytes.Compare(a.key, b.key) < 0 }
+	byLease := func(a, b attachment) bool {
+		if a.lease != b.lease {
+			return a.lease < b.lease
+		}
+		return byKey(a.key, b.key)
+	}
+	return index{
+		live:      btree.NewBTreeGOptions(byKey, opts),
+		deleted:   btree.NewBTreeGOptions(byKey, opts),
+		attached:  btree.NewBTreeGOptions(byLease, opts),
+		revision:  revision,
+		compacted: compacted,
+		floor:     compacted,
+	}
+}
+
+// span is a request's key and range end.
+type span struct{ key, end []byte }
+
+func (s span) single() bool { return len(s.end) == 0 }
+
+// endless reports whether s has every key from its first on.
+func (s span) endless() bool { return len(s.end) == 1 && s.end[0] == 0 }
+
+// reaches reports whether s, which is not single, goes on as far as key.
+func (s span) reaches(key []byte) bool { return s.endless() || bytes.Compare(key, s.end) < 0 }
+
+// get returns key's last record at or before rev, which may be a tombstone, or nil.
+func (x *index) get(key []byte, rev int64) *record {
+	probe := &history{key: key}
+	h, ok := x.live.Get(probe)
+	if !ok {
+		if h, ok = x.deleted.Get(probe); !ok {
+			return nil
+		}
+	}
+	return h.at(rev)
+}
+
+// each calls fn, in key order and until it returns false, with the record of each key in s that is live at rev.
+func (x *index) each(s span, rev int64, fn func(*record) bool) {
+	if s.single() {
+		if r := x.get(s.key, rev); r.live() {
+			fn(r)
+		}
+		return
+	}
+	visit := func(h *history) bool {
+		if !s.reaches(h.key) {
+			return false
+		}
+		r := h.at(rev)
+		return !r.live() || fn(r)
+	}
+	first := &history{key: s.key}
+	if n := x.turnover.len(); n == 0 || x.turnover.at(n-1).mod <= rev {
+		x.live.Ascend(first, visit) // no key has been deleted since rev
+		return
+	}
+	live, deleted := x.live.Iter(), x.deleted.Iter()
+	moreLive, moreDeleted := live.Seek(first), deleted.Seek(first)
+	for moreLive || moreDeleted {
+		var h *history
+		if !moreDeleted || moreLive && x.live.Less(live.Item(), deleted.Item()) {
+			h = live.Item()
+			moreLive = live.Next()
+		} else {
+			h = deleted.Item()
+			moreDeleted = deleted.Next()
+		}
+		if !visit(h) {
+			return
+		}
+	}
+}
+
+// count returns how many keys of s are live at rev. It takes today's count from the tree's ranks, and undoes the
+// creations and deletions since rev, unless those outnumber the keys.
+func (x *index) count(s span, rev int64) (n int64) {
+	if !s.single() {
+		n = int64(countIn(x.live, s))
+		since := x.turnover.search(rev + 1)
+		undo := int64(x.turnover.len() - since)
+		if undo <= n || undo <= n+int64(countIn(x.deleted, s)) {
+			for i := since; i < x.turnover.len(); i++ {
+				r := x.turnover.at(i)
+				switch {
+				case bytes.Compare(r.of.key, s.key) < 0 || !s.reaches(r.of.key):
+				case r.live():
+					n--
+				default:
+					n++
+				}
+			}
+			return n
+		}
+	}
+	n = 0
+	x.each(s, rev, func(*record) bool { n++; return true })
+	return n
+}
+
+func countIn(t *keyTree, s span) int {
+	end := t.Len()
+	if !s.endless() {
+		end = rank(t, s.end)
+	}
+	return max(end-rank(t, s.key), 0)
+}
+
+// rank returns the number of keys below key.
+func rank(t *keyTree, key []byte) int {
+	return sort.Search(t.Len(), func(i int) bool {
+		h, _ := t.GetAt(i)
+		return bytes.Compare(h.key, key) >= 0
+	})
+}
+
+// eachAttached calls fn, in key order and until it returns false, with each key that the lease holds.
+func (x *index) eachAttached(lease int64, fn func(*history) bool) {
+	x.attached.Ascend(attachment{lease, &history{}}, func(a attachment) bool { return a.lease == lease && fn(a.key) })
+}
+
+// freedAt returns what leaves size once a compaction reaches r: the record that r replaced, and r if it is a tombstone.
+func freedAt(r *record) (weight int64) {
+	if prev := r.prev.Load(); prev.live() {
+		weight = prev.weight()
+	}
+	if !r.live() {
+		weight += r.weight()
+	}
+	return weight
+}

@@ -1,0 +1,179 @@
+package kv
+
+import (
+	"bytes"
+
+	"github.com/tidwall/btree"
+
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// What the index costs in memory beyond the bytes of the keys, measured on amd64.
+const (
+	bytesPerKey    = 56
+	bytesPerRecord = 80
+)
+
+// Keyspace is the writer's side of the keyspace. Its View is that of the changes so far, and is for the writer alone.
+//
+// A round is: any number of changes, Write, the commit of the batch, and Publish.
+type Keyspace struct {
+	View
+	batch  *store.Batch
+	budget int64
+
+	// unwritten is the records of this round. Their values are resident whatever the budget.
+	unwritten      []*record
+	unwrittenBytes int64
+	allowance      int64 // how much more the entry in progress may write
+	open           bool  // the command in progress has made a revision
+	nextSub        uint32
+
+	records  int64 // in memory
+	keyBytes int64 // of live and deleted keys
+	// swept is how many of the first changes, all of which lie at floor, have had their previous records collected.
+	swept int
+
+	probe history
+	hint  btree.PathHint
+}
+
+// Load reads the index from disk, which is all of the store. Changes will be written to batch. The index and the
+// resident values share budget bytes.
+func Load(disk *store.Snapshot, batch *store.Batch, budget int64) (*Keyspace, error) {
+	revision, compacted, err := readRevisions(disk)
+	if err != nil {
+		return nil, err
+	}
+	k := &Keyspace{
+		View:  View{index: newIndex(revision, compacted), disk: disk, values: &residency{}},
+		batch: batch, budget: budget,
+	}
+	err = disk.Scan(store.Records, func(at, row []byte) error {
+		r := new(record)
+		key, err := parseRecord(r, at, row)
+		if err != nil {
+			return disk.Damaged("record %x %v", at, err)
+		}
+		if r.mod > revision {
+			return disk.Damaged("it is at revision %d, and has a record of revision %d", revision, r.mod)
+		}
+		k.link(k.historyOf(key), r)
+		return nil
+	})
+	return k, err
+}
+
+// historyOf returns key's history, which is new and in no tree if the key has none.
+func (k *Keyspace) historyOf(key []byte) *history {
+	k.probe.key = key
+	h, ok := k.live.GetHint(&k.probe, &k.hint)
+	if !ok {
+		h, ok = k.deleted.Get(&k.probe)
+	}
+	k.probe.key = nil
+	if !ok {
+		h = &history{key: bytes.Clone(key)}
+		h.key = h.key[:len(key):len(key)]
+	}
+	return h
+}
+
+// link makes r the newest record of h. Every record enters the index here, whether it is loaded or applied.
+func (k *Keyspace) link(h *history, r *record) {
+	prev := h.newest.Load()
+	r.of = h
+	r.prev.Store(prev)
+	h.newest.Store(r)
+	k.records++
+	k.place(h, prev, r)
+	k.attach(h, prev, r)
+
+	k.size += r.weight()
+	if r.mod <= k.compacted {
+		k.size -= freedAt(r)
+	} else if r.live() != prev.live() {
+		k.turnover.append(r)
+	}
+	if r.mod >= k.floor || prev != nil || !r.live() {
+		k.changes.append(r)
+	}
+}
+
+// place moves h to the tree that it belongs in, now that r follows prev.
+func (k *Keyspace) place(h *history, prev, r *record) {
+	keyBytes := int64(len(h.key))
+	switch {
+	case prev == nil:
+		k.keyBytes += keyBytes
+	case prev.live() == r.live():
+		return
+	case prev.live():
+		k.live.DeleteHint(h, &k.hint)
+		k.liveKeyBytes -= keyBytes
+	default:
+		k.deleted.Delete(h)
+	}
+	if r.live() {
+		k.live.SetHint(h, &k.hint)
+		k.liveKeyBytes += keyBytes
+	} else {
+		k.deleted.Set(h)
+	}
+}
+
+func (k *Keyspace) attach(h *history, prev, r *record) {
+	var before int64
+	if prev != nil {
+		before = prev.lease
+	}
+	if before == r.lease {
+		return
+	}
+	if before != 0 {
+		k.attached.Delete(attachment{before, h})
+	}
+	if r.lease != 0 {
+		k.attached.Set(attachment{r.lease, h})
+	}
+}
+
+// UnwrittenBytes returns about how much Write will add to the batch.
+func (k *Keyspace) UnwrittenBytes() int64 { return k.unwrittenBytes }
+
+// Write adds the round's changes to the batch. It writes one table after the other, because Pebble inserts a run of
+// ascending keys faster than keys that alternate.
+func (k *Keyspace) Write() {
+	writeRevisions(k.batch, k.revision, k.compacted)
+	for _, r := range k.unwritten {
+		writeRecord(k.batch, r)
+	}
+	for _, r := range k.unwritten {
+		writeValue(k.batch, r, r.valueIn(r.resident()))
+	}
+}
+
+// Publish ends a round, and returns the view of it. The snapshot was taken after the commit, and must stay open until
+// the next Publish.
+func (k *Keyspace) Publish(disk *store.Snapshot) *View {
+	k.disk = disk
+	// An index that outgrows the budget still leaves the values an eighth of it.
+	k.values.written(k.unwritten, max(k.budget-k.IndexBytes(), k.budget/8))
+	clear(k.unwritten)
+	if k.unwritten = k.unwritten[:0]; cap(k.unwritten) > 64*logChunk {
+		k.unwritten = nil
+	}
+	k.unwrittenBytes = 0
+
+	v := k.View
+	v.live, v.deleted, v.attached = k.live.Copy(), k.deleted.Copy(), k.attached.Copy()
+	return &v
+}
+
+// IndexBytes estimates the memory that the index takes.
+func (k *Keyspace) IndexBytes() int64 {
+	return k.keyBytes + int64(k.live.Len()+k.deleted.Len())*bytesPerKey + k.records*bytesPerRecord
+}
+
+// WithoutDisk returns a view like v whose reads of the disk fail with store.ErrClosed.
+func (v *View) WithoutDisk() *View { return &View{index: v.index, values: v.values} }

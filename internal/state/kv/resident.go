@@ -1,0 +1,134 @@
+package kv
+
+import "sync"
+
+const (
+	// maxReplacedBytes bounds the replaced values that stay resident, for watches that want the previous value and
+	// for lists that page through a slightly old revision.
+	maxReplacedBytes = 16 << 20
+	// slotBytes is charged for each resident value, for its place in a queue and the allocator's rounding.
+	slotBytes = 32
+)
+
+// residency decides which values are in memory. Readers never take its lock for a value that is.
+//
+// Every write and every read of a single key makes its value resident, and the one that has been so for longest makes
+// way. A list brings values in only while there is room, so that one long list does not push out everything else.
+type residency struct {
+	mu    sync.Mutex
+	limit int64
+	used  int64
+	count int
+	// arrivals is in order of admission. It also has records that have since been let go, which tidy removes.
+	arrivals queue
+
+	replaced      queue
+	replacedBytes int64
+}
+
+func residentCost(r *record) int64 { return int64(r.encodedSize()) + slotBytes }
+
+// written takes charge of the values of a committed batch, which are resident already, and sets the limit anew.
+func (c *residency) written(records []*record, limit int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limit = limit
+	for _, r := range records {
+		if r.data.Load() != nil {
+			c.add(r)
+		}
+		if prev := r.prev.Load(); prev != nil && prev.data.Load() != nil {
+			c.replaced.push(prev)
+			c.replacedBytes += residentCost(prev)
+		}
+	}
+	for c.replacedBytes > min(limit/4, maxReplacedBytes) {
+		r := c.replaced.pop()
+		c.replacedBytes -= residentCost(r)
+		c.remove(r)
+	}
+	c.evict()
+	c.tidy()
+}
+
+// room returns how many more bytes fit.
+func (c *residency) room() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.limit - c.used
+}
+
+// offer makes a value that was read from disk resident, if it is still its key's current one.
+func (c *residency) offer(r *record, encoded []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.of.newest.Load() == r && residentCost(r) <= c.limit/4 && r.data.CompareAndSwap(nil, &encoded[0]) {
+		c.add(r)
+		c.evict()
+	}
+}
+
+// forget lets go of a record that is being collected.
+func (c *residency) forget(r *record) {
+	if r.data.Load() == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.remove(r)
+}
+
+func (c *residency) add(r *record) {
+	c.used += residentCost(r)
+	c.count++
+	c.arrivals.push(r)
+}
+
+func (c *residency) remove(r *record) {
+	if r.data.Swap(nil) != nil {
+		c.used -= residentCost(r)
+		c.count--
+	}
+}
+
+func (c *residency) evict() {
+	for c.used > c.limit {
+		c.remove(c.arrivals.pop())
+	}
+}
+
+func (c *residency) tidy() {
+	if n := c.arrivals.len(); n > 2*c.count+logChunk {
+		for range n {
+			if r := c.arrivals.pop(); r.data.Load() != nil {
+				c.arrivals.push(r)
+			}
+		}
+	}
+}
+
+// queue is a ring of records that grows as needed.
+type queue struct {
+	ring       []*record // its length is a power of two
+	head, size int
+}
+
+func (q *queue) len() int { return q.size }
+
+func (q *queue) push(r *record) {
+	if q.size == len(q.ring) {
+		grown := make([]*record, max(2*len(q.ring), 64))
+		copy(grown[copy(grown, q.ring[q.head:]):], q.ring[:q.head])
+		q.ring, q.head = grown, 0
+	}
+	q.ring[(q.head+q.size)&(len(q.ring)-1)] = r
+	q.size++
+}
+
+func (q *queue) pop() *record {
+	r := q.ring[q.head]
+	q.ring[q.head] = nil
+	q.head = (q.head + 1) & (len(q.ring) - 1)
+	q.size--
+	return r
+}

@@ -1,0 +1,144 @@
+package kv
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// This file is the whole of the keyspace's format on disk. docs/storage-format.md describes it.
+
+// MaxRevision leaves every revision room to be counted on from.
+const MaxRevision = 1 << 62
+
+// rowKey is a record's key in both store.Records and store.Values: its revision, then its place within it.
+type rowKey [12]byte
+
+func (r *record) rowKey() (k rowKey) {
+	binary.BigEndian.PutUint64(k[:], uint64(r.mod))
+	binary.BigEndian.PutUint32(k[8:], r.sub)
+	return k
+}
+
+// The first byte of a row in store.Records.
+const (
+	rowPut       = 1
+	rowTombstone = 2
+
+	maxRowHeaderBytes = 1 + 4*binary.MaxVarintLen64
+)
+
+func writeRecord(b *store.Batch, r *record) {
+	header := make([]byte, 0, maxRowHeaderBytes)
+	if r.live() {
+		header = append(header, rowPut)
+		for _, n := range [...]int64{r.create, r.version, r.lease, int64(r.valueLen)} {
+			header = binary.AppendUvarint(header, uint64(n))
+		}
+	} else {
+		header = append(header, rowTombstone)
+	}
+	k := r.rowKey()
+	row := b.Reserve(store.Records, k[:], len(header)+len(r.of.key))
+	copy(row[copy(row, header):], r.of.key)
+}
+
+// parseRecord fills r's numbers from a row, and returns the key, which lies within row.
+func parseRecord(r *record, k, row []byte) (key []byte, err error) {
+	if len(k) != len(rowKey{}) || len(row) == 0 {
+		return nil, errors.New("is cut short")
+	}
+	r.mod, r.sub = int64(binary.BigEndian.Uint64(k)), binary.BigEndian.Uint32(k[8:])
+	var numbers [4]uint64
+	kind, row := row[0], row[1:]
+	switch kind {
+	case rowTombstone:
+	case rowPut:
+		for i := range numbers {
+			n, size := binary.Uvarint(row)
+			if size <= 0 {
+				return nil, errors.New("is cut short")
+			}
+			numbers[i], row = n, row[size:]
+		}
+	default:
+		return nil, fmt.Errorf("is of unknown kind %d", kind)
+	}
+	r.create, r.version, r.lease, r.valueLen = int64(numbers[0]), int64(numbers[1]), int64(numbers[2]), uint32(numbers[3])
+	return row, r.check(row, numbers[3], kind == rowTombstone)
+}
+
+// check tells whether r is a record that apply could have made.
+func (r *record) check(key []byte, valueLen uint64, tombstone bool) error {
+	switch {
+	case len(key) == 0:
+		return errors.New("has no key")
+	case r.mod < 1 || r.mod > MaxRevision:
+		return errors.New("has an impossible revision")
+	case valueLen > math.MaxInt32:
+		return errors.New("has a value of over 2 GiB")
+	case !tombstone && (r.version < 1 || r.version > MaxRevision || r.create < 1 || r.create > r.mod):
+		return fmt.Errorf("has version %d and was created at revision %d", r.version, r.create)
+	}
+	return nil
+}
+
+// The first byte of a row in store.Values says how the rest is to be read. An empty value has no row.
+const valuePlain = 0
+
+// writeValue and openValue are the only code that knows what a stored value looks like. Nothing that members compare
+// depends on it.
+func writeValue(b *store.Batch, r *record, value []byte) {
+	if len(value) == 0 {
+		return
+	}
+	k := r.rowKey()
+	row := b.Reserve(store.Values, k[:], 1+len(value))
+	row[0] = valuePlain
+	copy(row[1:], value)
+}
+
+func openValue(r *record, row []byte) ([]byte, error) {
+	if len(row) == 0 || row[0] != valuePlain {
+		return nil, errors.New("is stored in an unknown form")
+	}
+	if value := row[1:]; len(value) == int(r.valueLen) {
+		return value, nil
+	}
+	return nil, fmt.Errorf("has %d bytes in place of %d", len(row)-1, r.valueLen)
+}
+
+func dropRecord(b *store.Batch, r *record) {
+	k := r.rowKey()
+	b.Drop(store.Records, k[:], len(r.of.key))
+	if r.valueLen > 0 {
+		b.Drop(store.Values, k[:], 1+int(r.valueLen))
+	}
+}
+
+const revisionsBytes = 2 * 8
+
+func writeRevisions(b *store.Batch, revision, compacted int64) {
+	row := b.Reserve(store.Revisions, nil, revisionsBytes)
+	binary.BigEndian.PutUint64(row, uint64(revision))
+	binary.BigEndian.PutUint64(row[8:], uint64(compacted))
+}
+
+// readRevisions gives an empty store the revisions that etcd's has.
+func readRevisions(disk *store.Snapshot) (revision, compacted int64, err error) {
+	revision, compacted = 1, -1
+	err = disk.Scan(store.Revisions, func(_, row []byte) error {
+		if len(row) != revisionsBytes {
+			return disk.Damaged("its revisions take %d bytes", len(row))
+		}
+		revision, compacted = int64(binary.BigEndian.Uint64(row)), int64(binary.BigEndian.Uint64(row[8:]))
+		if revision < 1 || revision > MaxRevision || compacted < -1 || compacted > revision {
+			return disk.Damaged("it is at revision %d, and compacted at %d", revision, compacted)
+		}
+		return nil
+	})
+	return revision, compacted, err
+}

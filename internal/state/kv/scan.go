@@ -1,0 +1,154 @@
+package kv
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// Record is one change as etcd stores it.
+type Record struct {
+	// KV has only the key, if this is a tombstone.
+	KV            *mvccpb.KeyValue
+	Revision, Sub int64
+	Tombstone     bool
+}
+
+// errEndScan stops a scan that has seen enough.
+var errEndScan = errors.New("end of the scan")
+
+// scan reads from disk, in revision order, the records up to last that compaction keeps: those at or after it, and
+// the earlier ones that were live at it. What Collect has yet to delete is passed over, so every member sees the
+// same. The record and the value are valid only during the call.
+func (v *View) scan(ctx context.Context, last int64, fn func(r *record, value []byte) error) error {
+	rd := reader{view: v}
+	defer rd.close()
+	r := &record{of: new(history)}
+	err := v.disk.Scan(store.Records, func(at, row []byte) (err error) {
+		if r.of.key, err = parseRecord(r, at, row); err != nil {
+			return v.disk.Damaged("record %x %v", at, err)
+		}
+		if r.mod > last {
+			return errEndScan
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if r.mod < v.compacted && !v.liveAt(r, v.compacted) {
+			return nil
+		}
+		value, err := rd.stored(r)
+		if err != nil {
+			return err
+		}
+		return fn(r, value)
+	})
+	if errors.Is(err, errEndScan) {
+		return nil
+	}
+	return err
+}
+
+// liveAt reports whether r, which came from disk, was its key's value at rev.
+func (v *View) liveAt(r *record, rev int64) bool {
+	if !r.live() {
+		return false
+	}
+	known := v.get(r.of.key, rev)
+	return known != nil && known.mod == r.mod && known.sub == r.sub
+}
+
+// Records calls fn with every uncompacted record, in revision order, until it fails. Each is fn's to keep.
+func (v *View) Records(fn func(Record) error) error {
+	return v.scan(context.Background(), v.revision, func(r *record, value []byte) error {
+		kv := &mvccpb.KeyValue{}
+		if r.live() {
+			r.fill(kv, bytes.Clone(value))
+		}
+		kv.Key = bytes.Clone(r.of.key)
+		return fn(Record{KV: kv, Revision: r.mod, Sub: int64(r.sub), Tombstone: !r.live()})
+	})
+}
+
+// HashResult is the reply to HashKV.
+type HashResult struct {
+	Hash                uint32
+	Revision, Compacted int64
+}
+
+// HashKV returns the hash that etcd gives for the same history up to rev. Zero means the current revision.
+func (v *View) HashKV(ctx context.Context, rev int64) (HashResult, error) {
+	switch {
+	case rev == 0:
+		rev = v.revision
+	case rev > v.revision:
+		return HashResult{}, ErrFutureRev
+	case rev > 0 && rev < v.compacted:
+		return HashResult{}, ErrCompacted
+	}
+	// Of the compacted revisions etcd hashes only what is still live at rev, unless nothing at all is.
+	anyLive := rev > 0 && v.count(span{end: []byte{0}}, rev) > 0
+	h := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	buf := []byte("key") // the name of etcd's bucket
+	h.Write(buf)
+	err := v.scan(ctx, rev, func(r *record, value []byte) error {
+		if r.mod <= v.compacted && (!r.live() || anyLive && !v.liveAt(r, rev)) {
+			return nil
+		}
+		buf = binary.BigEndian.AppendUint64(buf[:0], uint64(r.mod))
+		buf = binary.BigEndian.AppendUint64(append(buf, '_'), uint64(r.sub))
+		if r.live() {
+			buf = r.appendEncoded(buf, value)
+		} else {
+			buf = appendBytes(append(buf, 't'), tagKey, r.of.key)
+		}
+		h.Write(buf)
+		return nil
+	})
+	return HashResult{Hash: h.Sum32(), Revision: rev, Compacted: v.compacted}, err
+}
+
+// Scrub passes to fold all that the keyspace holds, as read from disk, in a form that is the same on every member. It
+// fails with store.ErrDamaged if the disk and the memory disagree.
+func (v *View) Scrub(ctx context.Context, fold func([]byte)) error {
+	revision, compacted, err := readRevisions(v.disk)
+	if err != nil {
+		return err
+	}
+	buf := binary.BigEndian.AppendUint64(nil, uint64(revision))
+	fold(binary.BigEndian.AppendUint64(buf, uint64(compacted)))
+
+	var size int64
+	liveKeys := 0
+	err = v.scan(ctx, v.revision, func(r *record, value []byte) error {
+		buf = r.appendEncoded(binary.BigEndian.AppendUint32(buf[:0], r.sub), value)
+		fold(buf)
+		if r.mod != v.compacted || v.liveAt(r, v.compacted) {
+			size += r.weight()
+		}
+		known := v.get(r.of.key, v.revision)
+		if !known.live() || known.rowKey() != r.rowKey() {
+			return nil
+		}
+		liveKeys++
+		inMemory := known.resident()
+		if inMemory == nil {
+			inMemory = known.encode(value)
+		}
+		if !bytes.Equal(inMemory, buf[4:]) {
+			return v.disk.Damaged("revision %d.%d is not the same on disk as in memory", r.mod, r.sub)
+		}
+		return nil
+	})
+	if err == nil && (size != v.size || liveKeys != v.KeyCount()) {
+		return v.disk.Damaged("the disk has %d keys and %d bytes of history, the memory %d and %d",
+			liveKeys, size, v.KeyCount(), v.size)
+	}
+	return err
+}

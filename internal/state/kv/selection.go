@@ -1,0 +1,243 @@
+package kv
+
+import (
+	"bytes"
+	"cmp"
+	"iter"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+const (
+	// maxSortBytes bounds the values that a sort by value holds at once.
+	maxSortBytes = 512 << 20
+	// tagKvs is that of RangeResponse's kvs field.
+	tagKvs = 2<<3 | byte(protowire.BytesType)
+)
+
+// Selection is the keys that a Range has chosen, before their values are read. It tells what the reply will cost
+// while that costs 8 bytes a key. Its view must stay open while it is used.
+type Selection struct {
+	// Count is the number of keys in the range, whatever the filters and the limit.
+	Count int64
+	// More reports whether the limit left keys out.
+	More bool
+
+	view     *View
+	records  []*record
+	one      [1]*record // the room for records, when there is only one
+	keysOnly bool
+	size     int
+}
+
+// Select chooses the keys of a valid Range.
+func (v *View) Select(req *pb.RangeRequest) (*Selection, error) {
+	rev := req.GetRevision()
+	switch {
+	case rev <= 0:
+		rev = v.revision
+	case rev > v.revision:
+		return nil, ErrFutureRev
+	case rev < v.compacted:
+		return nil, ErrCompacted
+	}
+	keys := span{req.GetKey(), req.GetRangeEnd()}
+	s := v.newSelection(req.GetKeysOnly())
+	if req.GetCountOnly() {
+		s.Count = v.count(keys, rev)
+		return s, nil
+	}
+	if req.GetSortTarget() == pb.RangeRequest_KEY && req.GetSortOrder() != pb.RangeRequest_DESCEND {
+		s.chooseInOrder(req, keys, rev)
+	} else if err := s.chooseSorted(req, keys, rev); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (v *View) newSelection(keysOnly bool) *Selection {
+	s := &Selection{view: v, keysOnly: keysOnly}
+	s.records = s.one[:0]
+	return s
+}
+
+func (s *Selection) add(r *record) {
+	s.records = append(s.records, r)
+	s.size += 1 + protowire.SizeBytes(s.encodedSize(r))
+}
+
+func (s *Selection) encodedSize(r *record) int {
+	if s.keysOnly {
+		return r.keyOnlySize()
+	}
+	return r.encodedSize()
+}
+
+func (s *Selection) chooseInOrder(req *pb.RangeRequest, keys span, rev int64) {
+	limit := req.GetLimit()
+	s.view.each(keys, rev, func(r *record) bool {
+		s.Count++
+		if passes(req, r) {
+			if s.More = limit > 0 && int64(len(s.records)) == limit; s.More {
+				return false
+			}
+			s.add(r)
+		}
+		return true
+	})
+	if s.More {
+		s.Count = s.view.count(keys, rev)
+	}
+}
+
+func passes(req *pb.RangeRequest, r *record) bool {
+	return within(r.mod, req.MinModRevision, req.MaxModRevision) &&
+		within(r.create, req.MinCreateRevision, req.MaxCreateRevision)
+}
+
+func within(rev, low, high int64) bool { return rev >= low && (high == 0 || rev <= high) }
+
+// candidate is a record that is being sorted. Its value is there only if that is what it is sorted by.
+type candidate struct {
+	*record
+	value []byte
+}
+
+// chooseSorted holds no more than twice the limit at a time, so that finding a lock's owner among many waiters, or the
+// last of many keys, takes little memory.
+func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (err error) {
+	rd := reader{view: s.view, listing: true}
+	defer rd.close()
+	limit, order := req.GetLimit(), ordering(req)
+	var best []candidate
+	var held int
+	prune := func() {
+		slices.SortStableFunc(best, order)
+		if limit > 0 && int64(len(best)) > limit {
+			for _, c := range best[limit:] {
+				held -= len(c.value)
+			}
+			best, s.More = slices.Delete(best, int(limit), len(best)), true
+		}
+	}
+	s.view.each(keys, rev, func(r *record) bool {
+		s.Count++
+		if !passes(req, r) {
+			return true
+		}
+		c := candidate{record: r}
+		if req.GetSortTarget() == pb.RangeRequest_VALUE {
+			if held += int(r.valueLen); held > maxSortBytes {
+				err = ErrReplyTooLarge
+				return false
+			}
+			if c.value, err = rd.value(r); err != nil {
+				return false
+			}
+		}
+		if best = append(best, c); limit > 0 && int64(len(best))/2 > limit {
+			prune()
+		}
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	prune()
+	for _, c := range best {
+		s.add(c.record)
+	}
+	return nil
+}
+
+func ordering(req *pb.RangeRequest) func(a, b candidate) int {
+	var ascending func(a, b candidate) int
+	switch req.GetSortTarget() {
+	case pb.RangeRequest_VERSION:
+		ascending = func(a, b candidate) int { return cmp.Compare(a.version, b.version) }
+	case pb.RangeRequest_CREATE:
+		ascending = func(a, b candidate) int { return cmp.Compare(a.create, b.create) }
+	case pb.RangeRequest_MOD:
+		ascending = func(a, b candidate) int { return cmp.Compare(a.mod, b.mod) }
+	case pb.RangeRequest_VALUE:
+		ascending = func(a, b candidate) int { return bytes.Compare(a.value, b.value) }
+	default:
+		ascending = func(a, b candidate) int { return bytes.Compare(a.of.key, b.of.key) }
+	}
+	if req.GetSortOrder() == pb.RangeRequest_DESCEND {
+		return func(a, b candidate) int { return ascending(b, a) }
+	}
+	return ascending
+}
+
+// Len returns the number of keys chosen.
+func (s *Selection) Len() int { return len(s.records) }
+
+// Size returns the number of bytes that AppendTo appends.
+func (s *Selection) Size() int { return s.size }
+
+func (s *Selection) reader() reader { return reader{view: s.view, listing: len(s.records) > 1} }
+
+// AppendTo appends the kvs field of an encoded RangeResponse.
+func (s *Selection) AppendTo(b []byte) (_ []byte, err error) {
+	rd := s.reader()
+	defer rd.close()
+	b = slices.Grow(b, s.size)
+	for _, r := range s.records {
+		b = protowire.AppendVarint(append(b, tagKvs), uint64(s.encodedSize(r)))
+		if s.keysOnly {
+			b = r.appendEncoded(b, nil)
+		} else if b, err = rd.appendEncoded(b, r); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// KeyValues returns the chosen keys. Resident values are not copied.
+func (s *Selection) KeyValues() (kvs []*mvccpb.KeyValue, err error) {
+	if len(s.records) == 0 {
+		return nil, nil
+	}
+	rd := s.reader()
+	defer rd.close()
+	kvs = make([]*mvccpb.KeyValue, len(s.records))
+	slab := make([]mvccpb.KeyValue, len(s.records))
+	for i, r := range s.records {
+		var value []byte
+		if !s.keysOnly {
+			if value, err = rd.value(r); err != nil {
+				return nil, err
+			}
+		}
+		kvs[i] = r.fill(&slab[i], value)
+	}
+	return kvs, nil
+}
+
+// Chunks yields the selection in parts of at most maxBytes, or of one key where that is larger. An empty selection is
+// one empty part. Each part has the Count and More of the whole.
+func (s *Selection) Chunks(maxBytes int) iter.Seq[*Selection] {
+	return func(yield func(*Selection) bool) {
+		start, size := 0, 0
+		part := func(end int) *Selection {
+			return &Selection{
+				Count: s.Count, More: s.More, view: s.view, records: s.records[start:end], keysOnly: s.keysOnly, size: size,
+			}
+		}
+		for i, r := range s.records {
+			n := 1 + protowire.SizeBytes(s.encodedSize(r))
+			if size > 0 && size+n > maxBytes {
+				if !yield(part(i)) {
+					return
+				}
+				start, size = i, 0
+			}
+			size += n
+		}
+		yield(part(len(s.records)))
+	}
+}

@@ -1,0 +1,154 @@
+package kv
+
+import (
+	"iter"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// View is the keyspace at one revision. It is safe for concurrent use, for as long as its snapshot is open and
+// Collect has not been let past its OldestChange.
+type View struct {
+	index
+	disk   *store.Snapshot
+	values *residency
+}
+
+// Revision returns the current revision.
+func (v *View) Revision() int64 { return v.revision }
+
+// Compacted returns the revision of the last compaction, or -1.
+func (v *View) Compacted() int64 { return v.compacted }
+
+// OldestChange returns the lowest revision from which Changes is complete. It is at most Compacted, and unlike
+// Compacted it differs between members.
+func (v *View) OldestChange() int64 { return v.floor }
+
+// Size returns the bytes of the keys and values of every uncompacted revision.
+func (v *View) Size() int64 { return v.size }
+
+// KeyCount returns the number of live keys.
+func (v *View) KeyCount() int { return v.live.Len() }
+
+// LeaseKeys yields, in order, the keys that a lease holds.
+func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		v.eachAttached(id, func(h *history) bool { return yield(h.key) })
+	}
+}
+
+// reader fetches values, and opens the disk only when one is not resident. One goroutine may use it.
+type reader struct {
+	view   *View
+	cursor *store.Cursor
+	// listing keeps what is read from pushing other values out of memory.
+	listing bool
+	room    int64
+}
+
+func (rd *reader) close() {
+	if rd.cursor != nil {
+		rd.cursor.Close()
+	}
+}
+
+// stored reads r's value from disk. It is valid until the next read.
+func (rd *reader) stored(r *record) ([]byte, error) {
+	if r.valueLen == 0 {
+		return nil, nil
+	}
+	disk := rd.view.disk
+	if rd.cursor == nil {
+		cursor, err := disk.Cursor(store.Values)
+		if err != nil {
+			return nil, &DiskError{err}
+		}
+		rd.cursor, rd.room = cursor, rd.view.values.room()
+	}
+	k := r.rowKey()
+	row, found, err := rd.cursor.Get(k[:])
+	if err != nil {
+		return nil, &DiskError{err}
+	}
+	if !found {
+		return nil, &DiskError{disk.Damaged("the value of revision %d.%d is missing", r.mod, r.sub)}
+	}
+	value, err := openValue(r, row)
+	if err != nil {
+		return nil, &DiskError{disk.Damaged("the value of revision %d.%d %v", r.mod, r.sub, err)}
+	}
+	return value, nil
+}
+
+// keeps reports whether r, which has just been read from disk, is to be offered a place in memory.
+func (rd *reader) keeps(r *record) bool {
+	if r.valueLen == 0 {
+		return false
+	}
+	rd.room -= residentCost(r)
+	return !rd.listing || rd.room >= 0
+}
+
+// encoded returns r as an encoded mvccpb.KeyValue.
+func (rd *reader) encoded(r *record) ([]byte, error) {
+	if encoded := r.resident(); encoded != nil {
+		return encoded, nil
+	}
+	value, err := rd.stored(r)
+	if err != nil {
+		return nil, err
+	}
+	encoded := r.encode(value)
+	if rd.keeps(r) {
+		rd.view.values.offer(r, encoded)
+	}
+	return encoded, nil
+}
+
+// appendEncoded is encoded without a copy in between for a value that will not be resident.
+func (rd *reader) appendEncoded(b []byte, r *record) ([]byte, error) {
+	if encoded := r.resident(); encoded != nil {
+		return append(b, encoded...), nil
+	}
+	value, err := rd.stored(r)
+	if err != nil {
+		return nil, err
+	}
+	if rd.keeps(r) {
+		rd.view.values.offer(r, r.encode(value))
+	}
+	return r.appendEncoded(b, value), nil
+}
+
+func (rd *reader) value(r *record) ([]byte, error) {
+	if r.valueLen == 0 {
+		return nil, nil
+	}
+	encoded, err := rd.encoded(r)
+	if err != nil {
+		return nil, err
+	}
+	return r.valueIn(encoded), nil
+}
+
+func (v *View) encoded(r *record) ([]byte, error) {
+	rd := reader{view: v}
+	defer rd.close()
+	return rd.encoded(r)
+}
+
+func (v *View) value(r *record) ([]byte, error) {
+	rd := reader{view: v}
+	defer rd.close()
+	return rd.value(r)
+}
+
+func (v *View) keyValue(r *record) (*mvccpb.KeyValue, error) {
+	value, err := v.value(r)
+	if err != nil {
+		return nil, err
+	}
+	return r.fill(new(mvccpb.KeyValue), value), nil
+}

@@ -1,0 +1,288 @@
+package kv
+
+import (
+	"errors"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/state/lease"
+)
+
+const (
+	// maxEntryBytes bounds what one log entry writes, since Pebble takes no batch of 4 GiB. A small entry can reach it:
+	// by deleting a vast range, or by putting large values again with ignore_value. It is part of level 1.
+	maxEntryBytes = 2 << 30
+	// rowOverheadBytes is the most that a change writes besides its key and value.
+	rowOverheadBytes = 96
+	// maxReplyBytes bounds the keys and values in the reply to one command, which apply builds in memory.
+	maxReplyBytes = 512 << 20
+)
+
+// ErrReplyDropped is the one error that does not mean a refusal.
+var ErrReplyDropped = errors.New("the request was applied, but its reply exceeds 512 MiB and was dropped")
+
+// Each method in this file takes a valid request, and makes one revision if it changes any key. It builds a reply
+// only if asked to, as only the member that proposed a command has someone to answer.
+
+// StartEntry begins a log entry.
+func (k *Keyspace) StartEntry() { k.allowance = maxEntryBytes }
+
+// Put applies a Put.
+func (k *Keyspace) Put(req *pb.PutRequest, leases *lease.Table, reply bool) (*pb.PutResponse, error) {
+	bytes, err := k.checkPut(req, leases)
+	if err != nil {
+		return nil, err
+	}
+	if bytes > k.allowance {
+		return nil, ErrWriteTooLarge
+	}
+	k.open = false
+	return k.put(req, newReplyRoom(reply))
+}
+
+// DeleteRange applies a DeleteRange.
+func (k *Keyspace) DeleteRange(req *pb.DeleteRangeRequest, reply bool) (*pb.DeleteRangeResponse, error) {
+	if k.deletionBytes(req, 0) > k.allowance {
+		return nil, ErrWriteTooLarge
+	}
+	k.open = false
+	room := newReplyRoom(reply)
+	resp, err := k.deleteRange(req, room)
+	if err == nil && room.dropped {
+		return nil, ErrReplyDropped
+	}
+	return resp, err
+}
+
+// Txn applies a Txn. All of the chosen path is checked before any of it runs.
+func (k *Keyspace) Txn(req *pb.TxnRequest, leases *lease.Table, reply bool) (*pb.TxnResponse, error) {
+	p, err := k.choosePath(req)
+	if err != nil {
+		return nil, err
+	}
+	if err := k.checkPath(p, leases); err != nil {
+		return nil, err
+	}
+	k.open = false
+	room := newReplyRoom(reply)
+	if !reply {
+		return nil, p.walk(func(op *pb.RequestOp) error { _, err := k.runOp(op, room); return err })
+	}
+	resp, err := p.run(func(op *pb.RequestOp) (*pb.ResponseOp, error) { return k.runOp(op, room) })
+	if err != nil {
+		return nil, err
+	}
+	if room.dropped {
+		return nil, ErrReplyDropped
+	}
+	resp.Header.Revision = k.revision
+	return resp, nil
+}
+
+// DeleteLeased deletes the keys that a lease holds.
+func (k *Keyspace) DeleteLeased(id int64) error {
+	var keys []*history
+	var bytes int64
+	k.eachAttached(id, func(h *history) bool {
+		keys, bytes = append(keys, h), bytes+int64(len(h.key))+rowOverheadBytes
+		return true
+	})
+	if bytes > k.allowance {
+		return ErrWriteTooLarge
+	}
+	k.open = false
+	for _, h := range keys {
+		k.change(h, new(record), nil)
+	}
+	return nil
+}
+
+// Compact moves the compaction revision. What that frees leaves Size at once, and is deleted later, by Collect.
+func (k *Keyspace) Compact(rev int64) error {
+	switch {
+	case rev <= k.compacted:
+		return ErrCompacted
+	case rev > k.revision:
+		return ErrFutureRev
+	}
+	for i, end := k.changes.search(k.compacted+1), k.changes.search(rev+1); i < end; i++ {
+		k.size -= freedAt(k.changes.at(i))
+	}
+	k.compacted = rev
+	return nil
+}
+
+func (k *Keyspace) checkPath(p path, leases *lease.Table) error {
+	var total int64
+	return p.walk(func(op *pb.RequestOp) (err error) {
+		var bytes int64
+		switch op := op.GetRequest().(type) {
+		case *pb.RequestOp_RequestRange:
+			err = k.checkRange(op.RequestRange)
+		case *pb.RequestOp_RequestPut:
+			bytes, err = k.checkPut(op.RequestPut, leases)
+		case *pb.RequestOp_RequestDeleteRange:
+			bytes = k.deletionBytes(op.RequestDeleteRange, total)
+		}
+		if total += bytes; err == nil && total > k.allowance {
+			return ErrWriteTooLarge
+		}
+		return err
+	})
+}
+
+// checkPut returns the most that the put writes.
+func (k *Keyspace) checkPut(req *pb.PutRequest, leases *lease.Table) (int64, error) {
+	if id := req.GetLease(); id != 0 {
+		if _, ok := leases.Get(id); !ok {
+			return 0, lease.ErrNotFound
+		}
+	}
+	bytes := int64(len(req.GetKey()) + len(req.GetValue()) + rowOverheadBytes)
+	if req.GetIgnoreValue() || req.GetIgnoreLease() {
+		prev := k.get(req.GetKey(), k.revision)
+		if !prev.live() {
+			return 0, ErrKeyNotFound
+		}
+		if req.GetIgnoreValue() {
+			bytes += int64(prev.valueLen)
+		}
+	}
+	return bytes, nil
+}
+
+// deletionBytes returns the most that a deletion writes, in a command that writes others bytes before it. While
+// deleting every key would take a small part of what is allowed, that bound will do, and saves a pass over the range.
+func (k *Keyspace) deletionBytes(req *pb.DeleteRangeRequest, others int64) (bytes int64) {
+	keys := span{req.GetKey(), req.GetRangeEnd()}
+	if keys.single() {
+		return int64(len(keys.key)) + rowOverheadBytes
+	}
+	if all := k.liveKeyBytes + int64(k.live.Len())*rowOverheadBytes; others+all <= k.allowance/8 {
+		return all
+	}
+	k.each(keys, k.revision, func(r *record) bool {
+		bytes += int64(len(r.of.key)) + rowOverheadBytes
+		return true
+	})
+	return bytes
+}
+
+// replyRoom follows the size of a command's reply. Running out of it changes nothing but the reply.
+type replyRoom struct {
+	wanted, dropped bool
+	bytes           int
+}
+
+func newReplyRoom(wanted bool) *replyRoom { return &replyRoom{wanted: wanted} }
+
+// take reports whether the reply is still being built, with that many more bytes in it.
+func (r *replyRoom) take(bytes int) bool {
+	if r.bytes += bytes; r.wanted && r.bytes > maxReplyBytes {
+		r.wanted, r.dropped = false, true
+	}
+	return r.wanted
+}
+
+func (k *Keyspace) runOp(op *pb.RequestOp, room *replyRoom) (*pb.ResponseOp, error) {
+	switch op := op.GetRequest().(type) {
+	case *pb.RequestOp_RequestPut:
+		resp, err := k.put(op.RequestPut, room)
+		if resp == nil {
+			return nil, err
+		}
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: resp}}, nil
+	case *pb.RequestOp_RequestDeleteRange:
+		resp, err := k.deleteRange(op.RequestDeleteRange, room)
+		if resp == nil {
+			return nil, err
+		}
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: resp}}, nil
+	}
+	if !room.wanted {
+		return nil, nil
+	}
+	var l lists
+	resp, err := k.rangeOp(op.GetRequestRange(), &l)
+	if errors.Is(err, ErrReplyTooLarge) {
+		err, l.size = nil, maxReplyBytes+1
+	}
+	if err != nil || !room.take(l.size) {
+		return nil, err
+	}
+	return resp, l.fill()
+}
+
+func (k *Keyspace) put(req *pb.PutRequest, room *replyRoom) (resp *pb.PutResponse, err error) {
+	h := k.historyOf(req.GetKey())
+	prev := h.newest.Load()
+	r, value := &record{version: 1, lease: req.GetLease()}, req.GetValue()
+	if prev.live() {
+		r.create, r.version = prev.create, prev.version+1
+		if req.GetIgnoreLease() {
+			r.lease = prev.lease
+		}
+		if req.GetIgnoreValue() {
+			if value, err = k.value(prev); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if room.wanted {
+		resp = &pb.PutResponse{}
+		if req.GetPrevKv() && prev.live() && room.take(prev.encodedSize()) {
+			if resp.PrevKv, err = k.keyValue(prev); err != nil {
+				return nil, err
+			}
+		}
+	}
+	k.change(h, r, value)
+	if resp != nil {
+		resp.Header = k.header()
+	}
+	return resp, nil
+}
+
+func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, room *replyRoom) (resp *pb.DeleteRangeResponse, err error) {
+	doomed := k.newSelection(false)
+	k.each(span{req.GetKey(), req.GetRangeEnd()}, k.revision, func(r *record) bool { doomed.add(r); return true })
+	if room.wanted {
+		resp = &pb.DeleteRangeResponse{Deleted: int64(doomed.Len())}
+		if req.GetPrevKv() && room.take(doomed.size) {
+			if resp.PrevKvs, err = doomed.KeyValues(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, r := range doomed.records {
+		k.change(r.of, new(record), nil)
+	}
+	if resp != nil {
+		resp.Header = k.header()
+	}
+	return resp, nil
+}
+
+// change gives r its place in the command's revision, and adds it to the index and the digest.
+func (k *Keyspace) change(h *history, r *record, value []byte) {
+	if !k.open {
+		k.open, k.nextSub = true, 0
+		k.revision++
+	}
+	r.of, r.mod, r.sub, r.valueLen = h, k.revision, k.nextSub, uint32(len(value))
+	k.nextSub++
+	if r.version == 1 {
+		r.create = r.mod
+	}
+	encoded := r.encode(value)
+	if len(value) > 0 {
+		r.data.Store(&encoded[0])
+	}
+	k.batch.Fold(encoded)
+	k.link(h, r)
+
+	bytes := r.weight() + rowOverheadBytes
+	k.unwritten = append(k.unwritten, r)
+	k.unwrittenBytes += bytes
+	k.allowance -= bytes
+}
