@@ -1,0 +1,283 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	// MaxFileBytes bounds a config file.
+	MaxFileBytes = 1 << 20
+	// maxFileKeys bounds the keys read from it, which aliases can multiply.
+	maxFileKeys = 2000
+)
+
+// sections are the keys of etcd's YAML that hold more keys.
+var sections = []string{clientSection, peerSection, "socket-options", "discovery-config", "discovery-config.client"}
+
+func (s *setting) yamlKey() string { return cmp.Or(s.nested, s.name) }
+
+func (l *loader) readFile(name string) ([]assignment, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the config file: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the config file: %w", err)
+	}
+	if len(data) > MaxFileBytes {
+		return nil, fmt.Errorf("the config file %s is larger than %s", name, formatSize(MaxFileBytes))
+	}
+	r := fileReader{loader: l, name: name}
+	if err := r.read(data); err != nil {
+		return nil, err
+	}
+	return r.found, nil
+}
+
+// A fileReader walks YAML's node tree, which keeps line numbers and the text
+// of each scalar as it was written.
+type fileReader struct {
+	*loader
+	name  string
+	found []assignment
+	keys  int
+}
+
+func (r *fileReader) errorAt(n *yaml.Node, format string, args ...any) error {
+	return fmt.Errorf("%s:%d: %s", r.name, n.Line, fmt.Sprintf(format, args...))
+}
+
+func (r *fileReader) read(data []byte) error {
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	seen := false
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%s is not YAML: %s%s", r.name, strings.TrimPrefix(err.Error(), "yaml: "), syntaxHint(data))
+		}
+		root := document.Content[0]
+		switch {
+		case isNull(root):
+			continue
+		case seen:
+			return r.errorAt(root, "a second YAML document begins here: keep all settings in one")
+		case root.Kind != yaml.MappingNode:
+			return r.errorAt(root, "a config file has lines of the form \"key: value\", with a space after the colon")
+		}
+		seen = true
+		if err := r.mapping(root, ""); err != nil {
+			return err
+		}
+	}
+}
+
+func syntaxHint(data []byte) string {
+	switch {
+	case bytes.Contains(data, []byte("\n\t")):
+		return " (indent with spaces, not tabs)"
+	case bytes.Contains(data, []byte(": *")):
+		return ` (write "*" in quotes)`
+	}
+	return ""
+}
+
+func follow(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
+
+// entries returns a mapping's keys and values in turn, with those that "<<"
+// merges in unless the mapping has them itself.
+func (r *fileReader) entries(n *yaml.Node) ([]*yaml.Node, error) {
+	var all, merged []*yaml.Node
+	has := make(map[string]bool)
+	for pair := range slices.Chunk(n.Content, 2) {
+		if r.keys++; r.keys > maxFileKeys {
+			return nil, r.errorAt(pair[0], "the file has more than %d keys", maxFileKeys)
+		}
+		key, val := follow(pair[0]), follow(pair[1])
+		switch {
+		case key.Tag != "!!merge":
+			all, has[key.Value] = append(all, key, val), true
+		case val.Kind == yaml.SequenceNode && len(val.Content) <= maxFileKeys:
+			merged = append(merged, val.Content...)
+		default:
+			merged = append(merged, val)
+		}
+	}
+	for _, source := range merged {
+		if source = follow(source); source.Kind != yaml.MappingNode {
+			return nil, r.errorAt(source, "only a map can be merged with <<")
+		}
+		inherited, err := r.entries(source)
+		if err != nil {
+			return nil, err
+		}
+		for pair := range slices.Chunk(inherited, 2) {
+			if !has[pair[0].Value] {
+				all, has[pair[0].Value] = append(all, pair...), true
+			}
+		}
+	}
+	return all, nil
+}
+
+func (r *fileReader) mapping(n *yaml.Node, prefix string) error {
+	entries, err := r.entries(n)
+	if err != nil {
+		return err
+	}
+	for pair := range slices.Chunk(entries, 2) {
+		key, val := pair[0], pair[1]
+		// etcd matches keys without regard to case.
+		name := prefix + strings.ToLower(clean(key.Value))
+		s, isSection := r.find(name), slices.Contains(sections, name)
+		switch {
+		case isSection && val.Kind == yaml.MappingNode:
+			err = r.mapping(val, name+".")
+		case isSection && !isNull(val):
+			err = r.errorAt(key, "%s holds keys of its own, indented on the lines below it", name)
+		case isSection:
+		case s == nil || s.name == "config-file":
+			err = r.unknown(key, val, prefix, name)
+		default:
+			err = r.assign(s, key, val, name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unknown passes over a key with a warning, as files are shared between
+// versions, unless it seems to ask for protection.
+func (r *fileReader) unknown(key, val *yaml.Node, prefix, name string) error {
+	candidates := slices.Clone(sections)
+	for _, s := range r.rows {
+		if s.name != "config-file" {
+			candidates = append(candidates, s.yamlKey(), s.name)
+		}
+	}
+	near := nearest(strings.TrimPrefix(name, "experimental-"), candidates)
+	if near == "" && r.find(clientSection+"."+name) != nil {
+		near = clientSection + "." + name
+	}
+	protects := prefix == clientSection+"." || prefix == peerSection+"." ||
+		near == clientSection || near == peerSection || r.find(near) != nil && r.find(near).protects
+	if on, err := parseBool(val.Value); protects && !isNull(val) && (on || err != nil) && (val.Value != "" || len(val.Content) > 0) {
+		return r.errorAt(key, "unknown key %s%s seems to ask for protection, so it is not passed over", safe(name), didYouMean(near))
+	}
+	if val.Kind == yaml.MappingNode {
+		for pair := range slices.Chunk(val.Content, 2) {
+			if s := r.find(pair[0].Value); s != nil && s.protects && val.Anchor == "" {
+				return r.errorAt(pair[0], "%s asks for protection, but lies under the unknown key %s", s.name, safe(name))
+			}
+		}
+	}
+	r.warn("%s:%d: unknown key %s is ignored%s", r.name, key.Line, safe(name), didYouMean(near))
+	return nil
+}
+
+func (r *fileReader) assign(s *setting, key, val *yaml.Node, name string) (err error) {
+	a := assignment{setting: s, source: fmt.Sprintf("%s:%d (%s)", r.name, key.Line, name)}
+	isList := s.value.kind == kindList || s.value.kind == kindURLs
+	switch {
+	case isNull(val):
+	case val.Kind == yaml.ScalarNode:
+		a.text = val.Value
+	case val.Kind == yaml.SequenceNode && isList:
+		a.items, err = r.scalars(val)
+	case val.Kind == yaml.MappingNode && (s.name == "initial-cluster" || s.name == "feature-gates"):
+		a.items, err = r.pairs(val)
+	case val.Kind == yaml.MappingNode && s.value.kind == kindJSON:
+		a.text, err = r.asJSON(val)
+	default:
+		err = r.errorAt(key, "%s cannot be a %s", name, map[yaml.Kind]string{yaml.SequenceNode: "list", yaml.MappingNode: "map"}[val.Kind])
+	}
+	if err != nil {
+		return err
+	}
+	if a.items != nil {
+		a.text = strings.Join(a.items, ",")
+	}
+	if a.empty() {
+		return nil
+	}
+	for _, earlier := range r.found {
+		if earlier.setting == s && clean(earlier.text) != clean(a.text) {
+			return fmt.Errorf("%s and %s give one setting different values: keep one", earlier.source, a.source)
+		}
+	}
+	r.found = append(r.found, a)
+	return nil
+}
+
+// scalars returns the items of a list, or a scalar as its only item.
+func (r *fileReader) scalars(n *yaml.Node) ([]string, error) {
+	nodes := n.Content
+	if n.Kind != yaml.SequenceNode {
+		nodes = []*yaml.Node{n}
+	}
+	var items []string
+	total := 0
+	for _, item := range nodes {
+		item = follow(item)
+		if total += len(item.Value) + 1; item.Kind != yaml.ScalarNode || total > MaxFileBytes/16 {
+			return nil, r.errorAt(item, "a list holds plain values, up to %s in all", formatSize(MaxFileBytes/16))
+		}
+		if s := clean(item.Value); s != "" && !isNull(item) {
+			items = append(items, s)
+		}
+	}
+	return items, nil
+}
+
+// pairs turns {a: x, b: [y, z]} into a=x, b=y, b=z.
+func (r *fileReader) pairs(n *yaml.Node) ([]string, error) {
+	entries, err := r.entries(n)
+	if err != nil {
+		return nil, err
+	}
+	var items []string
+	for pair := range slices.Chunk(entries, 2) {
+		values, err := r.scalars(pair[1])
+		if err != nil {
+			return nil, err
+		}
+		if values = splitEach(values); len(values) == 0 || len(pair[0].Value) > longestName || len(items)+len(values) > maxFileKeys {
+			return nil, r.errorAt(pair[0], "%s needs a short name and a few values", safe(pair[0].Value))
+		}
+		for _, v := range values {
+			items = append(items, pair[0].Value+"="+v)
+		}
+	}
+	return items, nil
+}
+
+func (r *fileReader) asJSON(n *yaml.Node) (string, error) {
+	rotation := Default().LogRotation
+	if err := n.Decode(&rotation); err != nil {
+		return "", r.errorAt(n, "maxsize, maxage and maxbackups are numbers, and localtime and compress are true or false")
+	}
+	encoded, err := json.Marshal(rotation)
+	return string(encoded), err
+}

@@ -1,0 +1,304 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/bcrypt"
+)
+
+// Load returns these when the arguments ask for no server to be run.
+var (
+	ErrHelp    = errors.New("help requested")
+	ErrVersion = errors.New("version requested")
+)
+
+// A UsageError is a flag or feature gate that does not exist, or a flag with
+// no value. etcd exits with 2 for these, and with 1 for a bad value.
+type UsageError struct{ Message string }
+
+func (e *UsageError) Error() string { return e.Message }
+
+// Loaded is a resolved Config, and how it came about.
+type Loaded struct {
+	Config Config
+	// Settings has every setting of the table, in the table's order.
+	Settings []Setting
+	// Warnings are sentences for the log, about what was given and has no effect.
+	Warnings []string
+}
+
+// A Setting is one effective value. It holds no secret.
+type Setting struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+	// Source is a flag, a variable, a file and line, [SourceDefault] or [SourceDerived].
+	Source string `json:"source"`
+}
+
+// The sources of values that nobody gave.
+const (
+	SourceDefault = "default"
+	SourceDerived = "derived" // follows from other settings, or from the machine
+)
+
+// An assignment is one mention of a setting in one source.
+type assignment struct {
+	setting *setting
+	text    string
+	items   []string // set beside text if the source is a YAML list or map
+	source  string
+}
+
+func (a assignment) empty() bool { return clean(a.text) == "" }
+
+// A table is every row, bound to one draft.
+type table struct {
+	*draft
+	rows   []*setting
+	byName map[string]*setting
+}
+
+func newTable() *table {
+	t := &table{draft: newDraft(), byName: make(map[string]*setting)}
+	for _, g := range append(t.groups(), group{settings: t.legacySettings()}) {
+		for i := range g.settings {
+			s := &g.settings[i]
+			t.rows = append(t.rows, s)
+			t.byName[s.name] = s
+			if s.nested != "" {
+				t.byName[s.nested] = s
+			}
+		}
+	}
+	for other, name := range otherNames {
+		t.byName[other] = t.byName[name]
+	}
+	return t
+}
+
+func (t *table) find(name string) *setting {
+	return t.byName[strings.TrimPrefix(name, "experimental-")]
+}
+
+// suggest returns the flag that name is probably a slip for, or "".
+func (t *table) suggest(name string) string {
+	names := make([]string, len(t.rows))
+	for i, s := range t.rows {
+		names[i] = s.name
+	}
+	return nearest(strings.TrimPrefix(name, "experimental-"), names)
+}
+
+// A loader is one run of Load.
+type loader struct {
+	*table
+	chosen   map[string]assignment // by the setting's name
+	warnings []string
+}
+
+func (l *loader) warn(format string, args ...any) {
+	l.warnings = append(l.warnings, fmt.Sprintf(format, args...))
+}
+
+func (l *loader) given(name string) bool {
+	_, ok := l.chosen[name]
+	return ok
+}
+
+// Load reads the server's arguments and environment, and the file that they
+// may name. A flag beats a QUOIN_ variable, which beats an ETCD_ variable. As
+// in etcd, a config file replaces all three.
+func Load(args, environ []string) (*Loaded, error) {
+	l := &loader{table: newTable(), chosen: make(map[string]assignment)}
+	flags, err := l.readFlags(args)
+	if err != nil {
+		return nil, err
+	}
+	l.choose(l.readVariables(environ, "ETCD_"))
+	l.choose(l.readVariables(environ, "QUOIN_"))
+	l.choose(flags)
+
+	var voided map[string]assignment
+	if file, ok := l.chosen["config-file"]; ok {
+		if err := apply(file); err != nil {
+			return nil, err
+		}
+		inFile, err := l.readFile(l.configFile)
+		if err != nil {
+			return nil, err
+		}
+		voided, l.chosen = l.chosen, map[string]assignment{"config-file": file}
+		delete(voided, "config-file")
+		l.choose(inFile)
+	}
+	if err := l.applyChosen(); err != nil {
+		return nil, err
+	}
+	if err := l.reportVoided(voided); err != nil {
+		return nil, err
+	}
+	if err := l.finish(); err != nil {
+		if bad, ok := errors.AsType[*settingError](err); ok && l.given(bad.name) {
+			return nil, fmt.Errorf("%s: %w", l.chosen[bad.name].source, bad.cause)
+		}
+		return nil, err
+	}
+	return &Loaded{Config: l.Config, Settings: l.effective(), Warnings: l.warnings}, nil
+}
+
+// choose lets one source override those before it. Within a source the last
+// mention wins, and an empty value is no mention.
+func (l *loader) choose(source []assignment) {
+	last := make(map[*setting]int)
+	for i, a := range source {
+		last[a.setting] = i
+	}
+	for i, a := range source {
+		if last[a.setting] != i || a.empty() {
+			continue
+		}
+		if lost, ok := l.chosen[a.setting.name]; ok {
+			l.warn("%s is ignored, because %s is set too", lost.source, a.source)
+		}
+		l.chosen[a.setting.name] = a
+	}
+}
+
+func apply(a assignment) error {
+	var err error
+	if v := a.setting.value; a.items != nil && v.setItems != nil {
+		err = v.setItems(a.items)
+	} else {
+		err = v.set(a.text)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", a.source, err)
+	}
+	return nil
+}
+
+func (l *loader) applyChosen() error {
+	var idle []string
+	for _, s := range l.rows {
+		a, ok := l.chosen[s.name]
+		if !ok {
+			continue
+		}
+		if err := apply(a); err != nil {
+			return err
+		}
+		if s.value.idle {
+			idle = append(idle, a.source)
+		}
+	}
+	if len(idle) > 0 {
+		l.warn("these settings are accepted, but have no effect in Quoin: %s", strings.Join(idle, ", "))
+	}
+	return nil
+}
+
+// reportVoided names the flags and variables that a config file has replaced,
+// and refuses to start without a protection that one of them asked for.
+func (l *loader) reportVoided(voided map[string]assignment) error {
+	var sources []string
+	asked := newTable()
+	for _, s := range asked.rows {
+		a, ok := voided[s.name]
+		if !ok {
+			continue
+		}
+		sources = append(sources, a.source)
+		if !s.protects || l.byName[s.name].value.format() != s.value.format() {
+			continue
+		}
+		off := s.value.format()
+		a.setting = s
+		if apply(a) != nil || s.value.format() != off && s.value.format() != "*" {
+			return fmt.Errorf("%s asks for protection, but %s replaces all flags and variables and leaves it off: set %s in the file",
+				a.source, l.configFile, s.yamlKey())
+		}
+	}
+	if len(sources) > 0 {
+		l.warn("%s replaces all flags and variables, so these are ignored: %s", l.configFile, strings.Join(sources, ", "))
+	}
+	return nil
+}
+
+// finish turns the draft into a resolved Config.
+func (l *loader) finish() (err error) {
+	l.ExtensiveMetrics = l.metrics == "extensive"
+	if l.compactionMode == "revision" {
+		l.CompactKeepRevisions, err = parseNumber(l.retention)
+	} else {
+		l.CompactAfter, err = parseDuration(l.retention, time.Hour)
+	}
+	if err != nil {
+		return &settingError{"auto-compaction-retention", err}
+	}
+	if l.BcryptCost < bcrypt.MinCost || l.BcryptCost > bcrypt.MaxCost {
+		l.warn("%s: %d is not from %d to %d, so %d is used", l.chosen["bcrypt-cost"].source,
+			l.BcryptCost, bcrypt.MinCost, bcrypt.MaxCost, bcrypt.DefaultCost)
+		l.BcryptCost = bcrypt.DefaultCost
+	}
+	if err := l.advertiseAsEtcd(); err != nil {
+		return err
+	}
+	if l.Config, err = Resolve(l.Config); err != nil {
+		return err
+	}
+	l.warnings = append(l.warnings, l.tlsWarnings()...)
+	return nil
+}
+
+// advertiseAsEtcd applies etcd's defaults for the advertised URLs, which do
+// not follow the listen URLs.
+func (l *loader) advertiseAsEtcd() error {
+	if l.AdvertisePeerURLs == nil && !l.joins() {
+		l.AdvertisePeerURLs = []string{defaultPeerURL}
+	}
+	if l.AdvertiseClientURLs != nil || !l.given("listen-client-urls") {
+		return nil
+	}
+	if l.configFile == "" {
+		return errors.New("--advertise-client-urls is required when --listen-client-urls is set: it tells clients where to reach this member")
+	}
+	l.AdvertiseClientURLs = []string{defaultClientURL}
+	if !slices.Equal(l.ListenClientURLs, l.AdvertiseClientURLs) {
+		l.warn("%s has no advertise-client-urls, so clients are told %s", l.configFile, defaultClientURL)
+	}
+	return nil
+}
+
+func (l *loader) effective() []Setting {
+	var all []Setting
+	defaults := newTable()
+	for _, s := range l.rows {
+		if s.value.format == nil {
+			continue
+		}
+		e := Setting{Name: s.name, Value: s.value.format(), Source: SourceDefault}
+		if a, ok := l.chosen[s.name]; ok {
+			e.Source = a.source
+		} else if e.Value != defaults.byName[s.name].value.format() {
+			e.Source = SourceDerived
+		}
+		all = append(all, e)
+	}
+	return all
+}
+
+// safe returns a name from outside as it is, or quoted if it is odd.
+func safe(name string) string {
+	if len(name) > longestName {
+		return strconv.Quote(name[:longestName]) + "…"
+	}
+	if quoted := strconv.Quote(name); name == "" || quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
+}

@@ -1,0 +1,224 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	minProgressInterval = 100 * time.Millisecond
+	// noQuota leaves room to add a request's size without overflow.
+	noQuota = math.MaxInt64 / 2
+)
+
+// A settingError blames one setting, so that Load can say where it came from.
+type settingError struct {
+	name  string
+	cause error
+}
+
+func (e *settingError) Error() string { return "--" + e.name + ": " + e.cause.Error() }
+func (e *settingError) Unwrap() error { return e.cause }
+
+func blame(name, format string, args ...any) error {
+	return &settingError{name, fmt.Errorf(format, args...)}
+}
+
+// Validate returns the first reason that a member would refuse c, naming the
+// setting by its flag. It does not open the files that c names.
+func (c Config) Validate() error {
+	_, err := Resolve(c)
+	return err
+}
+
+// Resolve checks c, and returns it with its URLs in one spelling and every
+// setting that was left to a default filled in. Resolving twice changes nothing.
+func Resolve(c Config) (Config, error) {
+	c.fillDefaults()
+	for _, step := range []func() error{
+		c.resolveURLs, c.resolveCluster, c.resolveOrigins, c.checkNumbers, c.checkLogs, c.checkTLS,
+	} {
+		if err := step(); err != nil {
+			return Config{}, err
+		}
+	}
+	return c, nil
+}
+
+// fillDefaults replaces the zeros that etcd also takes to mean the default.
+func (c *Config) fillDefaults() {
+	d := Default()
+	c.Name = cmp.Or(c.Name, d.Name)
+	c.InitialClusterState = cmp.Or(c.InitialClusterState, d.InitialClusterState)
+	c.SnapshotCount = cmp.Or(c.SnapshotCount, d.SnapshotCount)
+	c.SnapshotCatchupEntries = cmp.Or(c.SnapshotCatchupEntries, d.SnapshotCatchupEntries)
+	c.MaxConcurrentStreams = cmp.Or(c.MaxConcurrentStreams, d.MaxConcurrentStreams)
+	c.WatchProgressNotifyInterval = max(minProgressInterval, cmp.Or(c.WatchProgressNotifyInterval, d.WatchProgressNotifyInterval))
+	c.AuthTokenTTL = cmp.Or(c.AuthTokenTTL, d.AuthTokenTTL)
+	c.SlowRequest = cmp.Or(c.SlowRequest, d.SlowRequest)
+	c.TLSMinVersion = cmp.Or(c.TLSMinVersion, d.TLSMinVersion)
+	c.SelfSignedCertYears = cmp.Or(c.SelfSignedCertYears, d.SelfSignedCertYears)
+	if c.QuotaBytes = cmp.Or(c.QuotaBytes, d.QuotaBytes); c.QuotaBytes < 0 {
+		c.QuotaBytes = noQuota
+	}
+	if c.MemoryBudget == 0 {
+		c.MemoryBudget = defaultMemoryBudget(os.DirFS("/"))
+	}
+	if c.DataDir == "" {
+		c.DataDir = c.Name + ".quoin"
+		if theirs := c.Name + ".etcd"; !exists(c.DataDir) && exists(theirs) {
+			c.DataDir = theirs
+		}
+	}
+	outputs := slices.Clone(c.LogOutputs)
+	for i, output := range outputs {
+		if output == "default" {
+			outputs[i] = "stderr"
+		}
+	}
+	if c.LogOutputs = distinct(outputs); c.LogOutputs == nil {
+		c.LogOutputs = d.LogOutputs
+	}
+}
+
+func exists(name string) bool {
+	_, err := os.Stat(name)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (c *Config) joins() bool { return len(c.Join) > 0 || c.BootstrapExpect > 0 }
+
+func (c *Config) resolveURLs() (err error) {
+	for _, l := range []struct {
+		name     string
+		urls     *[]string
+		required bool
+	}{
+		{"listen-client-urls", &c.ListenClientURLs, true},
+		{"listen-peer-urls", &c.ListenPeerURLs, true},
+		{"listen-client-http-urls", &c.ListenClientHTTPURLs, false},
+		{"listen-metrics-urls", &c.ListenMetricsURLs, false},
+	} {
+		if *l.urls, err = normalURLs(*l.urls); err != nil {
+			return &settingError{l.name, err}
+		}
+		if l.required && len(*l.urls) == 0 {
+			return blame(l.name, "at least one URL is needed")
+		}
+		for _, u := range URLs(*l.urls) {
+			if _, err := netip.ParseAddr(u.Host()); err != nil && !u.Local() {
+				return blame(l.name, "%q must have an IP address or localhost to listen on; a host name belongs in the advertised URLs", u)
+			}
+		}
+	}
+	if c.AdvertisePeerURLs == nil && len(c.Join) > 0 {
+		for _, u := range URLs(c.ListenPeerURLs) {
+			if ip, err := netip.ParseAddr(u.Host()); err == nil && ip.IsUnspecified() {
+				return blame("initial-advertise-peer-urls", "it is needed, because other members cannot dial %s", u)
+			}
+		}
+	}
+	if c.AdvertiseClientURLs, err = advertised(c.AdvertiseClientURLs, c.ListenClientURLs); err != nil {
+		return &settingError{"advertise-client-urls", err}
+	}
+	if c.AdvertisePeerURLs, err = advertised(c.AdvertisePeerURLs, c.ListenPeerURLs); err != nil {
+		return &settingError{"initial-advertise-peer-urls", err}
+	}
+	return nil
+}
+
+func advertised(given, listen []string) ([]string, error) {
+	if len(given) == 0 {
+		given = listen
+	}
+	normal, err := normalURLs(given)
+	slices.Sort(normal)
+	return normal, err
+}
+
+func (c *Config) resolveCluster() (err error) {
+	if err := checkPrintable(c.Name); err != nil {
+		return &settingError{"name", err}
+	}
+	if !slices.Contains([]string{"new", "existing"}, c.InitialClusterState) {
+		return blame("initial-cluster-state", "%q is neither new nor existing", c.InitialClusterState)
+	}
+	if c.Join, err = normalURLs(c.withPeerScheme(c.Join)); err != nil {
+		return &settingError{"join", err}
+	}
+	static, srv := len(c.InitialCluster) > 0, c.DiscoverySRV != ""
+	switch {
+	case static && srv, static && c.joins(), srv && c.joins():
+		return errors.New("a cluster forms in one way: give only one of --initial-cluster, --discovery-srv, and --join with --bootstrap-expect")
+	case c.BootstrapExpect > 1 && len(c.Join) == 0:
+		return blame("bootstrap-expect", "%d servers cannot find each other without --join", c.BootstrapExpect)
+	case srv || c.joins():
+		return nil
+	case !static:
+		c.InitialCluster = map[string][]string{c.Name: c.AdvertisePeerURLs}
+	}
+	cluster := make(map[string][]string, len(c.InitialCluster))
+	owners := make(map[string]string)
+	for _, name := range slices.Sorted(maps.Keys(c.InitialCluster)) {
+		if cluster[name], err = advertised(c.InitialCluster[name], nil); err != nil {
+			return &settingError{"initial-cluster", err}
+		}
+		if len(cluster[name]) == 0 {
+			return blame("initial-cluster", "%q has no URL", name)
+		}
+		for _, u := range cluster[name] {
+			if other, taken := owners[u]; taken {
+				return blame("initial-cluster", "%q and %q have the same URL %s", other, name, u)
+			}
+			owners[u] = name
+		}
+	}
+	c.InitialCluster = cluster
+	return nil
+}
+
+// withPeerScheme completes "host" and "host:port" after this member's own peer URL.
+func (c *Config) withPeerScheme(addresses []string) []string {
+	own, err := url.Parse(c.AdvertisePeerURLs[0])
+	if err != nil || !strings.HasPrefix(own.Scheme, "http") {
+		return addresses
+	}
+	full := slices.Clone(addresses)
+	for i, a := range full {
+		if strings.Contains(a, "/") {
+			continue
+		}
+		if full[i] = own.Scheme + "://" + a; !strings.Contains(a, ":") {
+			full[i] += ":" + own.Port()
+		}
+	}
+	return full
+}
+
+// resolveOrigins spells CORS as browsers spell the Origin header.
+func (c *Config) resolveOrigins() error {
+	origins := slices.Clone(c.CORS)
+	for i, s := range origins {
+		if s == "*" {
+			continue
+		}
+		u, err := url.Parse(strings.ToLower(s))
+		if err != nil || u.Scheme == "" || u.Hostname() == "" || strings.Trim(u.Path, "/") != "" {
+			return blame("cors", "%q is neither * nor an origin like https://example.com", s)
+		}
+		usualPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
+		origins[i] = (&url.URL{Scheme: u.Scheme, Host: strings.TrimSuffix(u.Host, usualPort)}).String()
+	}
+	c.CORS = distinct(origins)
+	return nil
+}

@@ -1,0 +1,160 @@
+package config
+
+import "time"
+
+// A setting is one row of the table.
+type setting struct {
+	name  string // the flag's name without dashes, and the YAML key
+	value value
+	help  string
+	// nested is the key under which etcd's YAML has it, if not its name.
+	nested string
+	// protects marks a setting that must never be dropped with only a warning.
+	protects bool
+}
+
+type group struct {
+	title    string
+	settings []setting
+}
+
+// A draft is a Config being read, with the settings that are no field of it.
+type draft struct {
+	Config
+	configFile     string
+	compactionMode string
+	retention      string
+	metrics        string
+}
+
+func newDraft() *draft {
+	return &draft{Config: Default(), compactionMode: "periodic", retention: "0", metrics: "basic"}
+}
+
+const (
+	clientSection = "client-transport-security"
+	peerSection   = "peer-transport-security"
+)
+
+// groups returns the table, with each value bound to its field of d.
+func (d *draft) groups() []group {
+	client, peer := &d.ClientTLS, &d.PeerTLS
+	return []group{
+		{"Member", []setting{
+			{name: "name", value: text(&d.Name), help: "The member's name, unique in its cluster."},
+			{name: "data-dir", value: filename(&d.DataDir), help: "Directory for the member's data. By default NAME.quoin, or NAME.etcd if only that exists."},
+			{name: "wal-dir", value: filename(&d.WALDir), help: "Directory for the Raft log, to put it on a disk of its own."},
+			{name: "config-file", value: filename(&d.configFile), help: "YAML file to read settings from, in place of all other flags and variables."},
+		}},
+		{"Addresses", []setting{
+			{name: "listen-client-urls", value: urls(&d.ListenClientURLs), help: "Where to serve clients: gRPC and HTTP on one port."},
+			{name: "advertise-client-urls", value: urls(&d.AdvertiseClientURLs), help: "Where clients reach this member. Required with --listen-client-urls."},
+			{name: "listen-peer-urls", value: urls(&d.ListenPeerURLs), help: "Where to serve the other members."},
+			{name: "initial-advertise-peer-urls", value: urls(&d.AdvertisePeerURLs), help: "Where the other members reach this one. By default " + defaultPeerURL + "; with --join or --bootstrap-expect, the listen URLs."},
+			{name: "listen-client-http-urls", value: urls(&d.ListenClientHTTPURLs), help: "Serve HTTP here, and only gRPC on the client URLs."},
+			{name: "listen-metrics-urls", value: urls(&d.ListenMetricsURLs), help: "More addresses, for /metrics and the health checks alone."},
+			{name: "socket-reuse-port", value: boolean(&d.SocketReusePort), nested: "socket-options.reuse-port", help: "Set SO_REUSEPORT on the listeners."},
+		}},
+		{"Forming a cluster", []setting{
+			{name: "bootstrap-expect", value: number(&d.BootstrapExpect), help: "Found a cluster once this many servers have met through --join."},
+			{name: "join", value: list(&d.Join), help: "Peer URLs through which to find the cluster. A name may have many addresses."},
+			{name: "join-token-file", value: filename(&d.JoinTokenFile), protects: true, help: "File with a secret that servers must prove to join, unless they have peer certificates."},
+			{name: "initial-cluster", value: members(&d.InitialCluster), help: "Every member as NAME=PEER-URL. By default this member alone. Read only while the data directory is empty."},
+			{name: "initial-cluster-state", value: choice(&d.InitialClusterState, "new", "existing"), help: "Whether to found --initial-cluster, or enter it after `etcdctl member add`."},
+			{name: "initial-cluster-token", value: text(&d.InitialClusterToken), help: "Makes a new cluster's IDs differ from an earlier one's."},
+			{name: "discovery-srv", value: text(&d.DiscoverySRV), help: "DNS domain whose SRV records list the founders."},
+			{name: "discovery-srv-name", value: text(&d.DiscoverySRVName), help: "Suffix for the service name in those records."},
+		}},
+		{"Membership and upgrades", []setting{
+			{name: "strict-reconfig-check", value: boolean(&d.StrictReconfigCheck), help: "Refuse a membership change that would cost the quorum."},
+			{name: "max-learners", value: number(&d.MaxLearners), help: "Most learners at one time."},
+			{name: "remove-dead-after", value: duration(&d.RemoveDeadAfter), help: "Remove a voter dead for this long, once a replacement stands ready. 0 is never."},
+			{name: "upgrade-soak", value: duration(&d.UpgradeSoak), help: "Raise the cluster's level once every member has run a newer version for this long. 0 waits for `quoin upgrade finalize`."},
+			{name: "max-level", value: number(&d.MaxLevel), help: "Hold this member at a cluster level. 0 is the highest it has."},
+			{name: "convert-from", value: text(&d.ConvertFrom), help: "Name or ID of the member whose copy to keep, when etcd's data directories disagree."},
+			{name: "force-new-cluster", value: boolean(&d.ForceNewCluster), help: "Drop every other member from the data at start, to recover from a lost quorum."},
+		}},
+		{"Replication", []setting{
+			{name: "heartbeat-interval", value: durationIn(&d.HeartbeatInterval, time.Millisecond), help: "Time between a leader's heartbeats. A bare number is milliseconds."},
+			{name: "election-timeout", value: durationIn(&d.ElectionTimeout, time.Millisecond), help: "How long a follower waits for a silent leader: from 5 heartbeats to 50s. A bare number is milliseconds."},
+			{name: "snapshot-count", value: number(&d.SnapshotCount), help: "Entries applied between cuts of the Raft log."},
+			{name: "snapshot-catchup-entries", value: number(&d.SnapshotCatchupEntries), help: "Entries that a cut keeps for slow followers."},
+			{name: "unsafe-no-fsync", value: boolean(&d.UnsafeNoFsync), help: "Never sync to disk. A power cut then loses acknowledged writes."},
+		}},
+		{"Storage", []setting{
+			{name: "quota-backend-bytes", value: size(&d.QuotaBytes), help: "Most bytes of keys and values, over all uncompacted revisions. Negative is no limit."},
+			{name: "memory-budget", value: size(&d.MemoryBudget), help: "Memory to plan with. By default three quarters of a cgroup's limit, or else a quarter of the machine's."},
+			{name: "auto-compaction-mode", value: choice(&d.compactionMode, "periodic", "revision"), help: "Whether --auto-compaction-retention is a time or a number of revisions."},
+			{name: "auto-compaction-retention", value: text(&d.retention), help: "History to keep. In periodic mode a bare number is hours. 0 keeps everything."},
+			{name: "scrub-interval", value: duration(&d.ScrubInterval), help: "Time between comparisons of the members' whole state, read from disk. 0 is never."},
+		}},
+		{"Backups", []setting{
+			{name: "backup-url", value: secretURL(&d.BackupURL), protects: true, help: "Directory or s3:// URL that the cluster backs itself up to."},
+			{name: "backup-interval", value: duration(&d.BackupInterval), help: "Time between full backups."},
+			{name: "backup-ship-interval", value: duration(&d.BackupShipInterval), help: "Time between shipments of the changes since the last full backup. 0 is never."},
+			{name: "backup-retain", value: number(&d.BackupRetain), help: "Full backups to keep."},
+		}},
+		{"Requests", []setting{
+			{name: "max-request-bytes", value: size(&d.MaxRequestBytes), help: "Largest write."},
+			{name: "max-txn-ops", value: number(&d.MaxTxnOps), help: "Most operations in a transaction."},
+			{name: "max-concurrent-streams", value: number(&d.MaxConcurrentStreams), help: "Most open calls on one connection."},
+			{name: "watch-progress-notify-interval", value: duration(&d.WatchProgressNotifyInterval), help: "Time between progress notifications to an idle watch that asks for them."},
+			{name: "grpc-keepalive-min-time", value: duration(&d.KeepaliveMinTime), help: "Shortest time allowed between a client's pings."},
+			{name: "grpc-keepalive-interval", value: duration(&d.KeepaliveInterval), help: "Ping a client after this much silence. 0 is never."},
+			{name: "grpc-keepalive-timeout", value: duration(&d.KeepaliveTimeout), help: "Close a connection whose ping goes unanswered for this long."},
+		}},
+		{"HTTP", []setting{
+			{name: "enable-grpc-gateway", value: boolean(&d.EnableGateway), help: "Serve the API as JSON under /v3/."},
+			{name: "ui", value: boolean(&d.UI), help: "Serve the web console under /ui/."},
+			{name: "enable-pprof", value: boolean(&d.EnablePprof), help: "Serve Go's profiles under /debug/pprof/."},
+			{name: "cors", value: list(&d.CORS), help: "Other origins whose web pages may call this member, or *."},
+			{name: "host-whitelist", value: list(&d.HostWhitelist), protects: true, help: "Host names accepted in HTTP requests without TLS, against DNS rebinding. By default any."},
+		}},
+		{"TLS for clients", []setting{
+			{name: "cert-file", value: filename(&client.CertFile), nested: clientSection + ".cert-file", protects: true, help: "Certificate shown to clients."},
+			{name: "key-file", value: filename(&client.KeyFile), nested: clientSection + ".key-file", protects: true, help: "Its private key."},
+			{name: "trusted-ca-file", value: filename(&client.TrustedCAFile), nested: clientSection + ".trusted-ca-file", protects: true, help: "Demand a client certificate signed by one of these authorities."},
+			{name: "client-cert-auth", value: boolean(&client.ClientCertAuth), nested: clientSection + ".client-cert-auth", protects: true, help: "Demand a client certificate, and take its common name as the user."},
+			{name: "client-crl-file", value: filename(&client.CRLFile), nested: clientSection + ".crl-file", protects: true, help: "List of revoked client certificates."},
+			{name: "client-cert-allowed-cn", value: list(&client.AllowedCNs), nested: clientSection + ".allowed-cn", protects: true, help: "Accept only client certificates with one of these common names."},
+			{name: "client-cert-allowed-hostname", value: list(&client.AllowedHostnames), nested: clientSection + ".allowed-hostname", protects: true, help: "Accept only client certificates that cover one of these names."},
+			{name: "auto-tls", value: boolean(&client.Auto), nested: clientSection + ".auto-tls", protects: true, help: "Make a self-signed certificate for the client URLs."},
+		}},
+		{"TLS for peers", []setting{
+			{name: "peer-cert-file", value: filename(&peer.CertFile), nested: peerSection + ".cert-file", protects: true, help: "Certificate shown to peers."},
+			{name: "peer-key-file", value: filename(&peer.KeyFile), nested: peerSection + ".key-file", protects: true, help: "Its private key."},
+			{name: "peer-client-cert-file", value: filename(&peer.ClientCertFile), nested: peerSection + ".client-cert-file", protects: true, help: "Another certificate, shown when dialling a peer."},
+			{name: "peer-client-key-file", value: filename(&peer.ClientKeyFile), nested: peerSection + ".client-key-file", protects: true, help: "Its private key."},
+			{name: "peer-trusted-ca-file", value: filename(&peer.TrustedCAFile), nested: peerSection + ".trusted-ca-file", protects: true, help: "Demand a peer certificate signed by one of these authorities."},
+			{name: "peer-client-cert-auth", value: boolean(&peer.ClientCertAuth), nested: peerSection + ".client-cert-auth", protects: true, help: "Demand a certificate from a peer that dials in."},
+			{name: "peer-crl-file", value: filename(&peer.CRLFile), nested: peerSection + ".crl-file", protects: true, help: "List of revoked peer certificates."},
+			{name: "peer-cert-allowed-cn", value: list(&peer.AllowedCNs), nested: peerSection + ".allowed-cn", protects: true, help: "Accept only peer certificates with one of these common names."},
+			{name: "peer-cert-allowed-hostname", value: list(&peer.AllowedHostnames), nested: peerSection + ".allowed-hostname", protects: true, help: "Accept only peer certificates that cover one of these names."},
+			{name: "peer-skip-client-san-verification", value: boolean(&peer.SkipSANVerification), nested: peerSection + ".skip-client-san-verification", help: "Accept a peer whose certificate does not name the address it dials from."},
+			{name: "peer-auto-tls", value: boolean(&peer.Auto), nested: peerSection + ".auto-tls", protects: true, help: "Make a self-signed certificate for the peer URLs, and verify no peer."},
+		}},
+		{"TLS for both", []setting{
+			{name: "tls-min-version", value: choice(&d.TLSMinVersion, "TLS1.2", "TLS1.3"), protects: true, help: "Oldest version accepted."},
+			{name: "tls-max-version", value: choice(&d.TLSMaxVersion, "TLS1.2", "TLS1.3"), help: "Newest version accepted."},
+			{name: "cipher-suites", value: list(&d.CipherSuites), protects: true, help: "TLS 1.2 cipher suites, by Go's names. By default Go's choice."},
+			{name: "self-signed-cert-validity", value: number(&d.SelfSignedCertYears), help: "Years that a self-signed certificate lasts."},
+		}},
+		{"Auth and encryption", []setting{
+			{name: "auth-token", value: text(&d.AuthToken), protects: true, help: "Kind of token: simple, or jwt,sign-method=RS256,pub-key=FILE,priv-key=FILE,ttl=5m."},
+			{name: "auth-token-ttl", value: durationIn(&d.AuthTokenTTL, time.Second), help: "How long an unused simple token lasts. A bare number is seconds."},
+			{name: "bcrypt-cost", value: number(&d.BcryptCost), help: "Cost at which new passwords are hashed, from 4 to 31."},
+			{name: "audit-log", value: filename(&d.AuditLog), protects: true, help: "File that gets a JSON line for each login, refusal, and change of auth or membership."},
+			{name: "audit-log-writes", value: boolean(&d.AuditLogWrites), protects: true, help: "Add every write to the audit log."},
+			{name: "encryption-key-file", value: filename(&d.EncryptionKeyFile), protects: true, help: "Encrypt data at rest under the key in this file, made by `quoin keyring generate`."},
+		}},
+		{"Logs and metrics", []setting{
+			{name: "log-level", value: logLevel(&d.LogLevel), help: "Least severe messages to log."},
+			{name: "log-format", value: choice(&d.LogFormat, "json", "console"), help: "How a line is written."},
+			{name: "log-outputs", value: list(&d.LogOutputs), help: "Any of stderr, stdout, systemd/journal and file names."},
+			{name: "enable-log-rotation", value: boolean(&d.EnableLogRotation), help: "Rotate the one file in --log-outputs."},
+			{name: "log-rotation-config-json", value: rotation(&d.LogRotation), help: "When to rotate (maxsize, in megabytes) and what to keep (maxage, in days; maxbackups). 0 keeps all."},
+			{name: "warning-unary-request-duration", value: duration(&d.SlowRequest), help: "Log requests that take longer than this."},
+			{name: "metrics", value: choice(&d.metrics, "basic", "extensive"), help: "extensive adds a latency histogram for each gRPC method."},
+		}},
+	}
+}
