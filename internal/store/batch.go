@@ -105,7 +105,7 @@ func (b *Batch) Commit() error {
 		return err
 	}
 	defer s.done()
-	if err := s.health.fatal(); err != nil {
+	if err := s.health.admit(b.Bytes()); err != nil {
 		return err
 	}
 	if err := b.rows.Commit(pebble.NoSync); err != nil {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -13,28 +14,31 @@ import (
 // retryPause spaces out the attempts of a flush or compaction that keeps failing, which Pebble repeats at once.
 const retryPause = 250 * time.Millisecond
 
-// health hears of what goes wrong on Pebble's goroutines, and turns it into errors for the store's callers.
+// health hears of what goes on in Pebble's goroutines, and turns it into waits and errors for the store's callers.
 type health struct {
-	log      *slog.Logger
-	onDamage func(error)
-	pause    time.Duration
+	log        *slog.Logger
+	onDamage   func(error)
+	pause      time.Duration
+	maxBacklog int64
 
-	stopped  atomic.Pointer[error]
 	retrying atomic.Bool
 
-	mu        sync.Mutex
-	nextFlush *flushFailure
-}
+	stopOnce sync.Once
+	stopped  chan struct{}
+	cause    error // set before stopped is closed
 
-type flushFailure struct {
-	happened chan struct{}
-	err      error // set before happened is closed
+	mu       sync.Mutex
+	flushing chan struct{} // closed when the flush in progress ends; nil if there is none
+	backlog  int64         // the bytes committed since it began
 }
 
 func newHealth(opts Options) *health {
-	h := &health{log: opts.Logger, onDamage: opts.OnDamage, pause: retryPause}
-	if h.log == nil {
-		h.log = slog.New(slog.DiscardHandler)
+	h := &health{
+		log:        cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		onDamage:   opts.OnDamage,
+		pause:      retryPause,
+		maxBacklog: cmp.Or(opts.MemTableBytes, defaultMemTableBytes),
+		stopped:    make(chan struct{}),
 	}
 	if opts.Deterministic {
 		h.pause = 0
@@ -42,12 +46,56 @@ func newHealth(opts Options) *health {
 	return h
 }
 
+// stop makes the store refuse every write from now on.
+func (h *health) stop(cause error) {
+	h.stopOnce.Do(func() {
+		h.cause = cause
+		close(h.stopped)
+		h.log.Error("the state can no longer be written", "error", cause)
+	})
+}
+
 // fatal returns the error that stopped the store, if one has.
 func (h *health) fatal() error {
-	if err := h.stopped.Load(); err != nil {
-		return *err
+	select {
+	case <-h.stopped:
+		return h.cause
+	default:
+		return nil
 	}
-	return nil
+}
+
+// admit holds a commit back while the disk is behind. Pebble can do that too, but nothing would wake the commit if
+// the flush then failed.
+func (h *health) admit(bytes int) error {
+	h.mu.Lock()
+	flushing, behind := h.flushing, h.backlog > h.maxBacklog
+	h.backlog += int64(bytes)
+	h.mu.Unlock()
+	if flushing != nil && behind {
+		select {
+		case <-flushing:
+		case <-h.stopped:
+		}
+	}
+	return h.fatal()
+}
+
+func (h *health) flushBegan() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.flushing == nil {
+		h.flushing, h.backlog = make(chan struct{}), 0
+	}
+}
+
+func (h *health) flushEnded() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.flushing != nil {
+		close(h.flushing)
+		h.flushing = nil
+	}
 }
 
 // gate runs before each of Pebble's file operations.
@@ -68,27 +116,8 @@ func (h *health) damaged(err error) {
 }
 
 func (h *health) backgroundError(err error) {
-	if !h.retrying.Swap(true) {
+	if !h.retrying.Swap(true) && h.fatal() == nil {
 		h.log.Error("background work on the state failed, and will be tried again", "error", err)
-	}
-}
-
-func (h *health) nextFlushFailure() *flushFailure {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.nextFlush == nil {
-		h.nextFlush = &flushFailure{happened: make(chan struct{})}
-	}
-	return h.nextFlush
-}
-
-func (h *health) flushFailed(err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if f := h.nextFlush; f != nil {
-		h.nextFlush = nil
-		f.err = err
-		close(f.happened)
 	}
 }
 
@@ -103,8 +132,5 @@ func (h *health) Errorf(format string, args ...any) {
 // Fatalf is called when Pebble no longer knows what its manifest holds. Pebble expects the process to end here. For
 // the files it does, as gate refuses every later write; the member gets an error, and stops in good order.
 func (h *health) Fatalf(format string, args ...any) {
-	err := fmt.Errorf("the storage engine stopped: %s", fmt.Sprintf(format, args...))
-	if h.stopped.CompareAndSwap(nil, &err) {
-		h.log.Error("the state can no longer be written", "error", err)
-	}
+	h.stop(fmt.Errorf("the storage engine stopped: %s", fmt.Sprintf(format, args...)))
 }

@@ -23,7 +23,6 @@ type Snapshot struct {
 // picture is what a snapshot shares with its clones.
 type picture struct {
 	store       *Store
-	layout      uint64
 	durableOnly bool
 	refs        atomic.Int64
 
@@ -38,7 +37,7 @@ func (s *Store) snapshot(durableOnly bool) (*Snapshot, error) {
 	if err := s.acquire(); err != nil {
 		return nil, err
 	}
-	p := &picture{store: s, layout: s.layout.Load(), durableOnly: durableOnly}
+	p := &picture{store: s, durableOnly: durableOnly}
 	var err error
 	if p.origin, err = s.db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: durableOnly}); err != nil {
 		s.done()
@@ -64,9 +63,6 @@ func (s *Snapshot) Close() error {
 	}
 	return errors.Join(s.picture.origin.Close(), s.picture.store.release())
 }
-
-// Stale reports whether the snapshot holds files or memory that a new one would not.
-func (s *Snapshot) Stale() bool { return s.picture.layout != s.picture.store.layout.Load() }
 
 // Damaged reports a row that passed its checksum and is still wrong, and returns the error for it.
 func (s *Snapshot) Damaged(format string, args ...any) error {

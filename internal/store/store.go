@@ -5,7 +5,7 @@
 //   - A Batch is atomic, and a crash loses a suffix of the batches, never a part of one.
 //   - A batch is durable once DurableIndex has reached its position. Close does not flush.
 //   - Bytes that fail their checksum are never returned. The read fails with ErrDamaged.
-//   - After a failed write of Pebble's manifest, the store changes no file again and every commit fails.
+//   - After a failed flush or write of Pebble's manifest, the store changes no file again and every write fails.
 //
 // One goroutine writes. Any goroutine may read, through a Snapshot.
 package store
@@ -59,12 +59,15 @@ type Store struct {
 	closeOnce sync.Once
 	closed    chan struct{}
 
-	// layout counts the flushes and compactions, each of which leaves files or memory for snapshots to let go of.
-	layout atomic.Uint64
+	flushes atomic.Uint64 // how many have ended
+	durable atomic.Pointer[durableMark]
 
 	flushMu   sync.Mutex
 	lastFlush <-chan struct{}
 }
+
+// durableMark is the durable index as it was read after some number of flushes.
+type durableMark struct{ flushes, index uint64 }
 
 // Open opens the store in dir, or makes an empty one.
 func Open(fs vfs.FS, dir string, opts Options) (*Store, error) {
@@ -124,8 +127,6 @@ func (s *Store) Flush() error {
 	if err := s.health.fatal(); err != nil {
 		return err
 	}
-	// Pebble retries a failed flush for ever, and tells only its listener.
-	failure := s.health.nextFlushFailure()
 	flushed, err := s.db.AsyncFlush()
 	if err != nil {
 		return fmt.Errorf("flush the state: %w", err)
@@ -134,22 +135,28 @@ func (s *Store) Flush() error {
 	case <-flushed:
 		s.settle()
 		return nil
-	case <-failure.happened:
-		return fmt.Errorf("flush the state: %w", failure.err)
+	case <-s.health.stopped: // Pebble would try again for ever
+		return s.health.fatal()
 	}
 }
 
 // FlushAsync starts a flush, unless the one that it last started is still running.
 func (s *Store) FlushAsync() error {
+	_, err := s.TryFlush()
+	return err
+}
+
+// TryFlush is FlushAsync, and reports whether it started one.
+func (s *Store) TryFlush() (started bool, err error) {
 	if s.deterministic {
-		return s.Flush()
+		return true, s.Flush()
 	}
 	if err := s.acquire(); err != nil {
-		return err
+		return false, err
 	}
 	defer s.done()
 	if err := s.health.fatal(); err != nil {
-		return err
+		return false, err
 	}
 	s.flushMu.Lock()
 	defer s.flushMu.Unlock()
@@ -157,15 +164,15 @@ func (s *Store) FlushAsync() error {
 		select {
 		case <-s.lastFlush:
 		default:
-			return nil
+			return false, nil
 		}
 	}
 	flushed, err := s.db.AsyncFlush()
 	if err != nil {
-		return fmt.Errorf("flush the state: %w", err)
+		return false, fmt.Errorf("flush the state: %w", err)
 	}
 	s.lastFlush = flushed
-	return nil
+	return true, nil
 }
 
 // Compact rewrites every file without its deleted and overwritten rows. Pebble does so by itself in time; this is for
@@ -194,13 +201,24 @@ func (s *Store) settle() {
 
 // DurableIndex returns the index of the last batch that would survive a crash.
 func (s *Store) DurableIndex() (uint64, error) {
+	if err := s.health.fatal(); err != nil {
+		return 0, err
+	}
+	flushes := s.flushes.Load()
+	if mark := s.durable.Load(); mark != nil && mark.flushes == flushes {
+		return mark.index, nil
+	}
 	snap, err := s.snapshot(true)
 	if err != nil {
 		return 0, err
 	}
 	defer snap.Close()
 	p, err := snap.Position()
-	return p.Index, err
+	if err != nil {
+		return 0, err
+	}
+	s.durable.Store(&durableMark{flushes, p.Index})
+	return p.Index, nil
 }
 
 // DiskBytes returns the size of the store's files, or zero once it is closed.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -12,8 +13,6 @@ import (
 const (
 	defaultCacheBytes    = 16 << 20
 	defaultMemTableBytes = 16 << 20
-	// maxMemTables is how many full memtables may wait for the disk before a commit does too.
-	maxMemTables = 3
 	// deterministicMemTableBytes is more than a simulation writes between two flushes. Memtables start small.
 	deterministicMemTableBytes = 256 << 20
 	blockBytes                 = 8 << 10
@@ -36,19 +35,20 @@ func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 		// Pebble charges its memtables to the cache: the one being written, and one kept for reuse.
 		CacheSize:                   cmp.Or(opts.CacheBytes, defaultCacheBytes) + 2*memTable,
 		MemTableSize:                uint64(memTable),
-		MemTableStopWritesThreshold: maxMemTables,
+		MemTableStopWritesThreshold: 1 << 20, // see health.admit
 		L0CompactionThreshold:       2,
-		L0StopWritesThreshold:       100,
+		L0StopWritesThreshold:       1000,
 		EventListener: &pebble.EventListener{
 			BackgroundError: s.health.backgroundError,
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { s.health.damaged(damagedFile(info)) },
-			CompactionEnd:   func(pebble.CompactionInfo) { s.layout.Add(1) },
+			FlushBegin:      func(pebble.FlushInfo) { s.health.flushBegan() },
 			FlushEnd: func(info pebble.FlushInfo) {
-				s.layout.Add(1)
+				s.flushes.Add(1)
 				// Pebble also reports an error for a flush that had nothing to write.
 				if info.Err != nil && info.Err.Error() != emptyFlush {
-					s.health.flushFailed(info.Err)
+					s.health.stop(fmt.Errorf("flush the state: %w", info.Err))
 				}
+				s.health.flushEnded()
 			},
 		},
 	}

@@ -1,0 +1,82 @@
+package state
+
+import (
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+func (m *Machine) changeAuth(caller *command.Caller, change *command.AuthChange) (proto.Message, error) {
+	next, resp, err := m.auth.Apply(m.batch, caller, change)
+	if err != nil {
+		return nil, err
+	}
+	m.auth = next
+	if resp != nil {
+		fields := resp.ProtoReflect()
+		if header := fields.Descriptor().Fields().ByName("header"); header != nil {
+			fields.Set(header, protoreflect.ValueOfMessage(m.header().ProtoReflect()))
+		}
+	}
+	return resp, nil
+}
+
+// changeAlarm replies as etcd does: with the alarm if it is now raised, or if it was and has been cleared.
+func (m *Machine) changeAlarm(caller *command.Caller, change *command.AlarmChange) (proto.Message, error) {
+	if err := m.auth.RequireRoot(caller); err != nil {
+		return nil, err
+	}
+	raised := func() bool {
+		return slices.ContainsFunc(m.cluster.Alarms(), func(a cluster.Alarm) bool {
+			return a.Member == change.GetMember() && a.Type == change.GetType()
+		})
+	}
+	was := raised()
+	if err := m.setCluster(m.cluster.ChangeAlarm(m.batch, change)); err != nil {
+		return nil, err
+	}
+	resp := &pb.AlarmResponse{Header: m.header()}
+	if is := raised(); is == change.GetActive() && (is || was) {
+		resp.Alarms = []*pb.AlarmMember{{MemberID: change.GetMember(), Alarm: change.GetType()}}
+	}
+	return resp, nil
+}
+
+// changeMember derives Raft's part from the command, so that the two memberships cannot drift apart.
+func (m *Machine) changeMember(p *proposal, caller *command.Caller, change *command.MemberChange) error {
+	if err := m.auth.RequireRoot(caller); err != nil {
+		return err
+	}
+	if err := m.setCluster(m.cluster.ChangeMember(m.batch, change)); err != nil {
+		return err
+	}
+	kind := raftpb.ConfChangeAddNode
+	switch change.GetKind() {
+	case command.MemberChange_ADD_LEARNER:
+		kind = raftpb.ConfChangeAddLearnerNode
+	case command.MemberChange_REMOVE:
+		kind = raftpb.ConfChangeRemoveNode
+	}
+	p.ConfChange = &raftpb.ConfChange{Type: &kind, NodeId: new(change.GetId())}
+	return nil
+}
+
+func (m *Machine) setCluster(next *cluster.State, err error) error {
+	if err == nil {
+		m.cluster = next
+	}
+	return err
+}
+
+// discard is the store.Writer of a dry run.
+type discard struct{}
+
+func (discard) Set(store.Table, []byte, []byte) {}
+func (discard) Delete(store.Table, []byte)      {}

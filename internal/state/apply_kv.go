@@ -1,0 +1,69 @@
+package state
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
+)
+
+// Each command is checked in etcd's order: the request, the alarms, the caller, the quota, and then the keys.
+
+func (m *Machine) put(p *proposal, caller *command.Caller, req *pb.PutRequest) (proto.Message, error) {
+	if err := kv.ValidatePut(req); err != nil {
+		return nil, err
+	}
+	if err := m.admit(p, kv.PutCost(req), m.auth.MayPut(caller, req, m.keys.LeaseKeys)); err != nil {
+		return nil, err
+	}
+	return reply(m.keys.Put(req, m.leases, p.reply))
+}
+
+func (m *Machine) deleteRange(p *proposal, caller *command.Caller, req *pb.DeleteRangeRequest) (proto.Message, error) {
+	if err := kv.ValidateDelete(req); err != nil {
+		return nil, err
+	}
+	if err := m.admit(p, 0, m.auth.MayDelete(caller, req)); err != nil {
+		return nil, err
+	}
+	return reply(m.keys.DeleteRange(req, p.reply))
+}
+
+func (m *Machine) txn(p *proposal, caller *command.Caller, req *pb.TxnRequest) (proto.Message, error) {
+	if err := kv.ValidateTxn(req, anyNumberOfOps); err != nil {
+		return nil, err
+	}
+	if err := m.admit(p, kv.Cost(req), m.auth.MayTxn(caller, req, m.keys.LeaseKeys)); err != nil {
+		return nil, err
+	}
+	return reply(m.keys.Txn(req, m.leases, p.reply))
+}
+
+func (m *Machine) compact(p *proposal, caller *command.Caller, req *pb.CompactionRequest) (proto.Message, error) {
+	if err := m.admit(p, 0, m.auth.RequireRoot(caller)); err != nil {
+		return nil, err
+	}
+	before := m.keys.Size()
+	if err := m.keys.Compact(req.GetRevision()); err != nil {
+		return nil, err
+	}
+	if size := m.keys.Size(); size < before && size < quotaOf(p) || size <= lowWater(p) {
+		m.clearQuotaAlarms()
+	}
+	return &pb.CompactionResponse{Header: m.header()}, nil
+}
+
+func (m *Machine) header() *pb.ResponseHeader { return &pb.ResponseHeader{Revision: m.keys.Revision()} }
+
+// reply keeps a reply that was not built from becoming an interface that is not nil.
+func reply[R interface {
+	comparable
+	proto.Message
+}](resp R, err error) (proto.Message, error) {
+	var none R
+	if resp == none {
+		return nil, err
+	}
+	return resp, err
+}

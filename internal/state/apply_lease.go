@@ -1,0 +1,86 @@
+package state
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/lease"
+)
+
+// leaseCost is the room that a grant needs under the quota. Leases do not count towards Size.
+const leaseCost = 64
+
+func (m *Machine) grantLease(p *proposal, caller *command.Caller, req *pb.LeaseGrantRequest) (proto.Message, error) {
+	if err := m.admit(p, leaseCost, m.auth.Identify(caller)); err != nil {
+		return nil, err
+	}
+	l := lease.Lease{ID: req.GetID(), TTL: req.GetTTL(), GrantIndex: p.Index}
+	switch _, exists := m.leases.Get(l.ID); {
+	case l.ID == 0 || l.TTL < 1:
+		return nil, ErrInvalidCommand
+	case l.TTL > lease.MaxTTL:
+		return nil, lease.ErrTTLTooLarge
+	case exists:
+		return nil, lease.ErrExists
+	}
+	m.setLease(p, l)
+	return &pb.LeaseGrantResponse{Header: m.header(), ID: l.ID, TTL: l.TTL}, nil
+}
+
+func (m *Machine) revokeLease(p *proposal, caller *command.Caller, req *pb.LeaseRevokeRequest) (proto.Message, error) {
+	if err := m.admit(p, 0, m.auth.MayWriteAll(caller, m.keys.LeaseKeys(req.GetID()))); err != nil {
+		return nil, err
+	}
+	l, ok := m.leases.Get(req.GetID())
+	if !ok {
+		return nil, lease.ErrNotFound
+	}
+	if err := m.endLease(p, l); err != nil {
+		return nil, err
+	}
+	return &pb.LeaseRevokeResponse{Header: m.header()}, nil
+}
+
+// expireLeases ends each lease in a revision of its own. One that cannot be ended does not hold up the others.
+func (m *Machine) expireLeases(p *proposal, expire *command.LeaseExpire) (err error) {
+	if err := m.admit(p, 0, nil); err != nil {
+		return err
+	}
+	for _, ref := range expire.GetLeases() {
+		if l, ok := m.leaseOf(ref); ok {
+			if failed := m.endLease(p, l); failed != nil {
+				err = failed
+			}
+		}
+	}
+	return err
+}
+
+func (m *Machine) checkpointLeases(p *proposal, checkpoint *command.LeaseCheckpoint) {
+	for _, mark := range checkpoint.GetMarks() {
+		if l, ok := m.leaseOf(mark.GetLease()); ok {
+			l.RemainingMs = min(max(mark.GetRemainingMs(), 0), l.TTL*1000)
+			m.setLease(p, l)
+		}
+	}
+}
+
+func (m *Machine) leaseOf(ref *command.LeaseRef) (lease.Lease, bool) {
+	l, ok := m.leases.Get(ref.GetId())
+	return l, ok && l.GrantIndex == ref.GetGrantIndex()
+}
+
+func (m *Machine) setLease(p *proposal, l lease.Lease) {
+	m.leases.Set(m.batch, l)
+	p.leases = append(p.leases, lease.Change{Lease: l})
+}
+
+func (m *Machine) endLease(p *proposal, l lease.Lease) error {
+	if err := m.keys.DeleteLeased(l.ID); err != nil {
+		return err
+	}
+	m.leases.Delete(m.batch, l.ID)
+	p.leases = append(p.leases, lease.Change{Lease: l, Ended: true})
+	return nil
+}

@@ -1,0 +1,110 @@
+package state
+
+import (
+	"context"
+	"fmt"
+
+	"go.etcd.io/etcd/api/v3/authpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// builderBatchBytes is how much a Builder gathers before it commits.
+const builderBatchBytes = 1 << 20
+
+// Builder makes a cluster's first state in an empty store. Its methods may be called in any order, then Finish. The
+// store is of no use if any of them fails.
+type Builder struct {
+	store   *store.Store
+	opts    Options
+	batch   *store.Batch
+	records *kv.Importer
+
+	revision, compacted int64
+	members             []cluster.Member
+	level               command.Level
+}
+
+// NewBuilder returns a builder of a state with no keys, no members and no auth, at the lowest level.
+func NewBuilder(s *store.Store, opts Options) *Builder {
+	batch := s.NewBatch()
+	return &Builder{store: s, opts: opts, batch: batch, records: kv.NewImporter(batch), compacted: -1, level: command.MinLevel}
+}
+
+// AddRecord adds a change. Records must come in revision order. A tombstone needs only its key. Those that the
+// compaction revision has made obsolete are accepted, and count for nothing.
+func (b *Builder) AddRecord(record *mvccpb.KeyValue, rev, sub int64, tombstone bool) error {
+	if err := b.records.Add(kv.Record{KV: record, Revision: rev, Sub: sub, Tombstone: tombstone}); err != nil {
+		return err
+	}
+	return b.commitIfFull()
+}
+
+// AddLease adds a lease. Its GrantIndex is ignored.
+func (b *Builder) AddLease(l lease.Lease) error {
+	if l.ID == 0 || l.TTL < 1 || l.TTL > lease.MaxTTL {
+		return fmt.Errorf("lease %x with a TTL of %d s cannot have been granted", l.ID, l.TTL)
+	}
+	l.GrantIndex, l.RemainingMs = 1, min(max(l.RemainingMs, 0), l.TTL*1000)
+	lease.Write(b.batch, l)
+	return b.commitIfFull()
+}
+
+// SetAuth sets the users and roles. Call it at most once.
+func (b *Builder) SetAuth(enabled bool, revision uint64, users []*authpb.User, roles []*authpb.Role) error {
+	_, err := auth.Import(b.batch, enabled, revision, users, roles)
+	return err
+}
+
+// SetRevision sets the current revision, if it is to be above the last record and the compaction.
+func (b *Builder) SetRevision(rev int64) { b.revision = rev }
+
+// SetCompacted sets the compaction revision.
+func (b *Builder) SetCompacted(rev int64) { b.compacted = rev }
+
+// SetMembers sets the founders.
+func (b *Builder) SetMembers(members []cluster.Member) { b.members = members }
+
+// SetLevel sets the level that the cluster is founded at.
+func (b *Builder) SetLevel(level command.Level) { b.level = level }
+
+func (b *Builder) commitIfFull() error {
+	if b.batch.Bytes() < builderBatchBytes {
+		return nil
+	}
+	return b.batch.Commit()
+}
+
+// Finish makes the state durable, at index 1 and term 1. It loads what was built and takes its Hash for the digest, so
+// members that were given the same logical state agree, whatever the order and however much obsolete history came along.
+func (b *Builder) Finish() error {
+	cluster.Found(b.batch, b.members, b.level)
+	if err := b.records.Finish(b.revision, b.compacted); err != nil {
+		return err
+	}
+	if err := b.batch.Commit(); err != nil {
+		return err
+	}
+	m, err := Open(b.store, b.opts)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	v := m.View()
+	defer v.Release()
+	digest, err := v.Hash(context.Background())
+	if err != nil {
+		return err
+	}
+	b.batch.SetPosition(store.Position{Index: 1, Term: 1, Digest: digest})
+	if err := b.batch.Commit(); err != nil {
+		return err
+	}
+	return b.store.Flush()
+}

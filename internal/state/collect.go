@@ -1,0 +1,81 @@
+package state
+
+import "sync/atomic"
+
+const (
+	defaultCollectStep = 1024
+	// flushGarbageBytes is how much deleted history is worth a flush. Pebble gives space back only for deletions that
+	// it has flushed, and an idle member would not flush by itself.
+	flushGarbageBytes = 1 << 20
+)
+
+// collector is what a Machine knows of the deleting behind compaction.
+//
+// The floor, which views report as OldestChange, rises to a compaction. That starts an era. Once the last view of the
+// previous era is released, nobody can read below the floor, and the deleting begins.
+type collector struct {
+	era, previousEra *atomic.Int64 // their open views
+
+	// ripe is the compaction that has lingered long enough, and ripening the one that will have at the next Age.
+	ripe, ripening int64
+
+	unflushedGarbage int64
+	renewed          bool // a commit has renewed the view since the last Collect
+}
+
+func (m *Machine) startCollector() {
+	floor := m.keys.OldestChange()
+	m.collector = collector{era: new(atomic.Int64), previousEra: new(atomic.Int64), ripe: floor, ripening: floor}
+}
+
+// Age marks the passing of time for Options.Linger. Call it about once a second.
+func (m *Machine) Age() { m.ripe, m.ripening = m.ripening, m.keys.Compacted() }
+
+// Collect takes one bounded step in deleting compacted history, and reports whether it could take another at once.
+// It waits for older views and lets go of files that Pebble has replaced, so call it on a timer as well as after
+// Apply. An error is fatal.
+func (m *Machine) Collect() (more bool, err error) {
+	if m.failure != nil {
+		return false, m.failure
+	}
+	more, err = m.collect()
+	return more, m.fail(err)
+}
+
+func (m *Machine) collect() (more bool, err error) {
+	target := m.keys.Compacted()
+	if m.opts.Linger {
+		target = m.ripe
+	}
+	renew := !m.renewed // an idle member's view would hold replaced files for ever
+	m.renewed = false
+	// Garbage that is free to go goes first, so that frequent compactions cannot put it off.
+	if target > m.keys.OldestChange() && m.previousEra.Load() == 0 && !m.keys.HasGarbage() {
+		m.keys.RaiseFloor(target)
+		m.era, m.previousEra, renew = new(atomic.Int64), m.era, true
+	}
+	if renew {
+		if err := m.refresh(); err != nil {
+			return false, err
+		}
+	}
+	if m.previousEra.Load() > 0 {
+		return false, nil
+	}
+	if m.keys.HasGarbage() {
+		m.unflushedGarbage += m.keys.Collect(m.opts.CollectStep)
+		if err := m.commit(); err != nil {
+			return false, err
+		}
+		m.renewed = true
+		return true, nil
+	}
+	if m.unflushedGarbage < flushGarbageBytes {
+		return false, nil
+	}
+	started, err := m.store.TryFlush()
+	if started {
+		m.unflushedGarbage = 0
+	}
+	return false, err
+}

@@ -1,0 +1,164 @@
+// Package state is the replicated state machine: it applies the Raft log, and hands out views of the result.
+//
+// It promises:
+//
+//  1. Apply is a pure function of the state and the entry. The options, the batching, what is in memory and how far
+//     Collect has come change no result, no Size and no digest.
+//  2. An entry's every effect is committed together with its index, so replay after a crash applies nothing twice.
+//  3. A refused command changes nothing, save that it may raise or clear the quota's alarm. A disk error is never a
+//     command's result: it stops the machine.
+//  4. A View never changes, and no reader holds up Apply.
+//
+// It expects Apply, Collect, Age and Close from one goroutine, entries in order, and a Release for each View.
+package state
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+const defaultMemoryBudget = 256 << 20
+
+// Options are one member's own settings. None of them changes what the state becomes.
+type Options struct {
+	// Member is this member's ID. Replies to KV commands are built only for the entries that it proposed. Zero builds
+	// them all.
+	Member uint64
+	// MaxLevel is the highest level that this member runs. Zero means command.MaxLevel.
+	MaxLevel command.Level
+	// MemoryBudget is for the key index and the resident values together. The index is always whole; values get what
+	// it leaves, and at least an eighth. Zero means 256 MiB.
+	MemoryBudget int64
+	// Linger keeps compacted changes readable until the second call of Age, so that a watch which is a moment behind
+	// is not cancelled by a compaction at the current revision.
+	Linger bool
+	// CollectStep is the most changes that one Collect deals with. Zero means 1024.
+	CollectStep int
+}
+
+// Machine is the state at the last applied entry.
+type Machine struct {
+	opts  Options
+	store *store.Store
+	batch *store.Batch
+
+	position store.Position
+	keys     *kv.Keyspace
+	leases   *lease.Table
+	auth     *auth.State
+	cluster  *cluster.State
+
+	collector
+	current atomic.Pointer[View]
+	// failure is why the machine has stopped. Memory may then be ahead of the store.
+	failure error
+}
+
+// Open loads the state: at the first start, at a restart and after a snapshot alike. An empty store is at index 0.
+func Open(s *store.Store, opts Options) (*Machine, error) {
+	opts.MaxLevel = cmp.Or(opts.MaxLevel, command.MaxLevel)
+	opts.MemoryBudget = cmp.Or(opts.MemoryBudget, defaultMemoryBudget)
+	opts.CollectStep = cmp.Or(opts.CollectStep, defaultCollectStep)
+	disk, err := s.Snapshot()
+	if err != nil {
+		return nil, err
+	}
+	m := &Machine{opts: opts, store: s, batch: s.NewBatch()}
+	if err := m.load(disk); err != nil {
+		return nil, errors.Join(fmt.Errorf("load the state: %w", err), disk.Close())
+	}
+	m.startCollector()
+	m.show(disk)
+	return m, nil
+}
+
+func (m *Machine) load(disk *store.Snapshot) (err error) {
+	if m.position, err = disk.Position(); err != nil {
+		return err
+	}
+	if m.cluster, err = cluster.Load(disk); err != nil {
+		return err
+	}
+	if level := m.cluster.Level(); level > m.opts.MaxLevel {
+		return &command.UnreadableError{Level: level, Max: m.opts.MaxLevel}
+	}
+	if m.auth, err = auth.Load(disk); err != nil {
+		return err
+	}
+	if m.leases, err = lease.Load(disk); err != nil {
+		return err
+	}
+	m.keys, err = kv.Load(disk, m.batch, m.opts.MemoryBudget)
+	return err
+}
+
+// View returns the state after the last Apply. Any goroutine may call it, and must Release the result.
+func (m *Machine) View() *View {
+	for {
+		if v := m.current.Load(); v.tryRetain() {
+			return v
+		}
+	}
+}
+
+// Close lets go of the store. A view taken afterwards fails with store.ErrClosed where it needs the disk.
+func (m *Machine) Close() {
+	m.failure = store.ErrClosed
+	last := m.current.Load()
+	m.swap(&View{
+		keys: last.keys.WithoutDisk(), position: last.position, leases: last.leases, auth: last.auth, cluster: last.cluster,
+	})
+}
+
+// commit writes the batch and shows its result.
+func (m *Machine) commit() error {
+	m.keys.Write()
+	m.batch.SetPosition(m.position)
+	if err := m.batch.Commit(); err != nil {
+		return err
+	}
+	return m.refresh()
+}
+
+// refresh shows the state, all of which is committed, in a new view.
+func (m *Machine) refresh() error {
+	disk, err := m.store.Snapshot()
+	if err != nil {
+		return err
+	}
+	m.show(disk)
+	return nil
+}
+
+func (m *Machine) show(disk *store.Snapshot) {
+	m.swap(&View{
+		keys: m.keys.Publish(disk), disk: disk,
+		position: m.position, leases: m.leases.Copy(), auth: m.auth, cluster: m.cluster,
+	})
+}
+
+func (m *Machine) swap(v *View) {
+	v.refs.Store(1)
+	v.era = m.era
+	v.era.Add(1)
+	if old := m.current.Swap(v); old != nil {
+		old.Release()
+	}
+}
+
+// fail stops the machine if err is not nil, and returns it.
+func (m *Machine) fail(err error) error {
+	if err != nil {
+		m.failure = err
+	}
+	return err
+}

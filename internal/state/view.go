@@ -1,0 +1,197 @@
+package state
+
+import (
+	"context"
+	"encoding/binary"
+	"iter"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+// View is the whole state at one index. It is safe for concurrent use. While it is open it holds back the deleting of
+// compacted history, so hold it for a request and not for a stream. The bytes that it returns are shared, must not be
+// changed, and stay valid after Release.
+type View struct {
+	position store.Position
+	keys     *kv.View
+	leases   *lease.Table
+	auth     *auth.State
+	cluster  *cluster.State
+
+	disk *store.Snapshot
+	refs atomic.Int64
+	era  *atomic.Int64
+}
+
+func (v *View) tryRetain() bool {
+	for {
+		n := v.refs.Load()
+		if n == 0 {
+			return false
+		}
+		if v.refs.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+}
+
+// Retain returns v, which is open, with one more Release owed.
+func (v *View) Retain() *View {
+	if !v.tryRetain() {
+		panic("state: Retain of a released view")
+	}
+	return v
+}
+
+// Release gives the view up.
+func (v *View) Release() {
+	switch n := v.refs.Add(-1); {
+	case n == 0:
+		v.era.Add(-1)
+		_ = v.disk.Close() // nothing is written at a close, so a failed one loses nothing
+	case n < 0:
+		panic("state: a view was released twice")
+	}
+}
+
+// Index returns the index of the last applied entry.
+func (v *View) Index() uint64 { return v.position.Index }
+
+// Term returns the term of the last applied entry.
+func (v *View) Term() uint64 { return v.position.Term }
+
+// Digest sums up the effects of every entry so far. Members at one index have one digest.
+func (v *View) Digest() uint64 { return v.position.Digest }
+
+// Revision returns the current revision.
+func (v *View) Revision() int64 { return v.keys.Revision() }
+
+// Compacted returns the revision of the last compaction, or -1.
+func (v *View) Compacted() int64 { return v.keys.Compacted() }
+
+// OldestChange returns the lowest revision from which Changes is complete. It trails Compacted: see Options.Linger.
+func (v *View) OldestChange() int64 { return v.keys.OldestChange() }
+
+// Size returns the bytes of the keys and values of every uncompacted revision. It is what the quota limits.
+func (v *View) Size() int64 { return v.keys.Size() }
+
+// KeyCount returns the number of live keys.
+func (v *View) KeyCount() int { return v.keys.KeyCount() }
+
+// Auth returns the users and roles. The pointer stays the same until they change.
+func (v *View) Auth() *auth.State { return v.auth }
+
+// Cluster returns the members, the level and the alarms.
+func (v *View) Cluster() *cluster.State { return v.cluster }
+
+// Lease returns the lease with that ID.
+func (v *View) Lease(id int64) (lease.Lease, bool) { return v.leases.Get(id) }
+
+// Leases yields the leases by ascending ID.
+func (v *View) Leases() iter.Seq[lease.Lease] { return v.leases.All() }
+
+// LeaseCount returns the number of leases.
+func (v *View) LeaseCount() int { return v.leases.Len() }
+
+// LeaseKeys yields, in order, the keys that a lease holds.
+func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] { return v.keys.LeaseKeys(id) }
+
+// Select checks a Range and the caller's right to it, and chooses its keys. It reads no value, unless it sorts by value.
+func (v *View) Select(c *command.Caller, req *pb.RangeRequest) (*kv.Selection, error) {
+	if err := kv.ValidateRange(req); err != nil {
+		return nil, err
+	}
+	if err := v.auth.MayRead(c, req.GetKey(), req.GetRangeEnd()); err != nil {
+		return nil, err
+	}
+	return v.keys.Select(req)
+}
+
+// Range is Select, and the reading of what was selected. The reply's header has only the revision.
+func (v *View) Range(c *command.Caller, req *pb.RangeRequest) (*pb.RangeResponse, error) {
+	s, err := v.Select(c, req)
+	if err != nil {
+		return nil, err
+	}
+	kvs, err := s.KeyValues()
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RangeResponse{Header: &pb.ResponseHeader{Revision: v.Revision()}, Kvs: kvs, Count: s.Count, More: s.More}, nil
+}
+
+// SelectTxn is Select for a txn that IsReadOnly.
+func (v *View) SelectTxn(c *command.Caller, req *pb.TxnRequest) (*kv.TxnReply, error) {
+	if err := kv.ValidateTxn(req, anyNumberOfOps); err != nil {
+		return nil, err
+	}
+	if !kv.IsReadOnly(req) {
+		return nil, ErrInvalidCommand
+	}
+	if err := v.auth.MayTxn(c, req, v.LeaseKeys); err != nil {
+		return nil, err
+	}
+	return v.keys.SelectTxn(req)
+}
+
+// ReadTxn is Range for a txn that IsReadOnly.
+func (v *View) ReadTxn(c *command.Caller, req *pb.TxnRequest) (*pb.TxnResponse, error) {
+	reply, err := v.SelectTxn(c, req)
+	if err != nil {
+		return nil, err
+	}
+	return reply.Build()
+}
+
+// Changes calls fn, in order and until it returns false, with each change of the revisions from from to to, both
+// included. It fails with kv.ErrCompacted if from is below OldestChange.
+func (v *View) Changes(from, to int64, fn func(kv.Change) bool) error {
+	return v.keys.Changes(from, to, fn)
+}
+
+// Records calls fn with every uncompacted record, in revision order, until it fails.
+func (v *View) Records(fn func(kv.Record) error) error { return v.keys.Records(fn) }
+
+// HashKV returns the hash that etcd gives for the same history up to rev. Zero means the current revision.
+func (v *View) HashKV(ctx context.Context, rev int64) (kv.HashResult, error) {
+	return v.keys.HashKV(ctx, rev)
+}
+
+// Hash is the scrub: it reads the whole logical state from disk, and hashes it. Members at one index have one hash.
+// It fails with store.ErrDamaged if a checksum fails, or if the keyspace on disk is not the one in memory.
+func (v *View) Hash(ctx context.Context) (uint64, error) {
+	h := xxhash.New()
+	var length [8]byte
+	fold := func(b []byte) {
+		binary.BigEndian.PutUint64(length[:], uint64(len(b)))
+		_, _ = h.Write(length[:]) // never fails
+		_, _ = h.Write(b)
+	}
+	for _, t := range [...]store.Table{store.Auth, store.Cluster, store.Keyring, store.Leases} {
+		err := v.disk.Scan(t, func(key, value []byte) error {
+			fold([]byte{byte(t)})
+			fold(key)
+			fold(value)
+			return ctx.Err()
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	if err := v.keys.Scrub(ctx, fold); err != nil {
+		return 0, err
+	}
+	return h.Sum64(), nil
+}
+
+// Snapshot returns the store exactly as it is in this view. It outlives the view, and must be closed.
+func (v *View) Snapshot() *store.Snapshot { return v.disk.Clone() }
