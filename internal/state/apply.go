@@ -179,7 +179,8 @@ func (m *Machine) applyCommand(p *proposal, c *command.Command) (proto.Message, 
 	if p.isConfChange != (c.GetMemberChange() != nil) || alone && len(p.commands) > 1 {
 		return nil, ErrInvalidCommand
 	}
-	if command.LevelOf(c) > m.cluster.Level() {
+	// LevelOf is slow, and nothing that was read is above MaxLevel.
+	if level := m.cluster.Level(); level < m.opts.MaxLevel && command.LevelOf(c) > level {
 		return nil, ErrLevelTooLow
 	}
 	caller := c.GetCaller()
