@@ -191,3 +191,15 @@ func (d *directory) dropState(generation uint64) error {
 	}
 	return nil
 }
+
+// Root returns the directory that holds a member's files.
+func Root(opts Options) string { return newDirectory(opts, rootName).root }
+
+// Hold locks a member's files, however damaged, so that they can be moved. It fails with ErrLocked while the member runs.
+func Hold(opts Options) (io.Closer, error) {
+	d := newDirectory(opts, rootName)
+	if err := d.takeLock(false); err != nil {
+		return nil, err
+	}
+	return d.lock, nil
+}
