@@ -1,0 +1,168 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+// disk is the work that waits for the log and for the state.
+type disk struct {
+	// term and vote are the last ones queued for the log.
+	term, vote uint64
+	queued     []*raftpb.Message
+	appending  []*raftpb.Message
+	// commitOnly is a newer commit index. Nothing waits for it, so it rides with the next append or tick.
+	commitOnly *raftpb.Message
+
+	committed []*raftpb.Entry
+	applying  []*raftpb.Entry
+
+	appendStarted, applyStarted time.Time
+	lastAppendTook              time.Duration
+}
+
+func (d *disk) tick() {
+	if d.commitOnly != nil {
+		d.queued, d.commitOnly = append(d.queued, d.commitOnly), nil
+	}
+}
+
+func hasSnapshot(m *raftpb.Message) bool { return !raft.IsEmptySnap(m.GetSnapshot()) }
+
+func (r *Replica) queueAppend(m *raftpb.Message) {
+	d := &r.disk
+	hasHardState := m.Term != nil
+	mustSync := len(m.GetEntries()) > 0 || hasSnapshot(m) || hasHardState && (m.GetTerm() != d.term || m.GetVote() != d.vote)
+	if hasHardState {
+		d.term, d.vote, d.commitOnly = m.GetTerm(), m.GetVote(), nil
+	}
+	if mustSync || len(d.queued) > 0 || d.appending != nil {
+		d.tick()
+		d.queued = append(d.queued, m)
+		return
+	}
+	// All that its responses speak of is durable already.
+	responses := m.GetResponses()
+	if hasHardState {
+		m.Responses, d.commitOnly = nil, m
+	}
+	r.outbox = r.respond(responses, r.outbox)
+}
+
+func (r *Replica) respond(responses, outbox []*raftpb.Message) []*raftpb.Message {
+	for _, m := range responses {
+		if m.GetTo() == r.cfg.ID {
+			r.step(m)
+		} else {
+			outbox = append(outbox, m)
+		}
+	}
+	return outbox
+}
+
+// NextAppend returns the messages to make durable next, or nil. A snapshot comes alone, and only once apply is idle.
+func (r *Replica) NextAppend() []*raftpb.Message {
+	d := &r.disk
+	if d.appending != nil || len(d.queued) == 0 {
+		return nil
+	}
+	n := slices.IndexFunc(d.queued, hasSnapshot)
+	switch {
+	case n < 0:
+		n = len(d.queued)
+	case n == 0 && (d.applying != nil || len(d.committed) > 0 && !r.halted):
+		return nil
+	case n == 0:
+		n = 1
+	}
+	d.appending, d.queued = d.queued[:n:n], slices.Clone(d.queued[n:])
+	d.appendStarted = r.cfg.Now()
+	return d.appending
+}
+
+// Appending reports whether an append is out.
+func (r *Replica) Appending() bool { return r.disk.appending != nil }
+
+// Installing reports whether the append that is out replaces the state with a snapshot.
+func (r *Replica) Installing() bool { return r.disk.appending != nil && hasSnapshot(r.disk.appending[0]) }
+
+// AwaitsSnapshot reports whether Raft has accepted a snapshot that is not installed yet.
+func (r *Replica) AwaitsSnapshot() bool {
+	return r.Installing() || slices.ContainsFunc(r.disk.queued, hasSnapshot)
+}
+
+// Appended says that the last NextAppend is durable, and returns the messages that waited for that.
+func (r *Replica) Appended() (send []*raftpb.Message) {
+	d := &r.disk
+	if r.Installing() {
+		meta := d.appending[0].GetSnapshot().GetMetadata()
+		r.applied, r.appliedTerm = meta.GetIndex(), meta.GetTerm()
+		// The snapshot may hold their effects, and does not say.
+		r.loseFlights(func(f *flight) bool { return f.term <= r.appliedTerm })
+		r.releaseReads()
+	}
+	done := d.appending
+	d.appending, d.lastAppendTook = nil, r.cfg.Now().Sub(d.appendStarted)
+	for _, m := range done {
+		send = r.respond(m.GetResponses(), send)
+	}
+	return send
+}
+
+// Stalled returns how long the append that is out has taken so far.
+func (r *Replica) Stalled() time.Duration {
+	if r.disk.appending == nil {
+		return 0
+	}
+	return r.cfg.Now().Sub(r.disk.appendStarted)
+}
+
+// NextApply returns the entries to apply next, or nil. Of those that are committed, it takes as many as take says,
+// which is at least one.
+func (r *Replica) NextApply(take func([]*raftpb.Entry) int) []*raftpb.Entry {
+	d := &r.disk
+	if r.halted || d.applying != nil || len(d.committed) == 0 {
+		return nil
+	}
+	n := take(d.committed)
+	d.applying, d.committed = d.committed[:n:n], slices.Clone(d.committed[n:])
+	d.applyStarted = r.cfg.Now()
+	return d.applying
+}
+
+// Applied takes the outcomes of the last NextApply. If they are fewer than its entries, the next entry could not
+// be read, and the replica halts: it keeps the log and votes, and applies nothing more.
+func (r *Replica) Applied(outcomes []state.Outcome) {
+	entries, term := r.disk.applying, r.appliedTerm
+	r.disk.applying = nil
+	for i := range outcomes {
+		outcome := &outcomes[i]
+		r.applied, r.appliedTerm = outcome.Index, outcome.Term
+		if entries[i].GetType() != raftpb.EntryNormal {
+			r.changeApplied(outcome)
+		}
+		r.settleFlight(outcome)
+	}
+	if len(outcomes) > 0 {
+		r.step(&raftpb.Message{
+			Type:    raftpb.MsgStorageApplyResp.Enum(),
+			To:      new(r.cfg.ID),
+			From:    new(raft.LocalApplyThread),
+			Entries: entries[:len(outcomes)],
+		})
+	}
+	if r.appliedTerm > term {
+		r.retryOlderFlights()
+	}
+	r.releaseReads()
+	if len(outcomes) < len(entries) {
+		r.halted = true
+		r.StandAside()
+		r.FailWaiting(ErrHalted)
+	}
+}

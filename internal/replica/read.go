@@ -1,0 +1,152 @@
+package replica
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/tracker"
+)
+
+const (
+	maxWaitingReads = 1 << 20
+	// A round with no answer is asked again after this many ticks.
+	readRetryTicks = 3
+)
+
+// Read waits until the applied state holds every write that was acknowledged before the read began.
+type Read struct {
+	// Done is called once, unless the read is cancelled first.
+	Done    func(error)
+	settled bool
+}
+
+// Cancel says that the caller has left.
+func (rd *Read) Cancel() { rd.settled = true }
+
+func settleReads(reads []*Read, err error) {
+	for _, rd := range reads {
+		if !rd.settled {
+			rd.settled = true
+			rd.Done(err)
+		}
+	}
+}
+
+func dropCancelled(reads []*Read) []*Read {
+	return slices.DeleteFunc(reads, func(rd *Read) bool { return rd.settled })
+}
+
+// round is one question to the leader, for all the reads that were waiting when it was first asked.
+type round struct {
+	id    []byte
+	reads []*Read
+	// Whom it was last put to, and how many ticks ago.
+	leader, term uint64
+	age          int
+	// The leader's answer.
+	index uint64
+}
+
+type reads struct {
+	waiting   []*Read
+	asking    *round
+	confirmed []*round // in order of asking
+	serial    uint64
+}
+
+// Read queues a read. It never joins a round that has begun, whose answer may be older than the read.
+func (r *Replica) Read(rd *Read) {
+	switch {
+	case r.halted:
+		settleReads([]*Read{rd}, ErrHalted)
+	case len(r.reads.waiting) >= maxWaitingReads:
+		settleReads([]*Read{rd}, ErrOverloaded)
+	default:
+		r.reads.waiting = append(r.reads.waiting, rd)
+	}
+}
+
+func (rs *reads) tick() {
+	rs.waiting = dropCancelled(rs.waiting)
+	if rs.asking != nil {
+		rs.asking.age++
+		if rs.asking.reads = dropCancelled(rs.asking.reads); len(rs.asking.reads) == 0 {
+			rs.asking = nil
+		}
+	}
+	rs.confirmed = slices.DeleteFunc(rs.confirmed, func(rd *round) bool {
+		rd.reads = dropCancelled(rd.reads)
+		return len(rd.reads) == 0
+	})
+}
+
+func (rs *reads) fail(err error) {
+	all := rs.waiting
+	if rs.asking != nil {
+		all = append(all, rs.asking.reads...)
+	}
+	for _, rd := range rs.confirmed {
+		all = append(all, rd.reads...)
+	}
+	rs.waiting, rs.asking, rs.confirmed = nil, nil, nil
+	settleReads(all, err)
+}
+
+func (r *Replica) sendReads() {
+	rs := &r.reads
+	if !r.canReachLeader() || r.role == raft.StateLeader && !r.leading() {
+		return
+	}
+	if rs.asking == nil {
+		if len(rs.waiting) == 0 {
+			return
+		}
+		rs.serial++
+		id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), r.cfg.Origin), rs.serial)
+		rs.asking, rs.waiting = &round{id: id, reads: rs.waiting}, nil
+	}
+	if rd := rs.asking; rd.leader != r.leader || rd.term != r.term || rd.age >= readRetryTicks {
+		rd.leader, rd.term, rd.age = r.leader, r.term, 0
+		r.node.ReadIndex(rd.id)
+	}
+}
+
+// mayAnswerReads says whether a peer's question may go to Raft. Raft holds questions until its commit index is
+// current, except on a lone voter, which would answer with the stale one that it restarted with.
+func (r *Replica) mayAnswerReads() bool {
+	status := r.node.BasicStatus()
+	if status.RaftState != raft.StateLeader || r.standingAside {
+		return false
+	}
+	if r.appliedTerm == status.GetTerm() {
+		return true
+	}
+	voters := 0
+	r.node.WithProgress(func(_ uint64, kind raft.ProgressType, _ tracker.Progress) {
+		if kind == raft.ProgressTypePeer {
+			voters++
+		}
+	})
+	return voters > 1
+}
+
+func (r *Replica) confirmReads(answer raft.ReadState) {
+	rs := &r.reads
+	if rs.asking == nil || !bytes.Equal(rs.asking.id, answer.RequestCtx) {
+		return
+	}
+	rs.asking.index = answer.Index
+	rs.confirmed, rs.asking = append(rs.confirmed, rs.asking), nil
+	r.releaseReads()
+}
+
+func (r *Replica) releaseReads() {
+	rs := &r.reads
+	for len(rs.confirmed) > 0 && rs.confirmed[0].index <= r.applied {
+		done := rs.confirmed[0]
+		rs.confirmed = slices.Delete(rs.confirmed, 0, 1)
+		settleReads(done.reads, nil)
+	}
+}

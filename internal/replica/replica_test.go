@@ -1,0 +1,247 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+)
+
+func (c *testCluster) wantEnded(call *call, want error) {
+	c.t.Helper()
+	if len(call.results) != 1 || !errors.Is(call.results[0].Err, want) {
+		c.t.Fatalf("results = %v, want one with error %v", call.results, want)
+	}
+}
+
+func (c *testCluster) wantWaiting(call *call) {
+	c.t.Helper()
+	if len(call.results) != 0 {
+		c.t.Fatalf("results = %v, want none yet", call.results)
+	}
+}
+
+func (c *testCluster) wantKeys(want ...string) {
+	c.t.Helper()
+	for i, n := range c.nodes {
+		if !slices.Equal(n.keys, want) {
+			c.t.Fatalf("member %d applied %q, want %q", i+1, n.keys, want)
+		}
+	}
+}
+
+func TestWaitingProposalsShareAnEntryAndKeepTheirOwnResults(t *testing.T) {
+	c := newTestCluster(t, 3)
+	var calls []*call
+	for i := range 100 {
+		calls = append(calls, c.propose(2, 0, put(fmt.Sprint(i))))
+	}
+	c.settle()
+	for i, call := range calls {
+		c.wantEnded(call, nil)
+		if key := call.results[0].Response.(*pb.PutRequest).GetKey(); string(key) != fmt.Sprint(i) {
+			t.Fatalf("proposal %d got the result of %s", i, key)
+		}
+	}
+	if got := c.node(1).entries; got != 1 {
+		t.Errorf("100 proposals took %d entries, want 1", got)
+	}
+}
+
+func TestAWriteRidesThroughAnElectionOnce(t *testing.T) {
+	for name, lost := range map[string]func(*raftpb.Message) bool{
+		"lost on the way to the leader": func(m *raftpb.Message) bool { return m.GetType() == raftpb.MsgProp },
+		"only in the leader's log":      func(m *raftpb.Message) bool { return m.GetType() == raftpb.MsgApp },
+		"replicated, but not committed": func(m *raftpb.Message) bool { return m.GetType() == raftpb.MsgAppResp },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newTestCluster(t, 3)
+			c.drop = lost
+			write := c.propose(3, 0, put("a"))
+			c.settle()
+			c.wantWaiting(write)
+
+			c.isolate(1)
+			c.elect(2)
+			c.wantEnded(write, nil)
+			c.heal(2)
+			c.wantKeys("a")
+		})
+	}
+}
+
+func TestALateProposalFromAnOldTermIsNotAppliedAgain(t *testing.T) {
+	c := newTestCluster(t, 3)
+	var late *raftpb.Message
+	c.drop = func(m *raftpb.Message) bool {
+		if m.GetType() == raftpb.MsgProp {
+			late = m
+		}
+		return true
+	}
+	write := c.propose(3, 0, put("a"))
+	c.settle()
+	c.isolate(1)
+	c.elect(2)
+	c.heal(2)
+	c.check(c.node(2).Step(late))
+	c.settle()
+	c.wantEnded(write, nil)
+	c.wantKeys("a")
+}
+
+func TestNeitherALeadersDecisionNorACancelledWriteIsSentAgain(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.isolate(1)
+	decision := c.propose(1, c.node(1).Status().Term, put("expiry"))
+	abandoned := c.propose(1, 0, put("abandoned"))
+	kept := c.propose(1, 0, put("kept"))
+	c.settle()
+	abandoned.Cancel()
+	c.elect(2)
+	c.heal(2)
+	c.wantEnded(decision, ErrNotLeader)
+	c.wantWaiting(abandoned)
+	c.wantEnded(kept, nil)
+	c.wantKeys("kept")
+}
+
+func TestAWriteThatASnapshotMayHoldHasAnUnknownOutcome(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.drop = func(m *raftpb.Message) bool { return m.GetTo() == 3 }
+	write := c.propose(3, 0, put("a"))
+	c.settle()
+	leader := c.node(1)
+	_, err := leader.log.CreateSnapshot(leader.Status().Applied, &raftpb.ConfState{Voters: []uint64{1, 2, 3}}, nil)
+	c.check(err)
+	c.check(leader.log.Compact(leader.Status().Applied))
+	c.heal(1)
+	c.wantEnded(write, ErrOutcomeUnknown)
+	if !slices.Equal(leader.keys, []string{"a"}) {
+		t.Errorf("the leader applied %q, want the write once", leader.keys)
+	}
+}
+
+func TestNothingIsAcknowledgedBeforeAQuorumHasItOnDisk(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.node(2).slowDisk, c.node(3).slowDisk = true, true
+	write := c.propose(1, 0, put("a"))
+	c.settle()
+	c.heal(1)
+	c.wantWaiting(write)
+	c.node(3).slowDisk = false
+	c.settle()
+	c.wantEnded(write, nil)
+}
+
+func TestADeposedLeaderReadsOnlyAfterCatchingUp(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.isolate(1)
+	c.elect(2)
+	c.propose(2, 0, put("a"))
+	c.settle()
+	var seen []string
+	c.node(1).Read(&Read{Done: func(err error) {
+		c.check(err)
+		seen = append([]string{"read"}, c.node(1).keys...)
+	}})
+	c.settle()
+	c.heal(2)
+	if !slices.Equal(seen, []string{"read", "a"}) {
+		t.Errorf("the read saw %q, want the new leader's write", seen)
+	}
+}
+
+func TestALostReadIsAskedAgain(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.isolate(2)
+	read := c.read(2)
+	c.settle()
+	c.heal(1)
+	c.wantWaiting(read)
+	for range readRetryTicks {
+		c.node(2).Tick()
+	}
+	c.settle()
+	c.wantEnded(read, nil)
+}
+
+func TestAProposalSurvivesAHandOverThatFails(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.isolate(3)
+	c.node(1).TransferLeadership(3)
+	local, forwarded := c.propose(1, 0, put("local")), c.propose(2, 0, put("forwarded"))
+	c.settle()
+	c.wantWaiting(forwarded)
+	for range 10 {
+		c.node(1).Tick()
+		c.settle()
+	}
+	c.wantEnded(local, nil)
+	c.wantEnded(forwarded, nil)
+}
+
+func TestMembershipChangesAreVettedOneAtATime(t *testing.T) {
+	c := newTestCluster(t, 3)
+	errSecond := errors.New("one was enough")
+	c.node(1).vet = func(*command.MemberChange) error {
+		if c.node(1).entries > 0 {
+			return errSecond
+		}
+		return nil
+	}
+	add := func(id uint64) *command.Command {
+		return &command.Command{Op: &command.Command_MemberChange{MemberChange: &command.MemberChange{Kind: command.MemberChange_ADD_LEARNER, Id: id}}}
+	}
+	first, second := c.propose(2, 0, add(4)), c.propose(3, 0, add(5))
+	c.settle()
+	c.wantEnded(first, nil)
+	c.wantEnded(second, errSecond)
+}
+
+func TestAHaltedReplicaRefusesCallsAndStillMakesAQuorum(t *testing.T) {
+	c := newTestCluster(t, 2)
+	c.node(2).unreadable = "new"
+	c.propose(1, 0, put("old"))
+	c.settle()
+	c.propose(1, 0, put("new"))
+	c.settle()
+	later := c.propose(1, 0, put("later"))
+	c.settle()
+	c.wantEnded(later, nil)
+	c.wantEnded(c.propose(2, 0, put("refused")), ErrHalted)
+	c.wantEnded(c.read(2), ErrHalted)
+	if !slices.Equal(c.node(2).keys, []string{"old"}) {
+		t.Errorf("the halted member applied %q, want only what came before", c.node(2).keys)
+	}
+}
+
+func TestAHeartbeatBeyondTheLogIsAnErrorAndNoPanic(t *testing.T) {
+	n := newTestCluster(t, 3).node(2)
+	heartbeat := &raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(uint64(1)), Term: new(n.Status().Term), Commit: new(uint64(99))}
+	if err := n.Step(heartbeat); !errors.Is(err, ErrLostLog) {
+		t.Errorf("Step = %v, want ErrLostLog", err)
+	}
+}
+
+func TestAFullQueueRefusesUntilItsCallersLeave(t *testing.T) {
+	c := newTestCluster(t, 3)
+	n := c.node(2)
+	n.SetReachable(1, false)
+	waiting := &Proposal{data: make([]byte, maxQueuedBytes)}
+	n.Propose(waiting)
+	c.wantEnded(c.propose(2, 0, put("refused")), ErrOverloaded)
+	waiting.Cancel()
+	n.Tick()
+	write := c.propose(2, 0, put("a"))
+	c.settle()
+	c.wantWaiting(write)
+	n.SetReachable(1, true)
+	c.settle()
+	c.wantEnded(write, nil)
+}
