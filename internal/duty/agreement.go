@@ -1,0 +1,105 @@
+package duty
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+const (
+	// A peer that is further behind than this compares for itself, as it catches up.
+	digestsKept = 1 << 15
+	scrubsKept  = 4
+)
+
+// Verdict is why a member is fenced.
+type Verdict struct {
+	Index  uint64
+	Reason string
+}
+
+func (v Verdict) String() string {
+	return fmt.Sprintf("this member is fenced at index %d: %s; stop it, run `quoin repair` with its flags, and start it again",
+		v.Index, v.Reason)
+}
+
+// agreement compares the running digest and the scrub's hash with the other members'.
+type agreement struct {
+	digests, scrubs ledger
+	// deadlockedSince is when the members were first seen to differ with no majority, or zero.
+	deadlockedSince time.Time
+}
+
+func newAgreement() agreement {
+	return agreement{digests: newLedger(digestsKept), scrubs: newLedger(scrubsKept)}
+}
+
+// restart forgets a state that a snapshot has replaced.
+func (a *agreement) restart(view *state.View) {
+	*a = newAgreement()
+	a.digests.record(view.Index(), view.Digest())
+}
+
+func (a *agreement) hear(peer uint64, report *Report) {
+	a.digests.hear(peer, report.GetDigest())
+	a.scrubs.hear(peer, report.GetScrub())
+}
+
+func (a *agreement) forget(peer uint64) {
+	delete(a.digests.peers, peer)
+	delete(a.scrubs.peers, peer)
+}
+
+// Step raises the CORRUPT alarm once a deadlock has outlasted the time that a third member needs to speak up.
+func (a *agreement) Step(o *Outlook) []*command.Command {
+	if a.deadlockedSince.IsZero() || o.Now.Sub(a.deadlockedSince) < o.ElectionTimeout || o.View.Cluster().HasAlarm(pb.AlarmType_CORRUPT) {
+		return nil
+	}
+	alarm := &command.AlarmChange{Member: o.Self, Type: pb.AlarmType_CORRUPT, Active: true, Cause: command.AlarmChange_DISAGREEMENT}
+	return []*command.Command{{Op: &command.Command_Alarm{Alarm: alarm}}}
+}
+
+func (c *Core) judge(o *Outlook) {
+	if c.fenced != "" {
+		return
+	}
+	a := &c.agreement
+	byDigest, digestAt := a.digests.vote(o)
+	byScrub, scrubAt := a.scrubs.vote(o)
+	switch {
+	case byDigest == outvoted:
+		c.fence(Verdict{digestAt, "its running digest differs from that of a quorum"})
+	case byScrub == outvoted:
+		c.fence(Verdict{scrubAt, "the hash of its stored state differs from that of a quorum"})
+	case byDigest != noMajority && byScrub != noMajority:
+		a.deadlockedSince = time.Time{}
+	case a.deadlockedSince.IsZero():
+		a.deadlockedSince = c.now
+		c.cfg.Logger.Error("the members disagree, and no majority says which is right; stop the wrong one and run `quoin repair` on it",
+			"index", max(digestAt, scrubAt))
+	}
+}
+
+// Damaged says that the stored state failed a checksum.
+func (c *Core) Damaged(err error) {
+	c.fence(Verdict{c.view.Index(), fmt.Sprintf("its state on disk is damaged (%v)", err)})
+}
+
+func (c *Core) fence(verdict Verdict) {
+	if c.fenced == "" {
+		verdict.Reason = strings.ToValidUTF8(verdict.Reason, "?") // it travels in reports
+		c.out.Fence = &verdict
+		c.standDown(verdict)
+	}
+}
+
+func (c *Core) standDown(verdict Verdict) {
+	c.fenced = verdict.String()
+	c.replica.StandAside()
+	c.failWaiting(ErrFenced)
+}

@@ -1,0 +1,80 @@
+package duty
+
+import (
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+)
+
+// scrubSchedule makes the members hash their state at one index, with no entry in the log to say which. Time is
+// cut into periods, and each period's scrub is of the state just before the first entry stamped within it. When
+// no such entry comes, the members are idle at that same state.
+type scrubSchedule struct {
+	interval time.Duration
+	// period is the last one that has had its scrub.
+	period  int64
+	running bool
+}
+
+func newScrubSchedule(interval time.Duration, now time.Time) scrubSchedule {
+	s := scrubSchedule{interval: interval}
+	s.period = s.periodOf(now.UnixMilli())
+	return s
+}
+
+func (s *scrubSchedule) periodOf(unixMs int64) int64 {
+	if s.interval <= 0 {
+		return 0
+	}
+	return unixMs / max(s.interval.Milliseconds(), 1)
+}
+
+// upToScrubPoint returns how many entries may be applied before the state must be seen by a scrub.
+func (c *Core) upToScrubPoint(entries []*raftpb.Entry) int {
+	s := &c.scrub
+	// A proposer's clock that is far ahead must not use up the periods to come.
+	latest := s.periodOf(c.now.UnixMilli()) + 1
+	for i, entry := range entries {
+		if entry.GetType() != raftpb.EntryNormal {
+			continue
+		}
+		header, err := command.ReadHeader(entry.GetData())
+		period := s.periodOf(header.TimeMs)
+		if err != nil || period <= s.period || period > latest {
+			continue
+		}
+		if i > 0 {
+			return i
+		}
+		c.startScrub(period)
+	}
+	return len(entries)
+}
+
+func (c *Core) scrubIfIdle() {
+	s := &c.scrub
+	// The wait allows for entries stamped by slower clocks.
+	period := s.periodOf(c.now.Add(-s.interval / 4).UnixMilli())
+	if period > s.period && c.seen.Applied == c.seen.Commit {
+		c.startScrub(period)
+	}
+}
+
+func (c *Core) startScrub(period int64) {
+	c.scrub.period = period
+	if !c.scrub.running && c.fenced == "" && c.view.Index() > 0 {
+		c.scrub.running, c.out.Scrub = true, c.cfg.Store.View()
+	}
+}
+
+// Scrubbed takes the hash of the last Output.Scrub, whose view was at index.
+func (c *Core) Scrubbed(index, hash uint64, err error) {
+	c.scrub.running = false
+	if err != nil {
+		c.Damaged(err)
+		return
+	}
+	c.agreement.scrubs.record(index, hash)
+}
