@@ -39,7 +39,9 @@ func (c *Core) hurryElection(gone uint64) {
 	c.failover = f
 }
 
-func (c *Core) turns(n int) time.Duration { return time.Duration(n) * c.cfg.Heartbeat / turnsPerHeartbeat }
+func (c *Core) turns(n int) time.Duration {
+	return time.Duration(n) * c.cfg.Heartbeat / turnsPerHeartbeat
+}
 
 func (c *Core) campaignIfDue() {
 	f := &c.failover

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/raft/v3"
 
 	"github.com/quoinkv/quoin/internal/command"
@@ -92,7 +93,8 @@ func (c *Core) keepLeases() {
 	k.gone = nil
 	c.confirmInquiries()
 	c.answerInquiries()
-	if k.term != 0 && k.due && k.commandsInFlight == 0 {
+	// Under the CORRUPT alarm apply refuses expiries.
+	if k.term != 0 && k.due && k.commandsInFlight == 0 && !c.view.Cluster().HasAlarm(pb.AlarmType_CORRUPT) {
 		k.due = false
 		c.serveTimers()
 	}
@@ -113,10 +115,15 @@ func (c *Core) serveTimers() {
 			marks = append(marks, k.timers.checkpoint(t, k.clock))
 		}
 	}
-	done := func(error) { k.commandsInFlight, k.due = k.commandsInFlight-1, true }
+	done := func(err error) { k.commandsInFlight, k.due = k.commandsInFlight-1, err == nil }
 	if len(expired) > 0 {
 		k.commandsInFlight++
-		c.decide(&command.Command{Op: &command.Command_LeaseExpire{LeaseExpire: &command.LeaseExpire{Leases: expired}}}, done)
+		c.decide(&command.Command{Op: &command.Command_LeaseExpire{LeaseExpire: &command.LeaseExpire{Leases: expired}}}, func(err error) {
+			for _, ref := range expired {
+				k.timers.requeue(ref.GetId()) // one that is still there was refused
+			}
+			done(err)
+		})
 	}
 	if len(marks) > 0 {
 		k.commandsInFlight++

@@ -34,7 +34,9 @@ type leaseTimer struct {
 	position int
 }
 
-func (t *leaseTimer) ref() *command.LeaseRef { return &command.LeaseRef{Id: t.id, GrantIndex: t.grantIndex} }
+func (t *leaseTimer) ref() *command.LeaseRef {
+	return &command.LeaseRef{Id: t.id, GrantIndex: t.grantIndex}
+}
 
 // leaseTimers holds the timers by ID and by when they wake.
 type leaseTimers struct {
@@ -76,6 +78,12 @@ func (ts *leaseTimers) wakeAt(t *leaseTimer, at time.Duration) {
 func (ts *leaseTimers) unqueue(t *leaseTimer) {
 	if t.position >= 0 {
 		heap.Remove(&ts.queue, t.position)
+	}
+}
+
+func (ts *leaseTimers) requeue(id int64) {
+	if t := ts.byID[id]; t != nil && t.position < 0 {
+		heap.Push(&ts.queue, t)
 	}
 }
 

@@ -89,7 +89,9 @@ func (r *Replica) NextAppend() []*raftpb.Message {
 func (r *Replica) Appending() bool { return r.disk.appending != nil }
 
 // Installing reports whether the append that is out replaces the state with a snapshot.
-func (r *Replica) Installing() bool { return r.disk.appending != nil && hasSnapshot(r.disk.appending[0]) }
+func (r *Replica) Installing() bool {
+	return r.disk.appending != nil && hasSnapshot(r.disk.appending[0])
+}
 
 // AwaitsSnapshot reports whether Raft has accepted a snapshot that is not installed yet.
 func (r *Replica) AwaitsSnapshot() bool {
