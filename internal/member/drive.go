@@ -1,0 +1,101 @@
+package member
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/storage"
+)
+
+// RandomID returns a number that is not zero, and that no other member or start will draw.
+func RandomID() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // never fails
+	return binary.BigEndian.Uint64(b[:]) | 1
+}
+
+// do gives the core one input, and reports false if the member has stopped.
+func (m *Member) do(input func(*duty.Core)) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.core == nil {
+		return false
+	}
+	if err := m.step(input); err != nil {
+		m.stopLocked(fmt.Errorf("read the Raft log: %w", err))
+	}
+	return true
+}
+
+func (m *Member) step(input func(*duty.Core)) (err error) {
+	defer storage.RecoverRead(&err)
+	m.core.Advance(time.Now())
+	if input(m.core); m.core != nil {
+		m.dispatch()
+	}
+	return nil
+}
+
+// dispatch does what the core asks for.
+func (m *Member) dispatch() {
+	out := m.core.Drain()
+	m.send(out)
+	if out.Append != nil {
+		m.appends <- out.Append
+	}
+	if out.Apply != nil {
+		m.applies <- out.Apply
+	}
+	if view := out.Scrub; view != nil {
+		m.workers.Go(func() { m.scrub(view) })
+	}
+	if verdict := out.Fence; verdict != nil {
+		m.workers.Go(func() { m.saveFence(*verdict) })
+	}
+	m.keepFrom.Store(m.core.KeepFrom())
+	if next := m.core.NextWake(); !next.Equal(m.wakeAt) {
+		m.wakeAt = next
+		m.timer.Reset(time.Until(next))
+	}
+	status := m.core.Status()
+	m.board.post(status)
+	if status.Removed {
+		m.stopLocked(ErrRemoved)
+	}
+}
+
+func (m *Member) wake() {
+	m.do(func(*duty.Core) { m.wakeAt = time.Time{} })
+}
+
+func (m *Member) send(out *duty.Output) {
+	messages := slices.DeleteFunc(out.Messages, func(msg *raftpb.Message) bool {
+		if msg.GetType() != raftpb.MsgSnap {
+			return false
+		}
+		m.workers.Go(func() { m.sendSnapshot(msg) })
+		return true
+	})
+	if len(messages) > 0 {
+		m.peers.Send(messages)
+	}
+	for _, letter := range out.Notes {
+		// A note fails to encode only for text that is not UTF-8, and any note may be lost.
+		if note, err := proto.Marshal(letter.Note); err == nil {
+			m.peers.SendNote(letter.To, note)
+		}
+	}
+}
+
+func (m *Member) saveFence(verdict duty.Verdict) {
+	if err := m.storage.Fence(storage.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}); err != nil {
+		m.fail("record that this member is fenced", err)
+	}
+}

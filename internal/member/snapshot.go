@@ -1,0 +1,57 @@
+package member
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/duty"
+)
+
+var errSnapshotBusy = errors.New("this member is taking in another snapshot")
+
+func (m *Member) sendSnapshot(request *raftpb.Message) {
+	err := m.streamSnapshot(request)
+	if err != nil && m.Err() == nil {
+		m.log.Warn("could not send a snapshot", "to", fmt.Sprintf("%x", request.GetTo()), "error", err)
+	}
+	m.do(func(core *duty.Core) { core.SnapshotSent(request.GetTo(), err == nil) })
+}
+
+func (m *Member) streamSnapshot(request *raftpb.Message) error {
+	snapshot, err := m.storage.OpenSnapshot()
+	if err != nil {
+		return err
+	}
+	defer snapshot.Close()
+	msg := proto.CloneOf(request)
+	msg.Snapshot = &raftpb.Snapshot{Metadata: snapshot.Metadata()}
+	m.log.Info("sending a snapshot", "to", fmt.Sprintf("%x", msg.GetTo()), "index", snapshot.Metadata().GetIndex())
+	return m.peers.SendSnapshot(m.life, msg, snapshot)
+}
+
+// Snapshot stages the leader's state on disk, and only then offers it to Raft.
+func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
+	if !h.receiving.TryLock() {
+		return errSnapshotBusy
+	}
+	defer h.receiving.Unlock()
+	busy := true
+	if h.do(func(core *duty.Core) { busy = core.AwaitsSnapshot() }); busy {
+		return errSnapshotBusy
+	}
+	staged, err := h.storage.Stage(body)
+	if err != nil {
+		return err
+	}
+	msg.Snapshot = staged
+	accepted := false
+	h.do(func(core *duty.Core) { accepted = core.OfferSnapshot(msg) })
+	if !accepted {
+		return h.storage.Discard(staged)
+	}
+	return nil
+}
