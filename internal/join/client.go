@@ -1,0 +1,160 @@
+package join
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/quoinkv/quoin/internal/config"
+)
+
+// askTimeout bounds a question that the other server answers by itself.
+const askTimeout = 3 * time.Second
+
+// askAll asks every contact at once. It returns the replies in the contacts' order, and why each of the others was
+// of no help.
+func askAll(ctx context.Context, contacts []contact, ask func(context.Context, contact) (reply, error)) (answers []answer, obstacles []string) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	replies, failures := make([]reply, len(contacts)), make([]error, len(contacts))
+	var asking sync.WaitGroup
+	for i, c := range contacts {
+		asking.Go(func() { replies[i], failures[i] = ask(ctx, c) })
+	}
+	asking.Wait()
+	for i, c := range contacts {
+		if failures[i] != nil {
+			obstacles = append(obstacles, fmt.Sprintf("%s: %v", c, failures[i]))
+			continue
+		}
+		answers = append(answers, answer{c, replies[i]})
+		if replies[i].Declined != "" {
+			obstacles = append(obstacles, fmt.Sprintf("%s: %s", c, replies[i].Declined))
+		}
+	}
+	return answers, obstacles
+}
+
+func (c contact) String() string {
+	switch {
+	case c.url == "":
+		return "this server"
+	case c.ip == "":
+		return c.url
+	}
+	return c.url + " at " + c.ip
+}
+
+func contactsAt(urls []string) []contact {
+	contacts := make([]contact, len(urls))
+	for i, u := range urls {
+		contacts[i] = contact{url: u}
+	}
+	return contacts
+}
+
+// askCluster asks a member for its roster, with no proof either way.
+func (s *Service) askCluster(ctx context.Context, c contact) (reply, error) {
+	body, _, err := s.fetch(ctx, c, http.MethodGet, pathCluster, nil, nil)
+	if err != nil {
+		return reply{}, err
+	}
+	return decodeReply(body)
+}
+
+// meet sends a request to a server that must prove itself, as this one does: by certificate, or else by the token.
+func (s *Service) meet(ctx context.Context, c contact, req request) (reply, error) {
+	body, err := json.Marshal(req)
+	if err != nil {
+		return reply{}, err
+	}
+	var answer []byte
+	err = errors.New("a join over a URL without TLS needs --join-token-file")
+	if u, _ := config.ParseURL(c.url); u.TLS && s.checksCertificates() {
+		answer, _, err = s.fetch(ctx, c, http.MethodPost, pathMeet, nil, body)
+	}
+	if err != nil && s.token != nil {
+		answer, err = s.meetWithToken(ctx, c, body)
+	}
+	if err != nil {
+		return reply{}, err
+	}
+	return decodeReply(answer)
+}
+
+func (s *Service) meetWithToken(ctx context.Context, c contact, body []byte) ([]byte, error) {
+	challenge, _, err := s.fetch(ctx, c, http.MethodGet, pathChallenge, nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	nonce := rand.Text()
+	proof := s.token.requestProof(string(challenge), nonce, body)
+	header := http.Header{headerChallenge: {string(challenge)}, headerNonce: {nonce}, headerProof: {proof}}
+	answer, header, err := s.fetch(ctx, c, http.MethodPost, pathMeet, header, body)
+	if err == nil && !same(header.Get(headerProof), s.token.replyProof(proof, answer)) {
+		return nil, errors.New("its reply does not prove that it has the join token")
+	}
+	return answer, err
+}
+
+func (s *Service) fetch(ctx context.Context, c contact, method, path string, header http.Header, body []byte) ([]byte, http.Header, error) {
+	req, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, nil, err
+	}
+	if header != nil {
+		req.Header = header
+	}
+	resp, err := s.opts.Dialer.HTTPClientVia(c.ip).Do(req)
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err // the caller names the URL
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxMessageBytes))
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case resp.StatusCode == http.StatusNotFound:
+		return nil, nil, errors.New("it is not the peer port of a Quoin server")
+	case resp.StatusCode != http.StatusOK:
+		return nil, nil, fmt.Errorf("%.200q", strings.TrimSpace(string(answer)))
+	}
+	return answer, resp.Header, nil
+}
+
+func decodeReply(body []byte) (reply, error) {
+	var r reply
+	err := json.Unmarshal(body, &r)
+	if err == nil {
+		err = r.validate()
+	}
+	if err != nil {
+		return reply{}, fmt.Errorf("its reply cannot be read: %w", err)
+	}
+	return r, nil
+}
+
+// freshest returns the answer whose roster is furthest along, among those that use accepts. A member that has yet to
+// get its first state has nothing to say.
+func freshest(answers []answer, use func(*roster) bool) (best answer, found bool) {
+	for _, a := range answers {
+		if r := a.Cluster; r != nil && len(r.Members) > 0 && use(r) && (!found || r.Index > best.Cluster.Index) {
+			best, found = a, true
+		}
+	}
+	return best, found
+}
+
+func anyCluster(*roster) bool { return true }

@@ -1,0 +1,135 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/quoinkv/quoin/internal/state/cluster"
+)
+
+// lookupTimeout leaves time for a name server that does not answer, and for the next one.
+const lookupTimeout = 6 * time.Second
+
+// addresses returns the IP addresses behind a peer URL, or none if its host is no name.
+func (s *Service) addresses(ctx context.Context, peerURL string) ([]string, error) {
+	u, err := url.Parse(peerURL)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := netip.ParseAddr(u.Hostname()); err == nil || strings.HasPrefix(u.Scheme, "unix") {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	ips, err := s.opts.Resolver.LookupHost(ctx, u.Hostname())
+	if len(ips) > cluster.MaxMembers {
+		return nil, fmt.Errorf("%s has more than %d addresses", u.Hostname(), cluster.MaxMembers)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(ips))), err
+}
+
+// seats resolves --join. A name that does not resolve keeps its seat, which nobody can win.
+func (s *Service) seats(ctx context.Context) (seats []seat, obstacles []string) {
+	urls := slices.Compact(slices.Sorted(slices.Values(s.opts.Config.Join)))
+	seats, failures := make([]seat, len(urls)), make([]error, len(urls))
+	var lookups sync.WaitGroup
+	for i, u := range urls {
+		lookups.Go(func() {
+			ips, err := s.addresses(ctx, u)
+			if seats[i], failures[i] = seatAt(u, ips), err; err != nil {
+				seats[i] = seat{need: 1}
+			}
+		})
+	}
+	lookups.Wait()
+	for i, err := range failures {
+		if err != nil {
+			obstacles = append(obstacles, fmt.Sprintf("%s: %v", urls[i], err))
+		}
+	}
+	return seats, obstacles
+}
+
+func seatAt(peerURL string, ips []string) seat {
+	if len(ips) == 0 {
+		return seat{contacts: []contact{{url: peerURL}}, need: 1}
+	}
+	s := seat{need: len(ips)}
+	for _, ip := range ips {
+		s.contacts = append(s.contacts, contact{peerURL, ip})
+	}
+	// One IPv4 and one IPv6 address, as localhost has, are one machine, which may listen on either.
+	if len(ips) == 2 && strings.Contains(ips[0], ":") != strings.Contains(ips[1], ":") {
+		s.need = 1
+	}
+	return s
+}
+
+// samePlace reports whether two peer URLs are equal, or differ only in hosts that have an address in common.
+func (s *Service) samePlace(ctx context.Context, a, b string) (bool, error) {
+	ua, errA := url.Parse(a)
+	ub, errB := url.Parse(b)
+	if err := errors.Join(errA, errB); a == b || err != nil {
+		return a == b, err
+	}
+	if ua.Scheme != ub.Scheme || ua.Port() != ub.Port() || ua.Path != ub.Path {
+		return false, nil
+	}
+	ipsA, errA := s.addresses(ctx, a)
+	ipsB, errB := s.addresses(ctx, b)
+	return overlap(append(ipsA, ua.Hostname()), append(ipsB, ub.Hostname())), errors.Join(errA, errB)
+}
+
+// ownURLs returns those of urls that lead to this server, and the errors of any that could not be compared.
+func (s *Service) ownURLs(ctx context.Context, urls []string) (own []string, obstacles []string) {
+	for _, u := range urls {
+		for _, advertised := range s.opts.Config.AdvertisePeerURLs {
+			same, err := s.samePlace(ctx, u, advertised)
+			if same {
+				own = append(own, u)
+				break
+			}
+			if err != nil {
+				obstacles = append(obstacles, err.Error())
+			}
+		}
+	}
+	return own, obstacles
+}
+
+// lookupSRV returns the peer URLs in the records that etcd's --discovery-srv reads.
+func (s *Service) lookupSRV(ctx context.Context) ([]string, error) {
+	cfg := s.opts.Config
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	var urls, names []string
+	for _, kind := range []struct{ service, scheme string }{{"etcd-server-ssl", "https"}, {"etcd-server", "http"}} {
+		service := kind.service
+		if cfg.DiscoverySRVName != "" {
+			service += "-" + cfg.DiscoverySRVName
+		}
+		name := "_" + service + "._tcp." + cfg.DiscoverySRV
+		names = append(names, name)
+		_, records, err := s.opts.Resolver.LookupSRV(ctx, service, "tcp", cfg.DiscoverySRV)
+		// To go on after any other failure would found a cluster from half of the list.
+		if dnsErr, ok := errors.AsType[*net.DNSError](err); err != nil && (!ok || !dnsErr.IsNotFound) {
+			return nil, waitFor([]string{err.Error()}, "the SRV records of %s", name)
+		}
+		for _, r := range records {
+			urls = append(urls, kind.scheme+"://"+net.JoinHostPort(strings.TrimSuffix(r.Target, "."), strconv.Itoa(int(r.Port))))
+		}
+	}
+	if len(urls) == 0 {
+		return nil, waitFor(nil, "SRV records under %s", strings.Join(names, " or "))
+	}
+	return slices.Compact(slices.Sorted(slices.Values(urls))), nil
+}

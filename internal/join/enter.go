@@ -1,0 +1,149 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// enterTimeout bounds a request for which the leader must commit changes.
+const enterTimeout = 15 * time.Second
+
+// formByJoin follows --join: it enters the cluster that it finds, or else tries to found one.
+func (s *Service) formByJoin(ctx context.Context, self server) (_ Plan, err error) {
+	if s.token == nil && !s.checksCertificates() {
+		return Plan{}, errors.New("--join needs --join-token-file or --peer-trusted-ca-file: without one of them, every join is refused")
+	}
+	c, err := openCandidate(s.opts.FS, s.opts.Config.DataDir, self)
+	if err != nil {
+		return Plan{}, err
+	}
+	s.setCandidate(c)
+	defer func() {
+		s.setCandidate(nil)
+		err = errors.Join(err, c.close())
+	}()
+	return retry(ctx, s, c.news, func() (Plan, error) { return s.seek(ctx, c) })
+}
+
+// seek is one try of formByJoin.
+func (s *Service) seek(ctx context.Context, c *candidate) (Plan, error) {
+	own, err := c.state()
+	if err != nil {
+		return Plan{}, err
+	}
+	if isFounder(own.self, own.chosen) {
+		return foundersPlan(own.self, own.chosen), nil
+	}
+	seats, unresolved := s.seats(ctx)
+	try := newAttempt(own.self, seats)
+	contacts := contactsOf(own, seats, c.callerURLs())
+	answers, obstacles := s.broadcast(ctx, c, contacts, try.request)
+	obstacles = append(unresolved, obstacles...)
+
+	if a, running := freshest(answers, anyCluster); running {
+		c.sawCluster()
+		if other, split := freshest(answers, func(r *roster) bool { return r.ClusterID != a.Cluster.ClusterID }); split {
+			return Plan{}, waitFor(obstacles, "--join to lead to one cluster: %s is of %x, and %s is of %x",
+				a.from, a.Cluster.ClusterID, other.from, other.Cluster.ClusterID)
+		}
+		return s.enter(ctx, c, own.self, a)
+	}
+	if own.self.Expect == 0 {
+		return Plan{}, waitFor(obstacles, "a member of a running cluster to answer")
+	}
+
+	contacts = contacts[:0]
+	for _, a := range answers {
+		contacts = append(contacts, a.from)
+	}
+	end := try.advance(answers)
+	for end == nil {
+		answers, _ = s.broadcast(ctx, c, contacts, try.request)
+		end = try.advance(answers)
+	}
+	if end.chosen == nil {
+		return Plan{}, waitFor(obstacles, "%s", end.lacking)
+	}
+	if own.chosen == nil {
+		s.broadcast(ctx, c, contacts, request{From: own.self, Step: stepAnnounce, Founders: end.chosen})
+	}
+	if !isFounder(own.self, end.chosen) {
+		return Plan{}, waitFor(obstacles, "the servers that were chosen as founders to start the cluster")
+	}
+	return foundersPlan(own.self, end.chosen), nil
+}
+
+func isFounder(self server, founders []server) bool {
+	return slices.ContainsFunc(founders, func(f server) bool { return f.id() == self.id() })
+}
+
+// contactsOf returns this server, those that --join names, and the others that it has heard of.
+func contactsOf(own acceptor, seats []seat, callers []string) []contact {
+	contacts := []contact{{}}
+	for _, s := range seats {
+		contacts = append(contacts, s.contacts...)
+	}
+	for _, f := range own.chosen {
+		callers = append(callers, f.PeerURLs...)
+	}
+	for _, u := range callers {
+		if !slices.ContainsFunc(contacts, func(c contact) bool { return c.url == u }) {
+			contacts = append(contacts, contact{url: u})
+		}
+	}
+	return contacts
+}
+
+func (s *Service) broadcast(ctx context.Context, c *candidate, contacts []contact, req request) ([]answer, []string) {
+	return askAll(ctx, contacts, func(ctx context.Context, to contact) (reply, error) {
+		if to == (contact{}) {
+			return c.answer(req), nil
+		}
+		return s.meet(ctx, to, req)
+	})
+}
+
+// enter finds or asks for this server's place in the cluster that a describes.
+func (s *Service) enter(ctx context.Context, c *candidate, self server, a answer) (Plan, error) {
+	if leader, led := a.Cluster.byID(a.Cluster.Leader); led && leader.ID != a.Cluster.Self {
+		clusterID := a.Cluster.ClusterID
+		answers, obstacles := s.broadcast(ctx, c, contactsAt(leader.PeerURLs), request{From: self, Step: stepProbe})
+		var reached bool
+		if a, reached = freshest(answers, func(r *roster) bool { return r.ClusterID == clusterID }); !reached {
+			return Plan{}, waitFor(obstacles, "the cluster's leader to answer")
+		}
+	}
+	r := a.Cluster
+	if err := s.checkFit(r); err != nil {
+		return Plan{}, err
+	}
+	if _, listed := r.byID(self.id()); listed { // a founder that missed the news, or an earlier try went through
+		return joinerPlan(self, r.ClusterID, self.id()), nil
+	}
+	if m, listed := r.byURL(self.PeerURLs); listed && !m.Started && !m.Joined { // MemberAdd has made a place
+		return joinerPlan(self, r.ClusterID, m.ID), nil
+	}
+	if r.Leader != r.Self {
+		return Plan{}, waitFor(nil, "the cluster to have a leader, which needs a majority of its voters running with their data")
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, enterTimeout)
+	defer cancel()
+	verdict, err := s.meet(ctx, a.from, request{From: self, Step: stepEnter})
+	if err != nil {
+		return Plan{}, waitFor([]string{a.from.String() + ": " + err.Error()}, "the cluster's leader to answer")
+	}
+	if verdict.Cluster != nil && verdict.Cluster.ClusterID == r.ClusterID {
+		if _, listed := verdict.Cluster.byID(self.id()); listed {
+			return joinerPlan(self, r.ClusterID, self.id()), nil
+		}
+	}
+	if verdict.Spent {
+		if err := c.renew(newIncarnation()); err != nil {
+			return Plan{}, err
+		}
+	}
+	return Plan{}, waitFor(nil, "the leader to add this server: %s", verdict.Declined)
+}

@@ -1,0 +1,181 @@
+package join
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/time/rate"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/storage"
+)
+
+// Options configure a Service. Only Config is required, and it must be resolved.
+type Options struct {
+	Config config.Config
+	// MinLevel and MaxLevel are the levels that this process runs.
+	MinLevel, MaxLevel command.Level
+	FS                 vfs.FS
+	Dialer             *peer.Dialer
+	Resolver           Resolver
+	Logger             *slog.Logger
+}
+
+// Resolver is the part of net.Resolver that finds other servers.
+type Resolver interface {
+	LookupHost(ctx context.Context, host string) ([]string, error)
+	LookupSRV(ctx context.Context, service, proto, name string) (string, []*net.SRV, error)
+}
+
+// Member is the part of a running member that lets others join.
+type Member interface {
+	Status() member.Status
+	View() *state.View
+	Outlook(context.Context, func(*duty.Outlook)) error
+	Propose(context.Context, *command.Command) (proto.Message, error)
+}
+
+// Plan is what a new data directory is to hold.
+type Plan struct {
+	storage.Identity
+	// Founders are the members of the first state. With none, the state is empty until the leader sends its own.
+	Founders []cluster.Member
+}
+
+// Service is one server's part in forming and growing a cluster. It is the http.Handler for Path.
+type Service struct {
+	opts       Options
+	log        *slog.Logger
+	token      *token // nil without --join-token-file
+	refusalLog rate.Sometimes
+
+	mu        sync.Mutex
+	candidate *candidate // while Form follows --join
+	member    Member     // after Serve
+}
+
+// New returns a Service, which at first tells other servers to wait.
+func New(o Options) (*Service, error) {
+	o.MinLevel, o.MaxLevel = cmp.Or(o.MinLevel, command.MinLevel), cmp.Or(o.MaxLevel, command.MaxLevel)
+	o.FS = cmp.Or(o.FS, vfs.Default)
+	o.Dialer = cmp.Or(o.Dialer, peer.NewDialer(nil))
+	o.Resolver = cmp.Or[Resolver](o.Resolver, net.DefaultResolver)
+	s := &Service{opts: o, log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), refusalLog: rate.Sometimes{Interval: repeatInterval}}
+	if path := o.Config.JoinTokenFile; path != "" {
+		var err error
+		if s.token, err = readToken(path); err != nil {
+			return nil, err
+		}
+		if s.token.weak {
+			s.log.Warn("the join token is short enough to guess: use 16 random characters or more", "file", path)
+		}
+	}
+	return s, nil
+}
+
+// Form works out what this server is to be. It waits for as long as that takes, and logs what it waits for.
+func (s *Service) Form(ctx context.Context) (Plan, error) {
+	cfg := s.opts.Config
+	self := server{
+		Name: cfg.Name, PeerURLs: cfg.AdvertisePeerURLs, Incarnation: newIncarnation(),
+		Expect: cfg.BootstrapExpect, MinLevel: s.opts.MinLevel, MaxLevel: s.opts.MaxLevel,
+	}
+	if err := self.validate(); err != nil {
+		return Plan{}, err
+	}
+	switch {
+	case len(cfg.Join) > 0:
+		return s.formByJoin(ctx, self)
+	case cfg.BootstrapExpect == 1:
+		return foundersPlan(self, []server{self}), nil
+	case cfg.BootstrapExpect > 1:
+		return Plan{}, errors.New("--bootstrap-expect above 1 needs --join, to find the other servers")
+	}
+	return s.formByList(ctx, self)
+}
+
+// Settle drops what Form kept on disk. The data directory must be complete.
+func (s *Service) Settle() error {
+	if err := removeScratch(s.opts.FS, s.opts.Config.DataDir); err != nil {
+		return fmt.Errorf("tidy the data directory: %w", err)
+	}
+	return nil
+}
+
+// Serve lets other servers join through m.
+func (s *Service) Serve(m Member) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.member = m
+}
+
+func (s *Service) setCandidate(c *candidate) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.candidate = c
+}
+
+func (s *Service) roles() (*candidate, Member) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.candidate, s.member
+}
+
+// checksCertificates reports whether both ends of a TLS connection between peers verify each other.
+func (s *Service) checksCertificates() bool { return s.opts.Config.PeerTLS.TrustedCAFile != "" }
+
+// checkFit returns why this server cannot be a member of the cluster, however long it waits.
+func (s *Service) checkFit(r *roster) error {
+	if lowest, highest := s.opts.MinLevel, s.opts.MaxLevel; r.Level < lowest || r.Level > highest {
+		return fmt.Errorf("the cluster is at level %d and this server runs levels %d to %d; start it with a binary and a --max-level that cover level %d",
+			r.Level, lowest, highest, r.Level)
+	}
+	return nil
+}
+
+func newIncarnation() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	return max(binary.BigEndian.Uint64(b[:]), 1)
+}
+
+func joinerPlan(self server, clusterID, id uint64) Plan {
+	return Plan{Identity: storage.Identity{ClusterID: clusterID, MemberID: id, Incarnation: self.Incarnation}}
+}
+
+func foundersPlan(self server, founders []server) Plan {
+	var members []cluster.Member
+	for _, f := range founders {
+		members = append(members, cluster.Member{ID: f.id(), Name: f.Name, PeerURLs: f.PeerURLs, Incarnation: f.Incarnation})
+	}
+	plan := joinerPlan(self, clusterIDOf(members), self.id())
+	plan.Founders = members
+	return plan
+}
+
+func clusterIDOf(founders []cluster.Member) uint64 {
+	ids := make([]uint64, len(founders))
+	for i, m := range founders {
+		ids[i] = m.ID
+	}
+	return cluster.ClusterID(ids)
+}
+
+// repeatInterval spaces the log lines about something that lasts.
+const repeatInterval = 10 * time.Second
