@@ -1,0 +1,184 @@
+package listen
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/http2"
+)
+
+// tlsHandshakeRecord is the first byte of TLS, and of no HTTP method.
+const tlsHandshakeRecord = 0x16
+
+// route finds out what c speaks, and hands it to that server or closes it.
+func (p *Ports) route(s *socket, to *service, c *conn) {
+	err := p.handOver(s, to, c)
+	switch {
+	case err == nil:
+	case errors.Is(err, io.EOF), errors.Is(err, net.ErrClosed), errors.Is(err, syscall.ECONNRESET), errors.Is(err, errIdle):
+		c.Close() // a TCP probe, a client with nothing to ask, or our own doing
+	default:
+		p.refuse(s.role, c, "handshake", err)
+	}
+}
+
+func (p *Ports) handOver(s *socket, to *service, c *conn) error {
+	deadline := time.Now().Add(p.handshakeTimeout)
+	if err := c.SetDeadline(deadline); err != nil {
+		return err
+	}
+	st := &stream{Conn: c}
+	first, err := st.peek(1)
+	if err != nil {
+		return err
+	}
+
+	var isGRPC bool
+	switch wantsTLS := first[0] == tlsHandshakeRecord; {
+	case wantsTLS && !s.secure.any():
+		return errors.New("it speaks TLS, and this address does not: use http://")
+	case wantsTLS:
+		ctx, cancel := context.WithDeadline(p.ctx, deadline)
+		defer cancel()
+		st, isGRPC, err = secure(ctx, st, to.tls, s.secure)
+		if err == nil {
+			c.tls.Store(st.tls)
+		}
+	case !s.plain.any():
+		return st.turnAway("This address needs TLS: use https://.")
+	default:
+		isGRPC, err = st.speaksGRPCInClear(s.plain)
+	}
+	if err != nil {
+		return err
+	}
+
+	if err := c.SetDeadline(time.Time{}); err != nil {
+		return err
+	}
+	c.settle()
+	switch {
+	case !isGRPC:
+		return to.http.give(st)
+	case st.tls != nil:
+		return to.grpc.give(secureStream{st})
+	}
+	return to.grpc.give(st)
+}
+
+// secure ends TLS, and returns the stream inside it.
+func secure(ctx context.Context, outer *stream, base *tls.Config, speaks protocols) (st *stream, isGRPC bool, err error) {
+	onlyH2 := false
+	settings := base.Clone()
+	settings.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		onlyH2 = !slices.Contains(hello.SupportedProtos, "http/1.1")
+		return base.GetConfigForClient(hello)
+	}
+	inner := tls.Server(outer, settings)
+	if err := inner.HandshakeContext(ctx); err != nil {
+		return nil, false, err
+	}
+	state := inner.ConnectionState()
+	st = &stream{Conn: inner, tls: &state}
+	if !speaks.grpc {
+		return st, false, nil
+	}
+	// Not ALPN but the first bytes decide, as some gRPC clients offer no protocol.
+	switch isH2, err := st.speaksHTTP2(); {
+	case err != nil:
+		return nil, false, err
+	case !speaks.http && !isH2:
+		return nil, false, st.turnAway(onlyGRPC)
+	case !speaks.http || !isH2:
+		return st, isH2, nil
+	}
+	isGRPC, err = st.firstRequestIsGRPC()
+	if errors.Is(err, errIdle) && onlyH2 {
+		return st, true, nil // gRPC clients dial long before they call, and nobody else offers only h2
+	}
+	return st, isGRPC, err
+}
+
+// A stream is a connection whose first bytes can be looked at, and read again.
+type stream struct {
+	net.Conn
+	tls    *tls.ConnectionState // nil in clear
+	peeked []byte
+	filter io.Reader // if not nil, reads go through it
+}
+
+// A secureStream shows gRPC its TLS. It is a type apart because net/http will
+// not speak HTTP/2 on anything that has this method and is not a *tls.Conn.
+type secureStream struct{ *stream }
+
+func (s secureStream) ConnectionState() tls.ConnectionState { return *s.tls }
+
+// peek returns the first n bytes of the stream.
+func (s *stream) peek(n int) ([]byte, error) {
+	for len(s.peeked) < n {
+		s.peeked = slices.Grow(s.peeked, max(n-len(s.peeked), 128))
+		read, err := s.Conn.Read(s.peeked[len(s.peeked):cap(s.peeked)])
+		if s.peeked = s.peeked[:len(s.peeked)+read]; err != nil && len(s.peeked) < n {
+			return nil, err
+		}
+	}
+	return s.peeked[:n], nil
+}
+
+func (s *stream) Read(b []byte) (int, error) {
+	if s.filter != nil {
+		return s.filter.Read(b)
+	}
+	return s.readUnfiltered(b)
+}
+
+func (s *stream) readUnfiltered(b []byte) (int, error) {
+	if len(s.peeked) == 0 {
+		return s.Conn.Read(b)
+	}
+	n := copy(b, s.peeked)
+	if s.peeked = s.peeked[n:]; len(s.peeked) == 0 {
+		s.peeked = nil
+	}
+	return n, nil
+}
+
+// speaksHTTP2 reads up to the first byte that is not HTTP/2's preface, or else
+// through the frame that must follow it.
+func (s *stream) speaksHTTP2() (bool, error) {
+	for i := range len(http2.ClientPreface) {
+		if b, err := s.peek(i + 1); err != nil || b[i] != http2.ClientPreface[i] {
+			return false, err
+		}
+	}
+	_, _, err := s.peekFrame(len(http2.ClientPreface))
+	return true, err
+}
+
+const onlyGRPC = "This address serves only gRPC: HTTP is on --listen-client-http-urls."
+
+func (s *stream) speaksGRPCInClear(speaks protocols) (bool, error) {
+	if !speaks.grpc {
+		return false, nil
+	}
+	isH2, err := s.speaksHTTP2()
+	if err == nil && !isH2 && !speaks.http {
+		return false, s.turnAway(onlyGRPC)
+	}
+	return isH2, err
+}
+
+// turnAway tells an HTTP client why it is not served, and returns that as an error.
+func (s *stream) turnAway(why string) error {
+	// Closing with the request unread would reset the connection and lose the reply.
+	_ = s.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
+	_, _ = io.CopyN(io.Discard, s.Conn, MaxHeaderBytes)
+	_, _ = io.WriteString(s, "HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n"+why+"\n")
+	return errors.New(why)
+}

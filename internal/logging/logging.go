@@ -1,0 +1,175 @@
+// Package logging builds a member's logger from its Config.
+//
+// Logging never blocks and never fails: each output has a bounded queue and a
+// goroutine of its own, and a line that finds no room is counted and dropped.
+// One record is always one line, whatever its values hold. The standard log
+// package is left alone.
+package logging
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/journal"
+	"github.com/prometheus/client_golang/prometheus"
+	"gopkg.in/natefinch/lumberjack.v2"
+
+	"github.com/quoinkv/quoin/internal/config"
+)
+
+// Log is a logger and the outputs behind it.
+type Log struct {
+	Logger *slog.Logger
+
+	queues []*Queue
+	files  []io.Closer
+}
+
+// New opens the outputs that a resolved Config names. If the Config brings
+// its own Logger, that is used as it is.
+func New(cfg config.Config, stdout, stderr io.Writer) (*Log, error) {
+	if cfg.Logger != nil {
+		return &Log{Logger: cfg.Logger}, nil
+	}
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(cfg.LogLevel)); err != nil {
+		return nil, err
+	}
+	l := new(Log)
+	var queues []io.Writer
+	for _, name := range cfg.LogOutputs {
+		out, err := l.open(cfg, name, stdout, stderr)
+		if err != nil {
+			l.Close()
+			return nil, fmt.Errorf("cannot open the log output %s: %w", name, err)
+		}
+		q := newQueue(out, func(lines uint64) {
+			l.Logger.Warn("dropped log lines, because their output was slow or failing", "output", name, "lines", lines)
+		})
+		l.queues, queues = append(l.queues, q), append(queues, q)
+	}
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: asEtcd}
+	if all := io.MultiWriter(queues...); cfg.LogFormat == "console" {
+		l.Logger = slog.New(slog.NewTextHandler(all, options))
+	} else {
+		l.Logger = slog.New(slog.NewJSONHandler(all, options))
+	}
+	return l, nil
+}
+
+func (l *Log) open(cfg config.Config, name string, stdout, stderr io.Writer) (io.Writer, error) {
+	switch name {
+	case "stdout":
+		return stdout, nil
+	case "stderr":
+		return stderr, nil
+	case "systemd/journal":
+		if !journal.Enabled() {
+			return nil, errors.New("systemd's journal is not running")
+		}
+		return journalWriter{}, nil
+	}
+	if !cfg.EnableLogRotation {
+		f, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+		if err == nil {
+			l.files = append(l.files, f)
+		}
+		return f, err
+	}
+	r := cfg.LogRotation
+	rotating := &lumberjack.Logger{
+		Filename: name, MaxSize: r.MaxSize, MaxAge: r.MaxAge, MaxBackups: r.MaxBackups,
+		LocalTime: r.LocalTime, Compress: r.Compress,
+	}
+	l.files = append(l.files, rotating)
+	_, err := rotating.Write(nil) // opens the file now, while a failure can still be shown
+	return rotating, err
+}
+
+// asEtcd keeps the field names that collectors of etcd's logs already parse.
+func asEtcd(groups []string, a slog.Attr) slog.Attr {
+	switch {
+	case a.Value.Kind() == slog.KindDuration:
+		return slog.String(a.Key, a.Value.Duration().String())
+	case len(groups) > 0:
+	case a.Key == slog.TimeKey && a.Value.Kind() == slog.KindTime:
+		return slog.String("ts", a.Value.Time().Format("2006-01-02T15:04:05.000000Z07:00"))
+	case a.Key == slog.LevelKey:
+		if level, ok := a.Value.Any().(slog.Level); ok {
+			return slog.String(a.Key, strings.ToLower(level.String()))
+		}
+	}
+	return a
+}
+
+// Dropped returns how many lines have been lost, summed over the outputs.
+func (l *Log) Dropped() (lines uint64) {
+	for _, q := range l.queues {
+		lines += q.Dropped()
+	}
+	return lines
+}
+
+// Register adds the count of dropped lines to a member's metrics.
+func (l *Log) Register(metrics prometheus.Registerer) {
+	metrics.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "quoin_log_dropped_lines_total",
+		Help: "Log lines lost because their output was slow or failing.",
+	}, func() float64 { return float64(l.Dropped()) }))
+}
+
+// Close writes what is queued, as far as the outputs take it within a short wait.
+func (l *Log) Close() {
+	var closing sync.WaitGroup
+	for _, q := range l.queues {
+		closing.Go(q.Close)
+	}
+	closing.Wait()
+
+	// Closing a file waits for a write that is stuck in it.
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		for _, f := range l.files {
+			_ = f.Close() // there is nowhere left to report it
+		}
+	}()
+	select {
+	case <-closed:
+	case <-time.After(closeWait):
+	}
+}
+
+// journalWriter sends each line to systemd's journal, at its level's priority.
+type journalWriter struct{}
+
+func (journalWriter) Write(lines []byte) (written int, err error) {
+	for line := range bytes.Lines(lines) {
+		if err := journal.Send(string(bytes.TrimSpace(line)), priorityOf(line), nil); err != nil {
+			return written, err
+		}
+		written += len(line)
+	}
+	return written, nil
+}
+
+// priorityOf reads a line's level, which both formats put right after the time.
+func priorityOf(line []byte) journal.Priority {
+	_, rest, _ := bytes.Cut(line, []byte(slog.LevelKey))
+	switch rest = bytes.TrimLeft(rest, `":=`); {
+	case bytes.HasPrefix(rest, []byte("error")):
+		return journal.PriErr
+	case bytes.HasPrefix(rest, []byte("warn")):
+		return journal.PriWarning
+	case bytes.HasPrefix(rest, []byte("debug")):
+		return journal.PriDebug
+	}
+	return journal.PriInfo
+}
