@@ -43,7 +43,7 @@ func Encode(c *Command) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := commandShape.scan(data, 0); err == nil {
+	if _, err := commandShape.scan(data, depthInEntry); err == nil {
 		return data, nil
 	}
 	var known Command
@@ -53,7 +53,7 @@ func Encode(c *Command) ([]byte, error) {
 	if data, err = proto.Marshal(&known); err != nil {
 		return nil, err
 	}
-	if _, err := commandShape.scan(data, 0); err != nil {
+	if _, err := commandShape.scan(data, depthInEntry); err != nil {
 		return nil, fmt.Errorf("the command could not be read back: %w", err)
 	}
 	return data, nil

@@ -13,6 +13,9 @@ import (
 // maxDepth bounds how deep messages nest. It is below protobuf's own bound, so what scan passes can be decoded.
 const maxDepth = 4096
 
+// depthInEntry is the depth at which a command will be read.
+const depthInEntry = 1
+
 var errTooDeep = errors.New("its messages nest too deep")
 
 // The schema, compiled. Nothing changes these after init.

@@ -1,0 +1,2 @@
+// Package keyring holds the keys of encryption at rest.
+package keyring
