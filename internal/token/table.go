@@ -1,0 +1,105 @@
+package token
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// MaxTableEntries bounds the simple tokens whose life has been extended. Past it, a further token keeps the deadline
+// that it was issued with.
+const MaxTableEntries = 1 << 20
+
+// Table holds the deadlines of simple tokens that have been used. A deadline only moves forward, so tables merge in
+// any order. It reads no clock, and is not safe for concurrent use.
+type Table struct {
+	// A deadline is set a grain further than it must be. So a busy token changes the table only once in each
+	// grain, and what other members know of it is never too early.
+	ttlMs, grainMs int64
+	entries        map[uint64]entry
+	held           map[uint64]int // open streams
+	version        uint64
+}
+
+type entry struct {
+	untilMs int64
+	version uint64 // of the table, when this entry last changed
+}
+
+// NewTable returns an empty table for tokens that end after ttl without use, or at most a tenth later.
+func NewTable(ttl time.Duration) *Table {
+	return &Table{
+		ttlMs: ttl.Milliseconds(), grainMs: ttl.Milliseconds() / 10,
+		entries: map[uint64]entry{}, held: map[uint64]int{},
+	}
+}
+
+// FirstDeadline returns the deadline of a token issued now.
+func (t *Table) FirstDeadline(now time.Time) int64 { return now.UnixMilli() + t.ttlMs + t.grainMs }
+
+// Use extends a token's life, unless it has ended, and returns its deadline. firstMs is the one that it carries.
+func (t *Table) Use(id uint64, firstMs int64, now time.Time) (untilMs int64, live bool) {
+	untilMs = max(firstMs, t.entries[id].untilMs)
+	if untilMs < now.UnixMilli() && t.held[id] == 0 {
+		return untilMs, false
+	}
+	if untilMs < now.UnixMilli()+t.ttlMs {
+		untilMs = t.FirstDeadline(now)
+		t.raise(id, untilMs)
+	}
+	return untilMs, true
+}
+
+func (t *Table) raise(id uint64, untilMs int64) {
+	old, known := t.entries[id]
+	if untilMs > old.untilMs && (known || len(t.entries) < MaxTableEntries) {
+		t.version++
+		t.entries[id] = entry{untilMs, t.version}
+	}
+}
+
+// Hold keeps a live token in use until Release.
+func (t *Table) Hold(id uint64) { t.held[id]++ }
+
+// Release undoes one Hold, and counts as a use.
+func (t *Table) Release(id uint64, firstMs int64, now time.Time) {
+	t.Use(id, firstMs, now)
+	if t.held[id]--; t.held[id] <= 0 {
+		delete(t.held, id)
+	}
+}
+
+// Tick extends the tokens that are held, and forgets those that have ended. Call it many times in each TTL.
+func (t *Table) Tick(now time.Time) {
+	for _, id := range slices.Sorted(maps.Keys(t.held)) {
+		t.Use(id, 0, now)
+	}
+	maps.DeleteFunc(t.entries, func(_ uint64, e entry) bool { return e.untilMs < now.UnixMilli() })
+}
+
+// Version grows with each deadline that moves.
+func (t *Table) Version() uint64 { return t.version }
+
+// Since returns the deadlines that have moved after a version, in order of ID. Since(0) is the whole table.
+func (t *Table) Since(version uint64) *Deadlines {
+	d := &Deadlines{}
+	for id, e := range t.entries {
+		if e.version > version {
+			d.Ids = append(d.Ids, id)
+		}
+	}
+	slices.Sort(d.Ids)
+	for _, id := range d.Ids {
+		d.UntilMs = append(d.UntilMs, t.entries[id].untilMs)
+	}
+	return d
+}
+
+// Merge takes in what another member knows, or what was saved.
+func (t *Table) Merge(d *Deadlines, now time.Time) {
+	for i := range min(len(d.GetIds()), len(d.GetUntilMs())) {
+		if d.UntilMs[i] >= now.UnixMilli() {
+			t.raise(d.Ids[i], d.UntilMs[i])
+		}
+	}
+}
