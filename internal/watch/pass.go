@@ -1,0 +1,151 @@
+package watch
+
+import (
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/kv"
+)
+
+const (
+	// maxRevisions bounds the revisions in one response, as in etcd.
+	maxRevisions = 1000
+
+	// What an event, and one watch's reference to it, cost in memory beside the key and values.
+	eventBytes = 128
+	hitBytes   = 24
+)
+
+// pass is one walk over the change log. It first chooses events by their sizes alone, and reads values only for the
+// whole revisions that fit the allowance.
+type pass struct {
+	stream    *Stream
+	from      int64
+	allowance int
+
+	chosen []choice
+	hits   []hit
+	bytes  int
+	// The same three, at the end of the last whole revision.
+	kept struct{ chosen, hits, bytes int }
+
+	revision           int64
+	scanned, revisions int
+}
+
+type choice struct {
+	change   kv.Change
+	withPrev bool
+}
+
+type hit struct {
+	watch  *watch
+	chosen int
+}
+
+// deliver is the only way in which an event reaches a watch. It serves the watches that stand between the revisions
+// from and to, and returns the first revision that it left out.
+func (s *Stream) deliver(view *state.View, from, to int64, allowance int, batch *Batch) (next int64, err error) {
+	if from > to {
+		return from, nil
+	}
+	p := pass{stream: s, from: from, allowance: allowance}
+	next = to + 1
+	err = view.Changes(from, to, func(c kv.Change) bool {
+		if c.Revision() != p.revision {
+			if !p.endRevision() || p.scanned >= maxScanned || p.revisions >= maxRevisions {
+				next = c.Revision()
+				return false
+			}
+			p.revision = c.Revision()
+		}
+		p.consider(c)
+		return true
+	})
+	if err != nil {
+		return from, err
+	}
+	if !p.endRevision() {
+		next, batch.Need = p.revision, p.bytes-p.kept.bytes
+	}
+	batch.Bytes = p.kept.bytes
+	return next, p.respond(view, batch)
+}
+
+// endRevision keeps the revision that has just been read, if it fits.
+func (p *pass) endRevision() bool {
+	if p.bytes > p.allowance {
+		return false
+	}
+	if len(p.hits) > p.kept.hits {
+		p.revisions++
+	}
+	p.kept.chosen, p.kept.hits, p.kept.bytes = len(p.chosen), len(p.hits), p.bytes
+	return true
+}
+
+// consider notes the watches that want a change. Past the allowance it only counts, to learn what the revision needs.
+func (p *pass) consider(c kv.Change) {
+	p.scanned++
+	fits := p.bytes <= p.allowance
+	wanted, withPrev := false, false
+	p.stream.spans.match(c.Key(), func(w *watch) {
+		at := p.stream.position(w)
+		if at < p.from || at > p.revision || (c.Deleted() && w.noDelete) || (!c.Deleted() && w.noPut) {
+			return
+		}
+		wanted, withPrev = true, withPrev || w.prevKV
+		p.bytes += hitBytes
+		if fits {
+			p.hits = append(p.hits, hit{w, len(p.chosen)})
+		}
+	})
+	if !wanted {
+		return
+	}
+	p.bytes += eventBytes + c.Size()
+	if withPrev {
+		p.bytes += c.PrevSize()
+	}
+	if fits {
+		p.chosen = append(p.chosen, choice{c, withPrev})
+	}
+}
+
+// respond reads each chosen event once, and gives each watch one response that refers to its share of them.
+func (p *pass) respond(view *state.View, batch *Batch) error {
+	events := make([]Event, p.kept.chosen)
+	for i, c := range p.chosen[:p.kept.chosen] {
+		var err error
+		if events[i], err = c.read(); err != nil {
+			return err
+		}
+	}
+	hits := p.hits[:p.kept.hits]
+	for _, h := range hits {
+		h.watch.hits++
+	}
+	unused := make([]*Event, len(hits))
+	for _, h := range hits {
+		w := h.watch
+		if w.hits > 0 {
+			r := Response{WatchID: w.id, Revision: view.Revision(), Events: unused[:0:w.hits], mayFragment: w.fragment}
+			if w.prevKV {
+				r.prevFrom = max(w.compacted, 0) + 1
+			}
+			unused = unused[w.hits:]
+			w.hits, w.response, w.quiet = 0, len(batch.Responses), false
+			batch.Responses = append(batch.Responses, r)
+		}
+		r := &batch.Responses[w.response]
+		r.Events = append(r.Events, &events[h.chosen])
+	}
+	return nil
+}
+
+func (c choice) read() (Event, error) {
+	e := Event{Revision: c.change.Revision(), Deleted: c.change.Deleted()}
+	var err error
+	if e.kv, err = c.change.Encoded(); err == nil && c.withPrev {
+		e.prev, err = c.change.PrevEncoded()
+	}
+	return e, err
+}

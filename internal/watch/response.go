@@ -1,0 +1,151 @@
+package watch
+
+import (
+	"iter"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+// NoID is the watch ID of a refusal, and of a progress notification for a whole stream.
+const NoID = -1
+
+// Field numbers of WatchResponse and of Event.
+const (
+	fieldWatchID         protowire.Number = 2
+	fieldCreated         protowire.Number = 3
+	fieldCanceled        protowire.Number = 4
+	fieldCompactRevision protowire.Number = 5
+	fieldFragment        protowire.Number = 7
+	fieldEvents          protowire.Number = 11
+
+	fieldType protowire.Number = 1
+	fieldKV   protowire.Number = 2
+	fieldPrev protowire.Number = 3
+
+	// maxScalarBytes is the most that the fields of a response take, its events aside.
+	maxScalarBytes = 2*(1+10) + 3*2
+)
+
+// Event is one change. It refers to the store's own encoding of the key and value, which all watches share.
+type Event struct {
+	Revision int64
+	Deleted  bool
+	kv, prev []byte
+}
+
+// Response is one reply on a stream. One with no events and no flag is a progress notification.
+type Response struct {
+	WatchID int64
+	// Revision belongs in the header.
+	Revision          int64
+	Created, Canceled bool
+	CompactRevision   int64
+	// Err is why the watch was refused, or ended against its client's will. A compaction sets CompactRevision instead.
+	Err error
+	// Key and End are the range of a watch that Err has ended.
+	Key, End string
+	Events   []*Event
+	Fragment bool
+
+	mayFragment bool
+	prevFrom    int64 // events from this revision on carry the previous value; zero for none
+}
+
+// Refusal returns the reply to a request for a watch that cannot be created.
+func Refusal(view *state.View, why error) Response {
+	return Response{WatchID: NoID, Revision: view.Revision(), Created: true, Canceled: true, Err: why}
+}
+
+// Pieces yields the response itself or, if its watch allows that and it reaches limit bytes, its fragments.
+func (r *Response) Pieces(limit int) iter.Seq[*Response] {
+	return func(yield func(*Response) bool) {
+		if !r.mayFragment {
+			yield(r)
+			return
+		}
+		piece, start, size := *r, 0, maxScalarBytes
+		for i, e := range r.Events {
+			eventSize := bytesFieldSize(r.eventSize(e))
+			if i > start && size+eventSize >= limit {
+				piece.Events, piece.Fragment = r.Events[start:i], true
+				if !yield(&piece) {
+					return
+				}
+				start, size = i, maxScalarBytes
+			}
+			size += eventSize
+		}
+		piece.Events, piece.Fragment = r.Events[start:], false
+		yield(&piece)
+	}
+}
+
+// MaxSize returns a close upper bound on the bytes that AppendTo adds.
+func (r *Response) MaxSize() int {
+	size := maxScalarBytes
+	for _, e := range r.Events {
+		size += bytesFieldSize(r.eventSize(e))
+	}
+	return size
+}
+
+// AppendTo appends the response as a WatchResponse. The header and the cancel reason are left to the caller.
+func (r *Response) AppendTo(b []byte) []byte {
+	b = appendNumber(b, fieldWatchID, uint64(r.WatchID))
+	b = appendNumber(b, fieldCreated, protowire.EncodeBool(r.Created))
+	b = appendNumber(b, fieldCanceled, protowire.EncodeBool(r.Canceled))
+	b = appendNumber(b, fieldCompactRevision, uint64(r.CompactRevision))
+	b = appendNumber(b, fieldFragment, protowire.EncodeBool(r.Fragment))
+	for _, e := range r.Events {
+		b = protowire.AppendTag(b, fieldEvents, protowire.BytesType)
+		b = protowire.AppendVarint(b, uint64(r.eventSize(e)))
+		if e.Deleted {
+			b = appendNumber(b, fieldType, uint64(mvccpb.Event_DELETE))
+		}
+		b = protowire.AppendBytes(protowire.AppendTag(b, fieldKV, protowire.BytesType), e.kv)
+		if r.carriesPrev(e) {
+			b = protowire.AppendBytes(protowire.AppendTag(b, fieldPrev, protowire.BytesType), e.prev)
+		}
+	}
+	return b
+}
+
+// Decode returns the response as a client would read it, with only the revision in its header and no cancel reason.
+func (r *Response) Decode() (*pb.WatchResponse, error) {
+	decoded := new(pb.WatchResponse)
+	if err := proto.Unmarshal(r.AppendTo(nil), decoded); err != nil {
+		return nil, err
+	}
+	decoded.Header = &pb.ResponseHeader{Revision: r.Revision}
+	return decoded, nil
+}
+
+func (r *Response) carriesPrev(e *Event) bool {
+	return e.prev != nil && r.prevFrom != 0 && e.Revision >= r.prevFrom
+}
+
+func (r *Response) eventSize(e *Event) int {
+	size := bytesFieldSize(len(e.kv))
+	if e.Deleted {
+		size += 2
+	}
+	if r.carriesPrev(e) {
+		size += bytesFieldSize(len(e.prev))
+	}
+	return size
+}
+
+// bytesFieldSize holds for field numbers below 16, whose tag is one byte.
+func bytesFieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
+
+func appendNumber(b []byte, field protowire.Number, v uint64) []byte {
+	if v == 0 {
+		return b
+	}
+	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), v)
+}
