@@ -1,0 +1,112 @@
+package api
+
+import (
+	"context"
+	"errors"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/quoinkv/quoin/internal/api/fair"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/store"
+)
+
+var (
+	errRequestTooLarge = rpctypes.ErrGRPCRequestTooLarge
+	errTooManyStreams  = status.Error(codes.ResourceExhausted, "quoin: this member has too many open streams")
+	errPanicked        = status.Error(codes.Internal, "quoin: the call failed on a bug, which the member has logged")
+	// etcd sends this text without its code.
+	errOverloaded = withoutCode(rpctypes.ErrGRPCRequestTooManyRequests)
+)
+
+// etcdErrors are the errors that etcd has too. Clients match on their texts.
+var etcdErrors = []struct{ ours, etcds error }{
+	{kv.ErrCompacted, rpctypes.ErrGRPCCompacted},
+	{kv.ErrFutureRev, rpctypes.ErrGRPCFutureRev},
+	{kv.ErrKeyNotFound, rpctypes.ErrGRPCKeyNotFound},
+	{kv.ErrEmptyKey, rpctypes.ErrGRPCEmptyKey},
+	{kv.ErrValueProvided, rpctypes.ErrGRPCValueProvided},
+	{kv.ErrLeaseProvided, rpctypes.ErrGRPCLeaseProvided},
+	{kv.ErrDuplicateKey, rpctypes.ErrGRPCDuplicateKey},
+	{kv.ErrTooManyOps, rpctypes.ErrGRPCTooManyOps},
+	{kv.ErrInvalidSort, rpctypes.ErrGRPCInvalidSortOption},
+
+	{lease.ErrNotFound, rpctypes.ErrGRPCLeaseNotFound},
+	{lease.ErrExists, rpctypes.ErrGRPCLeaseExist},
+	{lease.ErrTTLTooLarge, rpctypes.ErrGRPCLeaseTTLTooLarge},
+
+	{state.ErrNoSpace, rpctypes.ErrGRPCNoSpace},
+	{state.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
+	{store.ErrClosed, rpctypes.ErrGRPCStopped},
+
+	{member.ErrStopped, rpctypes.ErrGRPCStopped},
+	{member.ErrNoLeader, rpctypes.ErrGRPCNoLeader},
+	{member.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
+	{member.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
+	{member.ErrOutcomeUnknown, rpctypes.ErrGRPCTimeoutDueToConnectionLost},
+	{member.ErrOverloaded, errOverloaded},
+	{fair.ErrOverloaded, errOverloaded},
+
+	{auth.ErrUserEmpty, rpctypes.ErrGRPCUserEmpty},
+	{auth.ErrInvalidToken, rpctypes.ErrGRPCInvalidAuthToken},
+	{auth.ErrOldRevision, rpctypes.ErrGRPCAuthOldRevision},
+	{auth.ErrPermissionDenied, rpctypes.ErrGRPCPermissionDenied},
+}
+
+// ownErrors are those that etcd lacks. They keep their text. Unavailable sends a client to another member.
+var ownErrors = []struct {
+	ours error
+	code codes.Code
+}{
+	{kv.ErrTooDeep, codes.InvalidArgument},
+	{kv.ErrWriteTooLarge, codes.InvalidArgument},
+	{kv.ErrReplyTooLarge, codes.ResourceExhausted},
+	{state.ErrInvalidCommand, codes.InvalidArgument},
+	{state.ErrReplyDropped, codes.ResourceExhausted},
+	{store.ErrDamaged, codes.Unavailable},
+	{member.ErrFenced, codes.Unavailable},
+	{member.ErrHalted, codes.Unavailable},
+	{member.ErrHandoverFailed, codes.Unavailable},
+	{state.ErrLevelTooLow, codes.FailedPrecondition},
+	{member.ErrLevelTooLow, codes.FailedPrecondition},
+}
+
+// wireError returns the status error that a client gets for any error.
+func (c *call) wireError(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) && c.stream.Context().Err() == nil {
+		return rpctypes.ErrGRPCTimeout // the server's deadline, not the client's
+	}
+	return statusOf(err).Err()
+}
+
+func statusOf(err error) *status.Status {
+	for _, row := range etcdErrors {
+		if errors.Is(err, row.ours) {
+			return status.Convert(row.etcds)
+		}
+	}
+	for _, row := range ownErrors {
+		if errors.Is(err, row.ours) {
+			return status.New(row.code, "quoin: "+err.Error())
+		}
+	}
+	if known, ok := status.FromError(err); ok {
+		return known
+	}
+	return status.FromContextError(err)
+}
+
+// withoutCode returns a status error with the same text and the code Unknown, unless it is a context's.
+func withoutCode(err error) error {
+	s := status.Convert(err)
+	if s.Code() == codes.Canceled || s.Code() == codes.DeadlineExceeded {
+		return err
+	}
+	return status.Error(codes.Unknown, s.Message())
+}

@@ -1,0 +1,50 @@
+package api
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/quoinkv/quoin/internal/member"
+)
+
+// Options configure a Server. Those named as in config.Config mean the same.
+type Options struct {
+	Member  *member.Member
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+
+	ElectionTimeout time.Duration
+	MaxRequestBytes int
+	MaxTxnOps       int
+	QuotaBytes      int64
+	MemoryBudget    int64
+
+	ProgressNotifyInterval time.Duration
+	MaxConcurrentStreams   uint32
+	KeepaliveMinTime       time.Duration
+	KeepaliveInterval      time.Duration
+	KeepaliveTimeout       time.Duration
+
+	ExtensiveMetrics bool
+	// SlowRequest is how long a call may take before it is logged. Zero logs none.
+	SlowRequest time.Duration
+}
+
+func (o Options) validate() error {
+	switch {
+	case o.Member == nil || o.Logger == nil || o.Metrics == nil:
+		return errors.New("api: a member, a logger and a metrics registerer are required")
+	case o.ElectionTimeout <= 0 || o.MaxRequestBytes <= 0 || o.MaxTxnOps <= 0:
+		return errors.New("api: the election timeout and the limits on a request must be positive")
+	}
+	return nil
+}
+
+// maxMessageBytes is gRPC's limit on a request, and the size at which a watch response is fragmented.
+func (o Options) maxMessageBytes() int { return o.MaxRequestBytes + 512<<10 }
+
+// requestTimeout bounds each wait on the member. It leaves room for an election.
+func (o Options) requestTimeout() time.Duration { return 5*time.Second + 2*o.ElectionTimeout }

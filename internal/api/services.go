@@ -1,0 +1,17 @@
+package api
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/health/grpc_health_v1"
+)
+
+// registerServices lists everything that is served. Each method also needs a rule in the access table.
+func (s *Server) registerServices() {
+	s.register(kvService{s}.describe(), nil)
+	s.register(&pb.Watch_ServiceDesc, watchService{Server: s})
+	s.register(&pb.Lease_ServiceDesc, leaseService{Server: s})
+	s.register(&pb.Maintenance_ServiceDesc, maintenanceService{Server: s})
+	s.register(lockService{s}.describe(), nil)
+	s.register(electionService{s}.describe(), nil)
+	s.register(&grpc_health_v1.Health_ServiceDesc, s.health)
+}

@@ -1,0 +1,166 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
+)
+
+// defaultSessionTTL is that of the lease which is granted to a caller who brings none.
+const defaultSessionTTL = 60
+
+var errSessionExpired = errors.New("mutex: session is expired")
+
+// waitlist is the keys under a name, of which the oldest holds the lock or leads. The keys are those of clientv3's
+// concurrency package, so that its users and the callers of these services exclude each other.
+type waitlist struct {
+	*Server
+	call        *call
+	prefix, end []byte
+}
+
+// ticket is one place on a waitlist.
+type ticket struct {
+	key     []byte
+	lease   int64
+	created int64
+	// joined is the revision of the call that took the place, or found it taken by the same lease.
+	joined int64
+}
+
+func (s *Server) waitlist(c *call, name []byte) waitlist {
+	return waitlist{s, c, slices.Concat(name, []byte{'/'}), slices.Concat(name, []byte{'/' + 1})}
+}
+
+// acquire takes a place with a value, and waits until it is the first. It gives up the place if the caller does not
+// wait that long. A place that the lease has already keeps its value, unless overwrite is set.
+func (l waitlist) acquire(lease int64, value []byte, overwrite bool) (t ticket, revision int64, err error) {
+	t, first, err := l.join(lease, value, overwrite)
+	if err != nil || first {
+		return t, t.joined, err
+	}
+	if revision, err = l.awaitTurn(t); err != nil {
+		// A failure here leaves the place to end with its lease.
+		_, _ = l.vacate(context.WithoutCancel(l.call), t.key, t.created)
+	}
+	return t, revision, err
+}
+
+func (l waitlist) join(lease int64, value []byte, overwrite bool) (t ticket, first bool, err error) {
+	// Not canceled with the call: a place that was taken without its caller's knowledge would block all behind it.
+	ctx := context.WithoutCancel(l.call)
+	if lease == 0 {
+		granted, err := l.grant(ctx, 0, defaultSessionTTL)
+		if err != nil {
+			return t, false, err
+		}
+		lease = granted.ID
+	}
+	t = ticket{key: fmt.Appendf(nil, "%s%x", l.prefix, lease), lease: lease}
+	put := putOp(t.key, value, lease)
+	reads := []*pb.RequestOp{rangeOp(&pb.RangeRequest{Key: t.key, KeysOnly: true}), rangeOp(l.oldest(true))}
+	txn := &pb.TxnRequest{Compare: createdAt(t.key, 0), Success: append([]*pb.RequestOp{put}, reads...), Failure: reads}
+	if overwrite {
+		differs := &pb.Compare{
+			Key: t.key, Target: pb.Compare_VALUE, Result: pb.Compare_NOT_EQUAL, TargetUnion: &pb.Compare_Value{Value: value},
+		}
+		update := &pb.TxnRequest{Compare: []*pb.Compare{differs}, Success: []*pb.RequestOp{put}}
+		txn.Failure = append([]*pb.RequestOp{{Request: &pb.RequestOp_RequestTxn{RequestTxn: update}}}, reads...)
+	}
+	reply, err := l.transact(ctx, txn)
+	if err != nil {
+		return t, false, err
+	}
+	found := reply.Responses[len(reply.Responses)-len(reads):]
+	own, oldest := found[0].GetResponseRange().Kvs[0], found[1].GetResponseRange().Kvs[0]
+	t.created, t.joined = own.CreateRevision, reply.Header.Revision
+	if err := l.call.Err(); err != nil && reply.Succeeded {
+		_, _ = l.vacate(ctx, t.key, t.created) // as in acquire
+		return t, false, err
+	}
+	return t, oldest.CreateRevision == t.created, nil
+}
+
+// awaitTurn returns a revision at which the ticket is alive and no older one is.
+func (l waitlist) awaitTurn(t ticket) (int64, error) {
+	for confirmed := false; ; {
+		ahead, revision, err := l.ahead(t)
+		switch {
+		case err != nil:
+			return 0, err
+		case ahead == nil && confirmed:
+			return revision, nil
+		case ahead == nil:
+			// This member may not have heard yet that the waiter's own lease has ended.
+			if err := l.linearize(l.call); err != nil {
+				return 0, err
+			}
+			confirmed = true
+			continue
+		}
+		deletionOf := func(key []byte) *pb.WatchCreateRequest {
+			noPut := []pb.WatchCreateRequest_FilterType{pb.WatchCreateRequest_NOPUT}
+			return &pb.WatchCreateRequest{Key: key, StartRevision: revision + 1, Filters: noPut}
+		}
+		once := func(*mvccpb.Event) (bool, error) { return false, nil }
+		if err := l.follow(l.call, once, deletionOf(ahead), deletionOf(t.key)); err != nil && !errors.Is(err, kv.ErrCompacted) {
+			return 0, err
+		}
+	}
+}
+
+// ahead returns the key just before a ticket, so that a release wakes one waiter and not all.
+func (l waitlist) ahead(t ticket) (key []byte, revision int64, err error) {
+	view := l.member.View()
+	defer view.Release()
+	own, err := view.Range(l.call.caller, &pb.RangeRequest{Key: t.key, KeysOnly: true})
+	if err != nil {
+		return nil, 0, err
+	}
+	if len(own.Kvs) == 0 || own.Kvs[0].CreateRevision != t.created {
+		return nil, 0, errSessionExpired
+	}
+	r := l.oldest(true)
+	r.SortOrder, r.MaxCreateRevision = pb.RangeRequest_DESCEND, t.created-1
+	older, err := view.Range(l.call.caller, r)
+	if err != nil || len(older.Kvs) == 0 {
+		return nil, view.Revision(), err
+	}
+	return older.Kvs[0].Key, view.Revision(), nil
+}
+
+func (l waitlist) oldest(keysOnly bool) *pb.RangeRequest {
+	return &pb.RangeRequest{
+		Key: l.prefix, RangeEnd: l.end, Limit: 1, KeysOnly: keysOnly,
+		SortTarget: pb.RangeRequest_CREATE, SortOrder: pb.RangeRequest_ASCEND,
+	}
+}
+
+// vacate deletes a key, unless it has been created anew.
+func (s *Server) vacate(ctx context.Context, key []byte, created int64) (*pb.TxnResponse, error) {
+	remove := &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: key}}}
+	return s.transact(ctx, &pb.TxnRequest{Compare: createdAt(key, created), Success: []*pb.RequestOp{remove}})
+}
+
+func (s *Server) transact(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
+	return apply[*pb.TxnResponse](ctx, s, &command.Command{Op: &command.Command_Txn{Txn: txn}})
+}
+
+func createdAt(key []byte, revision int64) []*pb.Compare {
+	return []*pb.Compare{{Key: key, Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{CreateRevision: revision}}}
+}
+
+func putOp(key, value []byte, lease int64) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: key, Value: value, Lease: lease}}}
+}
+
+func rangeOp(r *pb.RangeRequest) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: r}}
+}
