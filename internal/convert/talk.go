@@ -1,0 +1,206 @@
+package convert
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protodelim"
+
+	"github.com/quoinkv/quoin/internal/etcdfile"
+)
+
+// Path is where a Converter serves on the peer port.
+const Path = "/quoin/convert/"
+
+const (
+	askTimeout     = 3 * time.Second
+	fetchTimeout   = 10 * time.Minute
+	maxStatusBytes = 1 << 20
+	maxEntryBytes  = 1 << 30
+)
+
+// status is what a member tells the others. Once posted it does not change.
+type status struct {
+	Cluster   uint64 `json:"cluster"`
+	ID        uint64 `json:"id"`
+	Converted bool   `json:"converted,omitempty"`
+
+	Last    etcdfile.Position `json:"last"`
+	DBIndex uint64            `json:"dbIndex"`
+	Members []etcdfile.Member `json:"members,omitempty"`
+	// Keep is the operator's choice, if this member was given one.
+	Keep string `json:"keep,omitempty"`
+	// Backs is the member that this one takes for the source, or zero.
+	Backs uint64 `json:"backs,omitempty"`
+	// Check is nil until this member has replayed that source's log.
+	Check *check `json:"check,omitempty"`
+}
+
+// check is what one member's database became with the source's log replayed on it.
+type check struct {
+	Source uint64            `json:"source"`
+	Last   etcdfile.Position `json:"last"`
+	// Skipped is why the copy cannot be compared, or empty.
+	Skipped string      `json:"skipped,omitempty"`
+	Result  fingerprint `json:"result"`
+}
+
+func (c *Converter) post(s *status, data *etcdfile.DataDir) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.status, c.data = s, data
+}
+
+// ServeHTTP answers only those who name this cluster, and gives out entries only while it converts.
+func (c *Converter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c.mu.Lock()
+	s, data := c.status, c.data
+	c.mu.Unlock()
+	switch {
+	case r.Method != http.MethodGet:
+		w.WriteHeader(http.StatusMethodNotAllowed)
+	case s == nil:
+		w.WriteHeader(http.StatusServiceUnavailable)
+	case r.FormValue("cluster") != strconv.FormatUint(s.Cluster, 16):
+		w.WriteHeader(http.StatusConflict)
+	case r.URL.Path == Path+"status":
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(s) // the asker sees that it is cut short
+	case r.URL.Path == Path+"entries" && data != nil:
+		serveEntries(w, r, data)
+	default:
+		w.WriteHeader(http.StatusNotFound)
+	}
+}
+
+func serveEntries(w http.ResponseWriter, r *http.Request, data *etcdfile.DataDir) {
+	after, err := strconv.ParseUint(r.FormValue("after"), 10, 64)
+	if err != nil {
+		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	if !data.WAL.HoldsAfter(after) || data.WAL.Last() != data.Last() {
+		w.WriteHeader(http.StatusGone)
+		return
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	// The asker knows the last index, and so sees a failure as a stream that ends early.
+	_ = data.WAL.Entries(after, func(e *raftpb.Entry) error {
+		_, err := protodelim.MarshalTo(w, e)
+		return err
+	})
+}
+
+var errTooFarBehind = errors.New("it is further behind than the source's log reaches")
+
+// get calls fn with the first answer from one of a member's URLs.
+func (s *settlement) get(ctx context.Context, m etcdfile.Member, query string, fn func(io.Reader) error) error {
+	err := errors.New("it has no peer URL")
+	for _, base := range m.PeerURLs {
+		var resp *http.Response
+		if resp, err = s.request(ctx, fmt.Sprintf("%s%s%scluster=%x", base, Path, query, s.data.WAL.ClusterID)); err != nil {
+			continue
+		}
+		switch resp.StatusCode {
+		case http.StatusOK:
+			err = fn(resp.Body)
+		case http.StatusGone:
+			err = errTooFarBehind
+		case http.StatusConflict:
+			err = errors.New("it belongs to another cluster")
+		case http.StatusServiceUnavailable:
+			err = errors.New("it runs Quoin, but is not converting")
+		default:
+			err = fmt.Errorf("it answers with HTTP status %d: if it still runs etcd, stop that and start Quoin", resp.StatusCode)
+		}
+		resp.Body.Close()
+		break
+	}
+	return err
+}
+
+func (s *settlement) request(ctx context.Context, url string) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	return s.opts.Client.Do(req)
+}
+
+// answer is a member's status, or why there is none.
+type answer struct {
+	member etcdfile.Member
+	*status
+	err error
+}
+
+// poll asks all members at once.
+func (s *settlement) poll(ctx context.Context) []answer {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	answers := make([]answer, len(s.members))
+	var asking sync.WaitGroup
+	for i, m := range s.members {
+		a := &answers[i]
+		if a.member = m; m.ID == s.self.ID {
+			a.status = new(s.self)
+			continue
+		}
+		asking.Go(func() {
+			var theirs status
+			a.err = s.get(ctx, m, "status?", func(body io.Reader) error {
+				return json.NewDecoder(io.LimitReader(body, maxStatusBytes)).Decode(&theirs)
+			})
+			if a.err == nil && theirs.ID != m.ID {
+				a.err = fmt.Errorf("member %x answers at its URL", theirs.ID)
+			}
+			if a.err == nil {
+				a.status = &theirs
+			}
+		})
+	}
+	asking.Wait()
+	return answers
+}
+
+// errFetch marks a failure that is worth another try.
+var errFetch = errors.New("fetch the source's log")
+
+// entriesOf returns another member's log.
+func (s *settlement) entriesOf(ctx context.Context, source answer) entries {
+	return func(after uint64, fn func(*raftpb.Entry) error) error {
+		if after >= source.Last.Index {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+		defer cancel()
+		var failure error
+		err := s.get(ctx, source.member, fmt.Sprintf("entries?after=%d&", after), func(body io.Reader) error {
+			in := bufio.NewReader(body)
+			for ; after < source.Last.Index && failure == nil; after++ {
+				e := &raftpb.Entry{}
+				if err := (protodelim.UnmarshalOptions{MaxSize: maxEntryBytes}).UnmarshalFrom(in, e); err != nil {
+					return err
+				}
+				if e.GetIndex() != after+1 {
+					return fmt.Errorf("entry %d follows entry %d", e.GetIndex(), after)
+				}
+				failure = fn(e)
+			}
+			return nil
+		})
+		if err != nil {
+			return fmt.Errorf("%w: %w", errFetch, err)
+		}
+		return failure
+	}
+}
