@@ -1,0 +1,215 @@
+package httpapi
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// lineTimeout bounds the sending of one reply, or one line of a stream.
+const lineTimeout = time.Minute
+
+// A gateway serves gRPC methods as JSON, over HTTP or a WebSocket.
+type gateway struct {
+	conn    grpc.ClientConnInterface
+	routes  map[string]route
+	maxJSON int64 // bytes in one request
+
+	stopped context.Context
+	stop    context.CancelFunc
+	// sockets is read-locked for the life of each WebSocket.
+	sockets sync.RWMutex
+}
+
+func newGateway(conn grpc.ClientConnInterface, maxRequestBytes int) *gateway {
+	// gRPC takes 512 KiB more than a write may be. Base64 and field names less than double that.
+	g := &gateway{conn: conn, routes: routes(), maxJSON: 2 * (int64(maxRequestBytes) + 512<<10)}
+	g.stopped, g.stop = context.WithCancel(context.Background())
+	return g
+}
+
+func (g *gateway) close() {
+	g.stop()
+	g.sockets.Lock()
+	defer g.sockets.Unlock()
+}
+
+// under returns the gateway's handler for paths that begin with prefix.
+func (g *gateway) under(prefix string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		rt, known := g.routes[strings.TrimPrefix(r.URL.Path, prefix)]
+		isSocket := strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
+		ctx, cancel, err := g.callContext(r)
+		defer cancel()
+		switch {
+		case !known:
+			err = status.Error(codes.NotFound, "Not Found")
+		case r.Method != http.MethodPost && !isSocket:
+			err = status.Error(codes.Unimplemented, "Method Not Allowed")
+		}
+		switch {
+		case err != nil:
+			_ = newHTTPReplies(w, false).fail(status.Convert(err))
+		case isSocket:
+			g.serveSocket(ctx, w, r, rt)
+		default:
+			g.serveHTTP(ctx, w, r, rt)
+		}
+	})
+}
+
+// callContext returns a context with the metadata and deadline that r's header asks for.
+func (g *gateway) callContext(r *http.Request) (context.Context, context.CancelFunc, error) {
+	md, err := callMetadata(r)
+	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(r.Context(), md))
+	unhook, untime := context.AfterFunc(g.stopped, cancel), func() {}
+	if text := r.Header.Get("Grpc-Timeout"); text != "" && err == nil {
+		unit, ok := map[byte]time.Duration{
+			'H': time.Hour, 'M': time.Minute, 'S': time.Second, 'm': time.Millisecond, 'u': time.Microsecond, 'n': time.Nanosecond,
+		}[text[len(text)-1]]
+		if n, bad := strconv.ParseUint(text[:len(text)-1], 10, 32); ok && bad == nil && time.Duration(n) <= math.MaxInt64/unit {
+			ctx, untime = context.WithTimeout(ctx, time.Duration(n)*unit)
+		} else {
+			err = status.Errorf(codes.InvalidArgument, "invalid grpc-timeout: %s", text)
+		}
+	}
+	return ctx, func() { unhook(); untime(); cancel() }, err
+}
+
+func callMetadata(r *http.Request) (metadata.MD, error) {
+	md := metadata.MD{}
+	for name, values := range r.Header {
+		key, ok := strings.CutPrefix(strings.ToLower(name), "grpc-metadata-")
+		if !ok && key != "authorization" {
+			continue
+		}
+		for _, value := range values {
+			unprintable := strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' })
+			if key == "" || strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "" || unprintable {
+				return nil, status.Errorf(codes.InvalidArgument, "the header %s cannot be passed on as gRPC metadata", name)
+			}
+			if strings.HasSuffix(key, "-bin") {
+				raw, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(value, "="))
+				if err != nil {
+					return nil, status.Errorf(codes.InvalidArgument, "invalid binary header %s: %v", name, err)
+				}
+				value = string(raw)
+			}
+			md.Append(key, value)
+		}
+	}
+	// Browsers cannot set headers on a WebSocket, so they send "Bearer, TOKEN" as its protocols.
+	if token, ok := strings.CutPrefix(r.Header.Get("Sec-WebSocket-Protocol"), "Bearer,"); ok {
+		md.Set("authorization", strings.TrimSpace(token))
+	}
+	// Set, not appended to: the API believes this, so the caller must have no say in it.
+	host, _, err := net.SplitHostPort(r.RemoteAddr)
+	if err != nil {
+		host = "unix"
+	}
+	md.Set("x-forwarded-for", host)
+	return md, nil
+}
+
+// requests is where a call's JSON comes from.
+type requests interface {
+	// next decodes one request, or returns io.EOF.
+	next(proto.Message) error
+	// abort makes a blocked next return.
+	abort()
+}
+
+// replies is where it goes.
+type replies interface {
+	send(proto.Message) error
+	fail(*status.Status) error
+}
+
+// call runs one call to its end.
+func (g *gateway) call(ctx context.Context, rt route, in requests, out replies) {
+	err := g.relay(ctx, rt, in, out)
+	if err == nil {
+		return
+	}
+	failure := status.Convert(err)
+	if failure.Code() == codes.Canceled && g.stopped.Err() != nil {
+		failure = status.New(codes.Unavailable, "etcdserver: server stopped")
+	}
+	_ = out.fail(failure) // if that fails too, the caller has gone
+}
+
+func (g *gateway) relay(ctx context.Context, rt route, in requests, out replies) error {
+	first := rt.request.New().Interface()
+	firstErr := in.next(first)
+	if firstErr != nil && !errors.Is(firstErr, io.EOF) {
+		return firstErr
+	}
+	anySize := grpc.MaxCallRecvMsgSize(math.MaxInt32)
+	if !rt.shape.ServerStreams {
+		reply := rt.reply.New().Interface()
+		if err := g.conn.Invoke(ctx, rt.method, first, reply, anySize); err != nil {
+			return err
+		}
+		return out.send(reply)
+	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stream, err := g.conn.NewStream(ctx, &rt.shape, rt.method, anySize)
+	if err != nil {
+		return err
+	}
+	var sending sync.WaitGroup
+	defer func() { cancel(nil); in.abort(); sending.Wait() }()
+	sending.Go(func() {
+		if rt.shape.ClientStreams && firstErr != nil {
+			first = nil // an empty body is an empty request only where one is required
+		}
+		if err := sendAll(stream, rt, first, in); err != nil {
+			cancel(badRequest{err})
+		}
+	})
+	for {
+		reply := rt.reply.New().Interface()
+		if err := stream.RecvMsg(reply); errors.Is(err, io.EOF) {
+			return nil
+		} else if bad, ok := errors.AsType[badRequest](context.Cause(ctx)); err != nil && ok {
+			return bad.error
+		} else if err != nil {
+			return err
+		}
+		if err := out.send(reply); err != nil {
+			return err
+		}
+	}
+}
+
+// A badRequest is a later request of a stream that could not be decoded.
+type badRequest struct{ error }
+
+func sendAll(stream grpc.ClientStream, rt route, request proto.Message, in requests) error {
+	// Why a send failed is for RecvMsg to say.
+	for request != nil && stream.SendMsg(request) == nil && rt.shape.ClientStreams {
+		request = rt.request.New().Interface()
+		if err := in.next(request); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	return stream.CloseSend()
+}

@@ -1,0 +1,149 @@
+// Package httpapi is what a member serves over HTTP: health checks, metrics,
+// profiles, and the gRPC API as JSON.
+//
+// The JSON gateway decides nothing itself. It turns each request into a call
+// on an in-process gRPC connection, which carries the caller's token and
+// address but never a certificate, so permissions, limits and audit are the
+// same as for gRPC.
+package httpapi
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/pprof"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc"
+
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+// maxScrapes bounds the requests for /metrics that are served at one time.
+const maxScrapes = 16
+
+// Member is what the health checks need of a *member.Member.
+type Member interface {
+	View() *state.View
+	Status() member.Status
+	Ready() <-chan struct{}
+	Linearize(context.Context) error
+}
+
+// Options are the parts that a Server stands on.
+type Options struct {
+	Config config.Config
+	Member Member
+	// Conn reaches the member's own gRPC services.
+	Conn grpc.ClientConnInterface
+	// Gatherer is served at /metrics. If it is a Registerer too, the results
+	// of the health checks are added to it.
+	Gatherer prometheus.Gatherer
+	Logger   *slog.Logger
+	// Console, if not nil, is served under /ui/.
+	Console http.Handler
+}
+
+// A Server is the handlers for a member's client and metrics URLs.
+type Server struct {
+	opts    Options
+	health  *health
+	gateway *gateway
+	metrics http.Handler
+}
+
+// New builds the handlers.
+func New(opts Options) *Server {
+	registerer, _ := opts.Gatherer.(prometheus.Registerer)
+	return &Server{
+		opts:    opts,
+		health:  newHealth(opts.Member, 5*time.Second+2*opts.Config.ElectionTimeout, registerer),
+		gateway: newGateway(opts.Conn, opts.Config.MaxRequestBytes),
+		metrics: promhttp.HandlerFor(opts.Gatherer, promhttp.HandlerOpts{
+			ErrorLog:            slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
+			ErrorHandling:       promhttp.ContinueOnError,
+			MaxRequestsInFlight: maxScrapes,
+		}),
+	}
+}
+
+// Metrics returns the handler for the metrics URLs.
+func (s *Server) Metrics() http.Handler { return s.monitoring() }
+
+func (s *Server) monitoring() *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", s.metrics)
+	s.health.register(mux)
+	return mux
+}
+
+// Client returns the handler for the client URLs.
+func (s *Server) Client() http.Handler {
+	cfg := s.opts.Config
+	mux := s.monitoring()
+	mux.HandleFunc("/version", onlyGet(serveVersion))
+	if cfg.EnableGateway {
+		mux.Handle("/v3/", s.withoutCertificateUser(s.gateway.under("/v3/")))
+		mux.Handle("/v3beta/", s.withoutCertificateUser(s.gateway.under("/v3beta/")))
+	}
+	// The console is a client of the gateway, so it is off when that is.
+	if cfg.UI && cfg.EnableGateway && s.opts.Console != nil {
+		mux.Handle("/ui/", s.opts.Console)
+		mux.Handle("/ui/v3/", s.gateway.under("/ui/v3/"))
+	}
+	if cfg.EnablePprof {
+		mux.HandleFunc("/debug/pprof/", pprof.Index)
+		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	}
+	return guard(cfg, mux)
+}
+
+// Close ends the gateway's calls, and waits for its WebSockets, which no
+// http.Server keeps track of.
+func (s *Server) Close() { s.gateway.close() }
+
+// withoutCertificateUser refuses a caller who may expect to be the user that
+// its certificate names. The console needs no such care: it asks for a password.
+func (s *Server) withoutCertificateUser(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		named := r.TLS != nil && len(r.TLS.VerifiedChains) > 0 && r.TLS.VerifiedChains[0][0].Subject.CommonName != ""
+		if named && s.opts.Config.ClientTLS.ClientCertAuth && s.authEnabled() {
+			http.Error(w, "CommonName of client sending a request against gateway will be ignored and not used as expected", http.StatusBadRequest)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (s *Server) authEnabled() bool {
+	view := s.opts.Member.View()
+	defer view.Release()
+	return view.Auth().Enabled()
+}
+
+func onlyGet(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			w.Header().Set("Allow", http.MethodGet)
+			http.Error(w, "Method Not Allowed", http.StatusMethodNotAllowed)
+			return
+		}
+		next(w, r)
+	}
+}
+
+// apiVersion is the etcd release whose API is served.
+const apiVersion = "3.7.4"
+
+func serveVersion(w http.ResponseWriter, _ *http.Request) {
+	minor := apiVersion[:strings.LastIndex(apiVersion, ".")] + ".0"
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write([]byte(`{"etcdserver":"` + apiVersion + `","etcdcluster":"` + minor + `","storage":"` + minor + `"}`))
+}
