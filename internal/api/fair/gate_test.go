@@ -1,0 +1,161 @@
+package fair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// queue makes claims one after another, and records the order in which they are let in.
+type queue struct {
+	gate *Gate
+	mu   sync.Mutex
+	held []Grant
+	log  []string
+}
+
+func newQueue(capacity, reserve, queueBytes int) *queue {
+	return &queue{gate: NewGate(Limits{Capacity: capacity, Reserve: reserve, QueueBytes: queueBytes, MaxWait: time.Minute})}
+}
+
+func (q *queue) claim(ctx context.Context, client string, amounts ...int) {
+	for _, amount := range amounts {
+		go func() {
+			grant, err := q.gate.Acquire(ctx, Claim{Client: client, Amount: amount, Bytes: 1})
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			switch {
+			case errors.Is(err, ErrOverloaded):
+				q.log = append(q.log, client+":refused")
+			case err != nil:
+				q.log = append(q.log, client+":left")
+			default:
+				q.held, q.log = append(q.held, grant), append(q.log, client)
+			}
+		}()
+		synctest.Wait()
+	}
+}
+
+func (q *queue) releaseOldest(n int) {
+	for range n {
+		grant := q.held[0]
+		q.held = q.held[1:]
+		grant.Release()
+		synctest.Wait()
+	}
+}
+
+func (q *queue) expect(t *testing.T, want string) {
+	t.Helper()
+	synctest.Wait()
+	if got := strings.Join(q.log, " "); got != want {
+		t.Fatalf("got %q, want %q", got, want)
+	}
+	q.log = nil
+}
+
+func TestClientsTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(1, 0, 100)
+		q.claim(t.Context(), "flood", 1, 1, 1, 1)
+		q.claim(t.Context(), "a", 1, 1)
+		q.claim(t.Context(), "b", 1)
+		q.releaseOldest(7)
+		q.expect(t, "flood flood a b flood a flood")
+	})
+}
+
+func TestAClientAloneGetsAllAndAQuietOneTheReserve(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(40, 10, 100)
+		q.claim(t.Context(), "flood", 10, 10, 10, 10, 10)
+		q.expect(t, "flood flood flood flood")
+		q.claim(t.Context(), "quiet", 10)
+		q.claim(t.Context(), "late", 10)
+		q.expect(t, "quiet")
+		q.releaseOldest(1)
+		q.expect(t, "late")
+		q.releaseOldest(2)
+		q.expect(t, "flood")
+	})
+}
+
+func TestAHugeClaimIsNotStarvedAndRunsAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(40, 0, 100)
+		q.claim(t.Context(), "flood", 10, 10, 10, 10, 30)
+		q.claim(t.Context(), "huge", 1000, 1000)
+		q.releaseOldest(4)
+		q.expect(t, "flood flood flood flood huge")
+		q.releaseOldest(2)
+		q.expect(t, "flood huge")
+	})
+}
+
+func TestAFullQueueRefusesOnlyTheFlooder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(1, 0, 6)
+		q.claim(t.Context(), "flood", 1, 1, 1, 1, 1)
+		q.claim(t.Context(), "quiet", 1)
+		q.expect(t, "flood flood:refused")
+		q.releaseOldest(2)
+		q.expect(t, "flood quiet")
+	})
+}
+
+func TestLeavingLetsTheNextIn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(40, 0, 100)
+		ctx, leave := context.WithCancel(t.Context())
+		q.claim(t.Context(), "first", 30)
+		q.claim(ctx, "large", 20)
+		q.claim(t.Context(), "small", 5)
+		q.expect(t, "first")
+		leave()
+		synctest.Wait()
+		if held, waiting := q.gate.Usage(); held != 35 || waiting != 0 {
+			t.Fatalf("%d is held and %d wait", held, waiting)
+		}
+		q.log = nil
+
+		q.claim(t.Context(), "patient", 20)
+		time.Sleep(time.Minute)
+		q.expect(t, "patient:refused")
+		q.claim(t.Context(), "last", 20)
+		q.held[0].Resize(10)
+		q.expect(t, "last")
+	})
+}
+
+func TestNothingLeaksUnderChurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate := newQueue(100, 16, 20).gate
+		var workers sync.WaitGroup
+		for seed := range uint64(32) {
+			workers.Go(func() {
+				random := rand.New(rand.NewPCG(seed, 0))
+				for range 100 {
+					ctx, cancel := context.WithTimeout(t.Context(), time.Duration(random.IntN(10)))
+					grant, _ := gate.Acquire(ctx, Claim{Client: fmt.Sprint(seed % 5), Amount: random.IntN(50), Bytes: 1})
+					cancel()
+					if held, _ := gate.Usage(); held > 116 {
+						t.Errorf("%d is held", held)
+					}
+					time.Sleep(time.Duration(random.IntN(3)))
+					grant.Release()
+				}
+			})
+		}
+		workers.Wait()
+		if gate.held != 0 || gate.queued != 0 || len(gate.shares) != 0 || len(gate.line) != 0 {
+			t.Fatalf("left over: %+v", gate)
+		}
+	})
+}
