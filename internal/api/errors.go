@@ -15,6 +15,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
 	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/token"
 )
 
 var (
@@ -57,6 +58,19 @@ var etcdErrors = []struct{ ours, etcds error }{
 	{auth.ErrInvalidToken, rpctypes.ErrGRPCInvalidAuthToken},
 	{auth.ErrOldRevision, rpctypes.ErrGRPCAuthOldRevision},
 	{auth.ErrPermissionDenied, rpctypes.ErrGRPCPermissionDenied},
+	{auth.ErrRootUserMissing, rpctypes.ErrGRPCRootUserNotExist},
+	{auth.ErrRootRoleMissing, rpctypes.ErrGRPCRootRoleNotExist},
+	{auth.ErrUserExists, rpctypes.ErrGRPCUserAlreadyExist},
+	{auth.ErrUserNotFound, rpctypes.ErrGRPCUserNotFound},
+	{auth.ErrRoleExists, rpctypes.ErrGRPCRoleAlreadyExist},
+	{auth.ErrRoleNotFound, rpctypes.ErrGRPCRoleNotFound},
+	{auth.ErrRoleEmpty, rpctypes.ErrGRPCRoleEmpty},
+	{auth.ErrRoleNotGranted, rpctypes.ErrGRPCRoleNotGranted},
+	{auth.ErrPermissionNotGiven, rpctypes.ErrGRPCPermissionNotGiven},
+	{auth.ErrPermissionNotGranted, rpctypes.ErrGRPCPermissionNotGranted},
+	{auth.ErrInvalidChange, rpctypes.ErrGRPCInvalidAuthMgmt},
+	{auth.ErrNotEnabled, rpctypes.ErrGRPCAuthNotEnabled},
+	{token.ErrNoTokens, rpctypes.ErrGRPCAuthFailed},
 }
 
 // ownErrors are those that etcd lacks. They keep their text. Unavailable sends a client to another member.
@@ -69,6 +83,8 @@ var ownErrors = []struct {
 	{kv.ErrReplyTooLarge, codes.ResourceExhausted},
 	{state.ErrInvalidCommand, codes.InvalidArgument},
 	{state.ErrReplyDropped, codes.ResourceExhausted},
+	{auth.ErrLimit, codes.InvalidArgument},
+	{token.ErrUnsure, codes.Unavailable},
 	{store.ErrDamaged, codes.Unavailable},
 	{member.ErrFenced, codes.Unavailable},
 	{member.ErrHalted, codes.Unavailable},

@@ -7,7 +7,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/quoinkv/quoin/internal/audit"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/token"
 )
 
 // Options configure a Server. Those named as in config.Config mean the same.
@@ -27,6 +29,13 @@ type Options struct {
 	KeepaliveMinTime       time.Duration
 	KeepaliveInterval      time.Duration
 	KeepaliveTimeout       time.Duration
+
+	TokenMethod token.Method
+	BcryptCost  int
+	// ClientCertAuth makes a verified certificate's common name the user of a call that has no token.
+	ClientCertAuth bool
+	// Audit may be nil.
+	Audit *audit.Log
 
 	ExtensiveMetrics bool
 	// SlowRequest is how long a call may take before it is logged. Zero logs none.

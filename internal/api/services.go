@@ -11,6 +11,7 @@ func (s *Server) registerServices() {
 	s.register(&pb.Watch_ServiceDesc, watchService{Server: s})
 	s.register(&pb.Lease_ServiceDesc, leaseService{Server: s})
 	s.register(&pb.Maintenance_ServiceDesc, maintenanceService{Server: s})
+	s.register(&pb.Auth_ServiceDesc, authService{Server: s})
 	s.register(lockService{s}.describe(), nil)
 	s.register(electionService{s}.describe(), nil)
 	s.register(&grpc_health_v1.Health_ServiceDesc, s.health)

@@ -37,11 +37,6 @@ func DecodeEntry(data []byte, limit Level) (*Entry, error) {
 	if err := decode(data, entry, entryShape, limit); err != nil {
 		return nil, err
 	}
-	for _, c := range entry.Commands {
-		if err := checkCommand(c, limit); err != nil {
-			return nil, err
-		}
-	}
 	return entry, nil
 }
 
@@ -55,14 +50,6 @@ func decode(data []byte, into proto.Message, s *shape, limit Level) error {
 	}
 	if err := proto.Unmarshal(data, into); err != nil {
 		return &UnreadableError{Level: level, Max: limit, Cause: err}
-	}
-	return nil
-}
-
-// checkCommand stops a member short of a level that it does not run, where its state is still one that it can open.
-func checkCommand(c *Command, limit Level) error {
-	if level := Level(c.GetSetLevel().GetLevel()); level > limit {
-		return &UnreadableError{Level: level, Max: limit}
 	}
 	return nil
 }

@@ -149,7 +149,6 @@ func TestUnreadableEntries(t *testing.T) {
 	whole := holding(nested(putOp(&pb.PutRequest{}), 1))
 	for want, data := range map[string][]byte{
 		"of level 9, and this member runs levels up to 1": EncodeEntry(Header{Level: 9}, [][]byte{{0xff}}),
-		"of level 2, and this member runs levels up to 1": holding(&Command{Op: &Command_SetLevel{SetLevel: &SetLevel{Level: 2}}}),
 		"field 900 of quoin.command.Command":              holding(withUnknown(&Command{}, 900, protowire.BytesType)),
 		"field 90 of quoin.command.Entry":                 marshal(t, withUnknown(&Entry{}, 90, protowire.VarintType)),
 		"field 7 of etcdserverpb.PutRequest":              holding(nested(putOp(withUnknown(&pb.PutRequest{}, 7, protowire.VarintType)), 2)),

@@ -1,0 +1,72 @@
+package api
+
+import (
+	"context"
+	"io"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state/auth"
+)
+
+// tokenTable names the table of token deadlines, as a call between members and as a file.
+const tokenTable = "tokens"
+
+// maxTokenTableBytes is well above the size of a full table.
+const maxTokenTableBytes = 64 << 20
+
+// tokenHost is a member as token.Host.
+type tokenHost struct{ *member.Member }
+
+func (h tokenHost) ClusterID() uint64 { return h.Status().ClusterID }
+
+func (h tokenHost) Auth() (*auth.State, uint64) {
+	view := h.View()
+	defer view.Release()
+	return view.Auth(), view.Index()
+}
+
+// Linearize applies the server's deadline, so that a call whose token is known already need set up none.
+func (h tokenHost) Linearize(ctx context.Context) error { return callOf(ctx).server.linearize(ctx) }
+
+func (h tokenHost) ChangeAuth(ctx context.Context, change *command.AuthChange) error {
+	_, err := h.Propose(ctx, &command.Command{Caller: command.Internal(), Op: &command.Command_Auth{Auth: change}})
+	return err
+}
+
+func (h tokenHost) Others() (ids []uint64, majority int) {
+	view := h.View()
+	defer view.Release()
+	voters := 0
+	for _, m := range view.Cluster().Members() {
+		if m.ID != h.Status().ID {
+			ids = append(ids, m.ID)
+		}
+		if !m.Learner {
+			voters++
+		}
+	}
+	return ids, voters / 2
+}
+
+func (h tokenHost) Ask(ctx context.Context, id uint64, question []byte) ([]byte, error) {
+	answer, err := h.Peers().Call(ctx, id, tokenTable, question)
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Close()
+	return io.ReadAll(io.LimitReader(answer, maxTokenTableBytes))
+}
+
+func (h tokenHost) Answer(answer func(question []byte) ([]byte, error)) {
+	h.Peers().Handle(tokenTable, func(_ context.Context, _ uint64, question []byte, reply io.Writer) error {
+		data, err := answer(question)
+		if err == nil {
+			_, err = reply.Write(data)
+		}
+		return err
+	})
+}
+
+func (h tokenHost) Load() ([]byte, error)  { return h.Storage().LoadAside(tokenTable) }
+func (h tokenHost) Save(data []byte) error { return h.Storage().SaveAside(tokenTable, data) }

@@ -1,0 +1,93 @@
+package api
+
+// need is what a method asks of its caller before its service runs. Rights to keys are checked later, against the
+// state at the request's own place in the order; so is the root role, for whatever goes through the log.
+type need int
+
+const (
+	needNothing need = iota + 1
+	needIdentity
+	// needIdentityLater lets a stream open without one. Each watch on it is then refused by itself, as in etcd.
+	needIdentityLater
+	needRoot
+	// needRootToChange asks for an identity to list alarms, and for root to change them.
+	needRootToChange
+)
+
+// audited says which calls of a method get a line in the audit log. A refused call always does.
+type audited int
+
+const (
+	auditRefusals audited = iota
+	// auditWrites is for methods that can write, if the operator has asked for writes.
+	auditWrites
+	auditAll
+)
+
+type rule struct {
+	need    need
+	audited audited
+}
+
+// accessTable has a rule for each method. One that has none is refused, with auth on or off.
+var accessTable = map[string]rule{
+	"/etcdserverpb.KV/Range":       {needIdentity, auditRefusals},
+	"/etcdserverpb.KV/RangeStream": {needIdentity, auditRefusals},
+	"/etcdserverpb.KV/Put":         {needIdentity, auditWrites},
+	"/etcdserverpb.KV/DeleteRange": {needIdentity, auditWrites},
+	"/etcdserverpb.KV/Txn":         {needIdentity, auditWrites},
+	"/etcdserverpb.KV/Compact":     {needRoot, auditWrites},
+
+	"/etcdserverpb.Watch/Watch": {needIdentityLater, auditRefusals},
+
+	"/etcdserverpb.Lease/LeaseGrant":      {needIdentity, auditWrites},
+	"/etcdserverpb.Lease/LeaseRevoke":     {needIdentity, auditWrites},
+	"/etcdserverpb.Lease/LeaseKeepAlive":  {needIdentity, auditRefusals},
+	"/etcdserverpb.Lease/LeaseTimeToLive": {needIdentity, auditRefusals},
+	"/etcdserverpb.Lease/LeaseLeases":     {needIdentity, auditRefusals},
+
+	"/etcdserverpb.Cluster/MemberList":    {needIdentity, auditRefusals},
+	"/etcdserverpb.Cluster/MemberAdd":     {needRoot, auditAll},
+	"/etcdserverpb.Cluster/MemberRemove":  {needRoot, auditAll},
+	"/etcdserverpb.Cluster/MemberUpdate":  {needRoot, auditAll},
+	"/etcdserverpb.Cluster/MemberPromote": {needRoot, auditAll},
+
+	"/etcdserverpb.Maintenance/Status":     {needIdentity, auditRefusals},
+	"/etcdserverpb.Maintenance/Alarm":      {needRootToChange, auditAll},
+	"/etcdserverpb.Maintenance/Defragment": {needRoot, auditRefusals},
+	"/etcdserverpb.Maintenance/Hash":       {needRoot, auditRefusals},
+	"/etcdserverpb.Maintenance/HashKV":     {needRoot, auditRefusals},
+	"/etcdserverpb.Maintenance/Snapshot":   {needRoot, auditAll},
+	"/etcdserverpb.Maintenance/MoveLeader": {needRoot, auditAll},
+	"/etcdserverpb.Maintenance/Downgrade":  {needRoot, auditRefusals},
+
+	"/etcdserverpb.Auth/Authenticate":         {needNothing, auditAll},
+	"/etcdserverpb.Auth/AuthStatus":           {needNothing, auditRefusals},
+	"/etcdserverpb.Auth/AuthEnable":           {needRoot, auditAll},
+	"/etcdserverpb.Auth/AuthDisable":          {needRoot, auditAll},
+	"/etcdserverpb.Auth/UserGet":              {needIdentity, auditRefusals}, // oneself, or root
+	"/etcdserverpb.Auth/UserList":             {needRoot, auditRefusals},
+	"/etcdserverpb.Auth/UserAdd":              {needRoot, auditAll},
+	"/etcdserverpb.Auth/UserDelete":           {needRoot, auditAll},
+	"/etcdserverpb.Auth/UserChangePassword":   {needRoot, auditAll},
+	"/etcdserverpb.Auth/UserGrantRole":        {needRoot, auditAll},
+	"/etcdserverpb.Auth/UserRevokeRole":       {needRoot, auditAll},
+	"/etcdserverpb.Auth/RoleGet":              {needIdentity, auditRefusals}, // one's own, or root
+	"/etcdserverpb.Auth/RoleList":             {needRoot, auditRefusals},
+	"/etcdserverpb.Auth/RoleAdd":              {needRoot, auditAll},
+	"/etcdserverpb.Auth/RoleDelete":           {needRoot, auditAll},
+	"/etcdserverpb.Auth/RoleGrantPermission":  {needRoot, auditAll},
+	"/etcdserverpb.Auth/RoleRevokePermission": {needRoot, auditAll},
+
+	"/v3lockpb.Lock/Lock":             {needIdentity, auditWrites},
+	"/v3lockpb.Lock/Unlock":           {needIdentity, auditWrites},
+	"/v3electionpb.Election/Campaign": {needIdentity, auditWrites},
+	"/v3electionpb.Election/Proclaim": {needIdentity, auditWrites},
+	"/v3electionpb.Election/Resign":   {needIdentity, auditWrites},
+	"/v3electionpb.Election/Leader":   {needIdentity, auditRefusals},
+	"/v3electionpb.Election/Observe":  {needIdentity, auditRefusals},
+
+	"/grpc.health.v1.Health/Check": {needNothing, auditRefusals},
+	"/grpc.health.v1.Health/List":  {needNothing, auditRefusals},
+	"/grpc.health.v1.Health/Watch": {needNothing, auditRefusals},
+}
