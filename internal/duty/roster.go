@@ -42,6 +42,8 @@ func (c *Core) Link(peer uint64, link LinkState) {
 	c.roster.setLink(peer, link == LinkUp, c.now)
 	c.replica.SetReachable(peer, link == LinkUp)
 	switch {
+	case link == LinkUp && c.seen.Leader == raft.None && c.failover.active:
+		c.failover.until = c.now.Add(c.cfg.ElectionTimeout)
 	case link == LinkUp && c.seen.Leader == raft.None:
 		c.hurryElection(raft.None)
 	case link == LinkUp && peer == c.seen.Leader:

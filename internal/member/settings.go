@@ -1,0 +1,61 @@
+package member
+
+import (
+	"log/slog"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/version"
+)
+
+// MaxLevel returns the highest level that a member with this Config runs.
+func MaxLevel(cfg config.Config) command.Level {
+	if cfg.MaxLevel > 0 {
+		return min(command.Level(cfg.MaxLevel), command.MaxLevel)
+	}
+	return command.MaxLevel
+}
+
+// StorageOptions says where a member with this resolved Config keeps its files, and how.
+func StorageOptions(cfg config.Config, log *slog.Logger) storage.Options {
+	opts := storage.Options{
+		Dir:            cfg.DataDir,
+		LogDir:         cfg.WALDir,
+		State:          state.Options{MaxLevel: MaxLevel(cfg), Linger: true},
+		SnapshotCount:  cfg.SnapshotCount,
+		CatchupEntries: cfg.SnapshotCatchupEntries,
+		NoSync:         cfg.UnsafeNoFsync,
+		Logger:         log,
+	}
+	opts.Store.Logger = log
+	shareMemory(&opts, cfg.MemoryBudget)
+	return opts
+}
+
+// CoreConfig returns Options.Core for a resolved Config, with the duties that its settings ask for.
+func CoreConfig(cfg config.Config) duty.Config {
+	core := duty.Config{
+		Self:            &command.MemberPublish{Name: cfg.Name, ClientUrls: cfg.AdvertiseClientURLs},
+		Version:         version.String(),
+		MinLevel:        command.MinLevel,
+		MaxLevel:        MaxLevel(cfg),
+		Heartbeat:       cfg.HeartbeatInterval,
+		ElectionTimeout: cfg.ElectionTimeout,
+		QuotaBytes:      cfg.QuotaBytes,
+		StrictReconfig:  cfg.StrictReconfigCheck,
+		ScrubInterval:   cfg.ScrubInterval,
+		Duties: []duty.Duty{
+			duty.NewAutopilot(duty.AutopilotOptions{RemoveDeadAfter: cfg.RemoveDeadAfter, MinVoters: cfg.BootstrapExpect}),
+		},
+	}
+	if cfg.CompactAfter > 0 {
+		core.Duties = append(core.Duties, duty.KeepHistory(cfg.CompactAfter))
+	}
+	if cfg.CompactKeepRevisions > 0 {
+		core.Duties = append(core.Duties, duty.KeepRevisions(cfg.CompactKeepRevisions))
+	}
+	return core
+}

@@ -1,0 +1,129 @@
+// Package repair gives a stopped member a fresh state from a healthy one.
+//
+// It works outside Raft, which would ignore a snapshot at or below the member's commit index. The member keeps its
+// identity, its vote and its log, so a repair takes nothing away from any quorum that counted it.
+package repair
+
+import (
+	"context"
+	"crypto/subtle"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/storage"
+)
+
+// Path is where a Source is mounted on the peer port.
+const Path = "/quoin/repair/"
+
+const (
+	offerPath = Path + "offer"
+	statePath = Path + "state"
+
+	identityHeader = "Quoin-Identity"
+	catchUpTimeout = 2 * time.Second
+	// A transfer ends if its receiver takes nothing for this long.
+	stallTimeout = time.Minute
+)
+
+// Offer describes the state that a member would send.
+type Offer struct {
+	Name     string `json:"name"`
+	Index    uint64 `json:"index"`
+	Revision int64  `json:"revision"`
+	Bytes    int64  `json:"bytes"`
+	// Disputed is true under the CORRUPT alarm, when no majority vouches for this state.
+	Disputed bool `json:"disputed"`
+}
+
+func formatIdentity(id storage.Identity) string {
+	return fmt.Sprintf("%x-%x-%x", id.ClusterID, id.MemberID, id.Incarnation)
+}
+
+// Source sends a running member's state to another member of its cluster.
+type Source struct {
+	member *member.Member
+	log    *slog.Logger
+}
+
+// NewSource returns the handler for Path.
+func NewSource(m *member.Member, log *slog.Logger) *Source { return &Source{m, log} }
+
+func (s *Source) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	asker, listed := s.identify(r.Header.Get(identityHeader))
+	status := s.member.Status()
+	switch {
+	case !listed:
+		http.Error(w, "it does not know this data directory as one of its cluster's", http.StatusForbidden)
+	case status.Fenced != "" || status.Halted != "":
+		http.Error(w, "it is fenced or halted itself", http.StatusConflict)
+	case r.URL.Path == offerPath:
+		_ = json.NewEncoder(w).Encode(s.offer()) // a failure shows at the other end
+	case r.URL.Path == statePath:
+		s.send(w, r, asker)
+	default:
+		http.NotFound(w, r)
+	}
+}
+
+// identify finds the member with this identity. Its incarnation is random, and no client is ever told of it.
+func (s *Source) identify(identity string) (id uint64, listed bool) {
+	view := s.member.View()
+	defer view.Release()
+	for _, m := range view.Cluster().Members() {
+		known := storage.Identity{ClusterID: s.member.Status().ClusterID, MemberID: m.ID, Incarnation: m.Incarnation}
+		if m.Incarnation != 0 && subtle.ConstantTimeCompare([]byte(identity), []byte(formatIdentity(known))) == 1 {
+			return m.ID, true
+		}
+	}
+	return 0, false
+}
+
+func (s *Source) offer() Offer {
+	view := s.member.View()
+	defer view.Release()
+	self, _ := view.Cluster().Member(s.member.Status().ID)
+	return Offer{
+		Name:     self.Name,
+		Index:    view.Index(),
+		Revision: view.Revision(),
+		Bytes:    view.Size(),
+		Disputed: view.Cluster().HasAlarm(pb.AlarmType_CORRUPT),
+	}
+}
+
+func (s *Source) send(w http.ResponseWriter, r *http.Request, to uint64) {
+	// With the asker stopped there may be no quorum. The asker refuses a state that is too old for its log.
+	ctx, cancel := context.WithTimeout(r.Context(), catchUpTimeout)
+	_ = s.member.Linearize(ctx)
+	cancel()
+
+	snapshot, err := s.member.Storage().OpenSnapshot()
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusConflict)
+		return
+	}
+	defer snapshot.Close()
+	log := s.log.With("to", strconv.FormatUint(to, 16), "index", snapshot.Metadata().GetIndex())
+	log.Info("sending this member's state for a repair")
+	if _, err := snapshot.WriteTo(patientWriter{w}); err != nil {
+		log.Warn("could not send the state for a repair", "error", err)
+	}
+}
+
+// patientWriter gives each write its own deadline, so that a large state may take as long as it needs.
+type patientWriter struct{ http.ResponseWriter }
+
+func (w patientWriter) Write(p []byte) (int, error) {
+	if err := http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+		return 0, err
+	}
+	return w.ResponseWriter.Write(p)
+}

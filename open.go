@@ -1,0 +1,124 @@
+package quoin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/join"
+	"github.com/quoinkv/quoin/internal/listen"
+	"github.com/quoinkv/quoin/internal/logging"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/tlsconf"
+)
+
+func (s *Server) openLog(context.Context) error {
+	log, err := logging.New(s.cfg, os.Stdout, os.Stderr)
+	if err != nil {
+		return err
+	}
+	s.onClose(log.Close)
+	s.log, s.metrics = log.Logger, prometheus.NewRegistry()
+	log.Register(s.metrics)
+	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return nil
+}
+
+// openPorts binds every URL, and serves the peer port, on which servers with no data yet find each other.
+func (s *Server) openPorts(context.Context) (err error) {
+	if s.ports, err = listen.Bind(s.cfg, s.log, s.metrics); err != nil {
+		return err
+	}
+	s.onClose(s.ports.Close)
+	s.cfg = s.ports.Config()
+	if s.tls, err = tlsconf.New(s.cfg, s.log, s.metrics); err != nil {
+		return err
+	}
+	s.dialer = peer.NewDialer(s.tls.Peer.DialConfig)
+	s.join, err = join.New(join.Options{
+		Config:   s.cfg,
+		MinLevel: command.MinLevel,
+		MaxLevel: member.MaxLevel(s.cfg),
+		FS:       vfs.Default,
+		Dialer:   s.dialer,
+		Logger:   s.log,
+	})
+	if err != nil {
+		return err
+	}
+	s.peerMux = http.NewServeMux()
+	s.peerMux.Handle(join.Path, s.join)
+	s.peerMux.HandleFunc("/quoin/", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "this member is starting", http.StatusServiceUnavailable)
+	})
+	s.ports.ServePeers(s.tls.Peer, s.peerMux)
+	return nil
+}
+
+// openData opens the data directory, after making it if there is none.
+func (s *Server) openData(ctx context.Context) error {
+	s.damage = make(chan error, 1)
+	opts := member.StorageOptions(s.cfg, s.log)
+	opts.Store.OnDamage = func(err error) {
+		select {
+		case s.damage <- err:
+		default: // one report fences the member
+		}
+	}
+	exists, err := storage.Exists(opts)
+	switch {
+	case err != nil:
+	case !exists:
+		err = s.createData(ctx, opts)
+	case s.cfg.ForceNewCluster:
+		s.log.Warn("dropping every other member, as --force-new-cluster asks; leave that flag out at the next start")
+		err = storage.ForceNewCluster(opts)
+	}
+	if err != nil {
+		return err
+	}
+	if s.storage, err = storage.Open(opts); err != nil {
+		return withRemedy(err)
+	}
+	s.undo = append(s.undo, s.closeData)
+	return s.join.Settle()
+}
+
+func withRemedy(err error) error {
+	if errors.Is(err, storage.ErrDamaged) {
+		return fmt.Errorf("%w; `quoin check` lists the damage", err)
+	}
+	return err
+}
+
+func (s *Server) createData(ctx context.Context, opts storage.Options) error {
+	plan, err := s.join.Form(ctx)
+	if err != nil {
+		return err
+	}
+	if plan.Founders == nil {
+		return storage.Create(opts, plan.Identity, nil)
+	}
+	return storage.Create(opts, plan.Identity, func(b *state.Builder) error {
+		b.SetMembers(plan.Founders)
+		return nil
+	})
+}
+
+// closeData writes nothing more after a member has failed: its disk may be the cause.
+func (s *Server) closeData() error {
+	if s.member != nil && !errors.Is(s.member.Err(), member.ErrStopped) {
+		return s.storage.Abandon()
+	}
+	return s.storage.Close()
+}

@@ -1,0 +1,101 @@
+package quoin
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/repair"
+	"github.com/quoinkv/quoin/internal/version"
+)
+
+func (s *Server) startMember(context.Context) (err error) {
+	core := member.CoreConfig(s.cfg)
+	s.levels = duty.NewLevels(s.cfg.UpgradeSoak)
+	core.Duties = append(core.Duties, s.levels)
+	s.member, err = member.Start(member.Options{
+		Core:     core,
+		Storage:  s.storage,
+		Damage:   s.damage,
+		PeerURLs: s.cfg.AdvertisePeerURLs,
+		Dialer:   s.dialer,
+		// Another member may take larger requests than this one does.
+		MaxFrameBytes: max(peer.DefaultMaxFrameBytes, 2*s.cfg.MaxRequestBytes),
+		Logger:        s.log,
+		Metrics:       s.metrics,
+	})
+	if err != nil {
+		return err
+	}
+	s.onClose(s.member.Close)
+	s.peerMux.Handle(peer.Path, s.member.Peers())
+	s.peerMux.Handle(repair.Path, repair.NewSource(s.member, s.log))
+	s.join.Serve(s.member)
+
+	id := s.storage.Identity()
+	s.log.Info("member started", "name", s.cfg.Name, "version", version.String(), "data_dir", s.cfg.DataDir,
+		"member", fmt.Sprintf("%x", id.MemberID), "cluster", fmt.Sprintf("%x", id.ClusterID), "applied", s.member.Status().Applied)
+	return nil
+}
+
+func (s *Server) serve(ctx context.Context) error {
+	rpc, err := api.New(s.apiOptions())
+	if err != nil {
+		return err
+	}
+	s.onClose(rpc.Close)
+
+	ready, err := s.awaitReady(ctx)
+	if err != nil {
+		return err
+	}
+	s.ports.ServeClients(s.tls.Client, rpc.GRPC(), http.NotFoundHandler())
+	if ready {
+		// Scripts and etcd's own test suite wait for these words.
+		s.log.Info("ready to serve client requests", "urls", s.cfg.ListenClientURLs)
+	}
+	return nil
+}
+
+func (s *Server) apiOptions() api.Options {
+	return api.Options{
+		Member:                 s.member,
+		Logger:                 s.log,
+		Metrics:                s.metrics,
+		ElectionTimeout:        s.cfg.ElectionTimeout,
+		MaxRequestBytes:        s.cfg.MaxRequestBytes,
+		MaxTxnOps:              s.cfg.MaxTxnOps,
+		QuotaBytes:             s.cfg.QuotaBytes,
+		MemoryBudget:           s.cfg.MemoryBudget,
+		ProgressNotifyInterval: s.cfg.WatchProgressNotifyInterval,
+		MaxConcurrentStreams:   s.cfg.MaxConcurrentStreams,
+		KeepaliveMinTime:       s.cfg.KeepaliveMinTime,
+		KeepaliveInterval:      s.cfg.KeepaliveInterval,
+		KeepaliveTimeout:       s.cfg.KeepaliveTimeout,
+		ExtensiveMetrics:       s.cfg.ExtensiveMetrics,
+		SlowRequest:            s.cfg.SlowRequest,
+	}
+}
+
+// awaitReady waits for a quorum. A fenced or halted member is never ready, but opens its client port to say why.
+func (s *Server) awaitReady(ctx context.Context) (ready bool, err error) {
+	for {
+		changed := s.member.StatusChanged()
+		if status := s.member.Status(); status.Fenced != "" || status.Halted != "" {
+			return false, nil
+		}
+		select {
+		case <-s.member.Ready():
+			return true, nil
+		case <-s.member.Done():
+			return false, s.member.Err()
+		case <-ctx.Done():
+			return false, ctx.Err()
+		case <-changed:
+		}
+	}
+}
