@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"strings"
@@ -117,7 +118,7 @@ func (c *call) receiveRequest(request any) error {
 func (c *call) receive(in *inbound) error {
 	err := c.stream.RecvMsg(in)
 	c.server.metrics.receivedBytes.Add(float64(in.size))
-	return err
+	return cmp.Or(err, in.refusal)
 }
 
 // send queues a proto.Message or a *message. It waits while earlier replies of the call are unwritten.

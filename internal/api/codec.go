@@ -1,8 +1,7 @@
 package api
 
 import (
-	"math"
-	"slices"
+	"iter"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/mem"
@@ -15,21 +14,23 @@ import (
 const (
 	// maxMessageDepth bounds the nesting that is decoded at all. It is well above what package state lets a txn have.
 	maxMessageDepth = 1024
-	// maxReplyBytes is the most that a gRPC message can hold.
-	maxReplyBytes = math.MaxInt32
-	// chunkBytes is the size of the buffers that make up a long reply.
-	chunkBytes = 256 << 10
-	// maxHeaderFieldBytes is the most that appendHeader appends.
-	maxHeaderFieldBytes = 2 + 4*(1+10)
+	// txnPartsPerOp times the limit on a txn's operations is the limit on those of all its depths together.
+	txnPartsPerOp = 128
 )
 
 // codec passes replies through, because calls encode their own, and tells a call the size of its request.
-type codec struct{ pool *bufferPool }
+type codec struct {
+	pool *bufferPool
+	// maxTxnParts bounds the compares and operations of a txn at all its depths together.
+	maxTxnParts int
+}
 
 // inbound is where a request is decoded to.
 type inbound struct {
 	message proto.Message
 	size    int
+	// refusal is why the message was not decoded. gRPC would turn an error of the codec into Internal.
+	refusal error
 }
 
 func (codec) Name() string { return "proto" }
@@ -41,106 +42,52 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	whole := data.MaterializeToBuffer(c.pool)
 	defer whole.Free()
 	in.size = whole.Len()
+	// An operation can take two bytes on the wire and a hundred times that once decoded, so they are counted first.
+	if _, ok := in.message.(*pb.TxnRequest); ok && in.size/2 > c.maxTxnParts {
+		if countTxnParts(whole.ReadOnlyData(), 0) > c.maxTxnParts {
+			in.refusal = kv.ErrTooManyOps
+			return nil
+		}
+	}
 	// The message is new, and Merge saves clearing it.
 	options := proto.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxMessageDepth, Merge: true}
 	return options.Unmarshal(whole.ReadOnlyData(), in.message)
 }
 
-// message is an encoded reply. gRPC frees its buffers as it writes them.
-type message struct {
-	buffers mem.BufferSlice
-	first   [1]mem.Buffer
-	size    int
-	pool    *bufferPool
-	charge  *charge // nil if the budget does not count it
-}
-
-// newMessage starts a reply that counts against the call's charge, if there is one.
-func (c *call) newMessage() *message {
-	m := &message{pool: c.server.buffers, charge: c.charge}
-	m.buffers = m.first[:0]
-	return m
-}
-
-// encode makes a message of a reply, and hands it the call's charge.
-func (c *call) encode(reply proto.Message) (*message, error) {
-	size := proto.Size(reply)
-	if size > maxReplyBytes {
-		return nil, kv.ErrReplyTooLarge
+// countTxnParts counts the compares and operations of an encoded txn, as far as it can be decoded.
+func countTxnParts(txn []byte, depth int) (parts int) {
+	const fieldCompare, fieldNestedTxn = 1, 4
+	if 2*depth > maxMessageDepth {
+		return 0
 	}
-	c.account(size)
-	defer c.dropCharge()
-	m := c.newMessage()
-	b := m.buffer(size)
-	var err error
-	if *b, err = (proto.MarshalOptions{UseCachedSize: true}).MarshalAppend(*b, reply); err != nil {
-		return nil, err
-	}
-	m.add(b)
-	return m, nil
-}
-
-// buffer returns an empty buffer with room for size bytes, to fill and then to add.
-func (m *message) buffer(size int) *[]byte {
-	if mem.IsBelowBufferPoolingThreshold(size) {
-		return new(make([]byte, 0, size))
-	}
-	b := m.pool.Get(size)
-	*b = (*b)[:0]
-	return b
-}
-
-func (m *message) add(b *[]byte) {
-	m.size += len(*b)
-	switch {
-	case mem.IsBelowBufferPoolingThreshold(cap(*b)):
-		m.buffers = append(m.buffers, (*mem.SliceBuffer)(b))
-	case m.charge == nil:
-		m.buffers = append(m.buffers, mem.NewBuffer(b, m.pool))
-	case cap(*b) <= maxPooledBytes:
-		m.charge.enqueue()
-		m.buffers = append(m.buffers, mem.NewBuffer(b, recycling{m.charge}))
-	default:
-		// In pieces, so that a client which reads slowly is seen to be reading.
-		for piece := range slices.Chunk(*b, chunkBytes) {
-			if !mem.IsBelowBufferPoolingThreshold(cap(piece)) {
-				m.charge.enqueue()
+	for field, part := range nestedFields(txn) {
+		if parts++; field == fieldCompare {
+			continue
+		}
+		for field, nested := range nestedFields(part) {
+			if field == fieldNestedTxn {
+				parts += countTxnParts(nested, depth+1)
 			}
-			m.buffers = append(m.buffers, mem.NewBuffer(&piece, discarding{m.charge}))
 		}
 	}
+	return parts
 }
 
-// recycling and discarding are the pools that gRPC returns a charge's buffers to.
-type (
-	recycling  struct{ *charge }
-	discarding struct{ *charge }
-)
-
-func (r recycling) Get(length int) *[]byte  { return r.pool.Get(length) }
-func (d discarding) Get(length int) *[]byte { return d.pool.Get(length) }
-func (d discarding) Put(*[]byte)            { d.written() }
-
-func (r recycling) Put(b *[]byte) {
-	r.pool.Put(b)
-	r.written()
-}
-
-// appendHeader appends the header, which is field 1 of every reply.
-func appendHeader(b []byte, h *pb.ResponseHeader) []byte {
-	b = append(protowire.AppendTag(b, 1, protowire.BytesType), 0)
-	start := len(b)
-	b = appendNumber(b, 1, h.ClusterId)
-	b = appendNumber(b, 2, h.MemberId)
-	b = appendNumber(b, 3, uint64(h.Revision))
-	b = appendNumber(b, 4, h.RaftTerm)
-	b[start-1] = byte(len(b) - start)
-	return b
-}
-
-func appendNumber(b []byte, field protowire.Number, v uint64) []byte {
-	if v == 0 {
-		return b
+// nestedFields yields the length-delimited fields of an encoded message.
+func nestedFields(b []byte) iter.Seq2[protowire.Number, []byte] {
+	return func(yield func(protowire.Number, []byte) bool) {
+		for len(b) > 0 {
+			field, kind, n := protowire.ConsumeField(b)
+			if n < 0 {
+				return
+			}
+			if kind == protowire.BytesType {
+				_, _, tag := protowire.ConsumeTag(b)
+				if value, _ := protowire.ConsumeBytes(b[tag:]); !yield(field, value) {
+					return
+				}
+			}
+			b = b[n:]
+		}
 	}
-	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), v)
 }

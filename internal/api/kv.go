@@ -31,10 +31,10 @@ func (s kvService) put(c *call, r *pb.PutRequest) (*pb.PutResponse, error) {
 	if err := state.ValidatePut(r); err != nil {
 		return nil, err
 	}
-	if r.PrevKv {
-		if err := s.reserveForWrite(c, func(e *estimate) { e.put(r) }); err != nil {
-			return nil, err
-		}
+	var reads readSet
+	reads.addPut(r)
+	if err := reads.reserve(c); err != nil {
+		return nil, err
 	}
 	return apply[*pb.PutResponse](c, s.Server, &command.Command{Op: &command.Command_Put{Put: r}})
 }
@@ -43,10 +43,10 @@ func (s kvService) deleteRange(c *call, r *pb.DeleteRangeRequest) (*pb.DeleteRan
 	if err := state.ValidateDelete(r); err != nil {
 		return nil, err
 	}
-	if r.PrevKv {
-		if err := s.reserveForWrite(c, func(e *estimate) { e.deleteRange(r) }); err != nil {
-			return nil, err
-		}
+	var reads readSet
+	reads.addDelete(r)
+	if err := reads.reserve(c); err != nil {
+		return nil, err
 	}
 	return apply[*pb.DeleteRangeResponse](c, s.Server, &command.Command{Op: &command.Command_DeleteRange{DeleteRange: r}})
 }
@@ -58,7 +58,9 @@ func (s kvService) txn(c *call, r *pb.TxnRequest) (*pb.TxnResponse, error) {
 	if state.IsReadOnly(r) {
 		return s.readTxn(c, r)
 	}
-	if err := s.reserveForWrite(c, func(e *estimate) { e.txn(r) }); err != nil {
+	var reads readSet
+	reads.addTxn(r)
+	if err := reads.reserve(c); err != nil {
 		return nil, err
 	}
 	return apply[*pb.TxnResponse](c, s.Server, &command.Command{Op: &command.Command_Txn{Txn: r}})
@@ -70,9 +72,11 @@ func (s kvService) readTxn(c *call, r *pb.TxnRequest) (reply *pb.TxnResponse, er
 			return nil, err
 		}
 	}
+	var reads readSet
+	reads.addTxn(r)
 	err = read(c, reading[*kv.TxnReply]{
-		long: func(view *state.View) bool { return txnIsLong(view, r) },
-		plan: func(view *state.View) (*kv.TxnReply, error) { return view.SelectTxn(c.caller, r) },
+		visits: reads.visits,
+		plan:   func(view *state.View) (*kv.TxnReply, error) { return view.SelectTxn(c.caller, r) },
 		build: func(view *state.View, planned *kv.TxnReply) (err error) {
 			if reply, err = planned.Build(); err == nil {
 				reply.Header = s.header(view.Revision())

@@ -39,8 +39,8 @@ func (s kvService) rangeKeys(c *call, r *pb.RangeRequest) (reply *message, err e
 		}
 	}
 	err = read(c, reading[*kv.Selection]{
-		long: func(view *state.View) bool { return keysVisited(view, r) > shortReadKeys },
-		plan: func(view *state.View) (*kv.Selection, error) { return view.Select(c.caller, r) },
+		visits: func(view *state.View) int64 { return keysVisited(view, r) },
+		plan:   func(view *state.View) (*kv.Selection, error) { return view.Select(c.caller, r) },
 		build: func(view *state.View, keys *kv.Selection) (err error) {
 			reply, err = s.encodeRange(c, view.Revision(), keys)
 			return err
@@ -133,7 +133,7 @@ func (s kvService) rangeStream(c *call, r *pb.RangeRequest) error {
 func (s kvService) readPart(c *call, r *pb.RangeRequest) (*pb.RangeResponse, error) {
 	var part pb.RangeResponse
 	err := read(c, reading[*kv.Selection]{
-		long: func(view *state.View) bool { return keysVisited(view, r) > shortReadKeys },
+		visits: func(view *state.View) int64 { return keysVisited(view, r) },
 		plan: func(view *state.View) (*kv.Selection, error) {
 			if err := c.Err(); err != nil {
 				return nil, err

@@ -99,7 +99,7 @@ func New(opts Options) (*Server, error) {
 func (s *Server) grpcOptions() []grpc.ServerOption {
 	options := []grpc.ServerOption{
 		grpc.Creds(passThrough{&s.connections}),
-		grpc.ForceServerCodecV2(codec{s.buffers}),
+		grpc.ForceServerCodecV2(codec{pool: s.buffers, maxTxnParts: txnPartsPerOp * s.opts.MaxTxnOps}),
 		experimental.BufferPool(s.buffers),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticStreamWindowSize(streamWindowBytes),
