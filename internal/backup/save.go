@@ -10,8 +10,17 @@ import (
 	"github.com/quoinkv/quoin/internal/image"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
+
+// KeyOf returns the key that seals backups, which is nil if there is no key file.
+func KeyOf(file *keyring.KeyFile) format.Key {
+	if file == nil {
+		return nil
+	}
+	return file
+}
 
 // Save writes a whole backup of a member's view, in a lineage of its own. It is sealed unless key is nil.
 func Save(ctx context.Context, out io.Writer, self member.Status, view *state.View, key format.Key) error {
