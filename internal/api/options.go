@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/quoinkv/quoin/internal/audit"
+	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/token"
 )
@@ -17,10 +18,13 @@ type Options struct {
 	Member  *member.Member
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
+	// Levels is the duty that the member runs, if it does.
+	Levels *duty.Levels
 
 	ElectionTimeout time.Duration
 	MaxRequestBytes int
 	MaxTxnOps       int
+	MaxLearners     int
 	QuotaBytes      int64
 	MemoryBudget    int64
 
