@@ -20,6 +20,7 @@ const (
 	watchRepliesBytes = 48 << 20
 	// writesBytes keeps the log's pipeline full, yet short enough that a quiet client's write is in the next batch.
 	writesBytes = 8 << 20
+	maxExports  = 4
 	maxStreams  = 100_000
 
 	// minQueueBytes bounds the calls that wait at one gate, unless a quarter of the memory budget is more.
@@ -35,9 +36,9 @@ type budget struct {
 	writes *fair.Gate
 	// scans are turns at reading many keys, so that those reads leave processors for everything else.
 	scans *fair.Gate
-	// hashes are turns at reading the whole state.
-	hashes  *fair.Gate
-	streams *fair.Gate
+	// hashes are turns at reading the whole state, and exports at sending it.
+	hashes, exports *fair.Gate
+	streams         *fair.Gate
 }
 
 func newBudget(memory int64) budget {
@@ -53,6 +54,7 @@ func newBudget(memory int64) budget {
 		writes:       gate(writesBytes, writesBytes/4),
 		scans:        gate(max(1, runtime.GOMAXPROCS(0)-1), 1),
 		hashes:       gate(1, 0),
+		exports:      gate(maxExports, 0),
 		streams:      gate(maxStreams, maxStreams/10),
 	}
 }

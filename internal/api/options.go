@@ -10,6 +10,7 @@ import (
 	"github.com/quoinkv/quoin/internal/audit"
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/token"
 )
 
@@ -20,6 +21,9 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// Levels is the duty that the member runs, if it does.
 	Levels *duty.Levels
+
+	// KeyFile is nil unless encryption is on.
+	KeyFile *keyring.KeyFile
 
 	ElectionTimeout time.Duration
 	MaxRequestBytes int

@@ -98,7 +98,7 @@ func (w *watcher) handle(r *pb.WatchRequest) error {
 	case r.GetCreateRequest() != nil:
 		reply, replied = w.create(r.GetCreateRequest()), true
 		// The grant may have been acknowledged by a member that is ahead of this one.
-		if errors.Is(reply.Err, auth.ErrPermissionDenied) && w.linearize(w.call) == nil {
+		if errors.Is(reply.Err, auth.ErrPermissionDenied) && w.member.Status().Leader != 0 && w.linearize(w.call) == nil {
 			reply = w.create(r.GetCreateRequest())
 		}
 		w.Server.watches.created.send()

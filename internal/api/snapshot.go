@@ -1,0 +1,101 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/backup"
+	"github.com/quoinkv/quoin/internal/etcdfile"
+	"github.com/quoinkv/quoin/internal/image"
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+// exportChunkBytes is the size of etcd's snapshot messages.
+const exportChunkBytes = 32 << 10
+
+// Snapshot sends the state as a snapshot that etcd restores. It is made as it is sent, and touches no disk.
+func (s maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_SnapshotServer) error {
+	ctx := stream.Context()
+	return s.export(ctx, func(view *state.View) error {
+		snapshot, err := etcdfile.NewSnapshot(ctx, image.OfView(view))
+		if err != nil {
+			return err
+		}
+		remaining := uint64(snapshot.Size())
+		var trailer []byte
+		err = inChunks(func(blob []byte) error {
+			remaining -= uint64(len(blob))
+			return stream.Send(&pb.SnapshotResponse{RemainingBytes: remaining, Blob: blob, Version: etcdfile.StorageVersion})
+		}, func(out io.Writer) (err error) {
+			trailer, err = snapshot.Write(ctx, out)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return stream.Send(&pb.SnapshotResponse{Blob: trailer, Version: etcdfile.StorageVersion})
+	})
+}
+
+type backupService struct {
+	quoinpb.UnimplementedBackupServer
+	*Server
+}
+
+// Save sends the state as a backup, which is sealed here because the client need not have the key.
+func (s backupService) Save(_ *quoinpb.SaveRequest, stream quoinpb.Backup_SaveServer) error {
+	ctx := stream.Context()
+	return s.export(ctx, func(view *state.View) error {
+		return inChunks(func(data []byte) error {
+			return stream.Send(&quoinpb.SaveResponse{Data: data})
+		}, func(out io.Writer) error {
+			return backup.Save(ctx, out, s.member.Status(), view, backup.KeyOf(s.opts.KeyFile))
+		})
+	})
+}
+
+// export calls send with a view that holds every acknowledged write, if the member can make sure of that. If it
+// cannot, it gives what it has, as etcd does: a cluster that has lost its quorum is the one most in need of a copy.
+func (s *Server) export(ctx context.Context, send func(*state.View) error) error {
+	turn, err := callOf(ctx).acquire(ctx, s.budget.exports, 1)
+	if err != nil {
+		return err
+	}
+	defer turn.Release()
+	if s.member.Status().Leader != 0 {
+		if err := s.linearize(ctx); err != nil && ctx.Err() == nil {
+			s.log.Warn("a snapshot is taken without a quorum, and may lack the latest writes", "error", err)
+		}
+	}
+	if err := outOfService(s.member.Status()); err != nil {
+		return err
+	}
+	view := s.member.View()
+	defer view.Release()
+	return send(view)
+}
+
+// inChunks sends what write writes. Each chunk has been encoded by the time that send returns.
+func inChunks(send func([]byte) error, write func(io.Writer) error) error {
+	out := bufio.NewWriterSize(chunker(send), exportChunkBytes)
+	if err := write(out); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+type chunker func([]byte) error
+
+func (send chunker) Write(p []byte) (int, error) {
+	for chunk := range slices.Chunk(p, exportChunkBytes) {
+		if err := send(chunk); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
