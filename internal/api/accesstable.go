@@ -87,6 +87,10 @@ var accessTable = map[string]rule{
 	"/v3electionpb.Election/Leader":   {needIdentity, auditRefusals},
 	"/v3electionpb.Election/Observe":  {needIdentity, auditRefusals},
 
+	"/quoin.api.Upgrade/Status":   {needIdentity, auditRefusals},
+	"/quoin.api.Upgrade/Finalize": {needRoot, auditAll},
+	"/quoin.api.Backup/Save":      {needRoot, auditAll},
+
 	"/grpc.health.v1.Health/Check": {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/List":  {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/Watch": {needNothing, auditRefusals},
