@@ -61,6 +61,9 @@ func SkipOnEtcd(t testing.TB) {
 	}
 }
 
+// Full reports whether to run what is too slow for every change.
+func Full() bool { return os.Getenv("QUOIN_E2E_FULL") != "" }
+
 // Prebuilt returns the file of that name in QUOIN_E2E_BIN, if there is one.
 func Prebuilt(name string) (string, bool) {
 	dir := os.Getenv("QUOIN_E2E_BIN")

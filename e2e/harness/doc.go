@@ -14,4 +14,5 @@
 //	QUOIN_E2E_BIN      a directory of prebuilt programs; those it lacks are built
 //	QUOIN_E2E_SERVER   "etcd" runs the tests against etcd, to check the tests
 //	QUOIN_E2E_CLIENTS  when set, the tests that need non-Go programs run too
+//	QUOIN_E2E_FULL     when set, the slowest tests run too
 package harness
