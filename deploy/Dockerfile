@@ -1,0 +1,23 @@
+# From the top of the repository: docker build -f deploy/Dockerfile -t quoin .
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG TARGETOS TARGETARCH VERSION=dev
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath \
+      -ldflags "-s -w -X github.com/quoinkv/quoin/internal/version.release=$VERSION" \
+      -o /image/usr/local/bin/quoin ./cmd/quoin \
+ && ln -s quoin /image/usr/local/bin/etcd \
+ && install -d -m 1777 /image/tmp \
+ && install -d -m 0700 -o 65532 -g 65532 /image/var/lib/quoin \
+ && install -D -m 0644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt
+
+# There is no USER because kubeadm runs `etcd` on files that belong to root.
+# Elsewhere, run it as 65532, which owns the data directory.
+FROM scratch
+COPY --from=build /image /
+ENV PATH=/usr/local/bin
+EXPOSE 2379 2380
+ENTRYPOINT ["quoin"]
+CMD ["serve", "--data-dir=/var/lib/quoin", "--listen-client-urls=http://0.0.0.0:2379", "--advertise-client-urls=http://localhost:2379", "--listen-peer-urls=http://localhost:2380"]
