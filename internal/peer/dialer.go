@@ -43,7 +43,7 @@ func endpointOf(u *url.URL) (endpoint, error) {
 	case "http", "https":
 		e.network = "tcp"
 	case "unix", "unixs":
-		e.network, e.address = "unix", u.Host+u.Path
+		e.network, e.address = "unix", u.Opaque+u.Host+u.Path
 		if e.serverName == "" {
 			e.serverName = "localhost"
 		}
@@ -97,8 +97,9 @@ type roundTripper struct {
 
 func (rt roundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 	base := *req.URL
-	split := max(strings.LastIndex(base.Path, pathRoot), 0)
-	base.Path = base.Path[:split]
+	whole := base.Opaque + base.Path
+	split := max(strings.LastIndex(whole, pathRoot), 0)
+	base.Opaque, base.Path = "", whole[:split]
 	e, err := endpointOf(&base)
 	if err != nil {
 		if req.Body != nil {
@@ -110,7 +111,7 @@ func (rt roundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 		e.address = net.JoinHostPort(rt.ip, base.Port())
 	}
 	plain := req.Clone(req.Context())
-	plain.URL = &url.URL{Scheme: "http", Host: e.host(), Path: req.URL.Path[split:], RawQuery: req.URL.RawQuery}
+	plain.URL = &url.URL{Scheme: "http", Host: e.host(), Path: whole[split:], RawQuery: req.URL.RawQuery}
 	plain.Host = ""
 	transport := &http.Transport{
 		DisableKeepAlives:      true,
