@@ -37,7 +37,7 @@ func (t *Transport) serveStream(rw http.ResponseWriter, from Hello) {
 		previous.wire.cancel(errReplaced)
 		<-previous.done
 	}
-	if err := t.receive(l, w); err != nil && w.ctx.Err() == nil {
+	if err := t.receive(l, w, from); err != nil && w.ctx.Err() == nil {
 		l.metrics.receiveFailures.Inc()
 		if !gone(err) {
 			l.dropLog.Do(func() { t.log.Warn("closed the stream from a peer", "peer", hex(l.id), "error", err) })
@@ -46,7 +46,7 @@ func (t *Transport) serveStream(rw http.ResponseWriter, from Hello) {
 }
 
 // receive delivers what comes on w. The handler is called on this goroutine, with all that one read yielded.
-func (t *Transport) receive(l *link, w *wire) error {
+func (t *Transport) receive(l *link, w *wire, from Hello) error {
 	var (
 		batch    []*raftpb.Message
 		received int
@@ -84,6 +84,10 @@ func (t *Transport) receive(l *link, w *wire) error {
 			deliver()
 			t.handler.Note(l.id, bytes.Clone(payload))
 		case frameBeat:
+			// What this member knows of the peer may have changed. Its next dial is told why.
+			if refusal := t.handler.Admit(from); refusal != nil {
+				return refusal
+			}
 			// A failed write is left for the reads to find, after what the peer sent before it.
 			_ = w.send(frameEcho, payload)
 		case frameEnd:

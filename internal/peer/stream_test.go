@@ -337,3 +337,13 @@ func TestCloseFlushes(t *testing.T) {
 	b.awaitNote(t, "goodbye")
 	b.awaitLink(t, Dead)
 }
+
+func TestAGuestIsJudgedAgainWhileItsStreamLasts(t *testing.T) {
+	var refusal atomic.Pointer[Refusal]
+	a := startNode(t, 1, withTimeout(200*time.Millisecond))
+	b := startNode(t, 2, func(n *node, _ *Options) { n.onAdmit = func(Hello) *Refusal { return refusal.Load() } })
+	a.SetPeers(map[uint64][]string{2: {b.url}})
+	b.awaitLink(t, Up)
+	refusal.Store(&Refusal{Removed, "removed"})
+	a.awaitRefusal(t, Removed)
+}

@@ -36,7 +36,8 @@ var (
 // Handler is the member behind a Transport. Its methods are called from many goroutines, with no lock held, and
 // never after Close has returned. They may block, which holds up that peer alone, but Close waits for them.
 type Handler interface {
-	// Admit judges a member of this cluster at each connection, in either direction.
+	// Admit judges a member of this cluster at each connection, in either direction, and now and then while its
+	// stream lasts.
 	Admit(Hello) *Refusal
 	// Refused says that another member will not talk to this one. It is repeated at each dial.
 	Refused(by uint64, r *Refusal)
