@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/token"
 )
@@ -75,8 +77,26 @@ func (a *access) admit(c *call, request proto.Message) error {
 	if err != nil && a.member.Status().Leader != 0 && a.linearize(c) == nil {
 		err = c.meets(needed, a.authState())
 	}
-	c.session.turnedAway = err != nil
-	return err
+	if err == nil {
+		return nil
+	}
+	c.session.turnedAway = true
+	return cmp.Or(a.malformed(request), err)
+}
+
+// malformed returns what is wrong with a request in itself, which etcd reports before it looks at the caller.
+func (a *access) malformed(request proto.Message) error {
+	switch r := request.(type) {
+	case *pb.RangeRequest:
+		return state.ValidateRange(r)
+	case *pb.PutRequest:
+		return state.ValidatePut(r)
+	case *pb.DeleteRangeRequest:
+		return state.ValidateDelete(r)
+	case *pb.TxnRequest:
+		return state.ValidateTxn(r, a.opts.MaxTxnOps)
+	}
+	return nil
 }
 
 func (r rule) needFor(request proto.Message) need {
@@ -98,6 +118,8 @@ func (c *call) meets(needed need, state *auth.State) error {
 	switch {
 	case c.session.badToken && state.Enabled():
 		return auth.ErrInvalidToken
+	case needed == needNoBadToken && c.caller == nil:
+		return nil
 	case needed == needRoot:
 		return state.RequireRoot(c.caller)
 	}

@@ -6,6 +6,8 @@ type need int
 
 const (
 	needNothing need = iota + 1
+	// needNoBadToken lets in a caller who shows nothing, but not one who shows a token that is no good.
+	needNoBadToken
 	needIdentity
 	// needIdentityLater lets a stream open without one. Each watch on it is then refused by itself, as in etcd.
 	needIdentityLater
@@ -62,7 +64,7 @@ var accessTable = map[string]rule{
 	"/etcdserverpb.Maintenance/Downgrade":  {needRoot, auditRefusals},
 
 	"/etcdserverpb.Auth/Authenticate":         {needNothing, auditAll},
-	"/etcdserverpb.Auth/AuthStatus":           {needNothing, auditRefusals},
+	"/etcdserverpb.Auth/AuthStatus":           {needNoBadToken, auditRefusals},
 	"/etcdserverpb.Auth/AuthEnable":           {needRoot, auditAll},
 	"/etcdserverpb.Auth/AuthDisable":          {needRoot, auditAll},
 	"/etcdserverpb.Auth/UserGet":              {needIdentity, auditRefusals}, // oneself, or root
