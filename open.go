@@ -11,7 +11,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/quoinkv/quoin/internal/audit"
+	"github.com/quoinkv/quoin/internal/backup/target"
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/convert"
 	"github.com/quoinkv/quoin/internal/join"
 	"github.com/quoinkv/quoin/internal/listen"
 	"github.com/quoinkv/quoin/internal/logging"
@@ -20,6 +23,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/tlsconf"
+	"github.com/quoinkv/quoin/internal/token"
 )
 
 func (s *Server) openLog(context.Context) error {
@@ -32,6 +36,23 @@ func (s *Server) openLog(context.Context) error {
 	log.Register(s.metrics)
 	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return nil
+}
+
+// checkSettings reads the settings that name other files and services.
+func (s *Server) checkSettings(context.Context) (err error) {
+	if s.tokens, err = token.ParseMethod(s.cfg.AuthToken, s.cfg.AuthTokenTTL); err != nil {
+		return err
+	}
+	if s.cfg.BackupURL != "" {
+		if s.backups, err = target.Open(s.cfg.BackupURL, os.Getenv); err != nil {
+			return err
+		}
+	}
+	s.audit, err = audit.Open(audit.Options{Path: s.cfg.AuditLog, Writes: s.cfg.AuditLogWrites, Logger: s.log, Metrics: s.metrics})
+	if err == nil {
+		s.onClose(s.audit.Close)
+	}
+	return err
 }
 
 // openPorts binds every URL, and serves the peer port, on which servers with no data yet find each other.
@@ -56,7 +77,16 @@ func (s *Server) openPorts(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	s.convert = convert.New(convert.Options{
+		Storage: member.StorageOptions(s.cfg, s.log),
+		WALDir:  s.cfg.WALDir,
+		Keep:    s.cfg.ConvertFrom,
+		Alone:   s.cfg.ForceNewCluster,
+		Client:  s.dialer.HTTPClient(),
+		Logger:  s.log,
+	})
 	s.peerMux = http.NewServeMux()
+	s.peerMux.Handle(convert.Path, s.convert)
 	s.peerMux.Handle(join.Path, s.join)
 	s.peerMux.HandleFunc("/quoin/", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "this member is starting", http.StatusServiceUnavailable)
@@ -65,8 +95,11 @@ func (s *Server) openPorts(context.Context) (err error) {
 	return nil
 }
 
-// openData opens the data directory, after making it if there is none.
+// openData opens the data directory, after converting it from etcd's, or making it if there is none.
 func (s *Server) openData(ctx context.Context) error {
+	if err := s.convert.Run(ctx); err != nil {
+		return err
+	}
 	s.damage = make(chan error, 1)
 	opts := member.StorageOptions(s.cfg, s.log)
 	opts.Store.OnDamage = func(err error) {

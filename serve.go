@@ -3,9 +3,11 @@ package quoin
 import (
 	"context"
 	"fmt"
-	"net/http"
+	"sync"
 
 	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/httpapi"
+	"github.com/quoinkv/quoin/internal/backup"
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/peer"
@@ -42,18 +44,44 @@ func (s *Server) startMember(context.Context) (err error) {
 	return nil
 }
 
+func (s *Server) startBackups(context.Context) error {
+	if s.backups == nil {
+		return nil
+	}
+	scheduler, err := backup.NewScheduler(backup.Options{
+		Member:       s.member,
+		Store:        backup.Store{Target: s.backups},
+		Interval:     s.cfg.BackupInterval,
+		Retain:       s.cfg.BackupRetain,
+		ShipInterval: s.cfg.BackupShipInterval,
+		Logger:       s.log,
+		Metrics:      s.metrics,
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { scheduler.Run(ctx) })
+	s.onClose(func() { cancel(); running.Wait() })
+	return nil
+}
+
 func (s *Server) serve(ctx context.Context) error {
 	rpc, err := api.New(s.apiOptions())
 	if err != nil {
 		return err
 	}
+	web := httpapi.New(httpapi.Options{Config: s.cfg, Member: s.member, Conn: rpc.Conn(), Gatherer: s.metrics, Logger: s.log})
+	s.onClose(web.Close)
 	s.onClose(rpc.Close)
+	s.ports.ServeMetrics(s.tls.Client, web.Metrics())
 
 	ready, err := s.awaitReady(ctx)
 	if err != nil {
 		return err
 	}
-	s.ports.ServeClients(s.tls.Client, rpc.GRPC(), http.NotFoundHandler())
+	s.ports.ServeClients(s.tls.Client, rpc.GRPC(), web.Client())
 	if ready {
 		// Scripts and etcd's own test suite wait for these words.
 		s.log.Info("ready to serve client requests", "urls", s.cfg.ListenClientURLs)
@@ -76,6 +104,10 @@ func (s *Server) apiOptions() api.Options {
 		KeepaliveMinTime:       s.cfg.KeepaliveMinTime,
 		KeepaliveInterval:      s.cfg.KeepaliveInterval,
 		KeepaliveTimeout:       s.cfg.KeepaliveTimeout,
+		TokenMethod:            s.tokens,
+		BcryptCost:             s.cfg.BcryptCost,
+		ClientCertAuth:         s.cfg.ClientTLS.ClientCertAuth,
+		Audit:                  s.audit,
 		ExtensiveMetrics:       s.cfg.ExtensiveMetrics,
 		SlowRequest:            s.cfg.SlowRequest,
 	}

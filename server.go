@@ -11,7 +11,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/quoinkv/quoin/internal/audit"
+	"github.com/quoinkv/quoin/internal/backup/target"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/convert"
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/join"
 	"github.com/quoinkv/quoin/internal/listen"
@@ -19,6 +22,7 @@ import (
 	"github.com/quoinkv/quoin/internal/peer"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/tlsconf"
+	"github.com/quoinkv/quoin/internal/token"
 )
 
 // ErrRemoved is what a Server stops with when its cluster has removed it.
@@ -33,13 +37,17 @@ type Server struct {
 	cfg     Config
 	log     *slog.Logger
 	metrics *prometheus.Registry
+	tokens  token.Method
+	backups target.Target
 	ports   *listen.Ports
 	tls     *tlsconf.Set
 	dialer  *peer.Dialer
 	peerMux *http.ServeMux
 	join    *join.Service
+	convert *convert.Converter
 	damage  chan error
 	storage *storage.Storage
+	audit   *audit.Log
 	levels  *duty.Levels
 	member  *member.Member
 
@@ -61,7 +69,9 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	}
 	s := &Server{cfg: cfg, closing: make(chan struct{}), done: make(chan struct{})}
 	// Whatever can be refused without the data directory comes before it, so that a refusal changes no file.
-	for _, step := range []func(context.Context) error{s.openLog, s.openPorts, s.openData, s.startMember, s.serve} {
+	for _, step := range []func(context.Context) error{
+		s.openLog, s.checkSettings, s.openPorts, s.openData, s.startMember, s.startBackups, s.serve,
+	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.takeDown())
 		}

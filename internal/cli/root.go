@@ -1,36 +1,56 @@
+// Package cli is the quoin command: the server, and the tools for those who run it.
 package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
-	"github.com/quoinkv/quoin/internal/config"
+	"github.com/spf13/cobra"
 )
 
-// Run runs one command line, and returns its exit code.
-func Run(args, environ []string, _ io.Reader, stdout, stderr io.Writer) int {
+// Run runs one command line, and returns its exit code. The first SIGINT or SIGTERM ends the command in good
+// order, and a second one ends the process.
+func Run(args, environ []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if len(args) > 0 && args[0] == "serve" {
-		args = args[1:]
+	context.AfterFunc(ctx, stop)
+	return newApp(stdin, stdout, stderr, environ).run(ctx, args)
+}
+
+func (a *app) run(ctx context.Context, args []string) int {
+	if servesByDefault(args) {
+		args = append([]string{"serve"}, args...)
 	}
-	loaded, err := config.Load(args, environ)
-	if err == nil {
-		err = serve(ctx, loaded, stdout, stderr)
+	return a.execute(ctx, newRootCommand(a), args)
+}
+
+// servesByDefault reports whether a command line is one that etcd would take, so that a link named etcd works.
+func servesByDefault(args []string) bool {
+	return len(args) == 0 || strings.HasPrefix(args[0], "-") && !slices.Contains([]string{"-h", "--help", "--json"}, args[0])
+}
+
+func newRootCommand(app *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "quoin",
+		Short: "Quoin is a replicated key-value store that speaks etcd's API",
+		Example: `  quoin                      # one member on localhost:2379
+  quoin put greeting hello
+  quoin status
+  quoin serve --help         # the server's flags, which are etcd's`,
 	}
-	switch {
-	case errors.Is(err, config.ErrHelp):
-		fmt.Fprint(stdout, config.Help())
-	case errors.Is(err, config.ErrVersion):
-		printVersion(stdout)
-	case err != nil:
-		fmt.Fprintln(stderr, "quoin:", err)
-		return 1
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
 	}
-	return 0
+	group("Run", newServeCommand(app))
+	group("Mend a stopped member", newRepairCommand(app))
+	return root
 }

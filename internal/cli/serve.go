@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/internal/api"
@@ -19,12 +22,48 @@ import (
 	"github.com/quoinkv/quoin/internal/version"
 )
 
+func newServeCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve [flags]",
+		Short: "Run a member (the default: flags alone do the same)",
+		// The flags are etcd's, in Go's own syntax, and variables and a file feed the same table.
+		DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			loaded, err := app.loadServerFlags(cmd, args)
+			if loaded == nil {
+				return err
+			}
+			return serve(cmd.Context(), loaded, app.stdout, app.stderr)
+		},
+	}
+	cmd.SetHelpFunc(func(*cobra.Command, []string) { fmt.Fprint(app.stdout, config.Help()) })
+	return cmd
+}
+
+// loadServerFlags returns nil and no error if the arguments asked for help or the version, which it has printed.
+func (a *app) loadServerFlags(cmd *cobra.Command, args []string) (*config.Loaded, error) {
+	loaded, err := config.Load(args, a.environ)
+	_, misused := errors.AsType[*config.UsageError](err)
+	switch {
+	case err == nil:
+		return loaded, nil
+	case errors.Is(err, config.ErrHelp):
+		return nil, cmd.Help()
+	case errors.Is(err, config.ErrVersion):
+		printVersion(a.stdout)
+		return nil, nil
+	case misused:
+		return nil, exitError{exitUsage, err}
+	}
+	return nil, err
+}
+
 // serve runs a member until ctx ends or the member stops by itself.
 func serve(ctx context.Context, loaded *config.Loaded, stdout, stderr io.Writer) error {
 	if err := logWarnings(loaded, stdout, stderr); err != nil {
 		return err
 	}
-	tuneRuntime(loaded.Config)
+	tuneProcess(loaded.Config)
 	server, err := quoin.Start(ctx, loaded.Config)
 	if err == nil {
 		notifySystemd(daemon.SdNotifyReady)
@@ -59,8 +98,9 @@ func logWarnings(loaded *config.Loaded, stdout, stderr io.Writer) error {
 	return nil
 }
 
-// tuneRuntime sets what belongs to the whole process, which an embedded member must leave alone.
-func tuneRuntime(cfg config.Config) {
+// tuneProcess sets what belongs to the whole process, which an embedded member must leave alone.
+func tuneProcess(cfg config.Config) {
+	signal.Ignore(syscall.SIGPIPE) // or a reader of the log that goes away would take the member with it
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(cfg.MemoryBudget)
 	}

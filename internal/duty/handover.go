@@ -83,7 +83,7 @@ func (c *Core) continueHandover() {
 		} else {
 			c.endHandover(ErrHandoverFailed)
 		}
-	case c.now.After(h.giveUpAt):
+	case c.now.After(h.giveUpAt) || h.to == raft.None && !c.reachesQuorum():
 		c.endHandover(ErrHandoverFailed)
 	case !c.leading():
 	case !h.checkpointed:
@@ -105,6 +105,16 @@ func (c *Core) continueHandover() {
 		c.replica.TransferLeadership(to)
 		c.again = true
 	}
+}
+
+func (c *Core) reachesQuorum() bool {
+	o, connected := c.Outlook(), 0
+	for _, p := range o.Members {
+		if p.Connected && !p.Learner {
+			connected++
+		}
+	}
+	return connected >= o.Quorum()
 }
 
 // bestSuccessor returns the healthy voter that holds most of the log, or none.

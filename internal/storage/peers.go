@@ -1,0 +1,29 @@
+package storage
+
+// OtherPeerURLs returns the other members' peer URLs from a stopped member's state, and changes no file. It serves
+// a repair, for which the state may well be unreadable: then it returns none.
+func OtherPeerURLs(opts Options) (urls []string) {
+	d, err := openDirectory(opts, true)
+	if err != nil {
+		return nil
+	}
+	defer d.lock.Close()
+	log, err := d.openLog()
+	if err != nil {
+		return nil
+	}
+	defer log.Close()
+	l, err := d.load(log.Generation(), true)
+	if err != nil {
+		return nil
+	}
+	defer l.close() //nolint:errcheck // nothing was written
+	view := l.machine.View()
+	defer view.Release()
+	for _, m := range view.Cluster().Members() {
+		if m.ID != d.id.MemberID {
+			urls = append(urls, m.PeerURLs...)
+		}
+	}
+	return urls
+}
