@@ -1,0 +1,195 @@
+package advice
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	pb "github.com/quoinkv/quoin/internal/inspect/inspectpb"
+)
+
+const (
+	// A healthy follower trails by the few batches that are in flight.
+	lagLimit = 10000
+	// A start and a rolling restart of three members can change the leader four times.
+	leaderChangesLimit = 4
+)
+
+func noLeader(s *survey) []*pb.Finding {
+	if s.leader != nil {
+		return nil
+	}
+	return one(&pb.Finding{
+		Severity: critical,
+		Summary:  "No leader can be reached, so writes and consistent reads fail",
+		Cause: fmt.Sprintf("A leader needs %d of the %d voters running and able to reach each other; %d of %d members answered.",
+			s.quorum(), s.voters, len(s.answered), len(s.Members)),
+		Remedy: "Start the stopped members, and check the network between their peer URLs. " +
+			"If a majority is lost for good, restore a backup with `quoin restore`, or restart one survivor with `--force-new-cluster`.",
+	})
+}
+
+func membersDown(s *survey) (findings []*pb.Finding) {
+	for _, m := range s.Members {
+		if m.Facts != nil {
+			continue
+		}
+		f := &pb.Finding{
+			Severity: critical, Member: m.Id,
+			Summary: Name(m) + " does not answer",
+			Cause:   m.Error,
+			Remedy:  fmt.Sprintf("Start it, or mend the network to %s. If it is gone for good: `etcdctl member remove %s`.", strings.Join(m.PeerUrls, ", "), m.Id),
+		}
+		if m.Name == "" {
+			f.Summary = "Member " + m.Id + " was added, and has never started"
+		}
+		if m.Role == Learner {
+			f.Severity = warning
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+func fenced(_ *survey, m *pb.Member) *pb.Finding {
+	if m.Facts.Fenced == "" {
+		return nil
+	}
+	return &pb.Finding{
+		Severity: critical,
+		Summary:  Name(m) + " is fenced, and serves no client",
+		Cause:    "It says: " + m.Facts.Fenced + ".",
+		Remedy:   "Stop it, run `quoin repair` with its flags, and start it again. Its old state is kept aside.",
+	}
+}
+
+func halted(_ *survey, m *pb.Member) *pb.Finding {
+	if m.Facts.Halted == "" {
+		return nil
+	}
+	return &pb.Finding{
+		Severity: critical,
+		Summary:  Name(m) + " has stopped applying the log",
+		Cause:    "It says: " + m.Facts.Halted + ".",
+		Remedy:   "Restart it with the version that the others run, and without `--max-level`.",
+	}
+}
+
+func disagreement(s *survey) []*pb.Finding {
+	if s.Agree || len(s.answered) == 0 {
+		return nil
+	}
+	byDigest := make(map[string][]*pb.Member)
+	for _, m := range s.answered {
+		byDigest[m.Facts.Digest] = append(byDigest[m.Facts.Digest], m)
+	}
+	uncompared := byDigest[""]
+	if delete(byDigest, ""); len(byDigest) < 2 {
+		return one(&pb.Finding{
+			Severity: warning,
+			Summary:  "The members could not all be compared",
+			Cause:    fmt.Sprintf("No digest for index %d came from %s: too far from the others in the log.", s.ComparedIndex, names(uncompared)),
+			Remedy:   "Let it catch up, and run `quoin status` again.",
+		})
+	}
+	var parties []string
+	for _, digest := range slices.Sorted(maps.Keys(byDigest)) {
+		parties = append(parties, digest+" on "+names(byDigest[digest]))
+	}
+	return one(&pb.Finding{
+		Severity: critical,
+		Summary:  "The members hold different data",
+		Cause:    fmt.Sprintf("At index %d the digest is %s.", s.ComparedIndex, strings.Join(parties, "; ")),
+		Remedy:   "Stop the member that is wrong, run `quoin repair` with its flags, and start it again.",
+	})
+}
+
+func alarms(s *survey) (findings []*pb.Finding) {
+	for _, a := range s.Alarms {
+		f := &pb.Finding{Severity: critical, Member: a.Member, Summary: "The " + a.Type + " alarm is up, so writes are refused"}
+		switch a.Cause {
+		case "quota":
+			f.Cause = "The keys and their history have reached --quota-backend-bytes."
+			f.Remedy = fmt.Sprintf("Find what is large with `quoin top`, delete it, and run `etcdctl compact %d`, or raise the quota. The alarm clears itself.", s.anyFacts().GetRevision())
+		case "disk":
+			f.Cause = "The disk of member " + a.Member + " is nearly full."
+			f.Remedy = "Make room there, or delete keys and run `etcdctl compact`. The alarm clears itself."
+		case "disagreement":
+			f.Cause = "The members differ, and no majority says which is right."
+			f.Remedy = "Stop the one that is wrong, run `quoin repair` with its flags, start it, and run `etcdctl alarm disarm`."
+		default:
+			f.Cause, f.Remedy = "An operator raised it.", "Run `etcdctl alarm disarm`."
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// anyFacts returns the leader's facts, or else any member's, or else nil.
+func (s *survey) anyFacts() *pb.Facts {
+	if s.leader == nil && len(s.answered) > 0 {
+		return s.answered[0].Facts
+	}
+	return s.leader.GetFacts()
+}
+
+func lagging(_ *survey, m *pb.Member) *pb.Finding {
+	if m.Lag <= lagLimit || !serving(m) {
+		return nil
+	}
+	return &pb.Finding{
+		Severity: warning,
+		Summary:  fmt.Sprintf("%s is %d entries behind", Name(m), m.Lag),
+		Cause:    "It is catching up after a stop, or its disk, CPU or network cannot keep pace.",
+		Remedy:   "Run `quoin status` again. If the lag does not fall, give it the hardware that the others have.",
+	}
+}
+
+func flappingLeader(s *survey) []*pb.Finding {
+	var changes uint32
+	for _, m := range s.answered {
+		changes = max(changes, m.Facts.Recent.GetLeaderChanges())
+	}
+	if changes <= leaderChangesLimit {
+		return nil
+	}
+	return one(&pb.Finding{
+		Severity: warning,
+		Summary:  fmt.Sprintf("The leader has changed %d times in ten minutes", changes),
+		Cause:    "Members are restarting, or heartbeats come late: a stalling disk, a starved CPU or a lossy network.",
+		Remedy:   "Look for restarts in the members' logs. Across a slow network, raise `--heartbeat-interval` and `--election-timeout` on all of them.",
+	})
+}
+
+func evenVoters(s *survey) []*pb.Finding {
+	if s.voters == 0 || s.voters%2 == 1 {
+		return nil
+	}
+	return one(&pb.Finding{
+		Severity: advice,
+		Summary:  fmt.Sprintf("There are %d voters, an even number", s.voters),
+		Cause:    fmt.Sprintf("They survive no more failures than %d would, and an even split stops both halves.", s.voters-1),
+		Remedy:   "Start one more member with `--join`, or take one out with `quoin leave`.",
+	})
+}
+
+func unfinishedUpgrade(s *survey) []*pb.Finding {
+	var highest uint32
+	for _, m := range s.answered {
+		highest = max(highest, m.Facts.MaxLevel)
+	}
+	older := slices.DeleteFunc(slices.Clone(s.answered), func(m *pb.Member) bool { return m.Facts.MaxLevel == highest })
+	f := &pb.Finding{Severity: advice, Summary: fmt.Sprintf("An upgrade is unfinished: the cluster is at level %d of %d", s.Level, highest)}
+	switch {
+	case highest <= s.Level:
+		return nil
+	case len(older) > 0:
+		f.Cause = "An older version, or --max-level, holds back " + names(older) + "."
+		f.Remedy = "Upgrade the rest, then run `quoin upgrade finalize`."
+	default:
+		f.Cause = "Until the level rises, members can be rolled back, and the new level's features are off."
+		f.Remedy = "Run `quoin upgrade finalize`, or wait for `--upgrade-soak` to pass."
+	}
+	return one(f)
+}
