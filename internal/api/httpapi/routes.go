@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 
 // A route is the gRPC method behind a path.
@@ -38,6 +39,8 @@ func routes() map[string]route {
 		"election/leader":   newRoute[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election+"Leader", unary),
 		"election/observe":  newRoute[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election+"Observe", serverStream),
 		"election/resign":   newRoute[*lockpb.ResignRequest, *lockpb.ResignResponse](election+"Resign", unary),
+		"quoin/status":      newRoute[*inspectpb.StatusRequest, *inspectpb.Cluster](inspectpb.Inspect_Status_FullMethodName, unary),
+		"quoin/top":         newRoute[*inspectpb.TopRequest, *inspectpb.TopResponse](inspectpb.Inspect_Top_FullMethodName, unary),
 	}
 	services := pb.File_rpc_proto.Services()
 	for i := range services.Len() {
