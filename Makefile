@@ -1,6 +1,6 @@
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: build test race lint generate e2e e2e-clients
+.PHONY: build test race lint generate e2e e2e-clients e2e-full bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/quoin ./cmd/quoin
@@ -20,5 +20,11 @@ lint:
 generate:
 	go generate ./...
 
-e2e e2e-clients:
+e2e e2e-clients e2e-full:
 	$(MAKE) -C e2e $@
+
+# Quoin and etcd in turn: see docs/performance.md.
+bench:
+	cd e2e && go test ./bench -v -count=1 -timeout 0 -run SideBySide -rounds 3
+
+-include dist.mk

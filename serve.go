@@ -104,6 +104,8 @@ func (s *Server) apiOptions() api.Options {
 		KeepaliveMinTime:       s.cfg.KeepaliveMinTime,
 		KeepaliveInterval:      s.cfg.KeepaliveInterval,
 		KeepaliveTimeout:       s.cfg.KeepaliveTimeout,
+		MaxLearners:            s.cfg.MaxLearners,
+		Levels:                 s.levels,
 		TokenMethod:            s.tokens,
 		BcryptCost:             s.cfg.BcryptCost,
 		ClientCertAuth:         s.cfg.ClientTLS.ClientCertAuth,

@@ -51,6 +51,7 @@ func newRootCommand(app *app) *cobra.Command {
 		}
 	}
 	group("Run", newServeCommand(app))
+	group("Look after a cluster", newUpgradeCommand(app), newLeaveCommand(app))
 	group("Mend a stopped member", newRepairCommand(app))
 	return root
 }

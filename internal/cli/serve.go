@@ -5,11 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
 	"runtime"
-	"runtime/debug"
-	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
@@ -96,14 +92,6 @@ func logWarnings(loaded *config.Loaded, stdout, stderr io.Writer) error {
 		log.Logger.Warn(warning)
 	}
 	return nil
-}
-
-// tuneProcess sets what belongs to the whole process, which an embedded member must leave alone.
-func tuneProcess(cfg config.Config) {
-	signal.Ignore(syscall.SIGPIPE) // or a reader of the log that goes away would take the member with it
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(cfg.MemoryBudget)
-	}
 }
 
 func notifySystemd(state string) {

@@ -85,6 +85,11 @@ func (c *Core) judge(o *Outlook) {
 	}
 }
 
+// DigestAt returns the running digest after a recent entry.
+func (c *Core) DigestAt(index uint64) (digest uint64, found bool) {
+	return c.agreement.digests.hashAt(index)
+}
+
 // Damaged says that the stored state failed a checksum.
 func (c *Core) Damaged(err error) {
 	c.fence(Verdict{c.view.Index(), fmt.Sprintf("its state on disk is damaged (%v)", err)})

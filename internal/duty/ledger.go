@@ -66,11 +66,18 @@ func (l *ledger) compare() {
 	}
 }
 
+func (l *ledger) hashAt(index uint64) (hash uint64, found bool) {
+	i, found := slices.BinarySearchFunc(l.history, index, func(m mark, index uint64) int { return cmp.Compare(m.index, index) })
+	if !found {
+		return 0, false
+	}
+	return l.history[i].hash, true
+}
+
 func (l *ledger) weigh(s *standing, claim *Claim) {
-	i, found := slices.BinarySearchFunc(l.history, claim.Index, func(m mark, index uint64) int { return cmp.Compare(m.index, index) })
-	switch {
+	switch hash, found := l.hashAt(claim.Index); {
 	case !found || claim.Index < max(s.agreedAt, s.differsAt):
-	case l.history[i].hash == claim.Hash:
+	case hash == claim.Hash:
 		s.agreedAt, s.differsAt = claim.Index, 0
 	case s.differsAt == 0:
 		s.agreedAt, s.differsAt = min(s.agreedAt, claim.Index-1), claim.Index

@@ -129,3 +129,9 @@ func (m *Member) Outlook(ctx context.Context, look func(*duty.Outlook)) error {
 	}
 	return nil
 }
+
+// DigestAt returns the running digest after a recent entry, which members that agree have in common.
+func (m *Member) DigestAt(index uint64) (digest uint64, found bool) {
+	m.do(func(core *duty.Core) { digest, found = core.DigestAt(index) })
+	return digest, found
+}
