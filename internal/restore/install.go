@@ -22,7 +22,11 @@ import (
 	"github.com/quoinkv/quoin/internal/storage"
 )
 
-const stagingName = "quoin.staging"
+const (
+	stagingName = "quoin.staging"
+	// buildMemory is for each of a state's caches while it is built, which reads nothing twice.
+	buildMemory = 16 << 20
+)
 
 // Staging is a place within a data directory to build a member's files in. It works on the real file system.
 type Staging struct {
@@ -36,6 +40,8 @@ type Staging struct {
 func Stage(opts storage.Options) (_ *Staging, err error) {
 	s := &Staging{final: opts, staged: opts}
 	s.staged.Dir = filepath.Join(opts.Dir, stagingName)
+	s.staged.State.MemoryBudget = buildMemory
+	s.staged.Store.CacheBytes, s.staged.Store.MemTableBytes = buildMemory, buildMemory
 	for dir := filepath.Clean(opts.Dir); !exists(dir) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		s.made = append(s.made, dir)
 	}

@@ -43,7 +43,7 @@ const (
 var (
 	ErrNotBackup = errors.New("it is not a Quoin backup")
 	ErrDamaged   = errors.New("the backup is damaged")
-	ErrSealed    = errors.New("the backup is sealed")
+	ErrSealed    = errors.New("the backup is sealed, and needs its key file (--encryption-key-file)")
 	ErrWrongKey  = errors.New("the backup was sealed with another key")
 )
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 	"time"
 
@@ -117,6 +118,9 @@ func (b *bucket) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 	body, _, _, err := minio.Core{Client: b.client}.GetObject(dog.ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
 	if err != nil {
 		defer dog.stop()
+		if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+			return nil, fs.ErrNotExist
+		}
 		return nil, dog.explain(err)
 	}
 	return watchedReader{body, dog}, nil

@@ -18,6 +18,7 @@ import (
 type Target interface {
 	// Put stores what write writes, unless write fails.
 	Put(ctx context.Context, name string, write func(io.Writer) error) error
+	// Open fails with fs.ErrNotExist if there is no such file.
 	Open(ctx context.Context, name string) (io.ReadCloser, error)
 	// List returns the files in no particular order.
 	List(ctx context.Context) ([]File, error)
@@ -73,4 +74,31 @@ func Redact(location string) string {
 	rest = rest[strings.LastIndex(rest, "@")+1:]
 	rest, _, _ = strings.Cut(rest, "?")
 	return scheme + "://" + rest
+}
+
+// Metered returns a target that tells add of the bytes that are read from t.
+func Metered(t Target, add func(n int64)) Target { return metered{t, add} }
+
+type metered struct {
+	Target
+	add func(n int64)
+}
+
+func (m metered) Open(ctx context.Context, name string) (io.ReadCloser, error) {
+	in, err := m.Target.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return meteredReader{in, m.add}, nil
+}
+
+type meteredReader struct {
+	io.ReadCloser
+	add func(n int64)
+}
+
+func (r meteredReader) Read(p []byte) (int, error) {
+	n, err := r.ReadCloser.Read(p)
+	r.add(int64(n))
+	return n, err
 }

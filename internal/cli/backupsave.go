@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/backup"
+	"github.com/quoinkv/quoin/internal/backup/format"
+	"github.com/quoinkv/quoin/internal/backup/target"
+)
+
+type saveReport struct {
+	Path     string `json:"path"`
+	Revision int64  `json:"revision"`
+	Bytes    int64  `json:"bytes"`
+	Sealed   bool   `json:"sealed"`
+}
+
+func newBackupSaveCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "save FILE|DIRECTORY|URL",
+		Short: "Take a backup now",
+		Long: `Take a backup of a running cluster, and read it back. It is sealed if the server
+has a key file. In a directory or at a URL it gets a name of its own, and is
+never pruned. With auth on it needs the root role.
+
+For a file that etcd can restore, use "etcdctl snapshot save".`,
+		Example: "  quoin backup save prod.backup\n  quoin backup save s3://backups/prod --endpoints https://10.0.0.1:2379 --user root",
+		Args:    cobra.ExactArgs(1),
+	}
+	conn := app.connectionFlags(cmd)
+	force := cmd.Flags().Bool("force", false, "replace the file if it exists")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, location, name := cmd.Context(), args[0], ""
+		if !isLocation(location) && !strings.HasSuffix(location, "/") {
+			// The file is replaced by a rename, which must not befall a device.
+			if info, err := os.Stat(location); err == nil && !info.Mode().IsRegular() {
+				return fmt.Errorf("%s is not a regular file", location)
+			} else if err == nil && !*force {
+				return fmt.Errorf("%s exists: choose another name, or replace it with --force", location)
+			}
+			location, name = filepath.Dir(location), filepath.Base(location)
+		}
+		to, err := target.Open(location, app.getenv)
+		if err != nil {
+			return err
+		}
+		client, err := conn.dial(ctx)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		stream, err := quoinpb.NewBackupClient(client.ActiveConnection()).Save(ctx, &quoinpb.SaveRequest{})
+		if err != nil {
+			return err
+		}
+		bar := app.progress("Bytes saved:", 0)
+		report, err := saveBackup(ctx, &saveStream{stream: stream, bar: bar}, to, name)
+		bar.done()
+		if err != nil {
+			return err
+		}
+		report.Path = strings.TrimPrefix(strings.TrimSuffix(target.Redact(location), "/")+"/", "./") + report.Path
+		return app.print(report, func(w io.Writer) {
+			fmt.Fprintf(w, "Saved revision %d to %s (%s).\n", report.Revision, escape(report.Path), formatBytes(report.Bytes))
+		})
+	}
+	return cmd
+}
+
+// saveBackup stores a backup under name, or if that is empty under the one that its header gives.
+func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string) (saveReport, error) {
+	var head bytes.Buffer
+	r, err := format.NewReader(io.TeeReader(in, &head))
+	if err != nil {
+		return saveReport{}, err
+	}
+	if name == "" {
+		name = backup.Describe(r.Header).Name
+	}
+	report := saveReport{Path: name, Revision: r.Header.Revision, Sealed: r.Header.Sealed()}
+	// Comparing hashes checks a sealed file too, for which the client has no key.
+	sent, stored := sha256.New(), sha256.New()
+	err = to.Put(ctx, name, func(out io.Writer) (err error) {
+		report.Bytes, err = io.Copy(io.MultiWriter(out, sent), io.MultiReader(&head, in))
+		return err
+	})
+	if err != nil {
+		return report, err
+	}
+	back, err := to.Open(ctx, name)
+	if err == nil {
+		defer back.Close()
+		_, err = io.Copy(stored, back)
+	}
+	if err == nil && !bytes.Equal(sent.Sum(nil), stored.Sum(nil)) {
+		err = errors.New("it differs from what was written")
+	}
+	if err != nil {
+		return report, fmt.Errorf("read %s back: %w", name, err)
+	}
+	return report, nil
+}
+
+// saveStream is the reply to Save as a reader. It ends with io.EOF only if the server has sent all.
+type saveStream struct {
+	stream quoinpb.Backup_SaveClient
+	bar    *progress
+	unread []byte
+}
+
+func (s *saveStream) Read(p []byte) (int, error) {
+	for len(s.unread) == 0 {
+		reply, err := s.stream.Recv()
+		if err != nil {
+			return 0, err
+		}
+		s.unread = reply.Data
+		s.bar.add(int64(len(reply.Data)))
+	}
+	n := copy(p, s.unread)
+	s.unread = s.unread[n:]
+	return n, nil
+}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/backup"
+	"github.com/quoinkv/quoin/internal/backup/format"
+	"github.com/quoinkv/quoin/internal/backup/target"
+	"github.com/quoinkv/quoin/internal/restore"
+	"github.com/quoinkv/quoin/internal/state/keyring"
+)
+
+// A backupReader opens the files and locations that restore and backup are given.
+type backupReader struct {
+	app           *app
+	keyFile       string
+	skipHashCheck bool
+	bar           *progress
+}
+
+func (a *app) backupReaderFlags(cmd *cobra.Command) *backupReader {
+	r := &backupReader{app: a}
+	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key file that opens sealed backups")
+	cmd.Flags().BoolVar(&r.skipHashCheck, "skip-hash-check", false, "take an etcd database that has no hash, such as a copy of member/snap/db")
+	return r
+}
+
+// isLocation tells a directory or URL of backups from one file.
+func isLocation(source string) bool {
+	info, err := os.Stat(source)
+	return target.IsURL(source) || err == nil && info.IsDir()
+}
+
+func (r *backupReader) key() (format.Key, error) {
+	file, err := keyring.LoadKeyFile(r.keyFile)
+	return backup.KeyOf(file), err
+}
+
+// stage replaces the progress bar.
+func (r *backupReader) stage(label string, total int64) func(n int64) {
+	r.done()
+	r.bar = r.app.progress(label, total)
+	return r.bar.add
+}
+
+func (r *backupReader) done() {
+	if r.bar != nil {
+		r.bar.done()
+	}
+}
+
+func (r *backupReader) openFile(ctx context.Context, path, spoolNear string) (*restore.File, error) {
+	key, err := r.key()
+	if err != nil {
+		return nil, err
+	}
+	return restore.OpenFile(ctx, path, restore.FileOptions{SkipHashCheck: r.skipHashCheck, Key: key, SpoolNear: spoolNear, Progress: r.stage})
+}
+
+func (r *backupReader) openLocation(ctx context.Context, location string) (store backup.Store, c backup.Catalog, err error) {
+	if store.Key, err = r.key(); err != nil {
+		return store, nil, err
+	}
+	if store.Target, err = target.Open(location, r.app.getenv); err != nil {
+		return store, nil, err
+	}
+	if c, err = backup.List(ctx, store.Target); err != nil {
+		return store, nil, fmt.Errorf("list %s: %w", target.Redact(location), err)
+	}
+	return store, c, nil
+}
+
+// meter shows how far the reading of some files has come.
+func (r *backupReader) meter(store backup.Store, files backup.Catalog) backup.Store {
+	var total int64
+	for _, f := range files {
+		total += f.Size
+	}
+	store.Target = target.Metered(store.Target, r.stage("Reading", total))
+	return store
+}
+
+// contentsReport is what a backup or snapshot holds.
+type contentsReport struct {
+	Revision     int64  `json:"revision"`
+	Compacted    int64  `json:"compacted"`
+	Records      int64  `json:"records"`
+	Leases       int    `json:"leases"`
+	Users        int    `json:"users"`
+	Roles        int    `json:"roles"`
+	AuthEnabled  bool   `json:"auth_enabled"`
+	AuthRevision uint64 `json:"auth_revision"`
+}
+
+func reportContents(c restore.Contents) *contentsReport {
+	return &contentsReport{
+		Revision: c.Revision, Compacted: c.Compacted, Records: c.Records, Leases: len(c.Leases),
+		Users: len(c.Auth.Users), Roles: len(c.Auth.Roles), AuthEnabled: c.Auth.Enabled, AuthRevision: c.Auth.Revision,
+	}
+}
+
+func (c *contentsReport) String() string {
+	auth := "off"
+	if c.AuthEnabled {
+		auth = "on"
+	}
+	return fmt.Sprintf("%s, %s, %s, %s, auth %s",
+		quantity(c.Records, "record"), quantity(c.Leases, "lease"), quantity(c.Users, "user"), quantity(c.Roles, "role"), auth)
+}
+
+func quantity[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+func formatMoment(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -1,0 +1,232 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/backup"
+	"github.com/quoinkv/quoin/internal/backup/target"
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/image"
+	"github.com/quoinkv/quoin/internal/restore"
+	"github.com/quoinkv/quoin/internal/storage"
+)
+
+// restoreMemberFlags mean what the server's do, and go through its parser.
+var restoreMemberFlags = [][2]string{
+	{"data-dir", "the data directory to make (default NAME.quoin)"},
+	{"wal-dir", "the directory for the Raft log, if the server is given one"},
+	{"name", `this member's name (default "default")`},
+	{"initial-cluster", "every member of the new cluster as NAME=PEER-URL (default this member alone)"},
+	{"initial-advertise-peer-urls", "this member's peer URLs (default those in --initial-cluster, or http://localhost:2380)"},
+	{"initial-cluster-token", `makes the new cluster's IDs differ from the old one's (default "etcd-cluster")`},
+}
+
+type restoreCommand struct {
+	app    *app
+	reader *backupReader
+	opts   restore.Options
+
+	markCompacted, ifEmpty bool
+	toTime, clusterID      string
+	point                  backup.Point
+}
+
+func newRestoreCommand(app *app) *cobra.Command {
+	c := &restoreCommand{app: app}
+	cmd := &cobra.Command{
+		Use:   "restore FILE|DIRECTORY|URL",
+		Short: "Make a data directory from a backup or an etcd snapshot",
+		Long: `Make the data directory of one member of a new cluster.
+
+The source is a Quoin backup or a snapshot from etcd 3.4 to 3.7, gzipped or not,
+or the directory or s3:// URL that a cluster backed itself up to. For several
+members, run it once for each, with the same source and --initial-cluster.
+
+By default the revision is raised by a billion and marked compacted, so that no
+client goes on from a revision that the restore has undone. To move from etcd
+with nothing lost, --bump-revision=0 keeps revisions and history as they are.`,
+		Example: `  quoin restore snapshot.db --data-dir /var/lib/quoin --bump-revision=0
+  quoin restore /var/backups/quoin --data-dir /var/lib/quoin --force
+  quoin restore s3://backups/prod --to-time 2030-01-31T09:14:00Z --dry-run
+  quoin restore prod.backup --data-dir /var/lib/quoin --name a --initial-cluster-token second \
+    --initial-cluster a=http://10.0.0.1:2380,b=http://10.0.0.2:2380,c=http://10.0.0.3:2380`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := c.configure(cmd); err != nil {
+				return exitError{exitUsage, err}
+			}
+			return c.run(cmd.Context(), args[0])
+		},
+	}
+	c.reader = app.backupReaderFlags(cmd)
+	flags := cmd.Flags()
+	for _, f := range restoreMemberFlags {
+		flags.String(f[0], "", f[1])
+	}
+	flags.Int64Var(&c.opts.Bump, "bump-revision", restore.DefaultBump, "how far to raise the revision; 0 keeps it, and the history")
+	flags.BoolVar(&c.markCompacted, "mark-compacted", true, "compact at the raised revision, which is always done")
+	flags.Int64Var(&c.point.Revision, "to-revision", 0, "go back to this revision")
+	flags.StringVar(&c.toTime, "to-time", "", "go back to this time, such as 2030-01-31T09:14:00Z")
+	flags.StringVar(&c.clusterID, "cluster-id", "", "whose backups to take, if the location has several clusters'")
+	flags.BoolVar(&c.opts.DryRun, "dry-run", false, "read and check everything, and write nothing")
+	flags.BoolVar(&c.opts.Force, "force", false, "set aside the data that is in the data directory")
+	flags.BoolVar(&c.ifEmpty, "if-empty", false, "succeed without doing anything if the data directory has data")
+	flags.Uint64("initial-memory-map-size", 0, "accepted for etcdutl's sake, and ignored")
+	cmd.MarkFlagsMutuallyExclusive("to-revision", "to-time")
+	cmd.MarkFlagsMutuallyExclusive("force", "if-empty")
+	return cmd
+}
+
+func (c *restoreCommand) configure(cmd *cobra.Command) (err error) {
+	switch {
+	case c.opts.Bump < 0:
+		return errors.New("--bump-revision must not be negative")
+	case c.opts.Bump > 0 && !c.markCompacted:
+		return errors.New("a raised revision must be marked compacted: give --bump-revision=0, or leave --mark-compacted out")
+	case c.point.Revision < 1 && cmd.Flags().Changed("to-revision"):
+		return errors.New("--to-revision must be 1 or more")
+	case cmd.Flags().Changed("to-time"):
+		if c.point.Time, err = time.Parse(time.RFC3339, c.toTime); err != nil || c.point.Time.IsZero() {
+			return fmt.Errorf("--to-time=%q must have a date, a time and a zone, as in 2030-01-31T09:14:00Z", c.toTime)
+		}
+	}
+	var args []string
+	for _, f := range restoreMemberFlags {
+		if flag := cmd.Flags().Lookup(f[0]); flag.Changed {
+			args = append(args, "--"+f[0]+"="+flag.Value.String())
+		}
+	}
+	loaded, err := config.Load(args, nil)
+	if err != nil {
+		return err
+	}
+	cfg := loaded.Config
+	own, listed := cfg.InitialCluster[cfg.Name]
+	if listed && cmd.Flags().Changed("initial-advertise-peer-urls") && !slices.Equal(own, cfg.AdvertisePeerURLs) {
+		return fmt.Errorf("--initial-cluster has %s for %q, but --initial-advertise-peer-urls is %s",
+			strings.Join(own, ","), cfg.Name, strings.Join(cfg.AdvertisePeerURLs, ","))
+	}
+	c.opts.Storage = storage.Options{Dir: cfg.DataDir, LogDir: cfg.WALDir}
+	c.opts.Name, c.opts.Founders, c.opts.Token = cfg.Name, cfg.InitialCluster, cfg.InitialClusterToken
+	return nil
+}
+
+type restoreReport struct {
+	DataDir string `json:"data_dir"`
+	// Restored is false after --dry-run, and when --if-empty found data.
+	Restored bool `json:"restored"`
+	// Files are those that were read, and Time is when the last of them was taken, if it says.
+	Files         []string        `json:"files,omitempty"`
+	Time          time.Time       `json:"time,omitzero"`
+	Contents      *contentsReport `json:"contents,omitempty"`
+	StartRevision int64           `json:"start_revision,omitempty"`
+	ClusterID     string          `json:"cluster_id,omitempty"`
+	MemberID      string          `json:"member_id,omitempty"`
+	Replaces      bool            `json:"replaces,omitempty"`
+	SetAside      string          `json:"set_aside,omitempty"`
+}
+
+func (c *restoreCommand) run(ctx context.Context, from string) error {
+	report := restoreReport{DataDir: c.opts.Storage.Dir}
+	if err := c.opts.Check(); c.ifEmpty && errors.Is(err, restore.ErrOccupied) {
+		return c.app.print(report, func(w io.Writer) { fmt.Fprintf(w, "%s has data, so nothing was restored.\n", escape(report.DataDir)) })
+	} else if err != nil {
+		return err
+	}
+	defer c.reader.done()
+	var source image.Source
+	var err error
+	if isLocation(from) {
+		source, err = c.planFrom(ctx, from, &report)
+	} else {
+		var file *restore.File
+		if file, source, err = c.openFile(ctx, from, &report); err == nil {
+			defer file.Close()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	result, err := restore.Run(ctx, source, c.opts)
+	if err != nil {
+		return err
+	}
+	c.reader.done()
+	report.Restored, report.Contents, report.StartRevision = !c.opts.DryRun, reportContents(result.Contents), result.NewRevision
+	report.ClusterID, report.MemberID = formatID(result.ClusterID), formatID(result.MemberID)
+	report.Replaces, report.SetAside = result.Replaces, result.SetAside
+	return c.app.print(report, report.describe)
+}
+
+func (c *restoreCommand) openFile(ctx context.Context, path string, report *restoreReport) (*restore.File, image.Source, error) {
+	if !c.point.Time.IsZero() {
+		return nil, nil, usageErrorf("--to-time needs the directory or URL of a cluster's backups, and %s is not one", path)
+	}
+	file, err := c.reader.openFile(ctx, path, c.opts.Storage.Dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if report.Files = []string{path}; file.Header != nil {
+		report.Time = file.Header.Time()
+	}
+	if c.point.Revision != 0 {
+		return file, image.Until(file, c.point.Revision), nil
+	}
+	return file, file, nil
+}
+
+func (c *restoreCommand) planFrom(ctx context.Context, location string, report *restoreReport) (image.Source, error) {
+	store, catalog, err := c.reader.openLocation(ctx, location)
+	if err != nil {
+		return nil, err
+	}
+	if c.clusterID != "" {
+		id, err := strconv.ParseUint(c.clusterID, 16, 64)
+		if err != nil {
+			return nil, usageErrorf("--cluster-id=%q is not a hexadecimal ID", c.clusterID)
+		}
+		catalog = catalog.Where(func(f backup.File) bool { return f.ClusterID == id })
+	}
+	if clusters := catalog.Clusters(); len(clusters) > 1 {
+		return nil, fmt.Errorf("%s has backups of %d clusters: choose one with --cluster-id, from those that `quoin backup list` shows",
+			target.Redact(location), len(clusters))
+	}
+	plan, err := store.Plan(ctx, catalog, c.point)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", target.Redact(location), err)
+	}
+	for _, f := range plan.Files() {
+		report.Files, report.Time = append(report.Files, f.Name), f.Time
+	}
+	return c.reader.meter(store, plan.Files()).Source(plan), nil
+}
+
+func (r restoreReport) describe(w io.Writer) {
+	verb := "Restored"
+	if !r.Restored {
+		verb = "Would restore"
+	}
+	fmt.Fprintf(w, "%s revision %d into %s: %v.\n", verb, r.Contents.Revision, escape(r.DataDir), r.Contents)
+	from := escape(r.Files[0])
+	if len(r.Files) > 1 {
+		from += " and " + quantity(len(r.Files)-1, "file") + " of changes"
+	}
+	if !r.Time.IsZero() {
+		from += ", written up to " + formatMoment(r.Time)
+	}
+	fmt.Fprintf(w, "From %s.\nMember %s of cluster %s starts at revision %d.\n", from, r.MemberID, r.ClusterID, r.StartRevision)
+	if r.SetAside != "" {
+		fmt.Fprintf(w, "The data that was there is in %s.\n", escape(r.SetAside))
+	} else if r.Replaces {
+		fmt.Fprintln(w, "The data that is there would be set aside.")
+	}
+}
