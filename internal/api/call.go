@@ -34,9 +34,10 @@ type call struct {
 	session session
 
 	// charge is the memory that has been set aside for the next reply.
-	charge *charge
-	sent   int
-	spent  stages
+	charge   *charge
+	sent     int
+	proposed bool
+	spent    stages
 	// open is set for a call that may last.
 	open *openStream
 }

@@ -11,6 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/traffic"
 )
 
 // method is what is known of an RPC before it is called, so that a call looks nothing up.
@@ -18,16 +20,20 @@ type method struct {
 	name string // as in "/etcdserverpb.KV/Put"
 	// own is true of Quoin's own services, which decide for themselves what a learner or a fenced member may answer.
 	own bool
-	// recipe is true of Lock and Election. They wait for as long as it takes, and their errors have no code.
-	recipe  bool
+	// recipe is true of Lock and Election, whose errors have no code.
+	recipe bool
+	// lasts is true of the services whose unary calls wait by design. Those are treated as streams, and are never slow.
+	lasts   bool
 	metrics methodMetrics
 }
 
 func (s *Server) newMethod(service, name, kind string) *method {
+	recipe := service == lockpb.LockService || service == lockpb.ElectionService
 	return &method{
 		name:    "/" + service + "/" + name,
 		own:     strings.HasPrefix(service, "quoin."),
-		recipe:  service == lockpb.LockService || service == lockpb.ElectionService,
+		recipe:  recipe,
+		lasts:   recipe || service == inspectpb.Inspect_ServiceDesc.ServiceName,
 		metrics: s.metrics.forMethod(kind, service, name),
 	}
 }
@@ -99,7 +105,7 @@ func (s *Server) begin(m *method, stream grpc.ServerStream) *call {
 
 func (s *Server) serveUnary(c *call, impl any, handler grpc.MethodHandler) (err error) {
 	defer s.finish(c, &err)
-	if c.method.recipe {
+	if c.method.lasts {
 		if err := s.streams.add(c); err != nil {
 			return err
 		}
@@ -161,8 +167,11 @@ func (s *Server) finish(c *call, result *error) {
 	}
 	took := time.Since(c.started)
 	c.method.metrics.finish(err, took)
-	if c.request != nil && !c.method.recipe {
+	if c.request != nil && !c.method.lasts {
 		s.slow.note(c, took, err)
+	}
+	if key := firstKey(c.inbound.message); key != nil && err == nil {
+		s.opts.Traffic.Record(traffic.Call{Client: c.client(), Key: key, Write: c.proposed, Bytes: c.received + c.sent, Took: took})
 	}
 	*result = err
 }

@@ -9,9 +9,11 @@ import (
 
 	"github.com/quoinkv/quoin/internal/audit"
 	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/token"
+	"github.com/quoinkv/quoin/internal/traffic"
 )
 
 // Options configure a Server. Those named as in config.Config mean the same.
@@ -22,6 +24,10 @@ type Options struct {
 	// Levels is the duty that the member runs, if it does.
 	Levels *duty.Levels
 
+	// Inspect, if not nil, answers quoin status and quoin top.
+	Inspect inspectpb.InspectServer
+	// Traffic, if not nil, counts the calls that read or write keys.
+	Traffic *traffic.Meter
 	// KeyFile is nil unless encryption is on.
 	KeyFile *keyring.KeyFile
 

@@ -177,7 +177,7 @@ func (s *Server) propose(ctx context.Context, cmd *command.Command) (proto.Messa
 
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	cmd.Caller = c.caller
+	cmd.Caller, c.proposed = c.caller, true
 	reply, timing, err := s.member.ProposeTimed(ctx, cmd)
 	c.spent.add(timing)
 	return reply, err

@@ -5,6 +5,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 
 // registerServices lists everything that is served. Each method also needs a rule in the access table.
@@ -20,4 +21,7 @@ func (s *Server) registerServices() {
 	s.register(lockService{s}.describe(), nil)
 	s.register(electionService{s}.describe(), nil)
 	s.register(&grpc_health_v1.Health_ServiceDesc, s.health)
+	if s.opts.Inspect != nil {
+		s.register(&inspectpb.Inspect_ServiceDesc, s.opts.Inspect)
+	}
 }

@@ -1,0 +1,114 @@
+package api
+
+import (
+	"net"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/api/fair"
+)
+
+func TestBuffersFitAndWasteLittle(t *testing.T) {
+	var pool bufferPool
+	previous := 0
+	for length := 0; length <= maxPooledBytes+1<<20; length += 1 + length/37 {
+		b := pool.Get(length)
+		if len(*b) != length || cap(*b) > max(256, length+length/4) {
+			t.Fatalf("asked for %d, got %d of %d", length, len(*b), cap(*b))
+		}
+		pool.Put(b)
+		pool.Put(new(make([]byte, length))) // not from the pool
+		class, _ := classOf(length)
+		if class < previous || class > previous+1 {
+			t.Fatalf("the class of %d is %d, after %d", length, class, previous)
+		}
+		previous = class
+	}
+}
+
+func txnParts(txn *pb.TxnRequest) int {
+	parts := len(txn.GetCompare())
+	for _, op := range append(txn.GetSuccess(), txn.GetFailure()...) {
+		parts += 1 + txnParts(op.GetRequestTxn())
+	}
+	return parts
+}
+
+// No encoding of a txn decodes to more parts than were counted.
+func FuzzTxnDecoding(f *testing.F) {
+	nested := &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{Compare: []*pb.Compare{{}, {}}}}}
+	for _, ops := range [][]*pb.RequestOp{nil, {nested}, {nested, nested, {}}} {
+		seed, err := proto.Marshal(&pb.TxnRequest{Success: ops, Failure: ops})
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(seed)
+	}
+	c := codec{pool: new(bufferPool), maxTxnParts: 6}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		txn := new(pb.TxnRequest)
+		if err := c.Unmarshal(mem.BufferSlice{mem.SliceBuffer(data)}, &inbound{message: txn}); err == nil && txnParts(txn) > c.maxTxnParts {
+			t.Fatalf("decoded %d parts", txnParts(txn))
+		}
+	})
+}
+
+func pipeCall(t *testing.T) *call {
+	near, far := net.Pipe()
+	t.Cleanup(func() { far.Close() })
+	s := &Server{buffers: new(bufferPool), budget: newBudget(0)}
+	return &call{Context: t.Context(), server: s, conn: s.connections.add(near)}
+}
+
+func TestAnUnfinishedRequestIsOverdueAfterAWholePeriod(t *testing.T) {
+	conn := pipeCall(t).conn
+	finished := conn.awaitRequest()
+	first := conn.endPeriod()
+	conn.awaitRequest()
+	finished.Add(-1)
+	if second, third := conn.endPeriod(), conn.endPeriod(); first || second || !third {
+		t.Fatalf("overdue: %t, %t, %t", first, second, third)
+	}
+}
+
+func TestAReplyIsStalledOnlyIfItDoesNotMoveAndOthersWait(t *testing.T) {
+	c, now := pipeCall(t), time.Now()
+	m, err := c.encode(&pb.PutRequest{Value: make([]byte, maxPooledBytes+1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	later := func() bool {
+		now = now.Add(stalledAfter)
+		return c.conn.blocksOthers(now)
+	}
+	if first, second := later(), later(); first || second {
+		t.Fatal("stalled, though nobody waits")
+	}
+
+	gate := c.server.budget.largeReplies
+	gate.Force("another", largeRepliesBytes/2)
+	admitted := make(chan error)
+	go func() {
+		_, err := gate.Acquire(t.Context(), fair.Claim{Client: "waiter", Amount: largeRepliesBytes})
+		admitted <- err
+	}()
+	for _, waiting := gate.Usage(); waiting == 0; _, waiting = gate.Usage() {
+		time.Sleep(time.Millisecond)
+	}
+	m.buffers[0].Free()
+	if moving, still := later(), later(); moving || !still {
+		t.Fatalf("stalled while moving: %t; while still: %t", moving, still)
+	}
+	c.conn.Close()
+	if err := <-admitted; err != nil {
+		t.Fatal(err)
+	}
+	m.buffers[1:].Free()
+	if held, _ := gate.Usage(); held != largeRepliesBytes*3/2 {
+		t.Fatalf("%d is held, so the reply was not given back exactly once", held)
+	}
+}

@@ -1,0 +1,131 @@
+package api_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/v3/concurrency"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/quoinkv/quoin/internal/api/lockpb"
+)
+
+func (s *stubs) awaitWaiters(prefix string, n int64) {
+	s.t.Helper()
+	s.await(fmt.Sprintf("%s has %d keys", prefix, n), func() bool { return s.count(prefix) == n })
+}
+
+func TestLockGoesToWaitersInOrder(t *testing.T) {
+	s := startOne(t)
+	lock := func(ctx context.Context, lease int64) func() (*lockpb.LockResponse, error) {
+		return async(func() (*lockpb.LockResponse, error) {
+			return s.Lock(ctx, &lockpb.LockRequest{Name: []byte("l"), Lease: lease})
+		})
+	}
+	holder, expiring := s.grant(), s.grant()
+	first := got(lock(s.ctx, holder)())(t)
+	if again := got(lock(s.ctx, holder)())(t); string(again.Key) != fmt.Sprintf("l/%x", holder) {
+		t.Fatalf("the same lease got %v", again)
+	}
+
+	impatient, leave := context.WithCancel(s.ctx)
+	leaver := lock(impatient, s.grant())
+	s.awaitWaiters("l/", 2)
+	expired := lock(s.ctx, expiring)
+	s.awaitWaiters("l/", 3)
+	heir := lock(s.ctx, 0)
+	s.awaitWaiters("l/", 4)
+
+	got(s.LeaseRevoke(s.ctx, &pb.LeaseRevokeRequest{ID: expiring}))(t)
+	wantStatus(t, failure(expired()), status.Error(codes.Unknown, "mutex: session is expired"))
+	leave()
+	if _, err := leaver(); status.Code(err) != codes.Canceled {
+		t.Fatalf("the waiter that left got %v", err)
+	}
+	s.awaitWaiters("l/", 2)
+
+	released := got(s.Unlock(s.ctx, &lockpb.UnlockRequest{Key: first.Key}))(t)
+	if next := got(heir())(t); next.Header.Revision != released.Header.Revision {
+		t.Fatalf("the lock was released at %d and given at %d", released.Header.Revision, next.Header.Revision)
+	}
+	wantStatus(t, failure(lock(s.ctx, expiring)()), status.Error(codes.Unknown, "etcdserver: requested lease not found"))
+	s.awaitEmptyBudgets()
+}
+
+func TestLockAndClientv3MutexExcludeEachOther(t *testing.T) {
+	s := startOne(t)
+	client := s.member.Client()
+	var holders atomic.Int32
+	hold := func() error {
+		defer holders.Add(-1)
+		if holders.Add(1) > 1 {
+			return errors.New("the lock has two holders")
+		}
+		return failure(s.Put(s.ctx, &pb.PutRequest{Key: []byte("guarded")}))
+	}
+	var all errgroup.Group
+	for range 3 {
+		lease, session := s.grant(), got(concurrency.NewSession(client))(t)
+		defer session.Close()
+		mutex := concurrency.NewMutex(session, "l")
+		var held *lockpb.LockResponse
+		for _, steps := range [][]func() error{
+			{func() error { return mutex.Lock(s.ctx) }, hold, func() error { return mutex.Unlock(s.ctx) }},
+			{func() (err error) {
+				held, err = s.Lock(s.ctx, &lockpb.LockRequest{Name: []byte("l"), Lease: lease})
+				return err
+			}, hold, func() error { return failure(s.Unlock(s.ctx, &lockpb.UnlockRequest{Key: held.Key})) }},
+		} {
+			all.Go(func() (err error) {
+				for i := 0; i < 10*len(steps) && err == nil; i++ {
+					err = steps[i%len(steps)]()
+				}
+				return err
+			})
+		}
+	}
+	if err := all.Wait(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestElection(t *testing.T) {
+	s := startOne(t)
+	election := &lockpb.LeaderRequest{Name: []byte("e")}
+	campaign := func(lease int64, value string) (*lockpb.CampaignResponse, error) {
+		return s.Campaign(s.ctx, &lockpb.CampaignRequest{Name: election.Name, Lease: lease, Value: []byte(value)})
+	}
+	observer := got(s.Observe(s.ctx, election))(t)
+	wantLeader := func(value string) {
+		t.Helper()
+		observed, asked := got(observer.Recv())(t), got(s.Leader(s.ctx, election))(t)
+		if string(observed.Kv.Value) != value || string(asked.Kv.Value) != value {
+			t.Fatalf("observed %v and was told %v, want %q", observed, asked, value)
+		}
+	}
+	wantStatus(t, failure(s.Leader(s.ctx, election)), status.Error(codes.Unknown, "election: no leader"))
+
+	first := got(campaign(s.grant(), "a"))(t).Leader
+	wantLeader("a")
+	second := async(func() (*lockpb.CampaignResponse, error) { return campaign(0, "b") })
+	s.awaitWaiters("e/", 2)
+	got(campaign(first.Lease, "a"))(t) // no change, so nothing to observe
+	got(campaign(first.Lease, "a2"))(t)
+	wantLeader("a2")
+	got(s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: first, Value: []byte("a3")}))(t)
+	wantLeader("a3")
+
+	for range 2 { // a stale resignation succeeds
+		got(s.Resign(s.ctx, &lockpb.ResignRequest{Leader: first}))(t)
+	}
+	got(second())(t)
+	wantLeader("b")
+	wantStatus(t, failure(s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: first})), status.Error(codes.Unknown, "election: not leader"))
+	wantStatus(t, failure(s.Resign(s.ctx, &lockpb.ResignRequest{})), status.Error(codes.Unknown, `"leader" field must be provided`))
+}
