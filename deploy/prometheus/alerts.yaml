@@ -55,12 +55,12 @@ groups:
         annotations:
           summary: "The {{ $labels.use }} certificate of {{ $labels.instance }} expires within two weeks."
 
-      # Set this to a little over twice --backup-interval.
+      # Three times the default --backup-interval.
       - alert: QuoinBackupOld
-        expr: quoin_backup_age_seconds > 50 * 3600
+        expr: quoin_backup_age_seconds > 3 * 3600
         labels: {severity: critical}
         annotations:
-          summary: "The last good backup is over two days old. Run quoin doctor."
+          summary: "The last good backup is over three hours old. Run quoin doctor."
 
       - alert: QuoinBackupFailing
         expr: increase(quoin_backup_failures_total[15m]) > 0
