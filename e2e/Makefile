@@ -6,7 +6,7 @@ BIN   := $(abspath ../bin/e2e)
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/quoin-e2e
 SUDO  := $(if $(filter 0,$(shell id -u)),,sudo)
 
-DEBIAN := chromium patroni postgresql python3-etcd python3-etcd3 python3-etcd3gw
+DEBIAN := chromium patroni postgresql python3-etcd python3-etcd3 python3-etcd3gw strace
 # Each is a directory under TOOLS, and with "=" for "@" a conda-forge package.
 CONDA  := kubernetes-server@1.34 etcd@3.4.16 seaweedfs@4.18 prometheus@2.34
 
@@ -17,10 +17,10 @@ TEST := QUOIN_E2E_BIN=$(BIN) go test -count=1 -vet=off -p 3 -parallel 3 -timeout
 
 e2e: programs
 	go test -c -vet=off -tags=e2e -o $(BIN)/etcd-suite go.etcd.io/etcd/tests/v3/common
-	$(TEST) -skip '^TestClient[A-Z]' ./...
+	$(TEST) -skip '^TestClient' ./...
 
 e2e-clients: programs debian tools
-	QUOIN_E2E_CLIENTS=1 PATH="$(TOOLS)/bin:$$PATH" $(TEST) -run '^TestClient[A-Z]' ./...
+	QUOIN_E2E_CLIENTS=1 PATH="$(TOOLS)/bin:$$PATH" $(TEST) -run '^TestClient' ./...
 
 e2e-full: export QUOIN_E2E_FULL = 1
 e2e-full: e2e e2e-clients

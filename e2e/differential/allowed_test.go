@@ -135,6 +135,11 @@ func deletesWhatIsPut(deleter, putter *pb.RequestOp) bool {
 	return false
 }
 
+// touchesNoKey reports a listed difference: with auth on, etcd lets anyone send such a transaction.
+func touchesNoKey(txn *pb.TxnRequest) bool {
+	return len(txn.Compare) == 0 && len(leaves(txnOp(txn))) == 0
+}
+
 func leaves(op *pb.RequestOp) []*pb.RequestOp {
 	txn := op.GetRequestTxn()
 	if txn == nil {

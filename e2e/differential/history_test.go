@@ -61,7 +61,9 @@ func (h *history) step() {
 	case n < 30:
 		h.call("DeleteRange", g.deleteRange())
 	case n < 55:
-		h.call("Txn", g.txn())
+		if txn := g.txn(); h.caller == root || len(h.quoin.tokens) == 0 || !touchesNoKey(txn) {
+			h.call("Txn", txn)
+		}
 	case n < 76:
 		h.call("Range", g.rangeRequest())
 	case n < 82:
@@ -87,8 +89,8 @@ func (h *history) rangeStream() {
 		return // it has no route
 	}
 	r := h.g.rangeRequest()
-	if r.SortTarget != pb.RangeRequest_KEY {
-		r.Limit = 0 // listed: etcd would sort only the first keys
+	if r.SortOrder == pb.RangeRequest_NONE {
+		r.SortTarget = pb.RangeRequest_KEY // listed: etcd would sort each chunk by itself
 	}
 	h.call("RangeStream", r)
 }

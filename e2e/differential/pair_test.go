@@ -84,11 +84,13 @@ func newPair(t *testing.T, flags ...string) *pair {
 }
 
 // call sends the request to both servers and returns the answer they agree on.
-// A difference ends the test, as the two histories may have parted.
+// A difference ends the test, unless both refused: else the histories may have parted.
 func (p *pair) call(name string, request proto.Message) outcome {
 	p.t.Helper()
 	want, got := p.callBoth(name, request)
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got); diff != "" && want.Failure != "" && got.Failure != "" {
+		p.t.Errorf("%s\netcd:  %v\nquoin: %v", p.trail[len(p.trail)-1], want, got)
+	} else if diff != "" {
 		p.fail(diff)
 	}
 	return got
@@ -135,7 +137,7 @@ func (p *pair) note(name string, request proto.Message) {
 
 func (p *pair) fail(diff string) {
 	p.t.Helper()
-	const shown = 12
+	const shown = 5
 	p.t.Fatalf("the last of %d requests:\n%s\n\nthe answers differ (-etcd +quoin):\n%s",
 		len(p.trail), strings.Join(p.trail[max(0, len(p.trail)-shown):], "\n"), diff)
 }
