@@ -21,6 +21,7 @@ import (
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/peer"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/tlsconf"
 	"github.com/quoinkv/quoin/internal/token"
@@ -41,6 +42,9 @@ func (s *Server) openLog(context.Context) error {
 // checkSettings reads the settings that name other files and services.
 func (s *Server) checkSettings(context.Context) (err error) {
 	if s.tokens, err = token.ParseMethod(s.cfg.AuthToken, s.cfg.AuthTokenTTL); err != nil {
+		return err
+	}
+	if s.keyFile, err = keyring.LoadKeyFile(s.cfg.EncryptionKeyFile); err != nil {
 		return err
 	}
 	if s.cfg.BackupURL != "" {

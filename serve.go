@@ -50,7 +50,7 @@ func (s *Server) startBackups(context.Context) error {
 	}
 	scheduler, err := backup.NewScheduler(backup.Options{
 		Member:       s.member,
-		Store:        backup.Store{Target: s.backups},
+		Store:        backup.Store{Target: s.backups, Key: backup.KeyOf(s.keyFile)},
 		Interval:     s.cfg.BackupInterval,
 		Retain:       s.cfg.BackupRetain,
 		ShipInterval: s.cfg.BackupShipInterval,
@@ -106,6 +106,7 @@ func (s *Server) apiOptions() api.Options {
 		KeepaliveTimeout:       s.cfg.KeepaliveTimeout,
 		MaxLearners:            s.cfg.MaxLearners,
 		Levels:                 s.levels,
+		KeyFile:                s.keyFile,
 		TokenMethod:            s.tokens,
 		BcryptCost:             s.cfg.BcryptCost,
 		ClientCertAuth:         s.cfg.ClientTLS.ClientCertAuth,

@@ -20,6 +20,7 @@ import (
 	"github.com/quoinkv/quoin/internal/listen"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/tlsconf"
 	"github.com/quoinkv/quoin/internal/token"
@@ -38,6 +39,7 @@ type Server struct {
 	log     *slog.Logger
 	metrics *prometheus.Registry
 	tokens  token.Method
+	keyFile *keyring.KeyFile
 	backups target.Target
 	ports   *listen.Ports
 	tls     *tlsconf.Set

@@ -52,6 +52,6 @@ func newRootCommand(app *app) *cobra.Command {
 	}
 	group("Run", newServeCommand(app))
 	group("Look after a cluster", newUpgradeCommand(app), newLeaveCommand(app))
-	group("Mend a stopped member", newRepairCommand(app))
+	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newRepairCommand(app))
 	return root
 }
