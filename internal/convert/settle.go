@@ -197,7 +197,7 @@ func chooseSource(answers, voters []answer) (source answer, named bool, err erro
 
 // compare returns nil once every voter has replayed the source's log, and all got the same.
 func (s *settlement) compare(ctx context.Context, source answer, voters []answer) error {
-	done := func(c *check) bool { return c != nil && c.Source == source.ID && c.Last == source.Last }
+	done := func(c *comparison) bool { return c != nil && c.Source == source.ID && c.Last == source.Last }
 	if !done(s.self.Check) && slices.ContainsFunc(voters, func(a answer) bool { return s.isSelf(a.member) }) {
 		if err := s.runCheck(ctx, source); err != nil {
 			return err
@@ -224,7 +224,7 @@ func (s *settlement) compare(ctx context.Context, source answer, voters []answer
 }
 
 func (s *settlement) runCheck(ctx context.Context, source answer) (err error) {
-	c := &check{Source: source.ID, Last: source.Last}
+	c := &comparison{Source: source.ID, Last: source.Last}
 	if source.ID == s.self.ID {
 		c.Result, err = s.own.fingerprint(ctx, s.data.WAL.Entries)
 	} else {

@@ -42,11 +42,11 @@ type status struct {
 	// Backs is the member that this one takes for the source, or zero.
 	Backs uint64 `json:"backs,omitempty"`
 	// Check is nil until this member has replayed that source's log.
-	Check *check `json:"check,omitempty"`
+	Check *comparison `json:"check,omitempty"`
 }
 
-// check is what one member's database became with the source's log replayed on it.
-type check struct {
+// comparison is what one member's database became with the source's log replayed on it.
+type comparison struct {
 	Source uint64            `json:"source"`
 	Last   etcdfile.Position `json:"last"`
 	// Skipped is why the copy cannot be compared, or empty.
