@@ -93,6 +93,9 @@ var accessTable = map[string]rule{
 	"/quoin.api.Upgrade/Finalize": {needRoot, auditAll},
 	"/quoin.api.Backup/Save":      {needRoot, auditAll},
 
+	"/quoin.inspect.Inspect/Status": {needIdentity, auditRefusals},
+	"/quoin.inspect.Inspect/Top":    {needRoot, auditRefusals},
+
 	"/grpc.health.v1.Health/Check": {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/List":  {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/Watch": {needNothing, auditRefusals},
