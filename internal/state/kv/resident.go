@@ -6,8 +6,8 @@ const (
 	// maxReplacedBytes bounds the replaced values that stay resident, for watches that want the previous value and
 	// for lists that page through a slightly old revision.
 	maxReplacedBytes = 16 << 20
-	// slotBytes is charged for each resident value, for its place in a queue and the allocator's rounding.
-	slotBytes = 32
+	// slotBytes is charged for each resident value, for its place in a queue.
+	slotBytes = 16
 )
 
 // residency decides which values are in memory. Readers never take its lock for a value that is.
@@ -26,7 +26,11 @@ type residency struct {
 	replacedBytes int64
 }
 
-func residentCost(r *record) int64 { return int64(r.encodedSize()) + slotBytes }
+// residentCost allows for the allocator, which rounds a size up by as much as an eighth.
+func residentCost(r *record) int64 {
+	size := int64(r.encodedSize())
+	return size + size/8 + slotBytes
+}
 
 // written takes charge of the values of a committed batch, which are resident already, and sets the limit anew.
 func (c *residency) written(records []*record, limit int64) {
