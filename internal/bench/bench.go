@@ -102,9 +102,9 @@ type plan struct {
 	drain func(ctx context.Context) error
 }
 
-// New checks the options, and sends nothing.
-func New(w Workload, opts Options) (*Run, error) {
-	opts.Sizes = Sizes{
+// Check returns the sizes that w would run with, or why it cannot run with these options.
+func (w Workload) Check(opts Options) (Sizes, error) {
+	s := Sizes{
 		Ops: cmp.Or(opts.Ops, w.Ops), Clients: cmp.Or(opts.Clients, w.Clients),
 		Keys: cmp.Or(opts.Keys, w.Keys), ValueBytes: cmp.Or(opts.ValueBytes, w.ValueBytes),
 	}
@@ -112,15 +112,23 @@ func New(w Workload, opts Options) (*Run, error) {
 		name        string
 		value, most int
 	}{
-		{"operations", opts.Ops, MaxOps}, {"clients", opts.Clients, MaxClients},
-		{"keys", opts.Keys, MaxKeys}, {"bytes in a value", opts.ValueBytes, MaxValueBytes},
+		{"operations", s.Ops, MaxOps}, {"clients", s.Clients, MaxClients},
+		{"keys", s.Keys, MaxKeys}, {"bytes in a value", s.ValueBytes, MaxValueBytes},
 	} {
 		if size.value < 1 || size.value > size.most {
-			return nil, fmt.Errorf("the number of %s must be from 1 to %d, not %d", size.name, size.most, size.value)
+			return s, fmt.Errorf("the number of %s must be from 1 to %d, not %d", size.name, size.most, size.value)
 		}
 	}
 	if w.Compacts && !opts.MayCompact {
-		return nil, ErrNeedsCompaction
+		return s, ErrNeedsCompaction
+	}
+	return s, nil
+}
+
+// New returns a run that has sent nothing yet. It must be closed or abandoned.
+func New(w Workload, opts Options) (_ *Run, err error) {
+	if opts.Sizes, err = w.Check(opts); err != nil {
+		return nil, err
 	}
 	if len(opts.Conns) == 0 {
 		return nil, errors.New("there is no connection to run on")
