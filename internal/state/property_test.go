@@ -161,6 +161,16 @@ func (h *history) checkView(t *testing.T, g *generator, v *View) {
 			t.Fatalf("lease %d holds %q, want %q", id, got, m.leaseKeys(id))
 		}
 	}
+	var sizes, wantSizes []any
+	for key, size := range v.Sizes([]byte("k1")) {
+		sizes = append(sizes, string(key), size)
+	}
+	for _, x := range m.keys([]byte("k1"), []byte("k2"), m.revision()) {
+		wantSizes = append(wantSizes, string(x.Key), len(x.Key)+len(x.Value))
+	}
+	if !slices.Equal(sizes, wantSizes) {
+		t.Fatalf("got sizes %v, want %v", sizes, wantSizes)
+	}
 	for range 8 {
 		checkRange(t, v, m, g.read())
 	}

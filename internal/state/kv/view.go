@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"bytes"
 	"iter"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -36,6 +37,15 @@ func (v *View) KeyCount() int { return v.live.Len() }
 func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		v.eachAttached(id, func(h *history) bool { return yield(h.key) })
+	}
+}
+
+// Sizes yields, in order, each live key with that prefix, and the bytes of the key and its value.
+func (v *View) Sizes(prefix []byte) iter.Seq2[[]byte, int] {
+	return func(yield func([]byte, int) bool) {
+		v.each(span{prefix, []byte{0}}, v.revision, func(r *record) bool {
+			return bytes.HasPrefix(r.of.key, prefix) && yield(r.of.key, int(r.weight()))
+		})
 	}
 }
 
