@@ -16,9 +16,9 @@ const (
 	// txnBytes keeps such a txn within etcd's default limit on a request.
 	txnBytes = 1 << 20
 
-	fillClients  = 16
-	pageKeys     = 500
-	watchStreams = 10
+	fillClients      = 16
+	pageKeys         = 500
+	watchStreams     = 10
 	watchesPerStream = 100
 )
 
