@@ -3,10 +3,22 @@ package cli
 import (
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"syscall"
 
 	"github.com/quoinkv/quoin/internal/config"
+)
+
+// Go lets the heap double between collections. That collects a small heap many times a second, and wastes much memory
+// on a large one, which here is mostly values that the collector need not look into. So the heap may grow by a fixed
+// room while it is small, and by half once it is large.
+const (
+	garbageRoom  = 96 << 20
+	minGCPercent = 50
+	// minHeap is where Go's own floor on the heap, which the percentage scales too, takes over.
+	minHeap = 4 << 20
 )
 
 // tuneProcess sets what belongs to the whole process, which an embedded member must leave alone.
@@ -15,4 +27,16 @@ func tuneProcess(cfg config.Config) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(cfg.MemoryBudget)
 	}
+	if os.Getenv("GOGC") == "" {
+		paceCollector(min(garbageRoom, cfg.MemoryBudget/8))
+	}
+}
+
+// paceCollector sets the collector's percentage for the present heap, and does so again after each collection.
+func paceCollector(room int64) {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	live := max(int64(sample[0].Value.Uint64()), minHeap)
+	debug.SetGCPercent(int(max(100*room/live, minGCPercent)))
+	runtime.AddCleanup(new(*byte), paceCollector, room)
 }

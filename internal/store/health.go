@@ -22,6 +22,8 @@ type health struct {
 	maxBacklog int64
 
 	retrying atomic.Bool
+	// abandoned is set when Open has failed and Pebble does not know.
+	abandoned atomic.Bool
 
 	stopOnce sync.Once
 	stopped  chan struct{}
@@ -100,6 +102,9 @@ func (h *health) flushEnded() {
 
 // gate runs before each of Pebble's file operations.
 func (h *health) gate(op errorfs.Op) error {
+	if h.abandoned.Load() {
+		select {}
+	}
 	if op.Kind == errorfs.OpCreate && h.retrying.Swap(false) {
 		time.Sleep(h.pause)
 	}

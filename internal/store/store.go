@@ -72,13 +72,32 @@ type durableMark struct{ flushes, index uint64 }
 // Open opens the store in dir, or makes an empty one.
 func Open(fs vfs.FS, dir string, opts Options) (*Store, error) {
 	s := &Store{health: newHealth(opts), deterministic: opts.Deterministic, closed: make(chan struct{})}
-	db, err := pebble.Open(dir, s.pebbleOptions(fs, opts))
+	db, err := s.openPebble(dir, s.pebbleOptions(fs, opts))
 	if err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, classify(err))
 	}
 	s.db = db
 	s.refs.Store(1)
 	return s, nil
+}
+
+// openPebble gives up when the flush with which Pebble starts fails, as on a full disk. Pebble would retry it for ever
+// and cannot be told to stop, so its goroutines are parked.
+func (s *Store) openPebble(dir string, opts *pebble.Options) (*pebble.DB, error) {
+	var db *pebble.DB
+	var err error
+	opened := make(chan struct{})
+	go func() {
+		defer close(opened)
+		db, err = pebble.Open(dir, opts)
+	}()
+	select {
+	case <-opened:
+		return db, err
+	case <-s.health.stopped:
+		s.health.abandoned.Store(true)
+		return nil, s.health.fatal()
+	}
 }
 
 // Close gives up the store. The files are let go when the last snapshot is closed: see Closed.
