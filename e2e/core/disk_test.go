@@ -42,7 +42,7 @@ func TestSpaceReturnsAfterCompaction(t *testing.T) {
 	}
 	harness.Eventually(t, "the files to shrink", func(context.Context) error {
 		if size := diskBytes(t, m.DataDir); size > full.DbSize/3 {
-			return fmt.Errorf("they hold %d bytes", size)
+			return fmt.Errorf("they hold %d bytes, %d of them in the log", size, diskBytes(t, filepath.Join(m.DataDir, "quoin", "log")))
 		}
 		return nil
 	})

@@ -31,6 +31,7 @@ func TestAuthHistory(t *testing.T) {
 
 func (h *history) enableAuth() {
 	h.t.Helper()
+	h.g.guarded = true
 	h.etcd.tokens[forger], h.quoin.tokens[forger] = "forged", "forged"
 	h.call("Authenticate", &pb.AuthenticateRequest{Name: root, Password: "pw"})
 	h.call("AuthEnable", &pb.AuthEnableRequest{})
@@ -65,7 +66,8 @@ func (h *history) authStep() {
 		h.toggleAuth()
 	case n < 52 && !h.gateway:
 		// Only the creation: what an open watch outlives is a listed difference.
-		h.watchAlone(&pb.WatchCreateRequest{Key: g.key(), RangeEnd: g.rangeEnd()}, (*pb.WatchResponse).GetCreated)
+		key := g.key()
+		h.watchAlone(&pb.WatchCreateRequest{Key: key, RangeEnd: g.rangeEnd(key)}, (*pb.WatchResponse).GetCreated)
 	default:
 		h.step()
 	}
@@ -88,6 +90,13 @@ func (g *generator) authChange() (string, proto.Message) {
 	if g.oneIn(30) {
 		user, role = pick(g, user, "", "nobody"), pick(g, role, "", root)
 	}
+	// Listed: given two ranges that start at one key, etcd may keep a grant that was replaced.
+	key := g.key()
+	end, chosen := g.grantEnds[role+string(key)]
+	if !chosen {
+		end = g.anyEnd()
+		g.grantEnds[role+string(key)] = end
+	}
 	switch n := g.IntN(100); {
 	case n < 12:
 		options := rarely(g, 4, &authpb.UserAddOptions{NoPassword: g.oneIn(3)})
@@ -97,11 +106,11 @@ func (g *generator) authChange() (string, proto.Message) {
 	case n < 42:
 		return "UserGrantRole", &pb.AuthUserGrantRoleRequest{User: user, Role: role}
 	case n < 75:
-		permission := &authpb.Permission{PermType: authpb.Permission_Type(g.IntN(3)), Key: g.key(), RangeEnd: g.rangeEnd()}
+		permission := &authpb.Permission{PermType: authpb.Permission_Type(g.IntN(3)), Key: key, RangeEnd: end}
 		return "RoleGrantPermission", &pb.AuthRoleGrantPermissionRequest{Name: role, Perm: permission}
-	case n < 89:
-		return "RoleRevokePermission", &pb.AuthRoleRevokePermissionRequest{Role: role, Key: g.key(), RangeEnd: g.rangeEnd()}
-	case n < 93:
+	case n < 82:
+		return "RoleRevokePermission", &pb.AuthRoleRevokePermissionRequest{Role: role, Key: key, RangeEnd: pick(g, end, end, g.anyEnd())}
+	case n < 90:
 		return "UserRevokeRole", &pb.AuthUserRevokeRoleRequest{Name: pick(g, user, user, root), Role: role}
 	case n < 96:
 		return "UserChangePassword", &pb.AuthUserChangePasswordRequest{Name: user, Password: pick(g, passwords...)}

@@ -80,7 +80,6 @@ func TestBadRequests(t *testing.T) {
 		{"MemberAdd", &pb.MemberAddRequest{}},
 		{"MemberAdd", &pb.MemberAddRequest{PeerURLs: []string{"no scheme"}}},
 		{"MemberUpdate", &pb.MemberUpdateRequest{ID: 1, PeerURLs: []string{p.quoin.ClientURL}}},
-		{"MemberUpdate", &pb.MemberUpdateRequest{ID: 1, PeerURLs: []string{"no scheme"}}},
 		{"MemberRemove", &pb.MemberRemoveRequest{}},
 		{"MemberPromote", &pb.MemberPromoteRequest{ID: 1}},
 		{"MoveLeader", &pb.MoveLeaderRequest{TargetID: 1}},

@@ -6,7 +6,10 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/e2e/harness"
 )
@@ -61,6 +64,11 @@ func TestListedDifferences(t *testing.T) {
 		return err != nil && strings.Contains(err.Error(), "quoin upgrade")
 	})
 
+	differ("a member update with a bad URL", codes.NotFound, codes.InvalidArgument, func(s *side) any {
+		_, err := s.Stubs().Cluster.MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: 1, PeerURLs: []string{"no scheme"}})
+		return status.Code(err)
+	})
+
 	p.must("Compact", &pb.CompactionRequest{Revision: 3, Physical: true})
 	differ("the compaction that HashKV reports at a compaction", int64(-1), int64(3), func(s *side) any {
 		reply, err := s.Stubs().Maintenance.HashKV(ctx, &pb.HashKVRequest{Revision: 3})
@@ -68,6 +76,19 @@ func TestListedDifferences(t *testing.T) {
 		return reply.CompactRevision
 	})
 
+	p.must("UserAdd", &pb.AuthUserAddRequest{Name: root, Password: "pw"})
+	p.must("UserGrantRole", &pb.AuthUserGrantRoleRequest{User: root, Role: root})
+	p.must("RoleAdd", &pb.AuthRoleAddRequest{Name: "r"})
+	for _, end := range [][]byte{b, c, c} {
+		p.callBoth("RoleGrantPermission", &pb.AuthRoleGrantPermissionRequest{Name: "r", Perm: &authpb.Permission{Key: a, RangeEnd: end}})
+	}
+	differ("the grants of a role, after one is repeated", 3, 2, func(s *side) any {
+		reply, err := s.Stubs().Auth.RoleGet(ctx, &pb.AuthRoleGetRequest{Role: "r"})
+		harness.Check(t, err)
+		return len(reply.Perm)
+	})
+
+	// The two histories part here.
 	put := putOp(&pb.PutRequest{Key: b})
 	nest := func(ops ...*pb.RequestOp) *pb.RequestOp { return txnOp(&pb.TxnRequest{Success: ops}) }
 	for _, ops := range [][]*pb.RequestOp{
@@ -79,4 +100,10 @@ func TestListedDifferences(t *testing.T) {
 			return failure(err)
 		})
 	}
+
+	p.callBoth("AuthEnable", &pb.AuthEnableRequest{})
+	differ("an empty transaction from nobody", codes.OK, codes.InvalidArgument, func(s *side) any {
+		_, err := s.Stubs().KV.Txn(ctx, &pb.TxnRequest{})
+		return status.Code(err)
+	})
 }

@@ -23,10 +23,14 @@ type generator struct {
 	*rand.Rand
 	// The store's revision and its last compaction, which requests aim near.
 	revision, compacted int64
+	// guarded is set once auth is on, and steers around its listed differences.
+	guarded bool
+	// grantEnds is the one range end that a role uses with a key.
+	grantEnds map[string][]byte
 }
 
 func newGenerator(seed uint64) *generator {
-	return &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
+	return &generator{Rand: rand.New(rand.NewPCG(seed, 0)), grantEnds: map[string][]byte{}}
 }
 
 func pick[T any](g *generator, from ...T) T { return from[g.IntN(len(from))] }
@@ -49,8 +53,16 @@ func (g *generator) key() []byte {
 	return []byte(pick(g, keys...))
 }
 
-func (g *generator) rangeEnd() []byte {
+func (g *generator) anyEnd() []byte {
 	return []byte(pick(g, "", noEnd, "a0", pick(g, keys...), pick(g, keys...)))
+}
+
+func (g *generator) rangeEnd(key []byte) []byte {
+	end := g.anyEnd()
+	if g.guarded && string(end) != noEnd && string(end) <= string(key) {
+		return nil // listed: whether etcd permits an empty range is an accident
+	}
+	return end
 }
 
 func (g *generator) someRevision() int64 {
@@ -65,9 +77,10 @@ func (g *generator) someRevision() int64 {
 }
 
 func (g *generator) rangeRequest() *pb.RangeRequest {
+	key := g.key()
 	return &pb.RangeRequest{
-		Key:               g.key(),
-		RangeEnd:          g.rangeEnd(),
+		Key:               key,
+		RangeEnd:          g.rangeEnd(key),
 		Limit:             rarely(g, 2, g.Int64N(6)-1),
 		Revision:          rarely(g, 3, g.someRevision()),
 		SortOrder:         rarely(g, 2, pb.RangeRequest_SortOrder(g.IntN(3))),
@@ -94,13 +107,15 @@ func (g *generator) put() *pb.PutRequest {
 }
 
 func (g *generator) deleteRange() *pb.DeleteRangeRequest {
-	return &pb.DeleteRangeRequest{Key: g.key(), RangeEnd: rarely(g, 3, g.rangeEnd()), PrevKv: g.oneIn(2)}
+	key := g.key()
+	return &pb.DeleteRangeRequest{Key: key, RangeEnd: rarely(g, 3, g.rangeEnd(key)), PrevKv: g.oneIn(2)}
 }
 
 func (g *generator) compare() *pb.Compare {
+	key := g.key()
 	c := &pb.Compare{
-		Key:      g.key(),
-		RangeEnd: rarely(g, 3, g.rangeEnd()),
+		Key:      key,
+		RangeEnd: rarely(g, 3, g.rangeEnd(key)),
 		Result:   pb.Compare_CompareResult(g.IntN(4)),
 		Target:   pb.Compare_CompareTarget(g.IntN(5)),
 	}
@@ -160,9 +175,10 @@ func (g *generator) op(depth int) *pb.RequestOp {
 }
 
 func (g *generator) watch() *pb.WatchCreateRequest {
+	key := g.key()
 	r := &pb.WatchCreateRequest{
-		Key:           g.key(),
-		RangeEnd:      g.rangeEnd(),
+		Key:           key,
+		RangeEnd:      g.rangeEnd(key),
 		StartRevision: pick(g, 0, g.someRevision(), g.someRevision(), g.revision+g.Int64N(5)),
 		PrevKv:        g.oneIn(2),
 		WatchId:       rarely(g, 4, g.Int64N(8)),

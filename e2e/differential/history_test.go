@@ -61,7 +61,7 @@ func (h *history) step() {
 	case n < 30:
 		h.call("DeleteRange", g.deleteRange())
 	case n < 55:
-		if txn := g.txn(); h.caller == root || len(h.quoin.tokens) == 0 || !touchesNoKey(txn) {
+		if txn := g.txn(); !g.guarded || !touchesNoKey(txn) {
 			h.call("Txn", txn)
 		}
 	case n < 76:
@@ -89,6 +89,9 @@ func (h *history) rangeStream() {
 		return // it has no route
 	}
 	r := h.g.rangeRequest()
+	if h.g.guarded { // listed: etcd refuses what it cannot stream before it asks who calls
+		r = &pb.RangeRequest{Key: r.Key, RangeEnd: r.RangeEnd, Revision: r.Revision}
+	}
 	if r.SortOrder == pb.RangeRequest_NONE {
 		r.SortTarget = pb.RangeRequest_KEY // listed: etcd would sort each chunk by itself
 	}
