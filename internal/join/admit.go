@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
@@ -51,6 +52,9 @@ func (s *Service) answerAsMember(ctx context.Context, m Member, req request) rep
 func (s *Service) admit(ctx context.Context, m Member, joiner server) error {
 	ctx, cancel := context.WithTimeout(ctx, enterTimeout)
 	defer cancel()
+	if err := s.callBack(ctx, joiner); err != nil {
+		return err
+	}
 	for {
 		var (
 			change  *command.MemberChange
@@ -71,6 +75,23 @@ func (s *Service) admit(ctx context.Context, m Member, joiner server) error {
 		}
 		s.log.Warn("removed a member that has come back with an empty disk", "member", id, "name", joiner.Name)
 	}
+}
+
+// callBack checks that a server's peer URLs lead to it. Otherwise the cluster would gain a member that it cannot
+// reach, or lose the one whose address that is.
+func (s *Service) callBack(ctx context.Context, joiner server) error {
+	answers, obstacles := askAll(ctx, contactsAt(joiner.PeerURLs), func(ctx context.Context, c contact) (reply, error) {
+		return s.meet(ctx, c, request{From: joiner, Step: stepProbe})
+	})
+	if len(answers) == 0 {
+		return fmt.Errorf("it cannot reach this server; check --initial-advertise-peer-urls: %s", strings.Join(obstacles, "; "))
+	}
+	for _, a := range answers {
+		if a.Incarnation != joiner.Incarnation {
+			return fmt.Errorf("another server answers at %s; check --initial-advertise-peer-urls", a.from)
+		}
+	}
+	return nil
 }
 
 // nextChange returns what the leader must do next for a server to be a member, or nil if it is one.
@@ -108,7 +129,7 @@ func oldSelf(o *duty.Outlook, joiner server) (uint64, error) {
 		m, _ := o.View.Cluster().Member(p.ID)
 		if overlap(m.PeerURLs, joiner.PeerURLs) {
 			if p.Connected || o.Live(p) {
-				return 0, fmt.Errorf("member %x has the same peer URL, and is running", p.ID)
+				return 0, fmt.Errorf("member %x has the same peer URL, and is running at another", p.ID)
 			}
 			return p.ID, nil
 		}

@@ -117,7 +117,7 @@ func (c *candidate) answer(req request) reply {
 		default:
 		}
 	}
-	c.acceptor = next
+	c.acceptor, r.Incarnation = next, next.self.Incarnation
 	return r
 }
 

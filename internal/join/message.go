@@ -114,6 +114,8 @@ func overlap(a, b []string) bool {
 }
 
 type reply struct {
+	// Incarnation comes from any server that is looking for a cluster.
+	Incarnation uint64 `json:"incarnation,string,omitempty"`
 	// Server and Pledge come from a server that takes part in founding.
 	Server *server `json:"server,omitempty"`
 	Pledge pledge  `json:"pledge,omitzero"`
