@@ -14,6 +14,9 @@ const DefaultPromoteAfter = 10 * time.Second
 // the one that was cut off.
 const removalGraceTimeouts = 3
 
+// learnerPatience is the least silence that ends a learner, which is silent from its addition until it has started.
+const learnerPatience = time.Minute
+
 // AutopilotOptions configure an Autopilot.
 type AutopilotOptions struct {
 	// PromoteAfter replaces DefaultPromoteAfter, unless it is zero.
@@ -84,7 +87,8 @@ func (a *Autopilot) watch(o *Outlook, voters int) {
 		if s.silentSince.IsZero() {
 			s.votersBefore = voters
 		}
-		s.silentSince = runSince(s.silentSince, !o.Live(p), o.Now)
+		// A member that waits for its first snapshot is connected, but knows nobody to report to.
+		s.silentSince = runSince(s.silentSince, !p.Connected && !o.Live(p), o.Now)
 		s.fitSince = runSince(s.fitSince, a.fit(o, p), o.Now)
 		members[p.ID] = s
 	}
@@ -107,7 +111,7 @@ func (a *Autopilot) removable(o *Outlook, p Peer, voters int) bool {
 		return false
 	}
 	if p.Learner {
-		return joinedByItself(o, p)
+		return joinedByItself(o, p) && lasted(s.silentSince, learnerPatience, o.Now)
 	}
 	// In an even number of voters one is a spare: without it, the cluster survives as many failures.
 	replaced := voters > s.votersBefore || voters%2 == 0

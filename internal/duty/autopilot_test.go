@@ -92,9 +92,11 @@ func TestAutopilotCountsOnlyUnbrokenSilence(t *testing.T) {
 }
 
 func TestAutopilotRemovesOnlyDeadLearnersThatJoined(t *testing.T) {
-	p, pilot := newPanel(t, "vla"), NewAutopilot(AutopilotOptions{RemoveDeadAfter: time.Minute})
+	p, pilot := newPanel(t, "vla"), NewAutopilot(AutopilotOptions{RemoveDeadAfter: time.Second})
 	delete(p.running, 2)
+	p.running[3].report = nil // it is receiving a long snapshot
+	p.wantNothing(pilot, 2*time.Minute)
 	delete(p.running, 3)
-	p.wantChange(pilot, command.MemberChange_REMOVE, 3, time.Minute)
+	p.wantChange(pilot, command.MemberChange_REMOVE, 3, learnerPatience)
 	p.wantNothing(pilot, 2*time.Minute)
 }

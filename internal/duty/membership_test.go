@@ -83,7 +83,9 @@ func (p *panel) look(fn func(*Outlook)) {
 	for _, m := range view.Cluster().Members() {
 		peer := Peer{ID: m.ID, Learner: m.Learner}
 		if r := p.running[m.ID]; r != nil {
-			r.report.Applied = p.commit - r.lag
+			if r.report != nil {
+				r.report.Applied = p.commit - r.lag
+			}
 			peer.Connected, peer.Since, peer.Report, peer.HeardAt, peer.Match = true, r.since, r.report, p.now, p.commit-r.lag
 		}
 		o.Members = append(o.Members, peer)

@@ -98,7 +98,7 @@ func (t *attempt) advance(answers []answer) *outcome {
 		return &outcome{chosen: answers[i].Chosen}
 	}
 	if slices.ContainsFunc(answers, func(a answer) bool { return a.Exists }) {
-		return &outcome{lacking: "a member of the cluster that exists already"}
+		return &outcome{lacking: "word from a server that may be of a cluster already"}
 	}
 	agreed := slices.DeleteFunc(slices.Clone(answers), func(a answer) bool { return !t.agrees(a) })
 	if lacking := t.lacking(agreed); lacking != "" {

@@ -41,7 +41,11 @@ func retry[T any](ctx context.Context, s *Service, wake <-chan struct{}, try fun
 			return result, err
 		}
 		if news := fmt.Sprint(w.what, len(w.obstacles)); ctx.Err() == nil && (news != said || time.Since(saidAt) >= repeatInterval) {
-			s.log.Info(w.Error(), "obstacles", w.obstacles)
+			if len(w.obstacles) > 0 {
+				s.log.Info(w.Error(), "obstacles", w.obstacles)
+			} else {
+				s.log.Info(w.Error())
+			}
 			said, saidAt = news, time.Now()
 		}
 		select {
