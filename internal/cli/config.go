@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/tlsconf"
+	"github.com/quoinkv/quoin/internal/token"
+)
+
+func newConfigCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "config", Short: "Check a server's settings", Example: "  quoin config check --config-file /etc/quoin/quoin.yaml"}
+	cmd.AddCommand(&cobra.Command{
+		Use:   "check [SERVER FLAGS]",
+		Short: "Print each effective setting, and where it came from",
+		Long: `Read flags, variables and the config file exactly as the server would, open the
+certificates and keys that they name, and print each setting with its source.
+Nothing is started or changed. The exit code is the one that the server would
+give: 2 for an unknown flag, and 1 for a setting that it would refuse.`,
+		Example: `  quoin config check --config-file /etc/quoin/quoin.yaml
+  ETCD_NAME=a quoin config check --election-timeout 2s --json`,
+		DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			app.json = app.json || slices.Contains(args, "--json")
+			loaded, err := config.Load(slices.DeleteFunc(args, func(arg string) bool { return arg == "--json" }), app.environ)
+			_, misused := errors.AsType[*config.UsageError](err)
+			switch {
+			case errors.Is(err, config.ErrHelp):
+				return cmd.Help()
+			case misused || errors.Is(err, config.ErrVersion):
+				return exitError{exitUsage, err}
+			case err != nil:
+				return err
+			}
+			return app.checkConfig(loaded)
+		},
+	})
+	return cmd
+}
+
+func (a *app) checkConfig(loaded *config.Loaded) error {
+	cfg := loaded.Config
+	if err := checkNamedFiles(cfg); err != nil {
+		return err
+	}
+	result := struct {
+		Settings []config.Setting `json:"settings"`
+		Warnings []string         `json:"warnings"`
+	}{loaded.Settings, append([]string{}, loaded.Warnings...)}
+	if own := cfg.InitialCluster[cfg.Name]; len(cfg.InitialCluster) > 0 && !slices.Equal(own, cfg.AdvertisePeerURLs) {
+		// Only a member with no data compares them, and then after asking DNS.
+		result.Warnings = append(result.Warnings, fmt.Sprintf(
+			"--initial-cluster has %q for %q, which advertises %q: a new member refuses to start unless these are the same addresses",
+			strings.Join(own, ","), cfg.Name, strings.Join(cfg.AdvertisePeerURLs, ",")))
+	}
+	return a.print(result, func(io.Writer) {
+		settings := a.table("SETTING", "SOURCE", "VALUE")
+		for _, s := range result.Settings {
+			if s.Source == config.SourceDefault {
+				settings.row(a.paint(dim, s.Name), a.paint(dim, s.Source), a.paint(dim, escape(s.Value)))
+			} else {
+				settings.row(s.Name, escape(s.Source), escape(s.Value))
+			}
+		}
+		settings.flush()
+		for _, warning := range result.Warnings {
+			fmt.Fprintln(a.stderr, "warning:", escape(warning))
+		}
+	})
+}
+
+func checkNamedFiles(cfg config.Config) error {
+	if _, err := tlsconf.Check(cfg); err != nil {
+		return err
+	}
+	if _, err := token.ParseMethod(cfg.AuthToken, cfg.AuthTokenTTL); err != nil {
+		return err
+	}
+	if _, err := keyring.LoadKeyFile(cfg.EncryptionKeyFile); err != nil {
+		return err
+	}
+	if cfg.JoinTokenFile == "" {
+		return nil
+	}
+	f, err := os.Open(cfg.JoinTokenFile)
+	if err != nil {
+		return fmt.Errorf("--join-token-file: %w", err)
+	}
+	return f.Close()
+}

@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+func newDelCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "del KEY [END]",
+		Short: "Delete a key, or many",
+		Long: `Delete one key, or with --prefix or END many at once. Deleting what does not
+exist is no error. Until the next compaction, quoin history shows what was there.`,
+		Example: `  quoin del /app/colour
+  quoin del /cache/ --prefix --dry-run
+  quoin del /cache/ --prefix`,
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	prefix := cmd.Flags().Bool("prefix", false, "delete every key that begins with KEY")
+	dryRun := cmd.Flags().Bool("dry-run", false, "count the keys, and delete none")
+	force := cmd.Flags().Bool("force", false, "allow an empty prefix, which is every key")
+	conn := app.connectionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		key, end, err := keySpan(args, *prefix)
+		if err != nil {
+			return err
+		}
+		if args[0] == "" && !*force && !*dryRun {
+			return usageErrorf("an empty prefix is every key: add --force if that is meant")
+		}
+		return app.del(cmd.Context(), conn, key, end, *dryRun)
+	}
+	return cmd
+}
+
+func (a *app) del(ctx context.Context, conn *connection, key, end string, dryRun bool) error {
+	client, err := conn.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := conn.timeout(ctx)
+	defer cancel()
+	result := struct {
+		Deleted  int64 `json:"deleted"`
+		Revision int64 `json:"revision"`
+		DryRun   bool  `json:"dry_run"`
+	}{DryRun: dryRun}
+	verb := "Deleted"
+	if dryRun {
+		reply, err := client.Get(ctx, key, clientv3.WithRange(end), clientv3.WithCountOnly())
+		if err != nil {
+			return err
+		}
+		result.Deleted, result.Revision, verb = reply.Count, reply.Header.Revision, "Would delete"
+	} else {
+		reply, err := client.Delete(ctx, key, clientv3.WithRange(end))
+		if err != nil {
+			return err
+		}
+		result.Deleted, result.Revision = reply.Deleted, reply.Header.Revision
+	}
+	return a.print(result, func(w io.Writer) {
+		fmt.Fprintf(w, "%s %s, revision %d\n", verb, plural(result.Deleted, "key"), result.Revision)
+	})
+}

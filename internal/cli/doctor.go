@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+)
+
+func newDoctorCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what is wrong with the cluster, why, and how to mend it",
+		Long: `List what is wrong or unwise, the gravest first, each with its cause and remedy.
+
+The exit code is 3 if a finding is critical, or with --strict if there is any.`,
+		Example: `  quoin doctor
+  quoin doctor --strict --json | jq -r '.findings[].code'`,
+		Args: cobra.NoArgs,
+	}
+	strict := cmd.Flags().Bool("strict", false, "exit with 3 for warnings and advice too")
+	conn := app.connectionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := askStatus(cmd.Context(), conn)
+		if err != nil {
+			return err
+		}
+		result := struct {
+			Healthy  bool        `json:"healthy"`
+			Findings []protoJSON `json:"findings"`
+		}{c.Healthy, []protoJSON{}}
+		sick := false
+		for _, f := range c.Findings {
+			result.Findings = append(result.Findings, protoJSON{f})
+			sick = sick || *strict || f.Severity == inspectpb.Finding_CRITICAL
+		}
+		if err := app.print(result, func(w io.Writer) { app.showFindings(w, c) }); err != nil || !sick {
+			return err
+		}
+		return exitError{code: exitUnhealthy}
+	}
+	return cmd
+}
+
+func (a *app) showFindings(w io.Writer, c *inspectpb.Cluster) {
+	for _, f := range c.Findings {
+		fmt.Fprintf(w, "%s: %s %s\n  Cause:  %s\n  Remedy: %s\n\n",
+			a.severity(f), a.paint(bold, escape(f.Summary)), a.paint(dim, "["+escape(f.Code)+"]"), escape(f.Cause), escape(f.Remedy))
+	}
+	fmt.Fprintf(w, "%s on %s.\n", plural(int64(len(c.Findings)), "finding"), plural(int64(len(c.Members)), "member"))
+}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// listPage is how many keys are asked for at a time.
+const listPage = 500
+
+type getOptions struct {
+	prefix, keysOnly, count, raw, serializable bool
+	revision, limit                            int64
+}
+
+func newGetCommand(app *app) *cobra.Command {
+	var opts getOptions
+	cmd := &cobra.Command{
+		Use:   "get KEY [END]",
+		Short: "Print a key's value, or list keys",
+		Long: `Print the value of one key. With --prefix or END, list keys and their values, one
+to a line, all as of one revision. Control characters are escaped, except with --raw.
+
+The exit code is 4 if a single key does not exist.`,
+		Example: `  quoin get /app/colour
+  quoin get /app/ --prefix
+  quoin get /app/colour --rev 12
+  quoin get /certs/ca.der --raw > ca.der`,
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	f := cmd.Flags()
+	f.BoolVar(&opts.prefix, "prefix", false, "list every key that begins with KEY")
+	f.BoolVar(&opts.keysOnly, "keys-only", false, "leave the values out")
+	f.BoolVar(&opts.count, "count-only", false, "print only the number of keys")
+	f.BoolVar(&opts.raw, "raw", false, "write one key's exact bytes, with no newline")
+	f.BoolVar(&opts.serializable, "stale", false, "take the member's own copy, which needs no leader and may be behind")
+	f.Int64Var(&opts.revision, "rev", 0, "read as of this revision")
+	f.Int64Var(&opts.limit, "limit", 0, "stop after this many keys")
+	conn := app.connectionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		key, end, err := keySpan(args, opts.prefix)
+		switch {
+		case err != nil:
+			return err
+		case opts.raw && (end != "" || app.json || opts.keysOnly || opts.count):
+			return usageErrorf("--raw writes the value of a single key, and nothing else")
+		case opts.limit < 0 || opts.revision < 0:
+			return usageErrorf("--limit and --rev cannot be negative")
+		}
+		return app.get(cmd.Context(), conn, key, end, opts)
+	}
+	return cmd
+}
+
+func (o getOptions) request(end string, limit int64) []clientv3.OpOption {
+	request := []clientv3.OpOption{clientv3.WithRange(end), clientv3.WithRev(o.revision), clientv3.WithLimit(limit)}
+	if o.keysOnly {
+		request = append(request, clientv3.WithKeysOnly())
+	}
+	if o.count {
+		request = append(request, clientv3.WithCountOnly())
+	}
+	if o.serializable {
+		request = append(request, clientv3.WithSerializable())
+	}
+	return request
+}
+
+func (a *app) get(ctx context.Context, conn *connection, key, end string, opts getOptions) error {
+	client, err := conn.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for shown := int64(0); ; {
+		limit := int64(listPage)
+		if opts.limit > 0 {
+			limit = min(limit, opts.limit-shown)
+		}
+		waiting, cancel := conn.timeout(ctx)
+		page, err := client.Get(waiting, key, opts.request(end, limit)...)
+		cancel()
+		switch {
+		case err != nil:
+			return err
+		case opts.count:
+			return a.print(map[string]int64{"count": page.Count}, func(w io.Writer) { fmt.Fprintln(w, page.Count) })
+		case end == "" && len(page.Kvs) == 0:
+			return exitError{exitNotFound, fmt.Errorf("there is no key %q", key)}
+		}
+		for _, kv := range page.Kvs {
+			if err := a.print(newKeyRecord(kv, !opts.keysOnly), func(w io.Writer) { a.showKey(w, kv, end != "", opts) }); err != nil {
+				return err
+			}
+		}
+		if shown += int64(len(page.Kvs)); !page.More || shown == opts.limit {
+			return nil
+		}
+		if key = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"; opts.revision == 0 {
+			opts.revision = page.Header.Revision
+		}
+	}
+}
+
+func (a *app) showKey(w io.Writer, kv *mvccpb.KeyValue, listed bool, opts getOptions) {
+	switch {
+	case opts.raw:
+		_, _ = w.Write(kv.Value) // print reports it
+	case opts.keysOnly:
+		fmt.Fprintln(w, escape(string(kv.Key)))
+	case listed:
+		fmt.Fprintf(w, "%s\t%s\n", a.paint(bold, escape(string(kv.Key))), escape(string(kv.Value)))
+	default:
+		fmt.Fprintln(w, escapeLines(strings.TrimSuffix(string(kv.Value), "\n")))
+	}
+}

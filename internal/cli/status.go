@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/advice"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+)
+
+func newStatusCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the whole cluster, from any one member",
+		Long: `Show every member, and whether they hold the same data at one common index.
+
+The exit code is 0 when there is a leader, all members answer and agree, and no
+alarm is up. It is 3 when that is not so, and 1 when no endpoint answers.`,
+		Example: `  quoin status
+  quoin status --endpoints https://10.0.0.1:2379 --cacert ca.pem --user root
+  quoin status --json | jq -r '.members[] | select(.role == "leader") | .name'`,
+		Args: cobra.NoArgs,
+	}
+	conn := app.connectionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := askStatus(cmd.Context(), conn)
+		if err != nil {
+			return err
+		}
+		if err := app.print(protoJSON{c}, func(w io.Writer) { app.showStatus(w, c) }); err != nil || c.Healthy {
+			return err
+		}
+		return exitError{code: exitUnhealthy}
+	}
+	return cmd
+}
+
+func askStatus(ctx context.Context, conn *connection) (*inspectpb.Cluster, error) {
+	client, err := conn.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	ctx, cancel := conn.timeout(ctx)
+	defer cancel()
+	return inspectpb.NewInspectClient(client.ActiveConnection()).Status(ctx, &inspectpb.StatusRequest{})
+}
+
+// protoJSON is a message in protobuf's JSON, with every field present.
+type protoJSON struct{ proto.Message }
+
+var _ json.Marshaler = protoJSON{}
+
+func (p protoJSON) MarshalJSON() ([]byte, error) {
+	return protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(p.Message)
+}
+
+func (a *app) showStatus(w io.Writer, c *inspectpb.Cluster) {
+	verdict := a.paint(good, "healthy")
+	if !c.Healthy {
+		verdict = a.paint(bad, "not healthy")
+	}
+	fmt.Fprintf(w, "Cluster %s is %s\n\n", escape(c.Id), verdict)
+
+	members := a.table("NAME", "ID", "ROLE", "STATE", "VERSION", "LAG", "SIZE", "ON DISK", "CLIENT URLS")
+	var own *inspectpb.Facts
+	for _, m := range c.Members {
+		version, lag, size, disk := "-", "-", "-", "-"
+		if f := m.Facts; f != nil {
+			version, lag, size, disk = escape(f.Version), fmt.Sprint(m.Lag), formatBytes(f.SizeBytes), formatBytes(f.DiskBytes)
+		}
+		if m.Id == c.AnsweredBy {
+			own = m.Facts
+		}
+		members.row(escape(advice.Name(m)), escape(m.Id), escape(m.Role), a.memberState(m), version, lag, size, disk, escape(strings.Join(m.ClientUrls, ",")))
+	}
+	members.flush()
+	fmt.Fprintln(w)
+
+	facts := a.table()
+	facts.row("Agreement", a.agreement(c))
+	facts.row("Failures tolerated", fmt.Sprint(c.FailuresTolerated))
+	facts.row("Alarms", a.alarms(c))
+	facts.row("Data", fmt.Sprintf("%s at revision %d, %s of a quota of %s",
+		plural(own.GetKeys(), "key"), own.GetRevision(), formatBytes(own.GetSizeBytes()), formatBytes(own.GetQuotaBytes())))
+	facts.row("Level", fmt.Sprint(c.Level))
+	facts.row("Last good backup", lastBackup(c))
+	facts.flush()
+
+	if len(c.Findings) > 0 {
+		fmt.Fprintln(w)
+		findings := a.table()
+		for _, f := range c.Findings {
+			findings.row(a.severity(f), escape(f.Summary))
+		}
+		findings.flush()
+		fmt.Fprintln(w, a.paint(dim, "`quoin doctor` gives the causes and remedies."))
+	}
+}
+
+func (a *app) memberState(m *inspectpb.Member) string {
+	switch {
+	case m.Facts == nil:
+		return a.paint(bad, "down")
+	case m.Facts.Fenced != "":
+		return a.paint(bad, "fenced")
+	case m.Facts.Halted != "":
+		return a.paint(bad, "halted")
+	}
+	return a.paint(good, "up")
+}
+
+func (a *app) agreement(c *inspectpb.Cluster) string {
+	answered := 0
+	for _, m := range c.Members {
+		if m.Facts != nil {
+			answered++
+		}
+	}
+	switch {
+	case !c.Agree:
+		return a.paint(bad, fmt.Sprintf("not shown at index %d", c.ComparedIndex))
+	case answered == 1:
+		return fmt.Sprintf("one member, at index %d", c.ComparedIndex)
+	}
+	return fmt.Sprintf("%d of %d members agree at index %d", answered, len(c.Members), c.ComparedIndex)
+}
+
+func (a *app) alarms(c *inspectpb.Cluster) string {
+	var types []string
+	for _, alarm := range c.Alarms {
+		types = append(types, escape(alarm.Type))
+	}
+	if slices.Sort(types); len(types) == 0 {
+		return "none"
+	}
+	return a.paint(bad, strings.Join(slices.Compact(types), ", "))
+}
+
+func lastBackup(c *inspectpb.Cluster) string {
+	if c.LastBackup == 0 {
+		return "none known"
+	}
+	age := time.Duration(max(0, c.Time-c.LastBackup)) * time.Second
+	return fmt.Sprintf("%s (%v ago)", time.Unix(c.LastBackup, 0).UTC().Format(time.RFC3339), age)
+}
+
+func (a *app) severity(f *inspectpb.Finding) string {
+	styles := map[inspectpb.Finding_Severity]style{inspectpb.Finding_ADVICE: dim, inspectpb.Finding_WARNING: warn, inspectpb.Finding_CRITICAL: bad}
+	return a.paint(styles[f.Severity], strings.ToLower(f.Severity.String()))
+}
+
+func plural(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -1,0 +1,161 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/traffic"
+)
+
+const (
+	clearScreen = "\x1b[H\x1b[2J"
+	// measureAllowance is time for a member to add up many millions of keys.
+	measureAllowance = 30 * time.Second
+)
+
+type topOptions struct {
+	depth, limit uint32
+	interval     time.Duration
+	rounds       int
+	order        string
+}
+
+func newTopCommand(app *app) *cobra.Command {
+	var opts topOptions
+	cmd := &cobra.Command{
+		Use:   "top [PREFIX]",
+		Short: "Show size and traffic by key prefix and by client",
+		Long: `Show what the keys hold and who calls for them, over all members, anew every
+interval. A call counts under the first key that it names, and a client is a
+user, or an address if it has not logged in. With auth on, this needs root.`,
+		Example: `  quoin top
+  quoin top /registry/ --depth 1 --sort size
+  quoin top --count 1 --interval 10s --json`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	f := cmd.Flags()
+	f.Uint32Var(&opts.depth, "depth", 2, "group keys by this many slash-separated parts after PREFIX")
+	f.Uint32Var(&opts.limit, "limit", 15, "rows in each table")
+	f.DurationVar(&opts.interval, "interval", 2*time.Second, "time over which each picture is taken")
+	f.IntVarP(&opts.rounds, "count", "n", 0, "stop after this many pictures (default: never on a terminal, else 1)")
+	f.StringVar(&opts.order, "sort", "calls", "order prefixes by calls or by size")
+	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions([]string{"calls", "size"}, cobra.ShellCompDirectiveNoFileComp))
+	conn := app.connectionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case opts.order != "calls" && opts.order != "size":
+			return usageErrorf("--sort is calls or size, not %q", opts.order)
+		case opts.interval < time.Millisecond || opts.interval > time.Minute:
+			return usageErrorf("--interval is from 1ms to 1m, not %v", opts.interval)
+		case opts.limit < 1 || opts.limit > traffic.KeptRows:
+			return usageErrorf("--limit is from 1 to %d, not %d", traffic.KeptRows, opts.limit)
+		}
+		return app.top(cmd.Context(), conn, strings.Join(args, ""), opts)
+	}
+	return cmd
+}
+
+func (a *app) top(ctx context.Context, conn *connection, prefix string, opts topOptions) error {
+	client, err := conn.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	_, live := terminal(a.stdout)
+	if opts.rounds == 0 && !live {
+		opts.rounds = 1
+	}
+	request := &inspectpb.TopRequest{Prefix: []byte(prefix), Depth: opts.depth, Limit: opts.limit, Milliseconds: uint32(opts.interval.Milliseconds())}
+	for round := 0; round < opts.rounds || opts.rounds == 0; round++ {
+		waiting, cancel := context.WithTimeout(ctx, opts.interval+conn.commandTimeout+measureAllowance)
+		top, err := inspectpb.NewInspectClient(client.ActiveConnection()).Top(waiting, request)
+		cancel()
+		if ctx.Err() != nil {
+			return nil // an interrupt is how it is meant to end
+		} else if err != nil {
+			return err
+		}
+		picture := newTopPicture(top, opts)
+		if err := a.print(picture, func(w io.Writer) {
+			if live && opts.rounds != 1 {
+				fmt.Fprint(w, clearScreen)
+			}
+			a.showTop(w, picture)
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type topPicture struct {
+	Seconds  float64  `json:"seconds"`
+	Total    topRow   `json:"total"`
+	Prefixes []topRow `json:"prefixes"`
+	Clients  []topRow `json:"clients"`
+	Missing  []string `json:"missing"`
+}
+
+type topRow struct {
+	Name         string `json:"name"`
+	Reads        uint64 `json:"reads"`
+	Writes       uint64 `json:"writes"`
+	TrafficBytes uint64 `json:"traffic_bytes"`
+	Keys         uint64 `json:"keys"`
+	SizeBytes    uint64 `json:"size_bytes"`
+}
+
+func newTopPicture(top *inspectpb.TopResponse, opts topOptions) topPicture {
+	row := func(r *traffic.Row) topRow {
+		return topRow{escape(string(r.GetName())), r.GetReads(), r.GetWrites(), r.GetTrafficBytes(), r.GetKeys(), r.GetSizeBytes()}
+	}
+	rows := func(all []*traffic.Row) []topRow {
+		shown := []topRow{}
+		for _, r := range all[:min(len(all), int(opts.limit))] {
+			shown = append(shown, row(r))
+		}
+		return shown
+	}
+	if opts.order == "size" {
+		slices.SortStableFunc(top.Prefixes, func(a, b *traffic.Row) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
+	}
+	return topPicture{top.Seconds, row(top.Total), rows(top.Prefixes), rows(top.Clients), append([]string{}, top.Missing...)}
+}
+
+func (a *app) showTop(w io.Writer, p topPicture) {
+	rates := func(r topRow) []string {
+		return []string{
+			fmt.Sprintf("%.1f", float64(r.Reads)/p.Seconds), fmt.Sprintf("%.1f", float64(r.Writes)/p.Seconds),
+			formatBytes(int64(float64(r.TrafficBytes)/p.Seconds)) + "/s",
+		}
+	}
+	prefixes := a.table("PREFIX", "KEYS", "SIZE", "READS/S", "WRITES/S", "TRAFFIC")
+	p.Total.Name = a.paint(bold, "total")
+	for _, r := range append(p.Prefixes, p.Total) {
+		prefixes.row(append([]string{cmp.Or(r.Name, a.paint(dim, "(no slash)")), fmt.Sprint(r.Keys), formatBytes(int64(r.SizeBytes))}, rates(r)...)...)
+	}
+	prefixes.flush()
+	fmt.Fprintln(w)
+
+	if len(p.Clients) == 0 {
+		fmt.Fprintf(w, "No calls in %gs.\n", p.Seconds)
+	} else {
+		clients := a.table("CLIENT", "READS/S", "WRITES/S", "TRAFFIC")
+		for _, r := range p.Clients {
+			clients.row(append([]string{r.Name}, rates(r)...)...)
+		}
+		clients.flush()
+	}
+	if len(p.Missing) > 0 {
+		fmt.Fprintln(w, a.paint(warn, "Not counted, for want of an answer: "+escape(strings.Join(p.Missing, ", "))))
+	}
+}

@@ -1,0 +1,90 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/version"
+)
+
+// facts is this member's answer to a survey.
+func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*inspectpb.Facts, error) {
+	s.catchUp(ctx, request.DigestAt)
+	if s.ctx.Err() != nil {
+		return nil, member.ErrStopped
+	}
+	cfg, status := s.opts.Config, s.member.Status()
+	view := s.member.View()
+	defer view.Release()
+	f := &inspectpb.Facts{
+		Version: version.String(), MaxLevel: uint32(member.CoreConfig(cfg).MaxLevel), Started: s.started.Unix(),
+		Leader: hex(status.Leader), Term: status.Term, Applied: view.Index(),
+		Fenced: valid(status.Fenced), Halted: valid(status.Halted),
+
+		Revision: view.Revision(), Compacted: max(0, view.Compacted()), Keys: int64(view.KeyCount()), Leases: int64(view.LeaseCount()),
+		SizeBytes: view.Size(), QuotaBytes: cfg.QuotaBytes, DiskBytes: s.member.Storage().DiskBytes(), DiskFreeBytes: -1,
+		AutoCompaction: cfg.CompactAfter > 0 || cfg.CompactKeepRevisions > 0, UnsafeNoFsync: cfg.UnsafeNoFsync,
+
+		Recent: s.past.recent(time.Now()), Requests: s.opts.Traffic.Requests(), Exposure: exposure(cfg),
+	}
+	if digest, ok := s.member.DigestAt(request.DigestAt); ok {
+		f.Digest = fmt.Sprintf("%016x", digest)
+	}
+	if free, err := s.member.Storage().FreeBytes(); err == nil {
+		f.DiskFreeBytes = int64(min(free, 1<<62))
+	}
+	for _, c := range s.opts.TLS.Certificates() {
+		f.Certificates = append(f.Certificates, &inspectpb.Certificate{Use: c.Use, File: valid(c.File), NotAfter: c.NotAfter.Unix()})
+	}
+	if s.opts.Backups != nil {
+		b := s.opts.Backups.Status()
+		f.Backup = &inspectpb.Backup{
+			IntervalSeconds: cfg.BackupInterval.Seconds(), LastFull: unix(b.LastFull), LastShipped: unix(b.LastShipped), Error: valid(b.Error),
+		}
+	}
+	return f, nil
+}
+
+// valid makes any text fit for a protobuf string.
+func valid(s string) string { return strings.ToValidUTF8(s, "?") }
+
+// catchUp waits a moment for the member to apply an index.
+func (s *Service) catchUp(ctx context.Context, index uint64) {
+	ctx, cancel := context.WithTimeout(ctx, catchUpWait)
+	defer cancel()
+	for changed := s.member.Changed(); s.member.Status().Applied < index; changed = s.member.Changed() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func exposure(cfg config.Config) *inspectpb.Exposure {
+	demands := func(t config.TLS) bool { return t.TrustedCAFile != "" || t.ClientCertAuth }
+	e := new(inspectpb.Exposure)
+	for _, u := range config.URLs(cfg.ListenClientURLs, cfg.ListenClientHTTPURLs) {
+		if !u.Local() && !u.TLS {
+			e.ClearClientUrls = append(e.ClearClientUrls, u.String())
+		}
+		if !u.Local() && (!u.TLS || !demands(cfg.ClientTLS)) {
+			e.OpenClientUrls = append(e.OpenClientUrls, u.String())
+		}
+	}
+	for _, u := range config.URLs(cfg.ListenPeerURLs) {
+		switch {
+		case u.Local():
+		case !u.TLS:
+			e.ClearPeerUrls = append(e.ClearPeerUrls, u.String())
+		case !demands(cfg.PeerTLS):
+			e.OpenPeerUrls = append(e.OpenPeerUrls, u.String())
+		}
+	}
+	return e
+}
