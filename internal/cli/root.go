@@ -51,7 +51,7 @@ func newRootCommand(app *app) *cobra.Command {
 		}
 	}
 	group("Run", newServeCommand(app))
-	group("Look after a cluster", newUpgradeCommand(app), newLeaveCommand(app))
+	group("Look after a cluster", newUpgradeCommand(app), newLeaveCommand(app), newBenchCommand(app))
 	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newRepairCommand(app))
 	return root
 }

@@ -75,7 +75,7 @@ type Status struct {
 	Ready bool
 	// Leaderless is true after three election timeouts with no leader.
 	Leaderless bool
-	// Removed is true once the member has applied its own removal.
+	// Removed is true once the member has applied its own removal. It must still vote until a voter refuses it.
 	Removed bool
 	// Fenced and Halted say why the member serves no more, and are empty while it does.
 	Fenced, Halted string

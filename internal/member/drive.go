@@ -64,11 +64,7 @@ func (m *Member) dispatch() {
 		m.wakeAt = next
 		m.timer.Reset(time.Until(next))
 	}
-	status := m.core.Status()
-	m.board.post(status)
-	if status.Removed {
-		m.stopLocked(ErrRemoved)
-	}
+	m.board.post(m.core.Status())
 }
 
 func (m *Member) wake() {

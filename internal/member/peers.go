@@ -31,8 +31,11 @@ func (h peerHandler) Admit(hello peer.Hello) *peer.Refusal {
 	defer view.Release()
 	cluster := view.Cluster()
 	listed, _ := cluster.Member(hello.MemberID)
+	self, selfListed := cluster.Member(h.id.MemberID)
 	switch level := cluster.Level(); {
-	case cluster.Removed(hello.MemberID):
+	// A removed member stops on this word, and not on applying its removal: until some voter that stays has applied
+	// it too, the others may need its vote to learn that it was committed.
+	case cluster.Removed(hello.MemberID) && selfListed && !self.Learner:
 		return &peer.Refusal{Reason: peer.Removed, Message: ErrRemoved.Error()}
 	case listed.Incarnation != 0 && listed.Incarnation != hello.Incarnation:
 		return &peer.Refusal{Reason: peer.LostDisk, Message: lostDisk(hello.MemberID)}

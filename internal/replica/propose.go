@@ -23,7 +23,7 @@ const (
 	maxQueuedBytes = 256 << 20
 	// What a proposal is taken to cost beside its command.
 	proposalOverhead = 256
-	// Bounds the peers' proposals that a leader holds during a hand-over.
+	// Bounds the peers' proposals that wait on a leader that is holding.
 	maxHeldMessages = 256
 )
 
@@ -173,9 +173,16 @@ func (r *Replica) transferring() bool {
 	return r.role == raft.StateLeader && r.node.BasicStatus().LeadTransferee != raft.None
 }
 
+// holding reports whether this leader must add nothing to its log for now: during a hand-over, and while a membership
+// change may be unapplied. A member that held later entries, and had not heard that the change was committed, could
+// neither stand for election nor vote for a leader that lost those entries in a crash.
+func (r *Replica) holding() bool {
+	return r.role == raft.StateLeader && (!r.leading() || r.changes.pendingTerm == r.term || r.transferring())
+}
+
 func (r *Replica) sendProposals() {
 	ps := &r.proposals
-	if !ps.due() && len(ps.held) == 0 || r.transferring() {
+	if !ps.due() && len(ps.held) == 0 || r.holding() {
 		return
 	}
 	held := ps.held
@@ -274,10 +281,10 @@ func (r *Replica) takeForwarded(m *raftpb.Message) {
 			r.queueChange(change.GetContext())
 		}
 	case entry.GetType() != raftpb.EntryNormal:
-	case status.LeadTransferee == raft.None:
+	case !r.holding():
 		r.step(m)
 	case len(r.proposals.held) < maxHeldMessages:
-		// Raft would drop it, and if the hand-over failed nothing would tell the proposer.
+		// Were it dropped and the term went on, nothing would tell the proposer.
 		r.proposals.held = append(r.proposals.held, m)
 	}
 }
