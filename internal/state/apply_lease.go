@@ -1,6 +1,8 @@
 package state
 
 import (
+	"errors"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
@@ -49,9 +51,7 @@ func (m *Machine) expireLeases(p *proposal, expire *command.LeaseExpire) (err er
 	}
 	for _, ref := range expire.GetLeases() {
 		if l, ok := m.leaseOf(ref); ok {
-			if failed := m.endLease(p, l); failed != nil {
-				err = failed
-			}
+			err = errors.Join(err, m.endLease(p, l))
 		}
 	}
 	return err

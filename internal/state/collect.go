@@ -4,9 +4,9 @@ import "sync/atomic"
 
 const (
 	defaultCollectStep = 1024
-	// flushGarbageBytes is how much deleted history is worth a flush. Pebble gives space back only for deletions that
-	// it has flushed, and an idle member would not flush by itself.
-	flushGarbageBytes = 1 << 20
+	// The files are rewritten once the history deleted from them is this much, and a quarter of what is left. So each
+	// deleted byte pays for the rewriting of four at most.
+	minReclaimBytes = 1 << 20
 )
 
 // collector is what a Machine knows of the deleting behind compaction.
@@ -19,13 +19,15 @@ type collector struct {
 	// ripe is the compaction that has lingered long enough, and ripening the one that will have at the next Age.
 	ripe, ripening int64
 
-	unflushedGarbage int64
-	renewed          bool // a commit has renewed the view since the last Collect
+	unreclaimed int64 // bytes deleted since the last Reclaim
+	renewed     bool  // a commit has renewed the view since the last Collect
 }
 
 func (m *Machine) startCollector() {
 	floor := m.keys.OldestChange()
 	m.collector = collector{era: new(atomic.Int64), previousEra: new(atomic.Int64), ripe: floor, ripening: floor}
+	// The last run may have stopped between deleting and reclaiming.
+	m.unreclaimed = max(m.store.DiskBytes()-m.keys.Size()-m.keys.IndexBytes(), 0)
 }
 
 // Age marks the passing of time for Options.Linger. Call it about once a second.
@@ -63,19 +65,19 @@ func (m *Machine) collect() (more bool, err error) {
 		return false, nil
 	}
 	if m.keys.HasGarbage() {
-		m.unflushedGarbage += m.keys.Collect(m.opts.CollectStep)
+		m.unreclaimed += m.keys.Collect(m.opts.CollectStep)
 		if err := m.commit(); err != nil {
 			return false, err
 		}
 		m.renewed = true
 		return true, nil
 	}
-	if m.unflushedGarbage < flushGarbageBytes {
+	if m.unreclaimed < max(m.keys.Size()/4, minReclaimBytes) {
 		return false, nil
 	}
-	started, err := m.store.TryFlush()
+	started, err := m.store.Reclaim(m.keys.FloorKey())
 	if started {
-		m.unflushedGarbage = 0
+		m.unreclaimed = 0
 	}
 	return false, err
 }

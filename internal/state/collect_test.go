@@ -50,13 +50,13 @@ func TestViewOfAClosedMachineHasNoDisk(t *testing.T) {
 	})
 }
 
-// write puts n random values of 1 KiB, over that many keys.
-func (f *fixture) write(n, keys int) {
+// write puts n random values of a size, over that many keys.
+func (f *fixture) write(n, keys, size int) {
 	random := rand.NewChaCha8([32]byte{})
 	for i := 0; i < n; {
 		commands := make([]*command.Command, 100)
 		for j := range commands {
-			commands[j] = putOf(fmt.Sprintf("key-%06d", i%keys), make([]byte, 1024))
+			commands[j] = putOf(fmt.Sprintf("key-%06d", i%keys), make([]byte, size))
 			must(random.Read(commands[j].GetPut().Value))
 			i++
 		}
@@ -64,22 +64,25 @@ func (f *fixture) write(n, keys int) {
 	}
 }
 
+// The values are few and large, so the deletions are too few for Pebble to see a reason to compact.
 func TestDiskSpaceReturnsByItself(t *testing.T) {
-	s := must(store.Open(vfs.NewMem(), "", store.Options{MemTableBytes: 2 << 20}))
-	check(t, NewBuilder(s, Options{}).Finish())
-	f := &fixture{t: t, Machine: must(Open(s, Options{}))}
-	defer f.stop()
-	f.write(30_000, 1000)
-	check(t, s.Flush())
-	full := s.DiskBytes()
-	f.do(fmt.Sprintf(`compact {revision: %d}`, f.keys.Revision()))
-	if size := f.keys.Size(); size != 1000*(10+1024) {
-		t.Fatalf("size is %d", size)
-	}
-	for deadline := time.Now().Add(2 * time.Minute); s.DiskBytes() > full/5; time.Sleep(10 * time.Millisecond) {
-		if f.collectAll(); time.Now().After(deadline) {
-			t.Fatalf("the files went from %d to only %d bytes", full, s.DiskBytes())
+	for _, stopsMidway := range []bool{false, true} {
+		f := &fixture{t: t, fs: vfs.NewMem()}
+		open := func(opts store.Options) { f.Machine = must(Open(must(store.Open(f.fs, "", opts)), Options{})) }
+		open(store.Options{Deterministic: stopsMidway})
+		f.write(100, 5, 100<<10)
+		check(t, f.store.Compact(t.Context()))
+		f.do(fmt.Sprintf(`compact {revision: %d}`, f.keys.Revision()))
+		if f.collectAll(); stopsMidway {
+			f.stop()
+			open(store.Options{})
 		}
+		for deadline := time.Now().Add(2 * time.Minute); f.store.DiskBytes() > 2*f.keys.Size(); time.Sleep(10 * time.Millisecond) {
+			if f.collectAll(); time.Now().After(deadline) {
+				t.Fatalf("the files still take %d bytes for %d", f.store.DiskBytes(), f.keys.Size())
+			}
+		}
+		f.stop()
 	}
 }
 
@@ -97,7 +100,7 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	before := heap()
-	f.write(30_000, 20_000)
+	f.write(30_000, 20_000, 1024)
 	f.view(func(v *View) {
 		must(v.Range(nil, &pb.RangeRequest{Key: []byte("k"), RangeEnd: []byte("l")}))
 		check(t, v.Changes(0, v.Revision(), func(c kv.Change) bool { return len(must(c.Encoded())) > 0 }))

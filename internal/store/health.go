@@ -24,6 +24,8 @@ type health struct {
 	retrying atomic.Bool
 	// abandoned is set when Open has failed and Pebble does not know.
 	abandoned atomic.Bool
+	// closing cuts short the compaction in progress, which Pebble's Close waits for.
+	closing atomic.Bool
 
 	stopOnce sync.Once
 	stopped  chan struct{}
@@ -53,7 +55,9 @@ func (h *health) stop(cause error) {
 	h.stopOnce.Do(func() {
 		h.cause = cause
 		close(h.stopped)
-		h.log.Error("the state can no longer be written", "error", cause)
+		if !h.closing.Load() {
+			h.log.Error("the state can no longer be written", "error", cause)
+		}
 	})
 }
 
@@ -105,6 +109,9 @@ func (h *health) gate(op errorfs.Op) error {
 	if h.abandoned.Load() {
 		select {}
 	}
+	if op.Kind == errorfs.OpCreate && h.closing.Load() {
+		return ErrClosed
+	}
 	if op.Kind == errorfs.OpCreate && h.retrying.Swap(false) {
 		time.Sleep(h.pause)
 	}
@@ -121,7 +128,7 @@ func (h *health) damaged(err error) {
 }
 
 func (h *health) backgroundError(err error) {
-	if !h.retrying.Swap(true) && h.fatal() == nil {
+	if !h.retrying.Swap(true) && h.fatal() == nil && !h.closing.Load() {
 		h.log.Error("background work on the state failed, and will be tried again", "error", err)
 	}
 }

@@ -54,6 +54,7 @@ type Store struct {
 	db            *pebble.DB
 	health        *health
 	deterministic bool
+	reclaimer     reclaimer
 
 	refs      atomic.Int64 // the owner's, plus one for each open snapshot and call in progress
 	closeOnce sync.Once
@@ -78,6 +79,7 @@ func Open(fs vfs.FS, dir string, opts Options) (*Store, error) {
 	}
 	s.db = db
 	s.refs.Store(1)
+	s.reclaimer.ctx, s.reclaimer.cancel = context.WithCancel(context.Background())
 	return s, nil
 }
 
@@ -102,7 +104,10 @@ func (s *Store) openPebble(dir string, opts *pebble.Options) (*pebble.DB, error)
 
 // Close gives up the store. The files are let go when the last snapshot is closed: see Closed.
 func (s *Store) Close() (err error) {
-	s.closeOnce.Do(func() { err = s.release() })
+	s.closeOnce.Do(func() {
+		s.reclaimer.stop()
+		err = s.release()
+	})
 	return err
 }
 
@@ -127,6 +132,7 @@ func (s *Store) release() error {
 		return nil
 	}
 	defer close(s.closed)
+	s.health.closing.Store(true)
 	return s.db.Close()
 }
 
@@ -161,21 +167,15 @@ func (s *Store) Flush() error {
 
 // FlushAsync starts a flush, unless the one that it last started is still running.
 func (s *Store) FlushAsync() error {
-	_, err := s.TryFlush()
-	return err
-}
-
-// TryFlush is FlushAsync, and reports whether it started one.
-func (s *Store) TryFlush() (started bool, err error) {
 	if s.deterministic {
-		return true, s.Flush()
+		return s.Flush()
 	}
 	if err := s.acquire(); err != nil {
-		return false, err
+		return err
 	}
 	defer s.done()
 	if err := s.health.fatal(); err != nil {
-		return false, err
+		return err
 	}
 	s.flushMu.Lock()
 	defer s.flushMu.Unlock()
@@ -183,31 +183,14 @@ func (s *Store) TryFlush() (started bool, err error) {
 		select {
 		case <-s.lastFlush:
 		default:
-			return false, nil
+			return nil
 		}
 	}
 	flushed, err := s.db.AsyncFlush()
 	if err != nil {
-		return false, fmt.Errorf("flush the state: %w", err)
+		return fmt.Errorf("flush the state: %w", err)
 	}
 	s.lastFlush = flushed
-	return true, nil
-}
-
-// Compact rewrites every file without its deleted and overwritten rows. Pebble does so by itself in time; this is for
-// a deterministic store, and for when old bytes must be gone from the disk now.
-func (s *Store) Compact(ctx context.Context) error {
-	if err := s.Flush(); err != nil {
-		return err
-	}
-	if err := s.acquire(); err != nil {
-		return err
-	}
-	defer s.done()
-	if err := s.db.Compact(ctx, []byte{0}, []byte{0xff}, false); err != nil {
-		return fmt.Errorf("compact the state: %w", classify(err))
-	}
-	s.settle()
 	return nil
 }
 

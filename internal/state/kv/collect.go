@@ -6,6 +6,12 @@ func (k *Keyspace) RaiseFloor(compacted int64) {
 	k.turnover.dropFirst(k.turnover.search(compacted + 1))
 }
 
+// FloorKey returns the row key below which Collect deletes.
+func (k *Keyspace) FloorKey() []byte {
+	key := (&record{mod: max(k.floor, 0)}).rowKey()
+	return key[:]
+}
+
 // HasGarbage reports whether Collect has work to do.
 func (k *Keyspace) HasGarbage() bool {
 	return k.swept < k.changes.len() && k.changes.at(k.swept).mod <= k.floor
