@@ -70,7 +70,7 @@ func upgradeStatus(o *duty.Outlook, levels *duty.Levels) *quoinpb.UpgradeStatus 
 	for _, p := range o.Members {
 		standing.HighestLevel = max(standing.HighestLevel, p.Report.GetMaxLevel())
 	}
-	if levels != nil {
+	if standing.Founding = o.View.Cluster().Founding(); levels != nil && !standing.Founding {
 		if left, soaking := levels.SoakLeft(o); soaking {
 			standing.SoakLeftMs = new(left.Milliseconds())
 		}

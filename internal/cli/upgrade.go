@@ -95,6 +95,7 @@ type upgradeStanding struct {
 	Level           uint32          `json:"level"`
 	HighestLevel    uint32          `json:"highest_level"`
 	ReadyLevel      uint32          `json:"ready_level"`
+	Founding        bool            `json:"founding"`
 	SoakLeftSeconds *int64          `json:"soak_left_seconds,omitempty"`
 	Members         []upgradeMember `json:"members"`
 }
@@ -110,7 +111,7 @@ type upgradeMember struct {
 }
 
 func newUpgradeStanding(reply *quoinpb.UpgradeStatus) upgradeStanding {
-	s := upgradeStanding{Level: reply.Level, HighestLevel: reply.HighestLevel, ReadyLevel: reply.ReadyLevel}
+	s := upgradeStanding{Level: reply.Level, HighestLevel: reply.HighestLevel, ReadyLevel: reply.ReadyLevel, Founding: reply.Founding}
 	if reply.SoakLeftMs != nil {
 		s.SoakLeftSeconds = new((reply.GetSoakLeftMs() + 999) / 1000)
 	}
@@ -132,6 +133,9 @@ func (s upgradeStanding) show(app *app, w io.Writer) {
 	table.flush()
 
 	fmt.Fprintf(w, "\nThe cluster is at level %d.\n", s.Level)
+	if s.Founding {
+		fmt.Fprintln(w, "It is new, and takes the highest level that all its members run once they have all started.")
+	}
 	if s.HighestLevel == s.Level {
 		fmt.Fprintln(w, "No member that answers runs a higher one.")
 	}

@@ -117,8 +117,8 @@ func (t *Transport) serveCall(rw http.ResponseWriter, from uint64, method string
 		return
 	}
 	defer w.close()
-	metrics := t.metrics.forPeer(from)
-	req, err := io.ReadAll(io.LimitReader(&bodyReader{wire: w, received: metrics.receivedBytes.Add}, maxRequestBytes+1))
+	sent, received := t.byteCounters(from)
+	req, err := io.ReadAll(io.LimitReader(&bodyReader{wire: w, received: received}, maxRequestBytes+1))
 	if err == nil && len(req) > maxRequestBytes {
 		err = fmt.Errorf("the request has more than %d bytes", maxRequestBytes)
 	}
@@ -126,7 +126,7 @@ func (t *Transport) serveCall(rw http.ResponseWriter, from uint64, method string
 		w.awaitHangUp()
 		w.cancel(nil)
 	})
-	reply := newBodyWriter(w, metrics.sentBytes.Add)
+	reply := newBodyWriter(w, sent)
 	if err == nil {
 		err = fn(w.ctx, from, req, reply)
 	}

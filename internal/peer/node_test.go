@@ -143,8 +143,9 @@ func (n *node) awaitNote(t *testing.T, note string) {
 	eventually(t, "the note "+note+" arrives", func() bool { return slices.Contains(eventsOf[string](n), note) })
 }
 
-func (n *node) awaitRefusal(t *testing.T, reason Reason) (found *Refusal) {
+func (n *node) awaitRefusal(t *testing.T, reason Reason) (message string) {
 	t.Helper()
+	var found *Refusal
 	eventually(t, "a refusal arrives", func() bool {
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -156,7 +157,7 @@ func (n *node) awaitRefusal(t *testing.T, reason Reason) (found *Refusal) {
 	if found.Reason != reason {
 		t.Fatalf("refused for reason %d (%v), want %d", found.Reason, found, reason)
 	}
-	return found
+	return found.Message
 }
 
 // metric sums a counter's series, or a histogram's counts.

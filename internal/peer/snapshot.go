@@ -54,21 +54,21 @@ func (t *Transport) serveSnapshot(rw http.ResponseWriter, from uint64) {
 		return
 	}
 	defer w.close()
-	metrics := t.metrics.forPeer(from)
+	sent, received := t.byteCounters(from)
 	err = t.metrics.snapshotsReceived.observe(from, func() error {
 		defer t.snapshots.Release(1)
 		msg, err := t.readSnapshotMessage(w, from)
 		if err != nil {
 			return err
 		}
-		return t.handler.Snapshot(msg, &bodyReader{wire: w, received: metrics.receivedBytes.Add})
+		return t.handler.Snapshot(msg, &bodyReader{wire: w, received: received})
 	})
 	if err != nil {
 		t.log.Warn("could not receive a snapshot", "peer", hex(from), "error", err)
 	}
 	timer := time.AfterFunc(t.handshakeTimeout(), w.close)
 	defer timer.Stop()
-	if newBodyWriter(w, metrics.sentBytes.Add).finish(err) == nil {
+	if newBodyWriter(w, sent).finish(err) == nil {
 		w.awaitHangUp()
 	}
 }

@@ -273,20 +273,20 @@ func TestRefusals(t *testing.T) {
 	plain := withTimeout(patient)
 	t.Run("another cluster", func(t *testing.T) {
 		a, _ := dial(t, plain, func(_ *node, o *Options) { o.Self.ClusterID = 0xc2 })
-		if r := a.awaitRefusal(t, OtherCluster); !strings.Contains(r.Message, "cluster c2") {
-			t.Errorf("got %q", r.Message)
+		if text := a.awaitRefusal(t, OtherCluster); !strings.Contains(text, "cluster c2") {
+			t.Errorf("got %q", text)
 		}
 	})
 	t.Run("by the listener", func(t *testing.T) {
 		a, _ := dial(t, plain, refusing)
-		if r := a.awaitRefusal(t, LostDisk); r.Message != "no 7  1-2" {
-			t.Errorf("got %q", r.Message)
+		if text := a.awaitRefusal(t, LostDisk); text != "no 7  1-2" {
+			t.Errorf("got %q", text)
 		}
 	})
 	t.Run("by the dialler", func(t *testing.T) {
 		_, b := dial(t, refusing, plain)
-		if r := b.awaitRefusal(t, LostDisk); r.Message != "no 14  1-2" {
-			t.Errorf("got %q", r.Message)
+		if text := b.awaitRefusal(t, LostDisk); text != "no 14  1-2" {
+			t.Errorf("got %q", text)
 		}
 	})
 	t.Run("another member at the address", func(t *testing.T) {

@@ -38,6 +38,15 @@ func (t *Transport) linkTo(id uint64) (*link, error) {
 	}
 }
 
+// byteCounters count for a peer with a link, and for no other: only a link's end removes the series.
+func (t *Transport) byteCounters(id uint64) (sent, received func(bytes float64)) {
+	l, err := t.linkTo(id)
+	if err != nil {
+		return func(float64) {}, func(float64) {}
+	}
+	return l.metrics.sentBytes.Add, l.metrics.receivedBytes.Add
+}
+
 // attach makes in the stream from a peer, and returns the one that it replaces. It returns no link if the
 // transport has no room for it.
 func (t *Transport) attach(from Hello, in *inbound) (l *link, previous *inbound) {

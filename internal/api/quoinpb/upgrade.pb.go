@@ -65,8 +65,10 @@ type UpgradeStatus struct {
 	// The level that Finalize would set now.
 	ReadyLevel uint32 `protobuf:"varint,3,opt,name=ready_level,json=readyLevel,proto3" json:"ready_level,omitempty"`
 	// The time until the level rises by itself. Absent if it is not going to.
-	SoakLeftMs    *int64                  `protobuf:"varint,4,opt,name=soak_left_ms,json=soakLeftMs,proto3,oneof" json:"soak_left_ms,omitempty"`
-	Members       []*UpgradeStatus_Member `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty"`
+	SoakLeftMs *int64                  `protobuf:"varint,4,opt,name=soak_left_ms,json=soakLeftMs,proto3,oneof" json:"soak_left_ms,omitempty"`
+	Members    []*UpgradeStatus_Member `protobuf:"bytes,5,rep,name=members,proto3" json:"members,omitempty"`
+	// A new cluster takes the highest level of all its members once they have all started, with no soak.
+	Founding      bool `protobuf:"varint,6,opt,name=founding,proto3" json:"founding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,6 +136,13 @@ func (x *UpgradeStatus) GetMembers() []*UpgradeStatus_Member {
 		return x.Members
 	}
 	return nil
+}
+
+func (x *UpgradeStatus) GetFounding() bool {
+	if x != nil {
+		return x.Founding
+	}
+	return false
 }
 
 type FinalizeRequest struct {
@@ -324,7 +333,7 @@ var File_quoin_internal_api_quoinpb_upgrade_proto protoreflect.FileDescriptor
 const file_quoin_internal_api_quoinpb_upgrade_proto_rawDesc = "" +
 	"\n" +
 	"(quoin/internal/api/quoinpb/upgrade.proto\x12\tquoin.api\"\x16\n" +
-	"\x14UpgradeStatusRequest\"\x9a\x03\n" +
+	"\x14UpgradeStatusRequest\"\xb6\x03\n" +
 	"\rUpgradeStatus\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\x12#\n" +
 	"\rhighest_level\x18\x02 \x01(\rR\fhighestLevel\x12\x1f\n" +
@@ -332,7 +341,8 @@ const file_quoin_internal_api_quoinpb_upgrade_proto_rawDesc = "" +
 	"readyLevel\x12%\n" +
 	"\fsoak_left_ms\x18\x04 \x01(\x03H\x00R\n" +
 	"soakLeftMs\x88\x01\x01\x129\n" +
-	"\amembers\x18\x05 \x03(\v2\x1f.quoin.api.UpgradeStatus.MemberR\amembers\x1a\xb9\x01\n" +
+	"\amembers\x18\x05 \x03(\v2\x1f.quoin.api.UpgradeStatus.MemberR\amembers\x12\x1a\n" +
+	"\bfounding\x18\x06 \x01(\bR\bfounding\x1a\xb9\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
