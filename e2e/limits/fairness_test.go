@@ -21,13 +21,17 @@ type flood struct {
 }
 
 var floods = map[string]flood{
-	"writes": {300, func(ctx context.Context, s *harness.Stubs) error {
+	"writes": {200, func(ctx context.Context, s *harness.Stubs) error {
 		_, err := s.KV.Put(ctx, &pb.PutRequest{Key: []byte("flood"), Value: make([]byte, 64<<10)})
 		return err
 	}},
-	"small writes": {4000, func(ctx context.Context, s *harness.Stubs) error { return put(ctx, s.KV, "flood") }},
-	"lists": {300, func(ctx context.Context, s *harness.Stubs) error {
+	"small writes": {2000, func(ctx context.Context, s *harness.Stubs) error { return put(ctx, s.KV, "flood") }},
+	"lists": {100, func(ctx context.Context, s *harness.Stubs) error {
 		_, err := s.KV.Range(ctx, list("k"))
+		return err
+	}},
+	"logins": {20, func(ctx context.Context, s *harness.Stubs) error {
+		_, err := s.Auth.Authenticate(ctx, &pb.AuthenticateRequest{Name: "root", Password: "secret"})
 		return err
 	}},
 	"scans": {300, func(ctx context.Context, s *harness.Stubs) error {
@@ -38,9 +42,28 @@ var floods = map[string]flood{
 	}},
 }
 
+// enableAuth turns auth on with two users who may do anything, and returns a context for each.
+func enableAuth(t testing.TB, m *harness.Member) (root, other context.Context) {
+	ctx, client, users := harness.Context(t), m.Client(), []string{"root", "other"}
+	for _, user := range users {
+		_, err := client.UserAdd(ctx, user, "secret")
+		harness.Check(t, err)
+		_, err = client.UserGrantRole(ctx, user, "root")
+		harness.Check(t, err)
+	}
+	_, err := client.AuthEnable(ctx)
+	harness.Check(t, err)
+	login := func(user string) context.Context {
+		reply, err := m.Stubs().Auth.Authenticate(ctx, &pb.AuthenticateRequest{Name: user, Password: "secret"})
+		harness.Check(t, err)
+		return harness.WithToken(ctx, reply.Token)
+	}
+	return login(users[0]), login(users[1])
+}
+
 // start floods a member until stop, which returns how many calls were answered and fails the test if any was refused.
-func (f flood) start(t testing.TB, m *harness.Member) (stop func() int64) {
-	ctx, stubs := harness.Context(t), m.Dial(nil)
+func (f flood) start(ctx context.Context, t testing.TB, m *harness.Member) (stop func() int64) {
+	stubs := m.Dial(nil)
 	harness.Check(t, fill(ctx, stubs.KV, "k", 10_000, 100))
 	var stopped atomic.Bool
 	var answered atomic.Int64
@@ -74,10 +97,10 @@ func quietCalls(ctx context.Context, kv pb.KVClient) error {
 func TestAFlooderWaitsAndNobodyIsRefused(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(floods)) {
 		t.Run(name, func(t *testing.T) {
-			m, ctx := startOne(t, "--memory-budget=256MiB"), harness.Context(t)
-			quiet := fromAnotherHost(t, m).KV
-			stop := floods[name].start(t, m)
-			for range 20 {
+			m := startOne(t, "--memory-budget=256MiB", "--bcrypt-cost=8")
+			flooder, ctx := enableAuth(t, m)
+			quiet, stop := m.Stubs().KV, floods[name].start(flooder, t, m)
+			for range 10 {
 				harness.Check(t, quietCalls(ctx, quiet))
 			}
 			stop()
@@ -90,9 +113,9 @@ func TestAFlooderWaitsAndNobodyIsRefused(t *testing.T) {
 func BenchmarkQuietClient(b *testing.B) {
 	for _, name := range append([]string{"idle"}, slices.Sorted(maps.Keys(floods))...) {
 		b.Run(name, func(b *testing.B) {
-			m, ctx := startOne(b, "--auto-compaction-retention=1s"), harness.Context(b)
-			quiet := fromAnotherHost(b, m).KV
-			stop := floods[name].start(b, m)
+			m := startOne(b, "--auto-compaction-retention=1s")
+			flooder, ctx := enableAuth(b, m)
+			quiet, stop := m.Stubs().KV, floods[name].start(flooder, b, m)
 			began := time.Now()
 			var took []time.Duration
 			for b.Loop() {

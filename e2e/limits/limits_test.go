@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -15,7 +14,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/e2e/harness"
 )
@@ -102,20 +100,6 @@ func limitGrowth(t *testing.T, m *harness.Member, limit int) (check func()) {
 			t.Errorf("that is over %d MB", limit/megabyte)
 		}
 	}
-}
-
-// fromAnotherHost connects from a second loopback address, which makes another client of it.
-func fromAnotherHost(t testing.TB, m *harness.Member) *harness.Stubs {
-	t.Helper()
-	local := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}
-	probe, err := net.ListenTCP("tcp", local)
-	if err != nil {
-		t.Skipf("this system has one loopback address: %v", err)
-	}
-	probe.Close()
-	return m.Dial(nil, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-		return (&net.Dialer{LocalAddr: local}).DialContext(ctx, "tcp", address)
-	}))
 }
 
 // underShell makes a member start through a shell script, which must end by running "$@".

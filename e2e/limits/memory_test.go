@@ -144,7 +144,9 @@ func TestAFollowerThatIsAwayCostsTheLeaderLittle(t *testing.T) {
 	check := limitGrowth(t, leader, maxGrowth/2)
 	churn(16)
 	check()
-	await(t, "the leader's files hold less than half of the 384 MB written", func() bool { return directoryBytes(leader.DataDir) < 192*megabyte })
+	await(t, "the leader's files hold less than half of the 384 MB written", func() bool {
+		return directoryBytes(leader.DataDir) < 192*megabyte
+	})
 	away.Resume()
 	c.WaitAgreed()
 }

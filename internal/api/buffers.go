@@ -7,7 +7,7 @@ import (
 
 const (
 	minPooledShift = 8
-	maxPooledShift = 22
+	maxPooledShift = 26
 	// maxPooledBytes is the size of the largest buffer that is used again.
 	maxPooledBytes = 1 << maxPooledShift
 	// With four sizes to each doubling, a buffer is at most a quarter larger than what the budget counts for it.

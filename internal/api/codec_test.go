@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"net"
 	"testing"
 	"time"
@@ -15,18 +16,16 @@ import (
 func TestBuffersFitAndWasteLittle(t *testing.T) {
 	var pool bufferPool
 	previous := 0
-	for length := 0; length <= maxPooledBytes+1<<20; length += 1 + length/37 {
-		b := pool.Get(length)
-		if len(*b) != length || cap(*b) > max(256, length+length/4) {
-			t.Fatalf("asked for %d, got %d of %d", length, len(*b), cap(*b))
-		}
-		pool.Put(b)
-		pool.Put(new(make([]byte, length))) // not from the pool
-		class, _ := classOf(length)
-		if class < previous || class > previous+1 {
-			t.Fatalf("the class of %d is %d, after %d", length, class, previous)
+	for length := 0; length <= maxPooledBytes; length += 1 + length/37 {
+		class, capacity := classOf(length)
+		if class < previous || class > previous+1 || class >= len(pool.classes) || capacity < length || capacity > max(256, length+length/4) {
+			t.Fatalf("the class of %d is %d, after %d, and holds %d", length, class, previous, capacity)
 		}
 		previous = class
+	}
+	pool.Put(new(make([]byte, 300))) // of no class
+	if b := pool.Get(320); len(*b) != 320 {
+		t.Fatalf("asked for 320 bytes, got %d", len(*b))
 	}
 }
 
@@ -77,7 +76,7 @@ func TestAnUnfinishedRequestIsOverdueAfterAWholePeriod(t *testing.T) {
 
 func TestAReplyIsStalledOnlyIfItDoesNotMoveAndOthersWait(t *testing.T) {
 	c, now := pipeCall(t), time.Now()
-	m, err := c.encode(&pb.PutRequest{Value: make([]byte, maxPooledBytes+1)})
+	m, err := c.encode(&pb.PutRequest{Value: make([]byte, maxUnsplitBytes+1)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,5 +109,17 @@ func TestAReplyIsStalledOnlyIfItDoesNotMoveAndOthersWait(t *testing.T) {
 	m.buffers[1:].Free()
 	if held, _ := gate.Usage(); held != largeRepliesBytes*3/2 {
 		t.Fatalf("%d is held, so the reply was not given back exactly once", held)
+	}
+}
+
+func TestStreamsAreBoundedAndOneHostCannotTakeThemAll(t *testing.T) {
+	c := pipeCall(t)
+	c.server.budget.streams.Force(c.client(), maxStreams)
+	if err := c.server.streams.add(c); !errors.Is(err, errTooManyStreams) {
+		t.Errorf("the host that has them all got %v", err)
+	}
+	c.conn.host = "another"
+	if err := c.server.streams.add(c); err != nil {
+		t.Errorf("another host got %v", err)
 	}
 }

@@ -39,9 +39,16 @@ func startOne(t *testing.T, options ...quointest.Option) *stubs {
 
 func dialStubs(t *testing.T, m *quointest.Member, options ...grpc.DialOption) *stubs {
 	t.Helper()
+	s := dialEndpoint(t, m.Endpoint(), options...)
+	s.member = m
+	return s
+}
+
+func dialEndpoint(t *testing.T, endpoint string, options ...grpc.DialOption) *stubs {
+	t.Helper()
 	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(1<<30)))
-	conn := got(grpc.NewClient("passthrough:///"+strings.TrimPrefix(m.Endpoint(), "http://"), options...))(t)
+	conn := got(grpc.NewClient("passthrough:///"+strings.TrimPrefix(endpoint, "http://"), options...))(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(func() {
 		cancel()
@@ -49,7 +56,7 @@ func dialStubs(t *testing.T, m *quointest.Member, options ...grpc.DialOption) *s
 	})
 	return &stubs{
 		pb.NewKVClient(conn), pb.NewLeaseClient(conn), pb.NewMaintenanceClient(conn),
-		lockpb.NewLockClient(conn), lockpb.NewElectionClient(conn), t, ctx, conn, m,
+		lockpb.NewLockClient(conn), lockpb.NewElectionClient(conn), t, ctx, conn, nil,
 	}
 }
 
@@ -108,8 +115,8 @@ func txnOp(ops ...*pb.RequestOp) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{Success: ops}}}
 }
 
-// metric returns the value of a series, named as /metrics prints it, or -1.
-func (s *stubs) metric(series string) float64 {
+// metric returns the sum of the series whose lines in /metrics begin with prefix.
+func (s *stubs) metric(prefix string) (sum float64) {
 	s.t.Helper()
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get(s.member.Endpoint() + "/metrics")
@@ -118,11 +125,11 @@ func (s *stubs) metric(series string) float64 {
 	}
 	defer response.Body.Close()
 	for line := range strings.Lines(string(got(io.ReadAll(response.Body))(s.t))) {
-		if value, ok := strings.CutPrefix(line, series+" "); ok {
-			return got(strconv.ParseFloat(strings.TrimSpace(value), 64))(s.t)
+		if strings.HasPrefix(line, prefix) {
+			sum += got(strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64))(s.t)
 		}
 	}
-	return -1
+	return sum
 }
 
 func (s *stubs) await(what string, holds func() bool) {
@@ -139,9 +146,7 @@ func (s *stubs) await(what string, holds func() bool) {
 // awaitEmptyBudgets waits until all that was granted has been given back.
 func (s *stubs) awaitEmptyBudgets() {
 	s.t.Helper()
-	for _, budget := range []string{"small_reply_bytes", "large_reply_bytes", "watch_reply_bytes", "write_bytes", "scans", "streams"} {
-		s.await(budget+" is free", func() bool { return s.metric(`quoin_budget_held{budget="`+budget+`"}`) == 0 })
-	}
+	s.await("the budgets are free", func() bool { return s.metric("quoin_budget_held") == 0 })
 }
 
 // async runs a call that is expected to wait.

@@ -122,6 +122,7 @@ func TestEveryWayOfReadingGivesTheSameReply(t *testing.T) {
 		"no limit":    func(r *pb.RangeRequest) { r.Limit = -1 },
 		"keys":        func(r *pb.RangeRequest) { r.KeysOnly, r.Limit = true, 3 },
 		"count":       func(r *pb.RangeRequest) { r.CountOnly, r.Limit = true, 3 },
+		"sorted":      func(r *pb.RangeRequest) { r.SortTarget, r.KeysOnly = pb.RangeRequest_MOD, true },
 		"past":        func(r *pb.RangeRequest) { r.Revision, r.Serializable = old, true },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -157,8 +158,9 @@ func TestEveryWayOfReadingGivesTheSameReply(t *testing.T) {
 
 func TestRangeStreamLeavesSortsAndFiltersToRange(t *testing.T) {
 	s := startOne(t)
-	for _, r := range []*pb.RangeRequest{{SortOrder: pb.RangeRequest_DESCEND}, {MinModRevision: 1}} {
-		r.Key = []byte("k")
+	s.fill("k", 2, 1<<20)
+	for _, r := range []*pb.RangeRequest{{SortOrder: pb.RangeRequest_DESCEND}, {MinModRevision: 1}, {SortTarget: pb.RangeRequest_MOD}} {
+		r.Key, r.RangeEnd = []byte("k"), []byte("l")
 		if _, err := got(s.RangeStream(s.ctx, r))(t).Recv(); status.Code(err) != codes.Unimplemented {
 			t.Errorf("%v: got %v", r, err)
 		}

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/state"
 )
 
 // StorageVersion is what etcd of the served Version reports for its storage and its cluster.
@@ -90,34 +89,6 @@ func (s maintenanceService) listAlarms(ctx context.Context, kind pb.AlarmType) (
 // Defragment has nothing to do: the space of compacted history comes back by itself.
 func (s maintenanceService) Defragment(context.Context, *pb.DefragmentRequest) (*pb.DefragmentResponse, error) {
 	return &pb.DefragmentResponse{}, nil
-}
-
-func (s maintenanceService) Hash(ctx context.Context, _ *pb.HashRequest) (*pb.HashResponse, error) {
-	return hashed(ctx, s.Server, func(view *state.View) (*pb.HashResponse, error) {
-		hash, err := view.Hash(ctx)
-		return &pb.HashResponse{Header: s.header(view.Revision()), Hash: uint32(hash ^ hash>>32)}, err
-	})
-}
-
-func (s maintenanceService) HashKV(ctx context.Context, r *pb.HashKVRequest) (*pb.HashKVResponse, error) {
-	return hashed(ctx, s.Server, func(view *state.View) (*pb.HashKVResponse, error) {
-		result, err := view.HashKV(ctx, r.Revision)
-		return &pb.HashKVResponse{
-			Header: s.header(view.Revision()), Hash: result.Hash, HashRevision: result.Revision, CompactRevision: result.Compacted,
-		}, err
-	})
-}
-
-// hashed runs one read of the whole state at a time.
-func hashed[R any](ctx context.Context, s *Server, hash func(*state.View) (*R, error)) (*R, error) {
-	turn, err := callOf(ctx).acquire(ctx, s.budget.hashes, 1)
-	if err != nil {
-		return nil, err
-	}
-	defer turn.Release()
-	view := s.member.View()
-	defer view.Release()
-	return hash(view)
 }
 
 func (s maintenanceService) MoveLeader(ctx context.Context, r *pb.MoveLeaderRequest) (*pb.MoveLeaderResponse, error) {

@@ -3,6 +3,7 @@ package api
 import (
 	"math"
 	"slices"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/mem"
@@ -17,6 +18,8 @@ const (
 	maxReplyBytes = math.MaxInt32
 	// chunkBytes is the size of the buffers that make up a long reply.
 	chunkBytes = 256 << 10
+	// maxUnsplitBytes is the largest buffer that is given to gRPC in one piece.
+	maxUnsplitBytes = 2 << 20
 	// maxHeaderFieldBytes is the most that appendHeader appends.
 	maxHeaderFieldBytes = 2 + 4*(1+10)
 )
@@ -72,33 +75,49 @@ func (m *message) add(b *[]byte) {
 		m.buffers = append(m.buffers, (*mem.SliceBuffer)(b))
 	case m.charge == nil:
 		m.buffers = append(m.buffers, mem.NewBuffer(b, m.pool))
-	case cap(*b) <= maxPooledBytes:
+	case len(*b) <= maxUnsplitBytes:
 		m.charge.enqueue()
 		m.buffers = append(m.buffers, mem.NewBuffer(b, recycling{m.charge}))
 	default:
 		// In pieces, so that a client which reads slowly is seen to be reading.
+		whole := &splitBuffer{charge: m.charge, buffer: b}
 		for piece := range slices.Chunk(*b, chunkBytes) {
-			if !mem.IsBelowBufferPoolingThreshold(cap(piece)) {
-				m.charge.enqueue()
+			if mem.IsBelowBufferPoolingThreshold(len(piece)) {
+				// gRPC would not report having written it, so it must not point into the whole.
+				m.buffers = append(m.buffers, mem.SliceBuffer(slices.Clone(piece)))
+				continue
 			}
-			m.buffers = append(m.buffers, mem.NewBuffer(&piece, discarding{m.charge}))
+			m.charge.enqueue()
+			whole.unwritten.Add(1)
+			m.buffers = append(m.buffers, mem.NewBuffer(&piece, whole))
 		}
 	}
 }
 
-// recycling and discarding are the pools that gRPC returns a charge's buffers to.
-type (
-	recycling  struct{ *charge }
-	discarding struct{ *charge }
-)
+// recycling is the pool that gRPC returns a charge's buffers to.
+type recycling struct{ *charge }
 
-func (r recycling) Get(length int) *[]byte  { return r.pool.Get(length) }
-func (d discarding) Get(length int) *[]byte { return d.pool.Get(length) }
-func (d discarding) Put(*[]byte)            { d.written() }
+func (r recycling) Get(length int) *[]byte { return r.pool.Get(length) }
 
 func (r recycling) Put(b *[]byte) {
 	r.pool.Put(b)
 	r.written()
+}
+
+// splitBuffer is the pool that gRPC returns the pieces of one buffer to.
+type splitBuffer struct {
+	*charge
+	buffer    *[]byte
+	unwritten atomic.Int32
+}
+
+func (s *splitBuffer) Get(length int) *[]byte { return s.pool.Get(length) }
+
+func (s *splitBuffer) Put(*[]byte) {
+	if s.unwritten.Add(-1) == 0 {
+		s.pool.Put(s.buffer)
+	}
+	s.written()
 }
 
 // appendHeader appends the header, which is field 1 of every reply.

@@ -99,7 +99,9 @@ func (s kvService) rangeStream(c *call, r *pb.RangeRequest) error {
 	}
 
 	page := proto.CloneOf(r)
-	page.SortTarget, page.Limit = pb.RangeRequest_KEY, firstStreamKeys
+	if inKeyOrder(r) {
+		page.Limit = firstStreamKeys
+	}
 	var revision, count, sent int64
 	for {
 		if r.Limit > 0 {
@@ -115,6 +117,10 @@ func (s kvService) rangeStream(c *call, r *pb.RangeRequest) error {
 		sent += int64(len(part.Kvs))
 		reply := &pb.RangeResponse{Kvs: part.Kvs}
 		last := len(part.Kvs) == 0 || sent == count || sent == r.Limit
+		if !last && !inKeyOrder(r) {
+			// etcd takes a sort target that comes with no order. That can be honoured within one message only.
+			return errStreamSorted
+		}
 		if last {
 			reply.Header, reply.Count, reply.More = s.header(revision), count, sent < count && !r.CountOnly
 		}

@@ -52,13 +52,15 @@ type Server struct {
 	connections connections
 	streams     openStreams
 	watches     *watchHub
+	hashes      recentHashes
 	metrics     *metrics
 	slow        *slowLog
 
-	stopping   context.Context
-	stop       context.CancelFunc
-	background sync.WaitGroup
-	closeOnce  sync.Once
+	// stopping ends when Close begins, and graceOver when it stops waiting for calls.
+	stopping, graceOver context.Context
+	stop, endGrace      context.CancelFunc
+	background          sync.WaitGroup
+	closeOnce           sync.Once
 }
 
 // New returns a server that has yet to be given a listener. It must be closed before its member is.
@@ -85,6 +87,7 @@ func New(opts Options) (*Server, error) {
 		return nil, fmt.Errorf("api: open the in-process connection: %w", err)
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.graceOver, s.endGrace = context.WithCancel(context.Background())
 	s.access = newAccess(s)
 	s.grpc = grpc.NewServer(s.grpcOptions()...)
 	s.registerServices()
@@ -134,8 +137,12 @@ func (s *Server) Close() {
 		s.stop()
 		s.streams.end(func(*call) error { return member.ErrStopped })
 		// Not GracefulStop's own patience: it would wait for a client that has stopped reading.
-		impatient := time.AfterFunc(closeGrace, s.connections.closeAll)
+		impatient := time.AfterFunc(closeGrace, func() {
+			s.endGrace()
+			s.connections.closeAll()
+		})
 		defer impatient.Stop()
+		defer s.endGrace()
 		s.grpc.GracefulStop()
 		_ = s.local.Close() // fails only if it is closed already
 		s.background.Wait()
@@ -150,6 +157,16 @@ func (s *Server) withTimeout(ctx context.Context) (context.Context, context.Canc
 		return ctx, func() {}
 	}
 	return context.WithTimeout(ctx, timeout)
+}
+
+// detach returns a context for work that must go on if its caller leaves. It still ends with the server.
+func (s *Server) detach(c *call) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(c))
+	forget := context.AfterFunc(s.graceOver, cancel)
+	return ctx, func() {
+		forget()
+		cancel()
+	}
 }
 
 // linearize returns once the member's view holds every write that was acknowledged before the call.

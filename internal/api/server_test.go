@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -63,6 +64,25 @@ func TestMaintenance(t *testing.T) {
 	}
 }
 
+func TestHashKVAtACompactionRepeatsOnlyAnEarlierAnswer(t *testing.T) {
+	s := startOne(t)
+	hash := func(revision int64) *pb.HashKVResponse {
+		return got(s.HashKV(s.ctx, &pb.HashKVRequest{Revision: revision}))(t)
+	}
+	s.put("k", "1")
+	asked, unasked := s.put("k", "2"), s.put("k", "3")
+	before := hash(asked)
+	got(s.Compact(s.ctx, &pb.CompactionRequest{Revision: asked}))(t)
+	if after := hash(asked); after.Hash != before.Hash || after.CompactRevision != -1 {
+		t.Errorf("got %v, and after the compaction %v", before, after)
+	}
+	got(s.Compact(s.ctx, &pb.CompactionRequest{Revision: unasked}))(t)
+	if fresh := hash(unasked); fresh.CompactRevision != unasked {
+		t.Errorf("got %v", fresh)
+	}
+	wantStatus(t, failure(s.HashKV(s.ctx, &pb.HashKVRequest{Revision: asked})), rpctypes.ErrGRPCCompacted)
+}
+
 func TestWithoutALeader(t *testing.T) {
 	t.Parallel()
 	cluster := quointest.NewCluster(t, 3, func(cfg *quoin.Config) { cfg.ElectionTimeout = 500 * time.Millisecond })
@@ -90,6 +110,36 @@ func TestWithoutALeader(t *testing.T) {
 	s.put("k", "v")
 	if r := lasting.next(); len(r.Events) != 1 {
 		t.Errorf("the watch that needs no leader got %v", r)
+	}
+}
+
+func TestALearnerServesOnlyStatusAndSerializableReads(t *testing.T) {
+	voter := startOne(t)
+	voter.put("k", "v")
+	cfg := quoin.DefaultConfig()
+	cfg.DataDir, cfg.Logger, cfg.UnsafeNoFsync = t.TempDir(), slog.New(slog.DiscardHandler), true
+	cfg.ListenClientURLs, cfg.ListenPeerURLs = []string{"http://127.0.0.1:0"}, []string{"unix://" + voter.member.DataDir() + ".learner"}
+	added := got(pb.NewClusterClient(voter.conn).MemberAdd(voter.ctx, &pb.MemberAddRequest{PeerURLs: cfg.ListenPeerURLs, IsLearner: true}))(t)
+	cfg.InitialClusterState, cfg.InitialCluster = "existing", map[string][]string{}
+	for _, m := range added.Members {
+		cfg.InitialCluster[cmp.Or(m.Name, cfg.Name)] = m.PeerURLs
+	}
+	learner := got(quoin.Start(voter.ctx, cfg))(t)
+	defer learner.Close()
+	s := dialEndpoint(t, learner.ClientURLs()[0])
+
+	k := []byte("k")
+	if !got(s.Status(s.ctx, &pb.StatusRequest{}))(t).IsLearner || got(s.Range(s.ctx, &pb.RangeRequest{Key: k, Serializable: true}))(t).Count != 1 {
+		t.Error("it is no learner, or lacks the key")
+	}
+	for _, err := range []error{
+		failure(s.Range(s.ctx, &pb.RangeRequest{Key: k})),
+		failure(s.Put(s.ctx, &pb.PutRequest{Key: k})),
+		failure(s.watch().Recv()),
+		failure(s.Lock(s.ctx, &lockpb.LockRequest{Name: k})),
+		failure(grpc_health_v1.NewHealthClient(s.conn).Check(s.ctx, &grpc_health_v1.HealthCheckRequest{})),
+	} {
+		wantStatus(t, err, rpctypes.ErrGRPCNotSupportedForLearner)
 	}
 }
 

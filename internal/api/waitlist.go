@@ -47,15 +47,21 @@ func (l waitlist) acquire(lease int64, value []byte, overwrite bool) (t ticket, 
 		return t, t.joined, err
 	}
 	if revision, err = l.awaitTurn(t); err != nil {
-		// A failure here leaves the place to end with its lease.
-		_, _ = l.vacate(context.WithoutCancel(l.call), t.key, t.created)
+		l.leave(t)
 	}
 	return t, revision, err
 }
 
+func (l waitlist) leave(t ticket) {
+	ctx, cancel := l.detach(l.call)
+	defer cancel()
+	_, _ = l.vacate(ctx, t.key, t.created) // if this fails, the place ends with its lease
+}
+
 func (l waitlist) join(lease int64, value []byte, overwrite bool) (t ticket, first bool, err error) {
 	// Not canceled with the call: a place that was taken without its caller's knowledge would block all behind it.
-	ctx := context.WithoutCancel(l.call)
+	ctx, cancel := l.detach(l.call)
+	defer cancel()
 	if lease == 0 {
 		granted, err := l.grant(ctx, 0, defaultSessionTTL)
 		if err != nil {
@@ -82,7 +88,7 @@ func (l waitlist) join(lease int64, value []byte, overwrite bool) (t ticket, fir
 	own, oldest := found[0].GetResponseRange().Kvs[0], found[1].GetResponseRange().Kvs[0]
 	t.created, t.joined = own.CreateRevision, reply.Header.Revision
 	if err := l.call.Err(); err != nil && reply.Succeeded {
-		_, _ = l.vacate(ctx, t.key, t.created) // as in acquire
+		l.leave(t)
 		return t, false, err
 	}
 	return t, oldest.CreateRevision == t.created, nil

@@ -151,7 +151,7 @@ func TestAStalledWatchHoldsLittleAndLosesNothing(t *testing.T) {
 
 // etcd moves such a watch back to the revision of the snapshot, and sends it events from before its start.
 func TestAFutureWatchOnAFollowerThatTakesASnapshot(t *testing.T) {
-	const start, last = 1000, 1100
+	const start, last, received = 1000, 1100, "etcd_network_snapshot_receive_success"
 	cluster := quointest.NewCluster(t, 3, func(cfg *quoin.Config) { cfg.SnapshotCount, cfg.SnapshotCatchupEntries = 10, 5 })
 	var followers []*quointest.Member
 	leader := dialStubs(t, cluster.Leader())
@@ -192,10 +192,10 @@ func TestAFutureWatchOnAFollowerThatTakesASnapshot(t *testing.T) {
 		for ; revision < target; revision++ {
 			successor.put("k", "")
 		}
-		before := follower.snapshotsReceived()
+		before := follower.metric(received)
 		cluster.Heal()
 		follower.count("k") // waits until it has caught up
-		if revision = follower.put("k", ""); follower.snapshotsReceived() == before {
+		if revision = follower.put("k", ""); follower.metric(received) == before {
 			t.Fatal("the follower caught up without a snapshot")
 		}
 		askBoth()
@@ -260,12 +260,4 @@ func TestWatchesOfManyStreamsSeeConcurrentWritesInOrder(t *testing.T) {
 	if err := all.Wait(); err != nil {
 		t.Fatal(err)
 	}
-}
-
-func (s *stubs) snapshotsReceived() (total float64) {
-	s.t.Helper()
-	for _, m := range got(pb.NewClusterClient(s.conn).MemberList(s.ctx, &pb.MemberListRequest{}))(s.t).Members {
-		total += max(0, s.metric(fmt.Sprintf(`etcd_network_snapshot_receive_success{From="%x"}`, m.ID)))
-	}
-	return total
 }
