@@ -44,12 +44,8 @@ func (m *Machine) compact(p *proposal, caller *command.Caller, req *pb.Compactio
 	if err := m.admit(p, 0, m.auth.RequireRoot(caller)); err != nil {
 		return nil, err
 	}
-	before := m.keys.Size()
 	if err := m.keys.Compact(req.GetRevision()); err != nil {
 		return nil, err
-	}
-	if size := m.keys.Size(); size < before && size < quotaOf(p) || size <= lowWater(p) {
-		m.clearQuotaAlarms()
 	}
 	return &pb.CompactionResponse{Header: m.header()}, nil
 }
