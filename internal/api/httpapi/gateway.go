@@ -25,9 +25,9 @@ const lineTimeout = time.Minute
 
 // A gateway serves gRPC methods as JSON, over HTTP or a WebSocket.
 type gateway struct {
-	conn    grpc.ClientConnInterface
-	routes  map[string]route
-	maxJSON int64 // bytes in one request
+	conn   grpc.ClientConnInterface
+	routes map[string]route
+	limits jsonLimits
 
 	stopped context.Context
 	stop    context.CancelFunc
@@ -35,9 +35,8 @@ type gateway struct {
 	sockets sync.RWMutex
 }
 
-func newGateway(conn grpc.ClientConnInterface, maxRequestBytes int) *gateway {
-	// gRPC takes 512 KiB more than a write may be. Base64 and field names less than double that.
-	g := &gateway{conn: conn, routes: routes(), maxJSON: 2 * (int64(maxRequestBytes) + 512<<10)}
+func newGateway(conn grpc.ClientConnInterface, limits jsonLimits) *gateway {
+	g := &gateway{conn: conn, routes: routes(), limits: limits}
 	g.stopped, g.stop = context.WithCancel(context.Background())
 	return g
 }

@@ -63,7 +63,7 @@ func New(opts Options) *Server {
 	return &Server{
 		opts:    opts,
 		health:  newHealth(opts.Member, 5*time.Second+2*opts.Config.ElectionTimeout, registerer),
-		gateway: newGateway(opts.Conn, opts.Config.MaxRequestBytes),
+		gateway: newGateway(opts.Conn, newJSONLimits(opts.Config)),
 		metrics: promhttp.HandlerFor(opts.Gatherer, promhttp.HandlerOpts{
 			ErrorLog:            slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
 			ErrorHandling:       promhttp.ContinueOnError,

@@ -10,12 +10,47 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/config"
 )
 
-// maxJSONDepth is well beyond the deepest transaction that the API accepts.
-const maxJSONDepth = 1000
+// These are well beyond the deepest and the largest transaction that the API accepts.
+const (
+	maxJSONDepth    = 1000
+	objectsPerTxnOp = 512
+)
 
-func decode(raw []byte, into proto.Message) error {
+// jsonLimits bound one request.
+type jsonLimits struct {
+	bytes int64
+	// objects has a bound of its own, because "{}" becomes a hundred bytes of message.
+	objects int64
+}
+
+func newJSONLimits(cfg config.Config) jsonLimits {
+	// gRPC takes 512 KiB more than a write may be. Base64 and field names less than double that.
+	return jsonLimits{bytes: 2 * (int64(cfg.MaxRequestBytes) + 512<<10), objects: objectsPerTxnOp * int64(cfg.MaxTxnOps)}
+}
+
+func countObjects(raw []byte) (n int64) {
+	quoted := false
+	for i := 0; i < len(raw); i++ {
+		switch c := raw[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == '{' && !quoted:
+			n++
+		}
+	}
+	return n
+}
+
+func (l jsonLimits) decode(raw []byte, into proto.Message) error {
+	if countObjects(raw) > l.objects {
+		return status.Errorf(codes.InvalidArgument, "the JSON request has more than %d objects, which follows from --max-txn-ops", l.objects)
+	}
 	err := protojson.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxJSONDepth}.Unmarshal(raw, into)
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())

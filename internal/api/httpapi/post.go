@@ -21,7 +21,7 @@ func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.
 	// A lock or a watch may wait for ever, so each reply has a deadline of its own.
 	_ = out.control.SetWriteDeadline(time.Time{})
 
-	in := &bodyRequests{body: r.Body, limit: g.maxJSON}
+	in := &bodyRequests{body: r.Body, limits: g.limits}
 	if rt.shape.ClientStreams && r.ContentLength < 0 {
 		// The caller may go on sending while it reads. The end of the call then cuts
 		// a read short, which leaves an HTTP/1 connection unfit for another request.
@@ -31,7 +31,7 @@ func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.
 		}
 	} else {
 		// Only once the body is read to its end does net/http notice a caller leaving.
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.maxJSON))
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.limits.bytes))
 		if err != nil {
 			_ = out.fail(status.Convert(in.explain(err)))
 			return
@@ -45,7 +45,7 @@ func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.
 type bodyRequests struct {
 	body    io.Reader
 	decoder *json.Decoder
-	limit   int64
+	limits  jsonLimits
 	left    int64 // of the limit, for the request being decoded
 	// control is set if the body is still arriving.
 	control *http.ResponseController
@@ -54,7 +54,7 @@ type bodyRequests struct {
 
 func (b *bodyRequests) Read(p []byte) (int, error) {
 	if b.left <= 0 {
-		return 0, &http.MaxBytesError{Limit: b.limit}
+		return 0, &http.MaxBytesError{Limit: b.limits.bytes}
 	}
 	n, err := b.body.Read(p[:min(int64(len(p)), b.left)])
 	b.left -= int64(n)
@@ -62,7 +62,7 @@ func (b *bodyRequests) Read(p []byte) (int, error) {
 }
 
 func (b *bodyRequests) next(into proto.Message) error {
-	b.left = b.limit
+	b.left = b.limits.bytes
 	var raw json.RawMessage
 	if err := b.decoder.Decode(&raw); errors.Is(err, io.EOF) {
 		return io.EOF
@@ -74,12 +74,12 @@ func (b *bodyRequests) next(into proto.Message) error {
 		b.started = true
 		_ = b.control.SetReadDeadline(time.Time{})
 	}
-	return decode(raw, into)
+	return b.limits.decode(raw, into)
 }
 
 func (b *bodyRequests) explain(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return errTooLarge(b.limit)
+		return errTooLarge(b.limits.bytes)
 	}
 	return status.Error(codes.InvalidArgument, err.Error())
 }

@@ -25,7 +25,7 @@ func (g *gateway) serveSocket(ctx context.Context, w http.ResponseWriter, r *htt
 	if err != nil {
 		return // Accept has answered
 	}
-	conn.SetReadLimit(g.maxJSON)
+	conn.SetReadLimit(g.limits.bytes)
 
 	ctx, cancel := context.WithCancel(ctx)
 	s := &socket{conn: conn, gateway: g, streamed: rt.shape.ServerStreams, messages: make(chan []byte), ctx: ctx, cancel: cancel}
@@ -74,7 +74,7 @@ func (s *socket) next(into proto.Message) error {
 		if len(message) == 0 {
 			return io.EOF
 		}
-		return decode(message, into)
+		return s.gateway.limits.decode(message, into)
 	case <-s.ctx.Done():
 		return status.Error(codes.Canceled, "no request came")
 	}
