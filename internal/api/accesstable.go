@@ -92,6 +92,9 @@ var accessTable = map[string]rule{
 	"/quoin.api.Upgrade/Status":   {needIdentity, auditRefusals},
 	"/quoin.api.Upgrade/Finalize": {needRoot, auditAll},
 	"/quoin.api.Backup/Save":      {needRoot, auditAll},
+	"/quoin.api.Keyring/List":     {needRoot, auditRefusals},
+	"/quoin.api.Keyring/Rotate":   {needRoot, auditAll},
+	"/quoin.api.Keyring/Remove":   {needRoot, auditAll},
 
 	"/quoin.inspect.Inspect/Status": {needIdentity, auditRefusals},
 	"/quoin.inspect.Inspect/Top":    {needRoot, auditRefusals},

@@ -318,6 +318,8 @@ type Command struct {
 	//	*Command_MemberUpdate
 	//	*Command_MemberPublish
 	//	*Command_SetLevel
+	//	*Command_Sealed
+	//	*Command_Keyring
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -493,6 +495,24 @@ func (x *Command) GetSetLevel() *SetLevel {
 	return nil
 }
 
+func (x *Command) GetSealed() *Sealed {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Sealed); ok {
+			return x.Sealed
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetKeyring() *KeyringChange {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Keyring); ok {
+			return x.Keyring
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -555,6 +575,14 @@ type Command_SetLevel struct {
 	SetLevel *SetLevel `protobuf:"bytes,15,opt,name=set_level,json=setLevel,proto3,oneof"`
 }
 
+type Command_Sealed struct {
+	Sealed *Sealed `protobuf:"bytes,16,opt,name=sealed,proto3,oneof"`
+}
+
+type Command_Keyring struct {
+	Keyring *KeyringChange `protobuf:"bytes,17,opt,name=keyring,proto3,oneof"`
+}
+
 func (*Command_Put) isCommand_Op() {}
 
 func (*Command_DeleteRange) isCommand_Op() {}
@@ -582,6 +610,10 @@ func (*Command_MemberUpdate) isCommand_Op() {}
 func (*Command_MemberPublish) isCommand_Op() {}
 
 func (*Command_SetLevel) isCommand_Op() {}
+
+func (*Command_Sealed) isCommand_Op() {}
+
+func (*Command_Keyring) isCommand_Op() {}
 
 // Caller is who sent a request. Apply decides what that caller may do.
 type Caller struct {
@@ -1370,6 +1402,215 @@ func (x *SetLevel) GetConfirmedBy() []uint64 {
 	return nil
 }
 
+// Sealed is a Command that holds values or credentials, encrypted with a data key.
+type Sealed struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   uint32                 `protobuf:"varint,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Random, so that equal commands do not look equal.
+	Salt          uint64 `protobuf:"fixed64,2,opt,name=salt,proto3" json:"salt,omitempty"`
+	Box           []byte `protobuf:"bytes,3,opt,name=box,proto3" json:"box,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sealed) Reset() {
+	*x = Sealed{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sealed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sealed) ProtoMessage() {}
+
+func (x *Sealed) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sealed.ProtoReflect.Descriptor instead.
+func (*Sealed) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Sealed) GetKey() uint32 {
+	if x != nil {
+		return x.Key
+	}
+	return 0
+}
+
+func (x *Sealed) GetSalt() uint64 {
+	if x != nil {
+		return x.Salt
+	}
+	return 0
+}
+
+func (x *Sealed) GetBox() []byte {
+	if x != nil {
+		return x.Box
+	}
+	return nil
+}
+
+// KeyringChange alters the keys of encryption at rest, or the work of moving data to the newest.
+type KeyringChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Change:
+	//
+	//	*KeyringChange_Declare_
+	//	*KeyringChange_Add_
+	//	*KeyringChange_Rewrap_
+	//	*KeyringChange_Reseal_
+	//	*KeyringChange_Purged_
+	//	*KeyringChange_Remove_
+	Change        isKeyringChange_Change `protobuf_oneof:"change"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange) Reset() {
+	*x = KeyringChange{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange) ProtoMessage() {}
+
+func (x *KeyringChange) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange.ProtoReflect.Descriptor instead.
+func (*KeyringChange) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *KeyringChange) GetChange() isKeyringChange_Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *KeyringChange) GetDeclare() *KeyringChange_Declare {
+	if x != nil {
+		if x, ok := x.Change.(*KeyringChange_Declare_); ok {
+			return x.Declare
+		}
+	}
+	return nil
+}
+
+func (x *KeyringChange) GetAdd() *KeyringChange_Add {
+	if x != nil {
+		if x, ok := x.Change.(*KeyringChange_Add_); ok {
+			return x.Add
+		}
+	}
+	return nil
+}
+
+func (x *KeyringChange) GetRewrap() *KeyringChange_Rewrap {
+	if x != nil {
+		if x, ok := x.Change.(*KeyringChange_Rewrap_); ok {
+			return x.Rewrap
+		}
+	}
+	return nil
+}
+
+func (x *KeyringChange) GetReseal() *KeyringChange_Reseal {
+	if x != nil {
+		if x, ok := x.Change.(*KeyringChange_Reseal_); ok {
+			return x.Reseal
+		}
+	}
+	return nil
+}
+
+func (x *KeyringChange) GetPurged() *KeyringChange_Purged {
+	if x != nil {
+		if x, ok := x.Change.(*KeyringChange_Purged_); ok {
+			return x.Purged
+		}
+	}
+	return nil
+}
+
+func (x *KeyringChange) GetRemove() *KeyringChange_Remove {
+	if x != nil {
+		if x, ok := x.Change.(*KeyringChange_Remove_); ok {
+			return x.Remove
+		}
+	}
+	return nil
+}
+
+type isKeyringChange_Change interface {
+	isKeyringChange_Change()
+}
+
+type KeyringChange_Declare_ struct {
+	Declare *KeyringChange_Declare `protobuf:"bytes,1,opt,name=declare,proto3,oneof"`
+}
+
+type KeyringChange_Add_ struct {
+	Add *KeyringChange_Add `protobuf:"bytes,2,opt,name=add,proto3,oneof"`
+}
+
+type KeyringChange_Rewrap_ struct {
+	Rewrap *KeyringChange_Rewrap `protobuf:"bytes,3,opt,name=rewrap,proto3,oneof"`
+}
+
+type KeyringChange_Reseal_ struct {
+	Reseal *KeyringChange_Reseal `protobuf:"bytes,4,opt,name=reseal,proto3,oneof"`
+}
+
+type KeyringChange_Purged_ struct {
+	Purged *KeyringChange_Purged `protobuf:"bytes,5,opt,name=purged,proto3,oneof"`
+}
+
+type KeyringChange_Remove_ struct {
+	Remove *KeyringChange_Remove `protobuf:"bytes,6,opt,name=remove,proto3,oneof"`
+}
+
+func (*KeyringChange_Declare_) isKeyringChange_Change() {}
+
+func (*KeyringChange_Add_) isKeyringChange_Change() {}
+
+func (*KeyringChange_Rewrap_) isKeyringChange_Change() {}
+
+func (*KeyringChange_Reseal_) isKeyringChange_Change() {}
+
+func (*KeyringChange_Purged_) isKeyringChange_Change() {}
+
+func (*KeyringChange_Remove_) isKeyringChange_Change() {}
+
 type LeaseCheckpoint_Mark struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lease *LeaseRef              `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
@@ -1381,7 +1622,7 @@ type LeaseCheckpoint_Mark struct {
 
 func (x *LeaseCheckpoint_Mark) Reset() {
 	*x = LeaseCheckpoint_Mark{}
-	mi := &file_quoin_internal_command_command_proto_msgTypes[12]
+	mi := &file_quoin_internal_command_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1634,7 @@ func (x *LeaseCheckpoint_Mark) String() string {
 func (*LeaseCheckpoint_Mark) ProtoMessage() {}
 
 func (x *LeaseCheckpoint_Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_command_command_proto_msgTypes[12]
+	mi := &file_quoin_internal_command_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1432,7 +1673,7 @@ type AuthChange_Enable struct {
 
 func (x *AuthChange_Enable) Reset() {
 	*x = AuthChange_Enable{}
-	mi := &file_quoin_internal_command_command_proto_msgTypes[13]
+	mi := &file_quoin_internal_command_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1685,7 @@ func (x *AuthChange_Enable) String() string {
 func (*AuthChange_Enable) ProtoMessage() {}
 
 func (x *AuthChange_Enable) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_command_command_proto_msgTypes[13]
+	mi := &file_quoin_internal_command_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1720,7 @@ type AuthChange_Credential struct {
 
 func (x *AuthChange_Credential) Reset() {
 	*x = AuthChange_Credential{}
-	mi := &file_quoin_internal_command_command_proto_msgTypes[14]
+	mi := &file_quoin_internal_command_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1732,7 @@ func (x *AuthChange_Credential) String() string {
 func (*AuthChange_Credential) ProtoMessage() {}
 
 func (x *AuthChange_Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_command_command_proto_msgTypes[14]
+	mi := &file_quoin_internal_command_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1535,6 +1776,360 @@ func (x *AuthChange_Credential) GetId() uint64 {
 	return 0
 }
 
+// Declare is a member's word on the key-encryption keys that it holds, in the order of its file.
+type KeyringChange_Declare struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Member        uint64                 `protobuf:"fixed64,1,opt,name=member,proto3" json:"member,omitempty"`
+	Fingerprints  []uint64               `protobuf:"fixed64,2,rep,packed,name=fingerprints,proto3" json:"fingerprints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange_Declare) Reset() {
+	*x = KeyringChange_Declare{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange_Declare) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange_Declare) ProtoMessage() {}
+
+func (x *KeyringChange_Declare) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange_Declare.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Declare) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13, 0}
+}
+
+func (x *KeyringChange_Declare) GetMember() uint64 {
+	if x != nil {
+		return x.Member
+	}
+	return 0
+}
+
+func (x *KeyringChange_Declare) GetFingerprints() []uint64 {
+	if x != nil {
+		return x.Fingerprints
+	}
+	return nil
+}
+
+type KeyringChange_Key struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Wrapped       []byte                 `protobuf:"bytes,2,opt,name=wrapped,proto3" json:"wrapped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange_Key) Reset() {
+	*x = KeyringChange_Key{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange_Key) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange_Key) ProtoMessage() {}
+
+func (x *KeyringChange_Key) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange_Key.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Key) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13, 1}
+}
+
+func (x *KeyringChange_Key) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *KeyringChange_Key) GetWrapped() []byte {
+	if x != nil {
+		return x.Wrapped
+	}
+	return nil
+}
+
+// Add makes a new data key the active one. Its ID is one above the last.
+type KeyringChange_Add struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   *KeyringChange_Key     `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// For the first key: the members that hold its key-encryption key, who must be all.
+	ConfirmedBy   []uint64 `protobuf:"fixed64,2,rep,packed,name=confirmed_by,json=confirmedBy,proto3" json:"confirmed_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange_Add) Reset() {
+	*x = KeyringChange_Add{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange_Add) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange_Add) ProtoMessage() {}
+
+func (x *KeyringChange_Add) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange_Add.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Add) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13, 2}
+}
+
+func (x *KeyringChange_Add) GetKey() *KeyringChange_Key {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *KeyringChange_Add) GetConfirmedBy() []uint64 {
+	if x != nil {
+		return x.ConfirmedBy
+	}
+	return nil
+}
+
+// Rewrap puts every data key under another key-encryption key.
+type KeyringChange_Rewrap struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          []*KeyringChange_Key   `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	ConfirmedBy   []uint64               `protobuf:"fixed64,2,rep,packed,name=confirmed_by,json=confirmedBy,proto3" json:"confirmed_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange_Rewrap) Reset() {
+	*x = KeyringChange_Rewrap{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange_Rewrap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange_Rewrap) ProtoMessage() {}
+
+func (x *KeyringChange_Rewrap) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange_Rewrap.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Rewrap) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13, 3}
+}
+
+func (x *KeyringChange_Rewrap) GetKeys() []*KeyringChange_Key {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *KeyringChange_Rewrap) GetConfirmedBy() []uint64 {
+	if x != nil {
+		return x.ConfirmedBy
+	}
+	return nil
+}
+
+// Reseal moves about this many more bytes of stored values to the active key.
+type KeyringChange_Reseal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Bytes         uint32                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange_Reseal) Reset() {
+	*x = KeyringChange_Reseal{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange_Reseal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange_Reseal) ProtoMessage() {}
+
+func (x *KeyringChange_Reseal) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange_Reseal.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Reseal) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13, 4}
+}
+
+func (x *KeyringChange_Reseal) GetBytes() uint32 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+// Purged is a member's word that it has removed from its files what was obsolete at the given round.
+type KeyringChange_Purged struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Member        uint64                 `protobuf:"fixed64,1,opt,name=member,proto3" json:"member,omitempty"`
+	Round         uint64                 `protobuf:"varint,2,opt,name=round,proto3" json:"round,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange_Purged) Reset() {
+	*x = KeyringChange_Purged{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange_Purged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange_Purged) ProtoMessage() {}
+
+func (x *KeyringChange_Purged) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange_Purged.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Purged) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13, 5}
+}
+
+func (x *KeyringChange_Purged) GetMember() uint64 {
+	if x != nil {
+		return x.Member
+	}
+	return 0
+}
+
+func (x *KeyringChange_Purged) GetRound() uint64 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+type KeyringChange_Remove struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyringChange_Remove) Reset() {
+	*x = KeyringChange_Remove{}
+	mi := &file_quoin_internal_command_command_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyringChange_Remove) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyringChange_Remove) ProtoMessage() {}
+
+func (x *KeyringChange_Remove) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_command_command_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyringChange_Remove.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Remove) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_command_command_proto_rawDescGZIP(), []int{13, 6}
+}
+
+func (x *KeyringChange_Remove) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
 var File_quoin_internal_command_command_proto protoreflect.FileDescriptor
 
 const file_quoin_internal_command_command_proto_rawDesc = "" +
@@ -1549,7 +2144,7 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"\atime_ms\x18\x06 \x01(\x03R\x06timeMs\x12\x1f\n" +
 	"\vquota_bytes\x18\a \x01(\x03R\n" +
 	"quotaBytes\x122\n" +
-	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\xa3\a\n" +
+	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\x8e\b\n" +
 	"\aCommand\x12-\n" +
 	"\x06caller\x18\x01 \x01(\v2\x15.quoin.command.CallerR\x06caller\x12,\n" +
 	"\x03put\x18\x02 \x01(\v2\x18.etcdserverpb.PutRequestH\x00R\x03put\x12E\n" +
@@ -1567,7 +2162,9 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"\rmember_change\x18\f \x01(\v2\x1b.quoin.command.MemberChangeH\x00R\fmemberChange\x12B\n" +
 	"\rmember_update\x18\r \x01(\v2\x1b.quoin.command.MemberUpdateH\x00R\fmemberUpdate\x12E\n" +
 	"\x0emember_publish\x18\x0e \x01(\v2\x1c.quoin.command.MemberPublishH\x00R\rmemberPublish\x126\n" +
-	"\tset_level\x18\x0f \x01(\v2\x17.quoin.command.SetLevelH\x00R\bsetLevelB\x04\n" +
+	"\tset_level\x18\x0f \x01(\v2\x17.quoin.command.SetLevelH\x00R\bsetLevel\x12/\n" +
+	"\x06sealed\x18\x10 \x01(\v2\x15.quoin.command.SealedH\x00R\x06sealed\x128\n" +
+	"\akeyring\x18\x11 \x01(\v2\x1c.quoin.command.KeyringChangeH\x00R\akeyringB\x04\n" +
 	"\x02op\"\xec\x01\n" +
 	"\x06Caller\x121\n" +
 	"\x05proof\x18\x01 \x01(\x0e2\x1b.quoin.command.Caller.ProofR\x05proof\x12\x12\n" +
@@ -1655,7 +2252,38 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"\vincarnation\x18\x04 \x01(\x06R\vincarnation\"C\n" +
 	"\bSetLevel\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\x12!\n" +
-	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedByB+Z)github.com/quoinkv/quoin/internal/commandb\x06proto3"
+	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\"@\n" +
+	"\x06Sealed\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x12\n" +
+	"\x04salt\x18\x02 \x01(\x06R\x04salt\x12\x10\n" +
+	"\x03box\x18\x03 \x01(\fR\x03box\"\xb8\x06\n" +
+	"\rKeyringChange\x12@\n" +
+	"\adeclare\x18\x01 \x01(\v2$.quoin.command.KeyringChange.DeclareH\x00R\adeclare\x124\n" +
+	"\x03add\x18\x02 \x01(\v2 .quoin.command.KeyringChange.AddH\x00R\x03add\x12=\n" +
+	"\x06rewrap\x18\x03 \x01(\v2#.quoin.command.KeyringChange.RewrapH\x00R\x06rewrap\x12=\n" +
+	"\x06reseal\x18\x04 \x01(\v2#.quoin.command.KeyringChange.ResealH\x00R\x06reseal\x12=\n" +
+	"\x06purged\x18\x05 \x01(\v2#.quoin.command.KeyringChange.PurgedH\x00R\x06purged\x12=\n" +
+	"\x06remove\x18\x06 \x01(\v2#.quoin.command.KeyringChange.RemoveH\x00R\x06remove\x1aE\n" +
+	"\aDeclare\x12\x16\n" +
+	"\x06member\x18\x01 \x01(\x06R\x06member\x12\"\n" +
+	"\ffingerprints\x18\x02 \x03(\x06R\ffingerprints\x1a/\n" +
+	"\x03Key\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
+	"\awrapped\x18\x02 \x01(\fR\awrapped\x1a\\\n" +
+	"\x03Add\x122\n" +
+	"\x03key\x18\x01 \x01(\v2 .quoin.command.KeyringChange.KeyR\x03key\x12!\n" +
+	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1aa\n" +
+	"\x06Rewrap\x124\n" +
+	"\x04keys\x18\x01 \x03(\v2 .quoin.command.KeyringChange.KeyR\x04keys\x12!\n" +
+	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1a\x1e\n" +
+	"\x06Reseal\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\rR\x05bytes\x1a6\n" +
+	"\x06Purged\x12\x16\n" +
+	"\x06member\x18\x01 \x01(\x06R\x06member\x12\x14\n" +
+	"\x05round\x18\x02 \x01(\x04R\x05round\x1a\x18\n" +
+	"\x06Remove\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02idB\b\n" +
+	"\x06changeB+Z)github.com/quoinkv/quoin/internal/commandb\x06proto3"
 
 var (
 	file_quoin_internal_command_command_proto_rawDescOnce sync.Once
@@ -1670,7 +2298,7 @@ func file_quoin_internal_command_command_proto_rawDescGZIP() []byte {
 }
 
 var file_quoin_internal_command_command_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_quoin_internal_command_command_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_quoin_internal_command_command_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_quoin_internal_command_command_proto_goTypes = []any{
 	(Caller_Proof)(0),                                    // 0: quoin.command.Caller.Proof
 	(AlarmChange_Cause)(0),                               // 1: quoin.command.AlarmChange.Cause
@@ -1687,34 +2315,43 @@ var file_quoin_internal_command_command_proto_goTypes = []any{
 	(*MemberUpdate)(nil),                                 // 12: quoin.command.MemberUpdate
 	(*MemberPublish)(nil),                                // 13: quoin.command.MemberPublish
 	(*SetLevel)(nil),                                     // 14: quoin.command.SetLevel
-	(*LeaseCheckpoint_Mark)(nil),                         // 15: quoin.command.LeaseCheckpoint.Mark
-	(*AuthChange_Enable)(nil),                            // 16: quoin.command.AuthChange.Enable
-	(*AuthChange_Credential)(nil),                        // 17: quoin.command.AuthChange.Credential
-	(*etcdserverpb.PutRequest)(nil),                      // 18: etcdserverpb.PutRequest
-	(*etcdserverpb.DeleteRangeRequest)(nil),              // 19: etcdserverpb.DeleteRangeRequest
-	(*etcdserverpb.TxnRequest)(nil),                      // 20: etcdserverpb.TxnRequest
-	(*etcdserverpb.CompactionRequest)(nil),               // 21: etcdserverpb.CompactionRequest
-	(*etcdserverpb.LeaseGrantRequest)(nil),               // 22: etcdserverpb.LeaseGrantRequest
-	(*etcdserverpb.LeaseRevokeRequest)(nil),              // 23: etcdserverpb.LeaseRevokeRequest
-	(etcdserverpb.AlarmType)(0),                          // 24: etcdserverpb.AlarmType
-	(*etcdserverpb.AuthDisableRequest)(nil),              // 25: etcdserverpb.AuthDisableRequest
-	(*etcdserverpb.AuthUserDeleteRequest)(nil),           // 26: etcdserverpb.AuthUserDeleteRequest
-	(*etcdserverpb.AuthUserGrantRoleRequest)(nil),        // 27: etcdserverpb.AuthUserGrantRoleRequest
-	(*etcdserverpb.AuthUserRevokeRoleRequest)(nil),       // 28: etcdserverpb.AuthUserRevokeRoleRequest
-	(*etcdserverpb.AuthRoleAddRequest)(nil),              // 29: etcdserverpb.AuthRoleAddRequest
-	(*etcdserverpb.AuthRoleDeleteRequest)(nil),           // 30: etcdserverpb.AuthRoleDeleteRequest
-	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 31: etcdserverpb.AuthRoleGrantPermissionRequest
-	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 32: etcdserverpb.AuthRoleRevokePermissionRequest
+	(*Sealed)(nil),                                       // 15: quoin.command.Sealed
+	(*KeyringChange)(nil),                                // 16: quoin.command.KeyringChange
+	(*LeaseCheckpoint_Mark)(nil),                         // 17: quoin.command.LeaseCheckpoint.Mark
+	(*AuthChange_Enable)(nil),                            // 18: quoin.command.AuthChange.Enable
+	(*AuthChange_Credential)(nil),                        // 19: quoin.command.AuthChange.Credential
+	(*KeyringChange_Declare)(nil),                        // 20: quoin.command.KeyringChange.Declare
+	(*KeyringChange_Key)(nil),                            // 21: quoin.command.KeyringChange.Key
+	(*KeyringChange_Add)(nil),                            // 22: quoin.command.KeyringChange.Add
+	(*KeyringChange_Rewrap)(nil),                         // 23: quoin.command.KeyringChange.Rewrap
+	(*KeyringChange_Reseal)(nil),                         // 24: quoin.command.KeyringChange.Reseal
+	(*KeyringChange_Purged)(nil),                         // 25: quoin.command.KeyringChange.Purged
+	(*KeyringChange_Remove)(nil),                         // 26: quoin.command.KeyringChange.Remove
+	(*etcdserverpb.PutRequest)(nil),                      // 27: etcdserverpb.PutRequest
+	(*etcdserverpb.DeleteRangeRequest)(nil),              // 28: etcdserverpb.DeleteRangeRequest
+	(*etcdserverpb.TxnRequest)(nil),                      // 29: etcdserverpb.TxnRequest
+	(*etcdserverpb.CompactionRequest)(nil),               // 30: etcdserverpb.CompactionRequest
+	(*etcdserverpb.LeaseGrantRequest)(nil),               // 31: etcdserverpb.LeaseGrantRequest
+	(*etcdserverpb.LeaseRevokeRequest)(nil),              // 32: etcdserverpb.LeaseRevokeRequest
+	(etcdserverpb.AlarmType)(0),                          // 33: etcdserverpb.AlarmType
+	(*etcdserverpb.AuthDisableRequest)(nil),              // 34: etcdserverpb.AuthDisableRequest
+	(*etcdserverpb.AuthUserDeleteRequest)(nil),           // 35: etcdserverpb.AuthUserDeleteRequest
+	(*etcdserverpb.AuthUserGrantRoleRequest)(nil),        // 36: etcdserverpb.AuthUserGrantRoleRequest
+	(*etcdserverpb.AuthUserRevokeRoleRequest)(nil),       // 37: etcdserverpb.AuthUserRevokeRoleRequest
+	(*etcdserverpb.AuthRoleAddRequest)(nil),              // 38: etcdserverpb.AuthRoleAddRequest
+	(*etcdserverpb.AuthRoleDeleteRequest)(nil),           // 39: etcdserverpb.AuthRoleDeleteRequest
+	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 40: etcdserverpb.AuthRoleGrantPermissionRequest
+	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 41: etcdserverpb.AuthRoleRevokePermissionRequest
 }
 var file_quoin_internal_command_command_proto_depIdxs = []int32{
 	4,  // 0: quoin.command.Entry.commands:type_name -> quoin.command.Command
 	5,  // 1: quoin.command.Command.caller:type_name -> quoin.command.Caller
-	18, // 2: quoin.command.Command.put:type_name -> etcdserverpb.PutRequest
-	19, // 3: quoin.command.Command.delete_range:type_name -> etcdserverpb.DeleteRangeRequest
-	20, // 4: quoin.command.Command.txn:type_name -> etcdserverpb.TxnRequest
-	21, // 5: quoin.command.Command.compact:type_name -> etcdserverpb.CompactionRequest
-	22, // 6: quoin.command.Command.lease_grant:type_name -> etcdserverpb.LeaseGrantRequest
-	23, // 7: quoin.command.Command.lease_revoke:type_name -> etcdserverpb.LeaseRevokeRequest
+	27, // 2: quoin.command.Command.put:type_name -> etcdserverpb.PutRequest
+	28, // 3: quoin.command.Command.delete_range:type_name -> etcdserverpb.DeleteRangeRequest
+	29, // 4: quoin.command.Command.txn:type_name -> etcdserverpb.TxnRequest
+	30, // 5: quoin.command.Command.compact:type_name -> etcdserverpb.CompactionRequest
+	31, // 6: quoin.command.Command.lease_grant:type_name -> etcdserverpb.LeaseGrantRequest
+	32, // 7: quoin.command.Command.lease_revoke:type_name -> etcdserverpb.LeaseRevokeRequest
 	6,  // 8: quoin.command.Command.lease_expire:type_name -> quoin.command.LeaseExpire
 	8,  // 9: quoin.command.Command.lease_checkpoint:type_name -> quoin.command.LeaseCheckpoint
 	9,  // 10: quoin.command.Command.alarm:type_name -> quoin.command.AlarmChange
@@ -1723,30 +2360,40 @@ var file_quoin_internal_command_command_proto_depIdxs = []int32{
 	12, // 13: quoin.command.Command.member_update:type_name -> quoin.command.MemberUpdate
 	13, // 14: quoin.command.Command.member_publish:type_name -> quoin.command.MemberPublish
 	14, // 15: quoin.command.Command.set_level:type_name -> quoin.command.SetLevel
-	0,  // 16: quoin.command.Caller.proof:type_name -> quoin.command.Caller.Proof
-	7,  // 17: quoin.command.LeaseExpire.leases:type_name -> quoin.command.LeaseRef
-	15, // 18: quoin.command.LeaseCheckpoint.marks:type_name -> quoin.command.LeaseCheckpoint.Mark
-	24, // 19: quoin.command.AlarmChange.type:type_name -> etcdserverpb.AlarmType
-	1,  // 20: quoin.command.AlarmChange.cause:type_name -> quoin.command.AlarmChange.Cause
-	16, // 21: quoin.command.AuthChange.enable:type_name -> quoin.command.AuthChange.Enable
-	25, // 22: quoin.command.AuthChange.disable:type_name -> etcdserverpb.AuthDisableRequest
-	17, // 23: quoin.command.AuthChange.user_add:type_name -> quoin.command.AuthChange.Credential
-	17, // 24: quoin.command.AuthChange.user_change_password:type_name -> quoin.command.AuthChange.Credential
-	26, // 25: quoin.command.AuthChange.user_delete:type_name -> etcdserverpb.AuthUserDeleteRequest
-	27, // 26: quoin.command.AuthChange.user_grant_role:type_name -> etcdserverpb.AuthUserGrantRoleRequest
-	28, // 27: quoin.command.AuthChange.user_revoke_role:type_name -> etcdserverpb.AuthUserRevokeRoleRequest
-	29, // 28: quoin.command.AuthChange.role_add:type_name -> etcdserverpb.AuthRoleAddRequest
-	30, // 29: quoin.command.AuthChange.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
-	31, // 30: quoin.command.AuthChange.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
-	32, // 31: quoin.command.AuthChange.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
-	16, // 32: quoin.command.AuthChange.supply_signing_key:type_name -> quoin.command.AuthChange.Enable
-	2,  // 33: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
-	7,  // 34: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	15, // 16: quoin.command.Command.sealed:type_name -> quoin.command.Sealed
+	16, // 17: quoin.command.Command.keyring:type_name -> quoin.command.KeyringChange
+	0,  // 18: quoin.command.Caller.proof:type_name -> quoin.command.Caller.Proof
+	7,  // 19: quoin.command.LeaseExpire.leases:type_name -> quoin.command.LeaseRef
+	17, // 20: quoin.command.LeaseCheckpoint.marks:type_name -> quoin.command.LeaseCheckpoint.Mark
+	33, // 21: quoin.command.AlarmChange.type:type_name -> etcdserverpb.AlarmType
+	1,  // 22: quoin.command.AlarmChange.cause:type_name -> quoin.command.AlarmChange.Cause
+	18, // 23: quoin.command.AuthChange.enable:type_name -> quoin.command.AuthChange.Enable
+	34, // 24: quoin.command.AuthChange.disable:type_name -> etcdserverpb.AuthDisableRequest
+	19, // 25: quoin.command.AuthChange.user_add:type_name -> quoin.command.AuthChange.Credential
+	19, // 26: quoin.command.AuthChange.user_change_password:type_name -> quoin.command.AuthChange.Credential
+	35, // 27: quoin.command.AuthChange.user_delete:type_name -> etcdserverpb.AuthUserDeleteRequest
+	36, // 28: quoin.command.AuthChange.user_grant_role:type_name -> etcdserverpb.AuthUserGrantRoleRequest
+	37, // 29: quoin.command.AuthChange.user_revoke_role:type_name -> etcdserverpb.AuthUserRevokeRoleRequest
+	38, // 30: quoin.command.AuthChange.role_add:type_name -> etcdserverpb.AuthRoleAddRequest
+	39, // 31: quoin.command.AuthChange.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
+	40, // 32: quoin.command.AuthChange.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
+	41, // 33: quoin.command.AuthChange.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
+	18, // 34: quoin.command.AuthChange.supply_signing_key:type_name -> quoin.command.AuthChange.Enable
+	2,  // 35: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
+	20, // 36: quoin.command.KeyringChange.declare:type_name -> quoin.command.KeyringChange.Declare
+	22, // 37: quoin.command.KeyringChange.add:type_name -> quoin.command.KeyringChange.Add
+	23, // 38: quoin.command.KeyringChange.rewrap:type_name -> quoin.command.KeyringChange.Rewrap
+	24, // 39: quoin.command.KeyringChange.reseal:type_name -> quoin.command.KeyringChange.Reseal
+	25, // 40: quoin.command.KeyringChange.purged:type_name -> quoin.command.KeyringChange.Purged
+	26, // 41: quoin.command.KeyringChange.remove:type_name -> quoin.command.KeyringChange.Remove
+	7,  // 42: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
+	21, // 43: quoin.command.KeyringChange.Add.key:type_name -> quoin.command.KeyringChange.Key
+	21, // 44: quoin.command.KeyringChange.Rewrap.keys:type_name -> quoin.command.KeyringChange.Key
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_command_command_proto_init() }
@@ -1769,6 +2416,8 @@ func file_quoin_internal_command_command_proto_init() {
 		(*Command_MemberUpdate)(nil),
 		(*Command_MemberPublish)(nil),
 		(*Command_SetLevel)(nil),
+		(*Command_Sealed)(nil),
+		(*Command_Keyring)(nil),
 	}
 	file_quoin_internal_command_command_proto_msgTypes[7].OneofWrappers = []any{
 		(*AuthChange_Enable_)(nil),
@@ -1784,13 +2433,21 @@ func file_quoin_internal_command_command_proto_init() {
 		(*AuthChange_RoleRevokePermission)(nil),
 		(*AuthChange_SupplySigningKey)(nil),
 	}
+	file_quoin_internal_command_command_proto_msgTypes[13].OneofWrappers = []any{
+		(*KeyringChange_Declare_)(nil),
+		(*KeyringChange_Add_)(nil),
+		(*KeyringChange_Rewrap_)(nil),
+		(*KeyringChange_Reseal_)(nil),
+		(*KeyringChange_Purged_)(nil),
+		(*KeyringChange_Remove_)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_command_command_proto_rawDesc), len(file_quoin_internal_command_command_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   15,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

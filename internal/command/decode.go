@@ -40,6 +40,15 @@ func DecodeEntry(data []byte, limit Level) (*Entry, error) {
 	return entry, nil
 }
 
+// Decode reads one command, as DecodeEntry does.
+func Decode(data []byte, limit Level) (*Command, error) {
+	c := new(Command)
+	if err := decode(data, c, commandShape, limit); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
 func decode(data []byte, into proto.Message, s *shape, limit Level) error {
 	level, err := s.scan(data, 0)
 	if err != nil {

@@ -10,5 +10,8 @@ const (
 	MaxLevel Level = 1
 )
 
+// KeyringLevel brought encryption at rest.
+const KeyringLevel Level = 2
+
 // LevelOf returns the lowest cluster level at which c may be proposed.
 func LevelOf(c *Command) Level { return commandShape.levelOf(c.ProtoReflect()) }

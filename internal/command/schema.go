@@ -59,4 +59,15 @@ var schema = []part{
 	{1, "quoin.command.MemberUpdate", "id peer_urls"},
 	{1, "quoin.command.MemberPublish", "id name client_urls incarnation"},
 	{1, "quoin.command.SetLevel", "level confirmed_by"},
+
+	{2, "quoin.command.Command", "sealed keyring"},
+	{2, "quoin.command.Sealed", "key salt box"},
+	{2, "quoin.command.KeyringChange", "declare add rewrap reseal purged remove"},
+	{2, "quoin.command.KeyringChange.Declare", "member fingerprints"},
+	{2, "quoin.command.KeyringChange.Key", "id wrapped"},
+	{2, "quoin.command.KeyringChange.Add", "key confirmed_by"},
+	{2, "quoin.command.KeyringChange.Rewrap", "keys confirmed_by"},
+	{2, "quoin.command.KeyringChange.Reseal", "bytes"},
+	{2, "quoin.command.KeyringChange.Purged", "member round"},
+	{2, "quoin.command.KeyringChange.Remove", "id"},
 }

@@ -62,7 +62,8 @@ func TestEverythingInAnEntryHasALevel(t *testing.T) {
 		t.Error("schema.go lists something twice")
 	}
 	for name, level := range levels {
-		if !names[name] || level < 1 || level > MaxLevel {
+		// The next level may be listed while it is being built. No member proposes or reads it until MaxLevel rises.
+		if !names[name] || level < 1 || level > MaxLevel+1 {
 			t.Errorf("schema.go lists %s at level %d, but one of the two does not exist", name, level)
 		}
 	}

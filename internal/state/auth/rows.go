@@ -38,6 +38,10 @@ func (e edit) writeSettings() {
 
 func (e edit) putUser(name string, u *User) {
 	e.users.Set(name, u)
+	e.writeUser(name, u)
+}
+
+func (e edit) writeUser(name string, u *User) {
 	e.writeRow(rowUser, name, &UserRecord{
 		PasswordHash: u.PasswordHash, NoPassword: u.NoPassword, Roles: u.Roles,
 		CredentialId: u.CredentialID, CredentialRevision: u.CredentialRevision,
@@ -45,8 +49,25 @@ func (e edit) putUser(name string, u *User) {
 }
 
 func (e edit) putRole(name string, sorted []*authpb.Permission) {
-	e.roles.Set(name, newRole(sorted))
-	e.writeRow(rowRole, name, &authpb.Role{KeyPermission: sorted})
+	r := newRole(sorted)
+	e.roles.Set(name, r)
+	e.writeRole(name, r)
+}
+
+func (e edit) writeRole(name string, r *role) {
+	e.writeRow(rowRole, name, &authpb.Role{KeyPermission: r.permissions})
+}
+
+// Rewrite writes again every row, for a writer that seals them with a new key.
+func (s *State) Rewrite(w store.Writer) {
+	e := edit{s, w}
+	e.writeSettings()
+	for name, u := range s.users.Scan {
+		e.writeUser(name, u)
+	}
+	for name, r := range s.roles.Scan {
+		e.writeRole(name, r)
+	}
 }
 
 // Load reads the state from the store.

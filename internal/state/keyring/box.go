@@ -42,7 +42,7 @@ func derive(key []byte, purpose string) []byte {
 	return must(hkdf.Key(sha256.New, key, nil, "quoin "+purpose, KeyBytes))
 }
 
-// must is for calls that fail only on a size, where the size is a constant of this package.
+// must is for calls that fail only on a size or a type that this package has chosen.
 func must[T any](v T, err error) T {
 	if err != nil {
 		panic(fmt.Sprintf("keyring: %v", err))

@@ -105,7 +105,18 @@ func (k *KeyFile) box(f Fingerprint) (*box, error) {
 			return k.boxes[i], nil
 		}
 	}
-	return nil, fmt.Errorf("%w: key %v is needed", ErrWrongKey, f)
+	if k == nil {
+		return nil, fmt.Errorf("%w: the data is encrypted, so give --encryption-key-file, with key %v", ErrWrongKey, f)
+	}
+	return nil, fmt.Errorf("%w: the data is encrypted with key %v, and --encryption-key-file has only %v", ErrWrongKey, f, k.fingerprints)
+}
+
+// Admits returns why this file cannot open a keyring with that Wrapper, or nil.
+func (k *KeyFile) Admits(wrapper Fingerprint) (err error) {
+	if wrapper != 0 {
+		_, err = k.box(wrapper)
+	}
+	return err
 }
 
 // Wrap seals another key with the file's first.

@@ -1,0 +1,214 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
+)
+
+// keyringPollInterval is how often --wait asks.
+const keyringPollInterval = 200 * time.Millisecond
+
+func newKeyringCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "keyring",
+		Short: "Manage encryption at rest",
+		Long: `Values, password hashes and the token signing key are sealed with a data key. Data
+keys are stored wrapped by the key-encryption key, which each member reads from
+--encryption-key-file. Encryption turns on once every member has the same one.`,
+		Example: "  quoin keyring generate /etc/quoin/key\n  quoin keyring list\n  quoin keyring rotate --wait\n  quoin keyring remove 1",
+	}
+	cmd.AddCommand(newKeyringGenerateCommand(app), newKeyringListCommand(app), newKeyringRotateCommand(app), newKeyringRemoveCommand(app))
+	return cmd
+}
+
+type keyringCall func(context.Context, quoinpb.KeyringClient) (*quoinpb.KeyringStatus, error)
+
+func listKeys(ctx context.Context, client quoinpb.KeyringClient) (*quoinpb.KeyringStatus, error) {
+	return client.List(ctx, &quoinpb.ListKeysRequest{})
+}
+
+// withKeyringCall makes cmd send one call, and print the keyring that results.
+func withKeyringCall(app *app, cmd *cobra.Command, call keyringCall) *cobra.Command {
+	conn := app.connectionFlags(cmd)
+	wait := cmd.Flags().Bool("wait", false, "wait until all data is under the newest keys, on every member")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		client, err := conn.dial(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		ask := func(call keyringCall) (*quoinpb.KeyringStatus, error) {
+			ctx, cancel := conn.timeout(cmd.Context())
+			defer cancel()
+			return call(ctx, quoinpb.NewKeyringClient(client.ActiveConnection()))
+		}
+		status, err := ask(call)
+		if err == nil && *wait {
+			status, err = awaitKeyring(cmd.Context(), app, status, ask)
+		}
+		if err != nil {
+			return err
+		}
+		standing := newKeyringStanding(status)
+		return app.print(standing, func(w io.Writer) { standing.show(app, w) })
+	}
+	return cmd
+}
+
+func awaitKeyring(
+	ctx context.Context, app *app, status *quoinpb.KeyringStatus, ask func(keyringCall) (*quoinpb.KeyringStatus, error),
+) (_ *quoinpb.KeyringStatus, err error) {
+	bar := app.progress("Re-sealing", status.TotalBytes)
+	defer bar.done()
+	for told := ""; err == nil && !settled(status); status, err = ask(listKeys) {
+		if status.Resealing {
+			bar.set(status.ResealedBytes)
+		}
+		if status.Waiting != told && status.Waiting != "" {
+			told = status.Waiting
+			fmt.Fprintln(app.stderr, "Waiting:", escape(told))
+		}
+		select {
+		case <-time.After(keyringPollInterval):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return status, err
+}
+
+func settled(status *quoinpb.KeyringStatus) bool {
+	return status.Waiting == "" && !slices.ContainsFunc(status.Members, func(m *quoinpb.KeyringStatus_Member) bool { return !m.Purged })
+}
+
+func newKeyringListCommand(app *app) *cobra.Command {
+	return withKeyringCall(app, &cobra.Command{
+		Use:     "list",
+		Short:   "Show the data keys, and how far stored data has moved to the newest",
+		Example: "  quoin keyring list\n  quoin keyring list --wait",
+		Args:    cobra.NoArgs,
+	}, listKeys)
+}
+
+func newKeyringRotateCommand(app *app) *cobra.Command {
+	return withKeyringCall(app, &cobra.Command{
+		Use:     "rotate",
+		Short:   "Make a new data key, and re-seal stored data with it in the background",
+		Example: "  quoin keyring rotate --wait",
+		Args:    cobra.NoArgs,
+	}, func(ctx context.Context, client quoinpb.KeyringClient) (*quoinpb.KeyringStatus, error) {
+		return client.Rotate(ctx, &quoinpb.RotateKeyRequest{})
+	})
+}
+
+func newKeyringRemoveCommand(app *app) *cobra.Command {
+	var id uint64
+	return withKeyringCall(app, &cobra.Command{
+		Use:     "remove ID",
+		Short:   "Destroy a data key that is no longer in use",
+		Example: "  quoin keyring rotate --wait\n  quoin keyring remove 1",
+		Args: func(_ *cobra.Command, args []string) (err error) {
+			if id, err = strconv.ParseUint(strings.Join(args, " "), 10, 32); err != nil {
+				return usageErrorf("give the number of one key; `quoin keyring list` shows them")
+			}
+			return nil
+		},
+	}, func(ctx context.Context, client quoinpb.KeyringClient) (*quoinpb.KeyringStatus, error) {
+		return client.Remove(ctx, &quoinpb.RemoveKeyRequest{Id: uint32(id)})
+	})
+}
+
+// keyringStanding is the result of "quoin keyring list", "rotate" and "remove".
+type keyringStanding struct {
+	Encrypted bool `json:"encrypted"`
+	// Settled means that no member's files hold anything in clear or under an older key.
+	Settled          bool            `json:"settled"`
+	Waiting          string          `json:"waiting,omitempty"`
+	KeyEncryptionKey string          `json:"key_encryption_key,omitempty"`
+	Resealing        *resealing      `json:"resealing,omitempty"`
+	Keys             []dataKey       `json:"keys"`
+	Members          []keyringMember `json:"members"`
+}
+
+type resealing struct {
+	DoneBytes  int64 `json:"done_bytes"`
+	TotalBytes int64 `json:"total_bytes"`
+}
+
+type dataKey struct {
+	ID      uint32    `json:"id"`
+	Created time.Time `json:"created"`
+	State   string    `json:"state"` // "active", "in use" or "unused"
+}
+
+type keyringMember struct {
+	ID      string   `json:"id"`
+	Name    string   `json:"name"`
+	KeyFile []string `json:"key_file"`
+	Purged  bool     `json:"purged"`
+}
+
+func newKeyringStanding(status *quoinpb.KeyringStatus) keyringStanding {
+	s := keyringStanding{
+		Encrypted: len(status.Keys) > 0, Settled: settled(status), Waiting: status.Waiting, KeyEncryptionKey: status.Wrapper,
+		Keys: []dataKey{},
+	}
+	if status.Resealing {
+		s.Resealing = &resealing{status.ResealedBytes, status.TotalBytes}
+	}
+	for _, key := range status.Keys {
+		state := "unused"
+		if key.Active {
+			state = "active"
+		} else if key.InUse {
+			state = "in use"
+		}
+		s.Keys = append(s.Keys, dataKey{key.Id, time.UnixMilli(key.CreatedMs).UTC(), state})
+	}
+	for _, m := range status.Members {
+		s.Members = append(s.Members, keyringMember{formatID(m.Id), m.Name, append([]string{}, m.Fingerprints...), m.Purged})
+	}
+	return s
+}
+
+func (s keyringStanding) show(app *app, w io.Writer) {
+	if !s.Encrypted {
+		fmt.Fprintf(w, "Encryption at rest is off: %s.\n", escape(s.Waiting))
+		return
+	}
+	keys := app.table("KEY", "CREATED", "STATE")
+	for _, key := range s.Keys {
+		keys.row(fmt.Sprint(key.ID), key.Created.Format(time.RFC3339), key.State)
+	}
+	keys.flush()
+	fmt.Fprintln(w)
+	members := app.table("MEMBER", "ID", "KEY FILE", "OLD DATA")
+	for _, m := range s.Members {
+		old := app.paint(warn, "on disk")
+		if m.Purged {
+			old = app.paint(good, "purged")
+		}
+		members.row(escape(m.Name), m.ID, escape(strings.Join(m.KeyFile, ", ")), old)
+	}
+	members.flush()
+
+	fmt.Fprintf(w, "\nThe data keys are wrapped by key-encryption key %s.\n", escape(s.KeyEncryptionKey))
+	if r := s.Resealing; r != nil {
+		fmt.Fprintf(w, "Re-sealing: %s of %s done.\n", formatBytes(r.DoneBytes), formatBytes(r.TotalBytes))
+	}
+	if s.Waiting != "" {
+		fmt.Fprintln(w, app.paint(warn, "Waiting: "+escape(s.Waiting)+"."))
+	}
+	if s.Settled {
+		fmt.Fprintln(w, "All data is sealed with the active key, and no other key-encryption key is needed.")
+	}
+}
