@@ -6,9 +6,9 @@ BIN   := $(abspath ../bin/e2e)
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/quoin-e2e
 SUDO  := $(if $(filter 0,$(shell id -u)),,sudo)
 
-DEBIAN := chromium patroni postgresql python3-etcd python3-etcd3 python3-etcd3gw strace
+DEBIAN := chromium patroni postgresql promtool python3-etcd python3-etcd3 python3-etcd3gw strace
 # Each is a directory under TOOLS, and with "=" for "@" a conda-forge package.
-CONDA  := kubernetes-server@1.34 etcd@3.4.16 seaweedfs@4.18 prometheus@2.34
+CONDA  := kubernetes-server@1.34 etcd@3.4.16 seaweedfs@4.18
 
 # The tests mostly wait, so more run at once than there are cores.
 TEST := QUOIN_E2E_BIN=$(BIN) go test -count=1 -vet=off -p 3 -parallel 3 -timeout 40m
@@ -39,7 +39,7 @@ debian:
 
 tools: $(CONDA:%=$(TOOLS)/%/installed)
 	mkdir -p $(TOOLS)/bin
-	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kube-apiserver -o -name weed -o -name promtool \) -exec ln -sf {} $(TOOLS)/bin \;
+	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kube-apiserver -o -name weed \) -exec ln -sf {} $(TOOLS)/bin \;
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcd $(TOOLS)/bin/etcd-3.4
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcdctl $(TOOLS)/bin/etcdctl-3.4
 
