@@ -6,7 +6,7 @@ BIN   := $(abspath ../bin/e2e)
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/quoin-e2e
 SUDO  := $(if $(filter 0,$(shell id -u)),,sudo)
 
-DEBIAN := chromium patroni postgresql promtool python3-etcd python3-etcd3 python3-etcd3gw strace
+DEBIAN := chromium patroni postgresql python3-etcd python3-etcd3 python3-etcd3gw strace
 # Each is a directory under TOOLS, and with "=" for "@" a conda-forge package.
 CONDA  := kubernetes-server@1.34 etcd@3.4.16 seaweedfs@4.18
 
@@ -37,8 +37,7 @@ debian:
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends --no-upgrade $(DEBIAN); \
 	fi
 
-tools: $(CONDA:%=$(TOOLS)/%/installed)
-	mkdir -p $(TOOLS)/bin
+tools: $(CONDA:%=$(TOOLS)/%/installed) $(TOOLS)/bin/promtool
 	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kube-apiserver -o -name weed \) -exec ln -sf {} $(TOOLS)/bin \;
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcd $(TOOLS)/bin/etcd-3.4
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcdctl $(TOOLS)/bin/etcdctl-3.4
@@ -47,3 +46,11 @@ $(TOOLS)/%/installed:
 	rm -rf $(@D)
 	micromamba create -qy -p $(@D) -c conda-forge $(subst @,=,$*)
 	touch $@
+
+# Unpacked and not installed, because the package would start a Prometheus server.
+$(TOOLS)/bin/promtool:
+	mkdir -p $(@D)
+	$(SUDO) apt-get update -q
+	cd $(TOOLS) && rm -f prometheus_*.deb && apt-get download prometheus
+	dpkg-deb --fsys-tarfile $(TOOLS)/prometheus_*.deb | tar -x -C $(TOOLS) --strip-components=2 ./usr/bin/promtool
+	rm $(TOOLS)/prometheus_*.deb
