@@ -48,7 +48,7 @@ func (s *Server) checkSettings(context.Context) (err error) {
 		return err
 	}
 	if s.cfg.BackupURL != "" {
-		if s.backups, err = target.Open(s.cfg.BackupURL, os.Getenv); err != nil {
+		if s.backupTarget, err = target.Open(s.cfg.BackupURL, os.Getenv); err != nil {
 			return err
 		}
 	}

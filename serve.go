@@ -8,10 +8,13 @@ import (
 	"github.com/quoinkv/quoin/internal/api"
 	"github.com/quoinkv/quoin/internal/api/httpapi"
 	"github.com/quoinkv/quoin/internal/backup"
+	"github.com/quoinkv/quoin/internal/console"
 	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/inspect"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/peer"
 	"github.com/quoinkv/quoin/internal/repair"
+	"github.com/quoinkv/quoin/internal/traffic"
 	"github.com/quoinkv/quoin/internal/version"
 )
 
@@ -44,13 +47,13 @@ func (s *Server) startMember(context.Context) (err error) {
 	return nil
 }
 
-func (s *Server) startBackups(context.Context) error {
-	if s.backups == nil {
+func (s *Server) startBackups(context.Context) (err error) {
+	if s.backupTarget == nil {
 		return nil
 	}
-	scheduler, err := backup.NewScheduler(backup.Options{
+	s.backups, err = backup.NewScheduler(backup.Options{
 		Member:       s.member,
-		Store:        backup.Store{Target: s.backups, Key: backup.KeyOf(s.keyFile)},
+		Store:        backup.Store{Target: s.backupTarget, Key: backup.KeyOf(s.keyFile)},
 		Interval:     s.cfg.BackupInterval,
 		Retain:       s.cfg.BackupRetain,
 		ShipInterval: s.cfg.BackupShipInterval,
@@ -62,19 +65,28 @@ func (s *Server) startBackups(context.Context) error {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { scheduler.Run(ctx) })
+	running.Go(func() { s.backups.Run(ctx) })
 	s.onClose(func() { cancel(); running.Wait() })
 	return nil
 }
 
 func (s *Server) serve(ctx context.Context) error {
-	rpc, err := api.New(s.apiOptions())
+	options := s.apiOptions()
+	inspector := inspect.New(inspect.Options{
+		Config: s.cfg, Member: s.member, TLS: s.tls, Traffic: options.Traffic, Backups: s.backups, Metrics: s.metrics, Logger: s.log,
+	})
+	options.Inspect = inspector
+	rpc, err := api.New(options)
 	if err != nil {
+		inspector.Close()
 		return err
 	}
-	web := httpapi.New(httpapi.Options{Config: s.cfg, Member: s.member, Conn: rpc.Conn(), Gatherer: s.metrics, Logger: s.log})
+	web := httpapi.New(httpapi.Options{
+		Config: s.cfg, Member: s.member, Conn: rpc.Conn(), Gatherer: s.metrics, Logger: s.log, Console: console.Handler(),
+	})
 	s.onClose(web.Close)
 	s.onClose(rpc.Close)
+	s.onClose(inspector.Close) // first, since it ends the surveys that calls wait on
 	s.ports.ServeMetrics(s.tls.Client, web.Metrics())
 
 	ready, err := s.awaitReady(ctx)
@@ -111,6 +123,7 @@ func (s *Server) apiOptions() api.Options {
 		BcryptCost:             s.cfg.BcryptCost,
 		ClientCertAuth:         s.cfg.ClientTLS.ClientCertAuth,
 		Audit:                  s.audit,
+		Traffic:                new(traffic.Meter),
 		ExtensiveMetrics:       s.cfg.ExtensiveMetrics,
 		SlowRequest:            s.cfg.SlowRequest,
 	}

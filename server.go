@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/quoinkv/quoin/internal/audit"
+	"github.com/quoinkv/quoin/internal/backup"
 	"github.com/quoinkv/quoin/internal/backup/target"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/convert"
@@ -35,23 +36,24 @@ const stepDownTimeout = 500 * time.Millisecond
 // Server is a running member.
 type Server struct {
 	// The parts, in the order in which Start builds them. None changes afterwards.
-	cfg     Config
-	log     *slog.Logger
-	metrics *prometheus.Registry
-	tokens  token.Method
-	keyFile *keyring.KeyFile
-	backups target.Target
-	ports   *listen.Ports
-	tls     *tlsconf.Set
-	dialer  *peer.Dialer
-	peerMux *http.ServeMux
-	join    *join.Service
-	convert *convert.Converter
-	damage  chan error
-	storage *storage.Storage
-	audit   *audit.Log
-	levels  *duty.Levels
-	member  *member.Member
+	cfg          Config
+	log          *slog.Logger
+	metrics      *prometheus.Registry
+	tokens       token.Method
+	keyFile      *keyring.KeyFile
+	backupTarget target.Target
+	ports        *listen.Ports
+	tls          *tlsconf.Set
+	dialer       *peer.Dialer
+	peerMux      *http.ServeMux
+	join         *join.Service
+	convert      *convert.Converter
+	damage       chan error
+	storage      *storage.Storage
+	audit        *audit.Log
+	levels       *duty.Levels
+	member       *member.Member
+	backups      *backup.Scheduler
 
 	// undo takes the parts down again, last first.
 	undo []func() error

@@ -50,8 +50,10 @@ func newRootCommand(app *app) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Run", newServeCommand(app))
-	group("Look after a cluster", newUpgradeCommand(app), newLeaveCommand(app), newBenchCommand(app))
+	group("Run", newServeCommand(app), newDevCommand(app), newConfigCommand(app))
+	group("Keys", newGetCommand(app), newPutCommand(app), newDelCommand(app), newWatchCommand(app), newHistoryCommand(app))
+	group("Look after a cluster", newStatusCommand(app), newDoctorCommand(app), newTopCommand(app),
+		newUpgradeCommand(app), newLeaveCommand(app), newBenchCommand(app))
 	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newRepairCommand(app))
 	return root
 }

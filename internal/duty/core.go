@@ -149,7 +149,7 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		c.view.Release()
 		return nil, err
 	}
-	for _, d := range append([]Duty{publisher{cfg.Self}, &c.agreement, &c.reserve}, cfg.Duties...) {
+	for _, d := range append([]Duty{publisher{cfg.Self}, &c.agreement, &c.reserve, &quotaRelief{quota: cfg.QuotaBytes}}, cfg.Duties...) {
 		c.duties = append(c.duties, &runningDuty{duty: d})
 	}
 	c.roster.setLink(c.id, true, now)

@@ -143,3 +143,20 @@ func TestAutoCompaction(t *testing.T) {
 		}
 	})
 }
+
+func TestTheQuotaAlarmClearsWithNoWriteOnceTheStoreShrinks(t *testing.T) {
+	r := newRig(t, 3, nil)
+	for r.write(aPut()) == nil {
+		if r.view().Size() > quota {
+			t.Fatal("the store grew past its quota")
+		}
+	}
+	alarmed := func() bool { return r.view().Cluster().HasAlarm(pb.AlarmType_NOSPACE) }
+	if r.run(time.Minute); !alarmed() {
+		t.Fatal("the alarm cleared though nothing was freed")
+	}
+	r.check(r.write(&command.Command{Op: &command.Command_Compact{Compact: &pb.CompactionRequest{Revision: 10}}}))
+	if r.run(11 * time.Second); alarmed() {
+		t.Error("the alarm stays though there is room")
+	}
+}

@@ -23,6 +23,7 @@ import (
 const (
 	heartbeat       = 100 * time.Millisecond
 	electionTimeout = time.Second
+	quota           = 10_000
 )
 
 // rig runs cores on real storage, with a clock that the test moves and a network and disks that take no time.
@@ -94,7 +95,7 @@ func (r *rig) start(n *node) {
 	cfg := duty.Config{
 		Self:   &command.MemberPublish{Id: n.id, Name: fmt.Sprint(n.id), Incarnation: n.id},
 		Origin: r.starts, MinLevel: command.MinLevel, MaxLevel: command.MaxLevel,
-		Heartbeat: heartbeat, ElectionTimeout: electionTimeout,
+		Heartbeat: heartbeat, ElectionTimeout: electionTimeout, QuotaBytes: quota,
 		Store: n.storage, Logger: slog.New(slog.DiscardHandler),
 	}
 	if r.duties != nil {
