@@ -129,6 +129,26 @@ func TestRepliesThatNobodyReadsMakeWayForOthers(t *testing.T) {
 	check()
 }
 
+func TestAFloodOfLargeWritesWaitsOrIsRefused(t *testing.T) {
+	m, ctx := startOne(t, "--memory-budget=256MiB"), harness.Context(t)
+	const writes = 700
+	kv := m.Stubs().KV
+	check := limitGrowth(t, m, 2*maxGrowth)
+	r := &pb.PutRequest{Key: []byte("k"), Value: make([]byte, megabyte), Lease: 1} // with no such lease, nothing is kept
+	var callers errgroup.Group
+	for range writes {
+		callers.Go(func() error {
+			_, err := kv.Put(ctx, r)
+			if refusedWith(err, "too many requests") == nil {
+				return nil
+			}
+			return refusedWith(err, "lease not found")
+		})
+	}
+	harness.Check(t, callers.Wait())
+	check()
+}
+
 func TestAFollowerThatIsAwayCostsTheLeaderLittle(t *testing.T) {
 	c := harness.Start(t, harness.Options{Size: 3, Flags: []string{"--memory-budget=256MiB"}})
 	leader, ctx := c.Leader(), harness.Context(t)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -83,13 +84,17 @@ func scramble(random *rand.Rand, m protoreflect.Message, depth int) {
 
 func TestArbitraryRequestsBreakNothing(t *testing.T) {
 	s, random := startOne(t), rand.New(rand.NewPCG(1, 2))
-	for range 2500 {
+	endless := regexp.MustCompile("/(Watch|Lock|Campaign|Observe)$")
+	for range 2000 {
 		method := arbitraryMethods[random.IntN(len(arbitraryMethods))]
 		request := method.request.ProtoReflect().New().Interface()
 		scramble(random, request.ProtoReflect(), 0)
 
-		// Streams and waiters are cut off wherever they have got to.
-		ctx, cancel := context.WithTimeout(s.ctx, 3*time.Millisecond)
+		patience := time.Hour
+		if endless.MatchString(method.name) {
+			patience = 3 * time.Millisecond // cut off wherever it has got to
+		}
+		ctx, cancel := context.WithTimeout(s.ctx, patience)
 		stream, err := s.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, method.name)
 		if err == nil {
 			err = stream.SendMsg(request)

@@ -108,6 +108,10 @@ func (c *call) acquire(ctx context.Context, gate *fair.Gate, amount int) (fair.G
 
 // receiveRequest reads the only request of a call. A client that never finishes it loses its connection.
 func (c *call) receiveRequest(request any) error {
+	if err := c.conn.beginReceiving(c); err != nil {
+		return err
+	}
+	defer c.conn.endReceiving()
 	defer c.conn.awaitRequest().Add(-1)
 	c.inbound.message = request.(proto.Message)
 	err := c.receive(&c.inbound)

@@ -19,6 +19,9 @@ import (
 const (
 	// requestBodyTimeout is how long a call may take to send its request. It is enforced within twice that.
 	requestBodyTimeout = 30 * time.Second
+	// maxReceiving bounds the requests that one connection sends at once. A client interleaves them, so without it
+	// thousands of large ones would all be nearly whole before the first could be refused. The others stop at their window.
+	maxReceiving = 64
 	// stalledAfter is how long a reply may lie unread while others wait for its memory.
 	stalledAfter = 5 * time.Second
 )
@@ -32,6 +35,7 @@ type connection struct {
 	inProcess   bool
 	certificate *x509.Certificate
 
+	receiving chan struct{}
 	// awaited counts the calls whose request has not arrived, by the parity of the period in which they began.
 	// That finds one that is overdue, without a timer for each call.
 	awaited [2]atomic.Int32
@@ -61,6 +65,22 @@ func (c *connection) Close() error {
 	c.owner.remove(c)
 	return c.Conn.Close()
 }
+
+func (c *connection) beginReceiving(ctx context.Context) error {
+	select {
+	case c.receiving <- struct{}{}:
+		return nil // the usual case, which saves making the context's channel
+	default:
+	}
+	select {
+	case c.receiving <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *connection) endReceiving() { <-c.receiving }
 
 // awaitRequest counts a call as waiting for its request, until the caller takes it off the returned counter.
 func (c *connection) awaitRequest() *atomic.Int32 {
@@ -98,7 +118,7 @@ type connections struct {
 
 func (cs *connections) add(raw net.Conn) *connection {
 	c := &connection{Conn: raw, owner: cs, remote: raw.RemoteAddr().String(), charges: map[*charge]struct{}{}}
-	c.host = hostOf(c.remote)
+	c.host, c.receiving = hostOf(c.remote), make(chan struct{}, maxReceiving)
 	_, c.inProcess = raw.(pipeConn)
 	if secure, ok := raw.(interface{ ConnectionState() tls.ConnectionState }); ok {
 		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {

@@ -26,7 +26,7 @@ const (
 	// busy gets a goroutine of its own.
 	streamWorkers = 512
 	// Fixed windows turn off gRPC's bandwidth probe, which costs a ping and its answer for each burst of requests.
-	streamWindowBytes     = 256 << 10
+	streamWindowBytes     = 128 << 10
 	connectionWindowBytes = 16 << 20
 	writeBufferBytes      = 128 << 10
 	maxHeaderBytes        = 64 << 10
