@@ -1,0 +1,263 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/raftlog"
+	"github.com/quoinkv/quoin/internal/sim/model"
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+// ledger is the committed log as the members first applied it, and what the model makes of it.
+type ledger struct {
+	w *world
+	// entries is by index, from the first state's 1. revisions is by revision, from 1.
+	entries   []committed
+	revisions []model.Records
+	state     model.State
+	// firstCredential stands for the guest's first password.
+	firstCredential uint64
+
+	proposedAt map[raftlog.Position]time.Duration
+	leaders    map[uint64]uint64
+	hashes     map[uint64]scrubResult
+	leases     [model.Leases + 1][]leaseLife
+	removed    map[uint64]bool
+	learners   map[uint64]bool
+	level      command.Level
+}
+
+type committed struct {
+	term, digest uint64
+	data         []byte
+	after        model.State
+}
+
+type scrubResult struct{ member, hash uint64 }
+
+// leaseLife is one grant of a lease.
+type leaseLife struct {
+	grantIndex          uint64
+	proposedAt, endedAt time.Duration
+	ended, expired      bool
+}
+
+func newLedger(w *world) ledger {
+	initial := model.Initial(w.cfg.Auth)
+	return ledger{
+		w: w, state: initial, entries: []committed{{}, {term: 1, after: initial}}, revisions: make([]model.Records, 2),
+		proposedAt: map[raftlog.Position]time.Duration{}, leaders: map[uint64]uint64{}, hashes: map[uint64]scrubResult{},
+		removed: map[uint64]bool{}, learners: map[uint64]bool{}, level: command.MinLevel,
+	}
+}
+
+func (l *ledger) lastIndex() uint64 { return uint64(len(l.entries) - 1) }
+
+func (l *ledger) sawLeader(id, term uint64) {
+	if other := l.leaders[term]; other != 0 && other != id {
+		l.w.failf("m%d and m%d both lead in term %d", other, id, term)
+	}
+	l.leaders[term] = id
+}
+
+func (l *ledger) sawProposed(batch []*raftpb.Message) {
+	for _, m := range batch {
+		for _, e := range m.GetEntries() {
+			if at := (raftlog.Position{Index: e.GetIndex(), Term: e.GetTerm()}); l.proposedAt[at] == 0 {
+				l.proposedAt[at] = l.w.now
+			}
+		}
+	}
+}
+
+// sawApplied takes an entry that a member has applied: a new one, or one that must be what it was before.
+func (l *ledger) sawApplied(n *node, e *raftpb.Entry, outcome *state.Outcome) {
+	switch index := e.GetIndex(); {
+	case n.tainted:
+	case index == l.lastIndex()+1:
+		l.commit(e, outcome)
+	case index > l.lastIndex():
+		l.w.failf("%v applies entry %d, and nobody has applied %d", n, index, l.lastIndex()+1)
+	case l.entries[index].term != e.GetTerm() || !bytes.Equal(l.entries[index].data, e.GetData()):
+		l.w.failf("a committed entry is lost: %v applies entry %d of term %d, where one of term %d was applied before",
+			n, index, e.GetTerm(), l.entries[index].term)
+	case l.entries[index].digest != outcome.Digest:
+		l.w.failf("members disagree: %v has digest %x at index %d, and not %x", n, outcome.Digest, index, l.entries[index].digest)
+	}
+}
+
+func (l *ledger) commit(e *raftpb.Entry, outcome *state.Outcome) {
+	w, data := l.w, e.GetData()
+	if e.GetType() == raftpb.EntryConfChange {
+		var change raftpb.ConfChange
+		w.must(proto.Unmarshal(data, &change))
+		data = change.GetContext()
+	}
+	var entry command.Entry
+	w.must(proto.Unmarshal(data, &entry))
+	w.reachIf(outcome.Ignored, IgnoredEntry)
+	if !outcome.Ignored {
+		at := raftlog.Position{Index: e.GetIndex(), Term: e.GetTerm()}
+		for i, c := range entry.GetCommands() {
+			l.commitCommand(at, c, outcome.Results[i].Err)
+		}
+	}
+	l.entries = append(l.entries, committed{term: e.GetTerm(), digest: outcome.Digest, data: e.GetData(), after: l.state})
+}
+
+func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err error) {
+	w := l.w
+	if command.LevelOf(c) > l.level {
+		w.failf("entry %d has a command of level %d, in a cluster at level %d", at.Index, command.LevelOf(c), l.level)
+	}
+	if isAlarm(err) {
+		w.checkAlarmHasCause(err)
+	}
+	if id := requestIDOf(c); id != 0 {
+		l.commitCall(at, w.clients.calls[id-1], err)
+		return
+	}
+	if err != nil {
+		w.notef("entry %d is refused: %v", at.Index, err)
+		return
+	}
+	switch op := c.GetOp().(type) {
+	case *command.Command_Compact:
+		l.commitCall(at, w.clients.ownCall(l.proposedAt[at], model.Request{Kind: model.Compact, Revision: op.Compact.GetRevision()}), nil)
+	case *command.Command_LeaseExpire:
+		for _, ref := range op.LeaseExpire.GetLeases() {
+			if life := l.life(ref.GetId()); !life.ended && life.grantIndex == ref.GetGrantIndex() {
+				w.reach(LeaseExpired)
+				l.commitCall(at, w.clients.ownCall(l.proposedAt[at], model.Request{Kind: model.Expire, Lease: ref.GetId()}), nil)
+			}
+		}
+	case *command.Command_LeaseCheckpoint:
+		w.reach(LeaseCheckpointed)
+	case *command.Command_MemberChange:
+		w.notef("entry %d changes the members: %v m%d", at.Index, op.MemberChange.GetKind(), op.MemberChange.GetId())
+		l.commitMemberChange(op.MemberChange, l.leaders[at.Term])
+	case *command.Command_SetLevel:
+		w.notef("entry %d sets level %d", at.Index, op.SetLevel.GetLevel())
+		l.level = command.Level(op.SetLevel.GetLevel())
+	case *command.Command_Alarm:
+		w.notef("entry %d sets %v of m%d to %v", at.Index, op.Alarm.GetType(), op.Alarm.GetMember(), op.Alarm.GetActive())
+		if op.Alarm.GetActive() && op.Alarm.GetCause() == command.AlarmChange_DISAGREEMENT {
+			w.checkAlarmHasCause(state.ErrCorrupt)
+		}
+	}
+}
+
+func (l *ledger) life(lease int64) *leaseLife { return &l.leases[lease][len(l.leases[lease])-1] }
+
+func (l *ledger) commitCall(at raftlog.Position, c *call, err error) {
+	w := l.w
+	switch {
+	case c.index != 0:
+		w.failf("%v is applied twice, at indexes %d and %d", c.request, c.index, at.Index)
+	case c.turnedAway:
+		w.failf("%v is applied at index %d, though its caller was told that it never would be", c.request, at.Index)
+	}
+	c.index, c.appliedAt = at.Index, w.now
+	if isAlarm(err) {
+		c.due, c.alarmed = w.replyOf(nil, err), true
+		return
+	}
+	l.state, c.due = l.state.Step(c.request)
+	w.notef("entry %d has %v: %v", at.Index, c.request, c.due)
+	if refusalOf(err) != c.due.Refusal {
+		w.failf("%v was applied with the error %v, where the model has: %v", c.request, err, c.due)
+	}
+	if l.state.Revision == int64(len(l.revisions)) {
+		l.revisions = append(l.revisions, l.state.Keys)
+	}
+	switch r := c.request; {
+	case err != nil:
+		w.reachIf(c.due.Refusal == model.BadToken, StaleToken)
+	case r.Kind == model.Grant:
+		l.leases[r.Lease] = append(l.leases[r.Lease], leaseLife{grantIndex: at.Index, proposedAt: l.proposedAt[at]})
+	case r.Kind == model.Revoke || r.Kind == model.Expire:
+		life := l.life(r.Lease)
+		life.ended, life.expired, life.endedAt = true, r.Kind == model.Expire, w.now
+	}
+}
+
+func (l *ledger) commitMemberChange(change *command.MemberChange, leader uint64) {
+	w, id := l.w, change.GetId()
+	switch change.GetKind() {
+	case command.MemberChange_REMOVE:
+		w.reach(MemberRemoved)
+		w.reachIf(id == leader, LeaderRemoved)
+		l.removed[id] = true
+	case command.MemberChange_PROMOTE:
+		w.reach(MemberPromoted)
+		l.learners[id] = false
+	default:
+		w.reach(MemberAdded)
+		l.learners[id] = change.GetKind() == command.MemberChange_ADD_LEARNER
+		n := w.addNode(id)
+		n.mayLag = true
+		n.restartSoon()
+	}
+}
+
+// stateAt returns what a view must hold.
+func (l *ledger) stateAt(n *node, view *state.View) model.State {
+	if view.Index() > l.lastIndex() {
+		l.w.failf("%v is at index %d, and nobody has applied %d", n, view.Index(), l.lastIndex()+1)
+	}
+	return l.entries[view.Index()].after
+}
+
+// checkState compares all of a member's state with the model's.
+func (l *ledger) checkState(n *node, view *state.View) {
+	if n.tainted || view.Index() == 0 {
+		return
+	}
+	w, want := l.w, l.stateAt(n, view)
+	if first := &l.entries[1]; first.digest == 0 {
+		user, _ := view.Auth().User(guest)
+		first.digest, l.firstCredential = view.Digest(), user.CredentialID
+	}
+	response, err := view.Range(command.Internal(), rangeOf(model.Request{End: model.Keys}))
+	w.must(err)
+	got := want
+	got.Keys, got.Revision, got.Compacted = w.replyOf(response, nil).Records, view.Revision(), view.Compacted()
+	got.AuthEnabled = view.Auth().Enabled()
+	for id := range got.Leases {
+		_, got.Leases[id] = view.Lease(int64(id))
+	}
+	if digest := l.entries[view.Index()].digest; got != want || view.Digest() != digest {
+		w.failf("%v's state at index %d is wrong:\n got %+v, digest %x\nwant %+v, digest %x", n, view.Index(), got, view.Digest(), want, digest)
+	}
+}
+
+// checkHash scrubs a view, and compares the hash with any other at its index.
+func (l *ledger) checkHash(n *node, view *state.View) uint64 {
+	hash, err := view.Hash(context.Background())
+	l.w.must(err)
+	switch first, ok := l.hashes[view.Index()]; {
+	case n.tainted:
+	case !ok:
+		l.hashes[view.Index()] = scrubResult{n.id, hash}
+	case first.hash != hash:
+		l.w.failf("members disagree: %v hashes index %d to %x, and m%d to %x", n, view.Index(), hash, first.member, first.hash)
+	default:
+		l.w.reachIf(first.member != n.id && !l.w.calm, ScrubsCompared)
+	}
+	return hash
+}
+
+func (w *world) checkAlarmHasCause(err error) {
+	if errors.Is(err, state.ErrNoSpace) && (w.cfg.QuotaBytes > 0 || w.operator.ranLowOnDisk) {
+		w.reach(NoSpace)
+	} else if !errors.Is(err, state.ErrCorrupt) || !w.operator.everDiverged {
+		w.failf("an alarm has no cause: %w", err)
+	}
+}

@@ -1,0 +1,213 @@
+package sim
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/replica"
+	"github.com/quoinkv/quoin/internal/sim/simdisk"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/storage"
+)
+
+// maxNodes bounds the members that a run ever has.
+const maxNodes = 7
+
+// operator is what has been done to the cluster on purpose.
+type operator struct {
+	added int
+	// doomed are the members whose removal has been asked for. It may take effect at any later time.
+	doomed       []uint64
+	ranLowOnDisk bool
+	everDiverged bool
+}
+
+// order proposes a command of the operator's, who waits only so long for it.
+func (p *process) order(c *command.Command) {
+	c.Caller = command.Internal()
+	proposal, err := replica.NewProposal(c)
+	p.must(err)
+	proposal.Done = func(result state.Result) { p.notef("%v answers the operator: %v", p, result.Err) }
+	p.later(0, func() { p.do(func(core *duty.Core) { core.Propose(proposal) }) })
+	p.later(3*p.cfg.ElectionTimeout, proposal.Cancel)
+}
+
+func (p *process) orderChange(change *command.MemberChange) {
+	p.notef("%v is asked to %v m%d", p, change.GetKind(), change.GetId())
+	if change.GetKind() == command.MemberChange_REMOVE {
+		p.operator.doomed = append(p.operator.doomed, change.GetId())
+	}
+	p.order(&command.Command{Op: &command.Command_MemberChange{MemberChange: change}})
+}
+
+// lasting returns the voters that nobody has asked to remove.
+func (w *world) lasting() []*node {
+	return slices.DeleteFunc(w.members(), func(n *node) bool { return w.ledger.learners[n.id] || slices.Contains(w.operator.doomed, n.id) })
+}
+
+// changeMembers adds a member, or promotes or removes n.
+func (n *node) changeMembers() {
+	p := n.anyNode().proc
+	switch id := uint64(n.cfg.Founders + n.operator.added + 1); {
+	case p == nil:
+	case n.ledger.learners[n.id] && n.chance(70):
+		p.orderChange(&command.MemberChange{Kind: command.MemberChange_PROMOTE, Id: n.id})
+	case n.chance(50) && id <= maxNodes:
+		n.operator.added++
+		kind := pick(n.world, command.MemberChange_ADD_VOTER, command.MemberChange_ADD_LEARNER)
+		p.orderChange(&command.MemberChange{Kind: kind, Id: id, PeerUrls: peerURLs(id), AutoPromote: n.chance(50)})
+	case !n.operator.everDiverged: // a repair needs a sound member to stay
+		p.orderChange(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: n.id})
+	}
+}
+
+func (n *node) handOver() {
+	if p := n.leader(); p != nil {
+		to := n.anyNode().id
+		p.later(0, func() {
+			p.do(func(core *duty.Core) {
+				core.HandOver(to, func(err error) { n.reachIf(err == nil && to != p.id, HandedOver) })
+			})
+		})
+	}
+}
+
+// restart is SIGTERM, and a start with a binary that may be newer or older.
+func (n *node) restart() {
+	level := pick(n.world, command.MinLevel, command.MaxLevel, command.MaxLevel, command.MaxLevel)
+	if p := n.proc; p != nil {
+		p.shutDown(level)
+	}
+}
+
+func (p *process) shutDown(nextLevel command.Level) {
+	exit := func() {
+		if p.survives("close", p.storage.Close(), CrashDuringFlush) {
+			p.crash(simdisk.Stop{})
+			p.restartSoon()
+		}
+		p.mayLag = p.mayLag || nextLevel < p.maxLevel
+		p.maxLevel = nextLevel
+	}
+	p.later(0, func() { p.do(func(core *duty.Core) { core.Leave(func() { p.later(0, exit) }) }) })
+	p.later(p.cfg.ElectionTimeout, exit)
+}
+
+func (p *process) upgradeSoon() {
+	p.later(p.between(0, p.cfg.ElectionTimeout), func() { p.shutDown(command.MaxLevel) })
+}
+
+func (p *process) halted() {
+	if !p.mayLag || p.maxLevel == command.MaxLevel {
+		p.failf("%v cannot read the log: %s", p, p.status.Halted)
+	}
+	p.notef("%v halts", p)
+	p.upgradeSoon()
+}
+
+func (w *world) anyTainted() bool {
+	return slices.ContainsFunc(w.nodes, func(n *node) bool { return n.tainted })
+}
+
+// diverge has a member apply its next put wrongly, as a bug in apply or a flipped bit in memory would. Only one member
+// ever does, and only with a sound voter beside it.
+func (n *node) diverge() {
+	if lasting := n.lasting(); n.proc != nil && !n.operator.everDiverged && len(lasting) >= 2 && slices.Contains(lasting, n) {
+		n.proc.diverge, n.operator.everDiverged = true, true
+	}
+}
+
+// tamper returns entries in which one put has another value.
+func (p *process) tamper(entries []*raftpb.Entry) []*raftpb.Entry {
+	for i, e := range entries {
+		var entry command.Entry
+		if e.GetType() != raftpb.EntryNormal || proto.Unmarshal(e.GetData(), &entry) != nil {
+			continue
+		}
+		for _, c := range entry.GetCommands() {
+			if put := c.GetPut(); put != nil {
+				put.Value[0] = '?'
+				data, err := proto.Marshal(&entry)
+				p.must(err)
+				p.notef("%v diverges at index %d", p, e.GetIndex())
+				p.diverge, p.tainted = false, true
+				return slices.Replace(slices.Clone(entries), i, i+1, &raftpb.Entry{Index: e.Index, Term: e.Term, Type: e.Type, Data: data})
+			}
+		}
+	}
+	return entries
+}
+
+func (p *process) fenced(verdict duty.Verdict) {
+	if !p.tainted {
+		p.failf("%v is sound, and fences itself: %s", p, verdict.Reason)
+	}
+	p.notef("%v fences itself at index %d", p, verdict.Index)
+	p.reachIf(p.status.Leader == p.id, LeaderFenced)
+	p.reachIf(p.status.Leader != p.id, FollowerFenced)
+	p.later(p.diskDelay(), func() {
+		p.survives("save its fence", p.storage.Fence(storage.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}), CrashDuringAppend)
+	})
+	if !p.calm {
+		p.after(p.outage(), p.repair)
+	}
+}
+
+// repair is `quoin repair`, tried again until it works.
+func (n *node) repair() {
+	if !n.tainted {
+		return
+	}
+	n.after(n.cfg.ElectionTimeout, n.repair)
+	var source *process
+	for _, p := range n.running() {
+		if !p.tainted && (source == nil || p.status.Applied > source.status.Applied) {
+			source = p
+		}
+	}
+	if source == nil || source.status.Applied == 0 {
+		return
+	}
+	snapshot, err := source.storage.OpenSnapshot()
+	n.must(err)
+	var stream bytes.Buffer
+	_, err = snapshot.WriteTo(&stream)
+	n.must(errors.Join(err, snapshot.Close()))
+
+	n.crash(simdisk.Stop{})
+	n.maxLevel = command.MaxLevel
+	n.mayCrashWithin(35)
+	_, err = storage.Repair(n.storageOptions(), &stream)
+	switch stopped := n.disk.Stopped(); {
+	case stopped != nil:
+		n.reach(CrashDuringRepair)
+		n.disk = stopped
+	case err == nil:
+		n.notef("%v is repaired from %v, at index %d", n, source, snapshot.Metadata().GetIndex())
+		n.reach(Repaired)
+		n.tainted = false
+	case !errors.Is(err, storage.ErrBadSnapshot):
+		n.excuse("be repaired", err)
+	}
+	n.restartSoon()
+}
+
+// clearCorrupt disarms the CORRUPT alarm, as the operator must after a repair, and reports whether it was up.
+func (p *process) clearCorrupt() (raised bool) {
+	p.look(func(view *state.View) {
+		for _, alarm := range view.Cluster().Alarms() {
+			if alarm.Type == pb.AlarmType_CORRUPT {
+				raised = true
+				p.order(&command.Command{Op: &command.Command_Alarm{Alarm: &command.AlarmChange{Member: alarm.Member, Type: alarm.Type}}})
+			}
+		}
+	})
+	return raised
+}

@@ -1,0 +1,63 @@
+package sim
+
+// Path is a rare turn of events that the simulator is meant to reach.
+type Path string
+
+// The paths that runs count.
+const (
+	SnapshotInstalled   Path = "a snapshot was installed"
+	SnapshotDuringWatch Path = "a snapshot replaced the state under a watch"
+	SnapshotDeclined    Path = "Raft declined a staged snapshot"
+	CrashDuringStaging  Path = "a crash while a snapshot was staged"
+	CrashDuringSwap     Path = "a crash during a swap"
+	CrashDuringAppend   Path = "a crash during an append"
+	CrashDuringFlush    Path = "a crash during a flush or a cut"
+	CrashDuringRecovery Path = "a crash during recovery"
+	CrashDuringRepair   Path = "a crash during a repair"
+	TornTail            Path = "a torn tail was cut"
+	SyncFailed          Path = "a sync failed"
+	DiskFull            Path = "a write met a full disk"
+	Replayed            Path = "entries were applied again after a crash"
+	Overwritten         Path = "uncommitted entries were overwritten"
+	Reproposed          Path = "a command was proposed again in a new term"
+	IgnoredEntry        Path = "an entry was ignored for its term"
+	OutcomeUnknown      Path = "a snapshot hid a command's outcome"
+	UnknownTookEffect   Path = "a command took effect with nobody told"
+	LeaseExpired        Path = "a lease expired"
+	LeaseCheckpointed   Path = "a lease was checkpointed"
+	HandedOver          Path = "leadership was handed over"
+	WatchCompacted      Path = "a watch was cancelled by a compaction"
+	WatchForbidden      Path = "a watch lost its permission"
+	WatchResumed        Path = "a watch resumed on another member"
+	WatchFromFuture     Path = "a watch waited for a future revision"
+	WatchProgress       Path = "a watch was told of progress"
+	StaleToken          Path = "an old token was refused"
+	NoSpace             Path = "the NOSPACE alarm refused a write"
+	MemberAdded         Path = "a member was added"
+	MemberPromoted      Path = "a learner was promoted"
+	MemberRemoved       Path = "a member was removed"
+	LeaderRemoved       Path = "a leader was removed"
+	FollowerFenced      Path = "a follower diverged and was fenced"
+	LeaderFenced        Path = "a leader diverged and was fenced"
+	NoMajority          Path = "two members disagreed and raised CORRUPT"
+	Repaired            Path = "a member was repaired"
+	ScrubsCompared      Path = "two members scrubbed at one index"
+)
+
+// Paths lists them all.
+var Paths = []Path{
+	SnapshotInstalled, SnapshotDuringWatch, SnapshotDeclined, CrashDuringStaging, CrashDuringSwap, CrashDuringAppend,
+	CrashDuringFlush, CrashDuringRecovery, CrashDuringRepair, TornTail, SyncFailed, DiskFull, Replayed, Overwritten,
+	Reproposed, IgnoredEntry, OutcomeUnknown, UnknownTookEffect, LeaseExpired, LeaseCheckpointed, HandedOver,
+	WatchCompacted, WatchForbidden, WatchResumed, WatchFromFuture, WatchProgress, StaleToken, NoSpace,
+	MemberAdded, MemberPromoted, MemberRemoved, LeaderRemoved, FollowerFenced, LeaderFenced, NoMajority, Repaired,
+	ScrubsCompared,
+}
+
+func (w *world) reach(p Path) { w.reached[p]++ }
+
+func (w *world) reachIf(reached bool, p Path) {
+	if reached {
+		w.reach(p)
+	}
+}
