@@ -94,6 +94,8 @@ func (n *inode) afterPowerCut(stop Stop, path string) *inode {
 		for _, c := range n.changes {
 			if stop.keeps(path+"/"+c.from+">"+c.to, 0) {
 				c.applyTo(entries)
+			} else if c.inode != nil {
+				break // a journal keeps nothing that came after a name which it lost, and Pebble counts on that
 			}
 		}
 		for name, child := range entries {
