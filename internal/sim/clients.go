@@ -61,6 +61,9 @@ func (w *world) drawMix(withAuth bool) []weighted {
 	if withAuth {
 		mix = append(mix, weighted{model.EnableAuth, 2}, weighted{model.DisableAuth, 1}, weighted{model.SetPassword, 1},
 			weighted{model.Permit, 2}, weighted{model.Forbid, 1})
+		if w.chance(30) {
+			mix = append(mix, weighted{model.DeleteGuest, 1}, weighted{model.AddGuest, 3}, weighted{model.GrantRole, 3}, weighted{model.RevokeRole, 1})
+		}
 	}
 	return mix
 }
@@ -81,7 +84,7 @@ func (w *world) drawCaller() model.Caller {
 	if w.cfg.Auth && w.chance(50) {
 		return model.Caller{Guest: true, Password: w.clients.password}
 	}
-	return model.Caller{}
+	return model.Caller{Nobody: w.chance(10)}
 }
 
 func (w *world) drawRange() (key, end int) {

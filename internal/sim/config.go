@@ -47,7 +47,7 @@ type config struct {
 func (w *world) drawConfig() config {
 	const ms = time.Millisecond
 	c := config{
-		Founders:        pick(w, 1, 3, 3, 3, 3, 3, 3, 5),
+		Founders:        pick(w, 1, 2, 3, 3, 3, 3, 3, 3, 3, 5),
 		ElectionTimeout: pick(w, 5*heartbeat, 5*heartbeat, 5*heartbeat, 10*heartbeat),
 		Auth:            w.chance(30),
 		Strict:          w.chance(25),

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -103,6 +104,9 @@ func (l *ledger) commit(e *raftpb.Entry, outcome *state.Outcome) {
 	var entry command.Entry
 	w.must(proto.Unmarshal(data, &entry))
 	w.reachIf(outcome.Ignored, IgnoredEntry)
+	if command.Level(entry.GetLevel()) > l.level {
+		w.failf("entry %d is of level %d, in a cluster at level %d", e.GetIndex(), entry.GetLevel(), l.level)
+	}
 	if !outcome.Ignored {
 		at := raftlog.Position{Index: e.GetIndex(), Term: e.GetTerm()}
 		for i, c := range entry.GetCommands() {
@@ -145,6 +149,9 @@ func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err erro
 		l.commitMemberChange(op.MemberChange, l.leaders[at.Term])
 	case *command.Command_SetLevel:
 		w.notef("entry %d sets level %d", at.Index, op.SetLevel.GetLevel())
+		if command.Level(op.SetLevel.GetLevel()) < l.level {
+			w.failf("the level falls from %d", l.level)
+		}
 		l.level = command.Level(op.SetLevel.GetLevel())
 	case *command.Command_Alarm:
 		w.notef("entry %d sets %v of m%d to %v", at.Index, op.Alarm.GetType(), op.Alarm.GetMember(), op.Alarm.GetActive())
@@ -195,9 +202,14 @@ func (l *ledger) commitMemberChange(change *command.MemberChange, leader uint64)
 		w.reach(MemberRemoved)
 		w.reachIf(id == leader, LeaderRemoved)
 		l.removed[id] = true
+		if left := len(w.voters()); !l.learners[id] && left < minVoters && !slices.Contains(w.operator.doomed, id) {
+			w.failf("the autopilot removes m%d, which leaves %d voters", id, left)
+		}
 	case command.MemberChange_PROMOTE:
 		w.reach(MemberPromoted)
-		l.learners[id] = false
+		if l.learners[id] = false; !slices.Contains(w.operator.promotable, id) {
+			w.failf("m%d is promoted, and nobody asked for that", id)
+		}
 	default:
 		w.reach(MemberAdded)
 		l.learners[id] = change.GetKind() == command.MemberChange_ADD_LEARNER

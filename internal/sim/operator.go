@@ -17,14 +17,20 @@ import (
 	"github.com/quoinkv/quoin/internal/storage"
 )
 
-// maxNodes bounds the members that a run ever has.
-const maxNodes = 7
+const (
+	// maxNodes bounds the members that a run ever has.
+	maxNodes = 7
+	// minVoters is the autopilot's floor.
+	minVoters = 3
+)
 
 // operator is what has been done to the cluster on purpose.
 type operator struct {
 	added int
 	// doomed are the members whose removal has been asked for. It may take effect at any later time.
-	doomed       []uint64
+	doomed []uint64
+	// promotable are those whose promotion has been asked for, or that joined by themselves.
+	promotable   []uint64
 	ranLowOnDisk bool
 	everDiverged bool
 }
@@ -43,13 +49,19 @@ func (p *process) orderChange(change *command.MemberChange) {
 	p.notef("%v is asked to %v m%d", p, change.GetKind(), change.GetId())
 	if change.GetKind() == command.MemberChange_REMOVE {
 		p.operator.doomed = append(p.operator.doomed, change.GetId())
+	} else if change.GetKind() == command.MemberChange_PROMOTE || change.GetAutoPromote() {
+		p.operator.promotable = append(p.operator.promotable, change.GetId())
 	}
 	p.order(&command.Command{Op: &command.Command_MemberChange{MemberChange: change}})
 }
 
+func (w *world) voters() []*node {
+	return slices.DeleteFunc(w.members(), func(n *node) bool { return w.ledger.learners[n.id] })
+}
+
 // lasting returns the voters that nobody has asked to remove.
 func (w *world) lasting() []*node {
-	return slices.DeleteFunc(w.members(), func(n *node) bool { return w.ledger.learners[n.id] || slices.Contains(w.operator.doomed, n.id) })
+	return slices.DeleteFunc(w.voters(), func(n *node) bool { return slices.Contains(w.operator.doomed, n.id) })
 }
 
 // changeMembers adds a member, or promotes or removes n.

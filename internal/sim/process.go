@@ -54,7 +54,7 @@ func (n *node) boot(s *storage.Storage) {
 		QuotaBytes: n.cfg.QuotaBytes, StrictReconfig: n.cfg.Strict, ScrubInterval: n.cfg.ScrubInterval,
 		Duties: []duty.Duty{
 			duty.NewLevels(n.cfg.ElectionTimeout),
-			duty.NewAutopilot(duty.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: 3}),
+			duty.NewAutopilot(duty.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: minVoters}),
 		},
 		Store: s, Logger: n.logger(),
 	}

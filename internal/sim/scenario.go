@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -95,7 +96,7 @@ func (w *world) divergeInCalm(n *node) {
 	if put.alarmed {
 		return
 	}
-	sound := slices.DeleteFunc(w.members(), func(other *node) bool { return other == n || w.ledger.learners[other.id] })
+	sound := slices.DeleteFunc(w.voters(), func(other *node) bool { return other == n })
 	if len(sound) == 1 {
 		w.await("the CORRUPT alarm", fencingBound+w.cfg.ElectionTimeout, func() (raised bool) {
 			sound[0].proc.look(func(view *state.View) { raised = view.Cluster().HasAlarm(pb.AlarmType_CORRUPT) })
@@ -164,6 +165,7 @@ func (w *world) checkLeases() {
 // checkLinearizable gives porcupine the calls and their times, and not the log's order. The log only says which of the
 // unanswered writes took effect, and by when, which spares a search over all that might have.
 func (w *world) checkLinearizable() {
+	hashSeed := maphash.MakeSeed() // it only speeds up the search
 	var history []porcupine.Operation
 	for _, c := range w.clients.calls {
 		op := porcupine.Operation{Input: c, Call: int64(c.calledAt), Return: int64(c.returnedAt)}
@@ -182,6 +184,7 @@ func (w *world) checkLinearizable() {
 			after, reply := before.(model.State).Step(c.request)
 			return !c.answered || reply == c.reply, after
 		},
+		Hash: func(s any) uint64 { return maphash.Comparable(hashSeed, s.(model.State)) },
 	}, history) {
 		w.failf("the history is not linearizable")
 	}

@@ -23,6 +23,8 @@ type watcher struct {
 	// sloth is how long it takes to read, and allowance how much it takes at once.
 	sloth     time.Duration
 	allowance int
+	// restless has it leave a member for no reason.
+	restless bool
 
 	// proc and stream are nil while it is not connected.
 	proc   *process
@@ -48,7 +50,7 @@ type change struct {
 
 func (w *world) addWatcher() {
 	x := &watcher{
-		world: w, name: fmt.Sprint("watcher ", len(w.watchers)+1), caller: w.drawCaller(),
+		world: w, name: fmt.Sprint("watcher ", len(w.watchers)+1), caller: w.drawCaller(), restless: w.chance(40),
 		sloth: pick(w, time.Millisecond, time.Millisecond, 3*heartbeat), allowance: pick(w, 1, 1000, 1<<20),
 	}
 	w.watchers = append(w.watchers, x)
@@ -58,7 +60,7 @@ func (w *world) addWatcher() {
 // act does one thing that a client might, and comes back for more.
 func (x *watcher) act() {
 	x.after(x.around(3*heartbeat), x.act)
-	if x.proc != nil && (x.proc.tainted || !x.calm && x.chance(3)) {
+	if x.proc != nil && (x.proc.tainted || x.restless && !x.calm && x.chance(5)) {
 		x.lose(x.proc)
 	}
 	if x.proc == nil {
@@ -111,6 +113,9 @@ func (x *watcher) connect(p *process) {
 	p.look(func(view *state.View) {
 		for _, cw := range resumed {
 			x.add(view, cw)
+		}
+		if len(resumed) == 0 && !x.clients.stopped {
+			x.add(view, x.drawWatch())
 		}
 	})
 	x.wake()

@@ -50,9 +50,12 @@ func setUsers(b *state.Builder, enabled bool) error {
 		[]*authpb.Role{{Name: []byte(guest), KeyPermission: []*authpb.Permission{guestPermission()}}})
 }
 
-// callerOf carries the request's ID in a field that neither kind of proof reads, so that the ledger can tell whose
+// callerOf carries the request's ID in a field that none of these kinds of proof reads, so that the ledger can tell whose
 // command it finds in the log.
 func (w *world) callerOf(c model.Caller, id int) *command.Caller {
+	if c.Nobody {
+		return &command.Caller{AuthRevision: uint64(id)}
+	}
 	if !c.Guest {
 		return &command.Caller{Proof: command.Caller_CERTIFICATE, User: auth.Root, AuthRevision: uint64(id)}
 	}
@@ -106,6 +109,14 @@ func authChangeOf(r model.Request) *command.AuthChange {
 		c.Change = &command.AuthChange_Disable{Disable: &pb.AuthDisableRequest{}}
 	case model.SetPassword:
 		c.Change = &command.AuthChange_UserChangePassword{UserChangePassword: &command.AuthChange_Credential{User: guest, Id: uint64(r.ID)}}
+	case model.AddGuest:
+		c.Change = &command.AuthChange_UserAdd{UserAdd: &command.AuthChange_Credential{User: guest, Id: uint64(r.ID)}}
+	case model.DeleteGuest:
+		c.Change = &command.AuthChange_UserDelete{UserDelete: &pb.AuthUserDeleteRequest{Name: guest}}
+	case model.GrantRole:
+		c.Change = &command.AuthChange_UserGrantRole{UserGrantRole: &pb.AuthUserGrantRoleRequest{User: guest, Role: guest}}
+	case model.RevokeRole:
+		c.Change = &command.AuthChange_UserRevokeRole{UserRevokeRole: &pb.AuthUserRevokeRoleRequest{Name: guest, Role: guest}}
 	case model.Permit:
 		c.Change = &command.AuthChange_RoleGrantPermission{RoleGrantPermission: &pb.AuthRoleGrantPermissionRequest{Name: guest, Perm: p}}
 	case model.Forbid:
@@ -117,6 +128,10 @@ func authChangeOf(r model.Request) *command.AuthChange {
 }
 
 var refusals = map[error]model.Refusal{
+	auth.ErrUserEmpty:            model.NoIdentity,
+	auth.ErrUserNotFound:         model.NoUser,
+	auth.ErrUserExists:           model.UserExists,
+	auth.ErrRoleNotGranted:       model.RoleNotHeld,
 	auth.ErrInvalidToken:         model.BadToken,
 	auth.ErrPermissionDenied:     model.Denied,
 	auth.ErrPermissionNotGranted: model.NotPermitted,

@@ -38,14 +38,16 @@ type State struct {
 	Keys                Records
 	Leases              [Leases + 1]bool
 
-	AuthEnabled, GuestPermitted bool
+	AuthEnabled bool
+	// The guest may use its keys if it exists, holds its role, and that role is permitted.
+	GuestExists, GuestHasRole, RolePermitted bool
 	// GuestPassword is the ID of the request that set it, or zero.
 	GuestPassword int
 }
 
 // Initial returns the state of a new cluster.
 func Initial(authEnabled bool) State {
-	return State{Revision: 1, Compacted: -1, AuthEnabled: authEnabled, GuestPermitted: true}
+	return State{Revision: 1, Compacted: -1, AuthEnabled: authEnabled, GuestExists: true, GuestHasRole: true, RolePermitted: true}
 }
 
 // Kind is what a request asks for.
@@ -70,12 +72,16 @@ const (
 	SetPassword Kind = "set-password"
 	Permit      Kind = "permit"
 	Forbid      Kind = "forbid"
+	AddGuest    Kind = "add-guest"
+	DeleteGuest Kind = "delete-guest"
+	GrantRole   Kind = "grant-role"
+	RevokeRole  Kind = "revoke-role"
 )
 
-// Caller is root, or else the guest with a token from one of its passwords.
+// Caller is root, or nobody, or the guest with a token from one of its passwords.
 type Caller struct {
-	Guest    bool
-	Password int
+	Nobody, Guest bool
+	Password      int
 }
 
 // Request is one call.
@@ -104,7 +110,9 @@ func (r Request) String() string {
 	if r.Revision != 0 {
 		s += fmt.Sprintf(" at %d", r.Revision)
 	}
-	if r.Caller.Guest {
+	if r.Caller.Nobody {
+		s += " as nobody"
+	} else if r.Caller.Guest {
 		s += fmt.Sprintf(" as guest/%d", r.Caller.Password)
 	}
 	return s
@@ -115,6 +123,10 @@ type Refusal string
 
 // The refusals.
 const (
+	NoIdentity     Refusal = "no identity"
+	NoUser         Refusal = "no such user"
+	UserExists     Refusal = "user exists"
+	RoleNotHeld    Refusal = "role not held"
 	BadToken       Refusal = "bad token"
 	Denied         Refusal = "denied"
 	NotPermitted   Refusal = "no such permission"
@@ -143,11 +155,13 @@ func (r Reply) String() string {
 // Check returns why a caller may not use the keys from key up to end, or nothing.
 func (s State) Check(c Caller, key, end int) Refusal {
 	switch {
-	case !s.AuthEnabled || !c.Guest:
+	case !s.AuthEnabled || c == Caller{}:
 		return ""
-	case c.Password != s.GuestPassword:
+	case c.Nobody:
+		return NoIdentity
+	case !s.GuestExists || c.Password != s.GuestPassword:
 		return BadToken
-	case key < end && (!s.GuestPermitted || end > GuestKeys):
+	case key < end && (!s.GuestHasRole || !s.RolePermitted || end > GuestKeys):
 		return Denied
 	}
 	return ""
@@ -176,8 +190,14 @@ func (s State) refusal(r Request) Refusal {
 		return Compacted
 	case r.Kind == Compact && r.Revision > s.Revision:
 		return FutureRevision
-	case r.Kind == Forbid && !s.GuestPermitted:
+	case r.Kind == Forbid && !s.RolePermitted:
 		return NotPermitted
+	case r.Kind == AddGuest && s.GuestExists:
+		return UserExists
+	case (r.Kind == DeleteGuest || r.Kind == SetPassword || r.Kind == GrantRole || r.Kind == RevokeRole) && !s.GuestExists:
+		return NoUser
+	case r.Kind == RevokeRole && !s.GuestHasRole:
+		return RoleNotHeld
 	}
 	return ""
 }
@@ -221,9 +241,13 @@ func (s State) Step(r Request) (State, Reply) {
 	case EnableAuth, DisableAuth:
 		s.AuthEnabled = r.Kind == EnableAuth
 	case Permit, Forbid:
-		s.GuestPermitted = r.Kind == Permit
-	case SetPassword:
-		s.GuestPassword = r.ID
+		s.RolePermitted = r.Kind == Permit
+	case GrantRole, RevokeRole:
+		s.GuestHasRole = r.Kind == GrantRole
+	case AddGuest, SetPassword:
+		s.GuestExists, s.GuestPassword = true, r.ID
+	case DeleteGuest:
+		s.GuestExists, s.GuestHasRole = false, false
 	}
 	if s.Keys != before {
 		s.Revision++
