@@ -40,12 +40,17 @@ func (w *world) outage() time.Duration {
 	return w.between(0, pick[time.Duration](w, 1, 3, 6)*w.cfg.ElectionTimeout)
 }
 
-// strike lets one fault loose, on the leader as often as on anybody, and comes back with another.
+func (w *world) keepStriking() {
+	if w.strike(); !w.calm {
+		w.after(w.around(w.cfg.FaultGap), w.keepStriking)
+	}
+}
+
+// strike lets one fault loose, on the leader about as often as on all the others.
 func (w *world) strike() {
 	if w.calm || len(w.cfg.Faults) == 0 {
 		return
 	}
-	w.after(w.around(w.cfg.FaultGap), w.strike)
 	f, n := pick(w, w.cfg.Faults...), w.anyNode()
 	if leader := w.leader(); leader != nil && w.chance(40) {
 		n = leader.node

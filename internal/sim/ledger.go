@@ -197,6 +197,9 @@ func (l *ledger) commitCall(at raftlog.Position, c *call, err error) {
 
 func (l *ledger) commitMemberChange(change *command.MemberChange, leader uint64) {
 	w, id := l.w, change.GetId()
+	if w.chance(50) { // while only some of the members know of it
+		w.after(w.around(w.cfg.Latency), w.strike)
+	}
 	switch change.GetKind() {
 	case command.MemberChange_REMOVE:
 		w.reach(MemberRemoved)

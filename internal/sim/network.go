@@ -43,9 +43,10 @@ func (w *world) encode(m proto.Message) []byte {
 	return data
 }
 
-// admits is the transport's handshake: a member that has applied another's removal tells it so, and hears no more.
+// admits is the transport's handshake: a voter that has applied another's removal tells it so, and hears no more. Until
+// then the removed member goes on voting.
 func (p *process) admits(from *process) bool {
-	if !p.removed(from.id) {
+	if self, listed := p.cluster.Member(p.id); !listed || self.Learner || !p.cluster.Removed(from.id) {
 		return true
 	}
 	if p.open(p.id, from.id) {
@@ -180,13 +181,13 @@ func (p *process) mourn(closed bool) {
 }
 
 func (p *process) checkLinks() {
-	p.look(func(view *state.View) { p.removed = view.Cluster().Removed })
+	p.look(func(view *state.View) { p.cluster = view.Cluster() })
 	for _, n := range p.nodes {
 		if n == p.node {
 			continue
 		}
 		reachable := p.cfg.SilentPartitions || p.open(p.id, n.id) && p.open(n.id, p.id) && (n.proc == nil || !n.proc.paused)
-		if n.proc != nil && reachable && !p.removed(n.id) && n.proc.admits(p) {
+		if n.proc != nil && reachable && p.admits(n.proc) && n.proc.admits(p) {
 			p.setLink(n.id, duty.LinkUp)
 		} else if p.links[n.id] == duty.LinkUp {
 			p.setLink(n.id, duty.LinkDown)

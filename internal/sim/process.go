@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/watch"
 )
@@ -26,8 +27,8 @@ type process struct {
 	hub     watch.Hub
 	status  duty.Status
 	links   map[uint64]duty.LinkState
-	// removed is what the transport last learned from the state.
-	removed func(id uint64) bool
+	// cluster is what the transport last learned from the state.
+	cluster *cluster.State
 
 	ended  bool
 	wakeAt time.Time
@@ -72,7 +73,7 @@ func (n *node) boot(s *storage.Storage) {
 		n.notef("%v starts at index %d, with levels up to %d", n, view.Index(), n.maxLevel)
 		n.reachIf(view.Index() < n.applied, Replayed)
 		n.ledger.checkState(n, view)
-		p.removed = view.Cluster().Removed
+		p.cluster = view.Cluster()
 	})
 	p.do(func(*duty.Core) {})
 	p.later(n.between(0, n.cfg.Upkeep), p.upkeep)
@@ -173,9 +174,6 @@ func (p *process) observe(status duty.Status) {
 	}
 	if status.Halted != "" && before.Halted == "" {
 		p.halted()
-	}
-	if status.Removed && !before.Removed {
-		p.later(0, p.retire)
 	}
 }
 

@@ -27,7 +27,7 @@ func (w *world) recoveryBound() time.Duration { return recoveryTimeouts * w.cfg.
 
 func (w *world) randomScenario() {
 	w.startClients()
-	w.after(w.around(w.cfg.FaultGap), w.strike)
+	w.after(w.around(w.cfg.FaultGap), w.keepStriking)
 	w.runFor(w.cfg.Duration)
 	if w.chance(6) {
 		w.recover()

@@ -28,13 +28,16 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func runSeed(t *testing.T, seed uint64) Result {
-	var trace io.Writer
+func traceOutput() io.Writer {
 	if *fullTrace {
-		trace = os.Stdout
+		return os.Stdout
 	}
+	return nil
+}
+
+func runSeed(t *testing.T, seed uint64) Result {
 	cryptotest.SetGlobalRandom(t, seed)
-	return Run(seed, trace)
+	return Run(seed, traceOutput())
 }
 
 func seedsToRun() uint64 {

@@ -143,11 +143,15 @@ func (w *world) after(delay time.Duration, do func()) {
 func (w *world) runFor(d time.Duration) {
 	end := w.now + d
 	for len(w.queue) > 0 && w.queue[0].at <= end {
-		e := heap.Pop(&w.queue).(*event)
-		w.now = e.at
-		e.do()
+		w.step()
 	}
 	w.now = end
+}
+
+func (w *world) step() {
+	e := heap.Pop(&w.queue).(*event)
+	w.now = e.at
+	e.do()
 }
 
 // await runs until a condition holds, and fails if that takes longer than bound.

@@ -1,0 +1,191 @@
+package sim
+
+import (
+	"strings"
+	"testing"
+	"testing/cryptotest"
+	"time"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/sim/model"
+	"github.com/quoinkv/quoin/internal/sim/simdisk"
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+// A seed stands for another run after any change to the code. So what a seed has found is kept here as a script, and
+// the seed only fills in timing and sizes. Every check of a random run applies.
+
+const seedsPerScenario = 8
+
+var powerCut = simdisk.Stop{PowerCut: true}
+
+// play runs a script on a healthy cluster with no faults but the script's own.
+func play(t *testing.T, founders int, script func(w *world, leader *process)) {
+	for seed := range max(*seedCount, seedsPerScenario) {
+		cryptotest.SetGlobalRandom(t, seed)
+		w := newWorld(seed, traceOutput())
+		c := &w.cfg
+		c.Founders, c.Faults, c.LossPercent, c.LatePercent = founders, nil, 0, 0
+		c.Strict, c.QuotaBytes, c.KeepHistory, c.RemoveDeadAfter = false, 0, 0, 0
+		c.SnapshotCount, c.CatchupEntries = 5, 1
+		result := w.run(func() {
+			w.recover()
+			w.calm = false
+			w.until("a leader", func() bool { return w.leader() != nil && w.leader().status.Leading })
+			script(w, w.leader())
+		})
+		if result.Failure != nil {
+			t.Fatalf("the last events:\n%s\nseed %d failed: %v", strings.Join(result.Tail, "\n"), seed, result.Failure)
+		}
+	}
+}
+
+// until returns right after the event that makes a condition hold.
+func (w *world) until(what string, holds func() bool) {
+	for deadline := w.now + w.recoveryBound(); !holds(); {
+		if w.now > deadline {
+			w.failf("the script never got to %s", what)
+		}
+		w.step()
+	}
+}
+
+// write puts a key through a member, until that is acknowledged.
+func (w *world) write(n *node, key int) {
+	for range recoveryTimeouts {
+		c := w.call(n, model.Request{Kind: model.Put, Key: key, End: key + 1}, w.cfg.ElectionTimeout, func(*call) {})
+		if w.until("a reply", func() bool { return c.over }); c.answered {
+			return
+		}
+		w.runFor(w.cfg.ElectionTimeout / 2)
+	}
+	w.failf("%v takes no write", n)
+}
+
+// flood keeps entries in flight through a member for a while.
+func (w *world) flood(n *node, d time.Duration) {
+	for at := time.Duration(0); at < d; at += d / 20 {
+		w.after(at, func() { w.call(n, model.Request{Kind: model.Put, End: 1}, w.cfg.ElectionTimeout, func(*call) {}) })
+	}
+}
+
+func (w *world) other(than *node) *node {
+	if w.nodes[0] == than {
+		return w.nodes[1]
+	}
+	return w.nodes[0]
+}
+
+func removal(n *node) *command.MemberChange {
+	return &command.MemberChange{Kind: command.MemberChange_REMOVE, Id: n.id}
+}
+
+// The other member must still be able to learn that the removal was committed.
+func TestScenarioLeaderOfTwoIsRemovedAndItsLastWordsAreLost(t *testing.T) {
+	play(t, 2, func(w *world, leader *process) {
+		before := leader.status.Commit
+		leader.orderChange(removal(leader.node))
+		w.flood(leader.node, 2*w.cfg.Latency+2*w.cfg.DiskLatency)
+		w.until("the proposal", func() bool {
+			last, _ := w.other(leader.node).proc.storage.Raft().LastIndex()
+			return last > before
+		})
+		leader.isolate(2*w.cfg.ElectionTimeout, true, false)
+		w.runFor(w.cfg.ElectionTimeout)
+	})
+}
+
+// The leader needs the removed member's vote again, since it has forgotten that the removal was committed.
+func TestScenarioFollowerOfTwoIsRemovedAndTheLeaderLosesPower(t *testing.T) {
+	play(t, 2, func(w *world, leader *process) {
+		follower, before := w.other(leader.node), leader.status.Commit
+		leader.orderChange(removal(follower))
+		w.flood(leader.node, 2*w.cfg.Latency+2*w.cfg.DiskLatency)
+		w.until("the commit", func() bool { return leader.status.Commit > before })
+		leader.crashFor(w.cfg.ElectionTimeout, powerCut)
+		w.runFor(w.cfg.ElectionTimeout)
+	})
+}
+
+// The learner must not be left with a longer log than the leader and no idea that it votes: neither could be elected.
+func TestScenarioSecondVoterIsPromotedAndTheLeaderLosesPower(t *testing.T) {
+	play(t, 1, func(w *world, leader *process) {
+		leader.orderChange(&command.MemberChange{Kind: command.MemberChange_ADD_LEARNER, Id: 2, PeerUrls: peerURLs(2)})
+		w.until("the learner's start", func() bool { n := w.node(2); return n != nil && n.proc != nil && n.proc.status.Ready })
+		w.runFor(w.cfg.ElectionTimeout)
+		w.cfg.Latency, w.cfg.DiskLatency = time.Millisecond/10, 20*time.Millisecond
+		leader.orderChange(&command.MemberChange{Kind: command.MemberChange_PROMOTE, Id: 2})
+		w.flood(leader.node, time.Millisecond)
+		w.runFor(2 * time.Millisecond)
+		leader.isolate(w.cfg.ElectionTimeout, true, false)
+		w.until("the promotion", func() bool { return !w.ledger.learners[2] })
+		leader.crashFor(w.cfg.ElectionTimeout, powerCut)
+	})
+}
+
+func TestScenarioStartOnAFullDisk(t *testing.T) {
+	play(t, 1, func(w *world, leader *process) {
+		w.write(leader.node, 0)
+		leader.disk.SetFull(true)
+		leader.crashFor(0, simdisk.Stop{})
+		w.until("a refusal", func() bool { return w.reached[DiskFull] > 0 })
+	})
+}
+
+// What a failed sync left in the page cache must reach the disk before anything is built on it.
+func TestScenarioFailedSyncThenRestartThenPowerCut(t *testing.T) {
+	play(t, 1, func(w *world, leader *process) {
+		n := leader.node
+		n.disk.FailSync(1 + w.rng.IntN(10))
+		for w.reached[SyncFailed] == 0 {
+			w.write(n, 0)
+		}
+		w.write(n, 1)
+		n.crashFor(0, powerCut)
+	})
+}
+
+func TestScenarioWatchFromTheFutureThroughASnapshot(t *testing.T) {
+	play(t, 3, func(w *world, leader *process) {
+		follower := w.other(leader.node)
+		x := &watcher{world: w, name: "the watcher", allowance: 1 << 20}
+		w.watchers = append(w.watchers, x)
+		x.connect(follower.proc)
+		start := w.ledger.state.Revision + 20
+		follower.proc.look(func(view *state.View) { x.add(view, &clientWatch{end: model.Keys, prevKV: true, next: start}) })
+
+		const forever = time.Hour
+		follower.isolate(forever, true, true)
+		for range 15 {
+			w.write(leader.node, 0)
+		}
+		w.runFor(3 * w.cfg.Upkeep)
+		clear(w.cuts)
+		w.until("a snapshot", func() bool { return w.reached[SnapshotDuringWatch] > 0 })
+		for range 10 {
+			w.write(follower, 1)
+		}
+		w.until("the events", func() bool { return x.watches[0].next == w.ledger.state.Revision+1 })
+	})
+}
+
+func TestScenarioDivergence(t *testing.T) {
+	for name, c := range map[string]struct {
+		founders int
+		onLeader bool
+		want     Path
+	}{"follower": {3, false, FollowerFenced}, "leader": {3, true, LeaderFenced}, "of two": {2, false, NoMajority}} {
+		t.Run(name, func(t *testing.T) {
+			play(t, c.founders, func(w *world, leader *process) {
+				n := leader.node
+				if !c.onLeader {
+					n = w.other(n)
+				}
+				w.calm = true
+				if w.divergeInCalm(n); w.reached[c.want] == 0 {
+					w.failf("never reached: %s", c.want)
+				}
+			})
+		})
+	}
+}
