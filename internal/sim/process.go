@@ -272,10 +272,10 @@ func (p *process) upkeep() {
 		p.agedAt = p.now
 		p.storage.Age()
 	}
-	// Now and then it leaves a collection half done, as if entries had come in between.
-	for more := true; more; {
+	// Now and then it leaves work half done, as if entries had come in between.
+	for more, once := true, p.chance(10); more; more = more && !once {
 		var err error
-		if more, err = p.storage.Maintain(p.core.KeepFrom()); !p.survives("flush or cut", err, CrashDuringFlush) || p.chance(10) {
+		if more, err = p.storage.Maintain(p.core.KeepFrom()); !p.survives("flush or cut", err, CrashDuringFlush) {
 			return
 		}
 	}

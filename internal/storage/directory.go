@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -177,19 +178,28 @@ func (d *directory) keepState(generation uint64) error {
 
 // dropState deletes a state that is closed, or sets it aside if it is to be kept.
 func (d *directory) dropState(generation uint64) error {
-	path := d.statePath(generation)
-	keep, err := d.exists(d.FS.PathJoin(path, keepName))
-	switch {
-	case err != nil:
-	case keep:
-		err = durable.Rename(d.FS, path, d.keptPath(generation))
-	default:
-		err = d.FS.RemoveAll(path)
-	}
-	if err != nil {
-		return fmt.Errorf("drop the unused state in %s: %w", path, err)
+	if _, err := d.dropSome(generation, math.MaxInt); err != nil {
+		return fmt.Errorf("drop the unused state in %s: %w", d.statePath(generation), err)
 	}
 	return nil
+}
+
+// dropSome is dropState, but stops after deleting maxFiles.
+func (d *directory) dropSome(generation uint64, maxFiles int) (done bool, err error) {
+	path := d.statePath(generation)
+	names, err := d.FS.List(path)
+	switch {
+	case err != nil:
+		return false, err
+	case slices.Contains(names, keepName):
+		return true, durable.Rename(d.FS, path, d.keptPath(generation))
+	case len(names) <= maxFiles:
+		return true, d.FS.RemoveAll(path)
+	}
+	for _, name := range names[:maxFiles] {
+		err = errors.Join(err, d.FS.RemoveAll(d.FS.PathJoin(path, name)))
+	}
+	return false, err
 }
 
 // Root returns the directory that holds a member's files.

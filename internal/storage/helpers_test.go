@@ -130,8 +130,9 @@ func applyLog(t testing.TB, s *Storage) {
 
 func maintain(t testing.TB, s *Storage, keepFrom uint64) {
 	t.Helper()
-	for range 2 { // the second sees the first one's flush
-		_, err := s.Maintain(keepFrom)
+	for step, more := 0, false; more || step < 2; step++ { // the second sees the first one's flush
+		var err error
+		more, err = s.Maintain(keepFrom)
 		must(t, err)
 	}
 }

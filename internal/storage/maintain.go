@@ -16,12 +16,15 @@ const (
 	maxHeldBytes = 1 << 30
 )
 
+// filesPerStep keeps the deletion of a large state from holding up apply.
+const filesPerStep = 8
+
 // Maintain does one short step of upkeep, and reports whether there is more to do at once. It should be called a few
 // times a second. If keepFrom is not zero, the entries after it are kept if there is room.
 func (s *Storage) Maintain(keepFrom uint64) (more bool, err error) {
 	s.applyMu.Lock()
 	defer s.applyMu.Unlock()
-	s.dropRetired()
+	dropping := s.dropRetired()
 	view := s.current.machine.View()
 	applied, stateBytes := view.Index(), view.Size()
 	view.Release()
@@ -39,7 +42,8 @@ func (s *Storage) Maintain(keepFrom uint64) (more bool, err error) {
 	if err := s.log.Cut(min(cut, s.current.flushed)); err != nil {
 		return false, err
 	}
-	return s.current.machine.Collect()
+	more, err = s.current.machine.Collect()
+	return more || dropping, err
 }
 
 // Age is state.Machine.Age, for Apply's goroutine.
@@ -65,14 +69,18 @@ func (s *Storage) flushIfDue(applied uint64) (err error) {
 	return l.store.FlushAsync()
 }
 
-func (s *Storage) dropRetired() {
-	s.retired = slices.DeleteFunc(s.retired, func(l *loaded) bool {
-		if !l.released() {
-			return false
-		}
-		if err := s.dir.dropState(l.generation); err != nil {
-			s.dir.Logger.Warn("a replaced state stays on disk until the next start", "error", err)
-		}
-		return true
-	})
+// dropRetired deletes a few files of a replaced state that nobody reads any more.
+func (s *Storage) dropRetired() (more bool) {
+	i := slices.IndexFunc(s.retired, (*loaded).released)
+	if i < 0 {
+		return false
+	}
+	done, err := s.dir.dropSome(s.retired[i].generation, filesPerStep)
+	if err != nil {
+		s.dir.Logger.Warn("a replaced state stays on disk until the next start", "error", err)
+	}
+	if done || err != nil {
+		s.retired = slices.Delete(s.retired, i, i+1)
+	}
+	return !done && err == nil
 }
