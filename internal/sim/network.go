@@ -152,6 +152,9 @@ func (p *process) receiveSnapshot(m *raftpb.Message, stream *bytes.Buffer, whole
 	case err != nil:
 		return false
 	}
+	if len(p.watchers) > 0 && !p.calm && p.chance(50) {
+		pick(p.world, p.watchers...).moveTo(p)
+	}
 	p.receiving = true
 	p.later(p.diskDelay(), func() {
 		p.receiving, m.Snapshot = false, staged

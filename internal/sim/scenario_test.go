@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"testing/cryptotest"
@@ -21,7 +22,11 @@ var powerCut = simdisk.Stop{PowerCut: true}
 
 // play runs a script on a healthy cluster with no faults but the script's own.
 func play(t *testing.T, founders int, script func(w *world, leader *process)) {
-	for seed := range max(*seedCount, seedsPerScenario) {
+	seeds := cmp.Or(*seedCount, seedsPerScenario)
+	if testing.Short() {
+		seeds = 1
+	}
+	for seed := range seeds {
 		cryptotest.SetGlobalRandom(t, seed)
 		w := newWorld(seed, traceOutput())
 		c := &w.cfg

@@ -18,7 +18,8 @@ var (
 )
 
 const (
-	fixedSeeds = 300
+	fixedSeeds = 400
+	shortSeeds = 15
 	// A run of this many seeds must reach every rare path.
 	thoroughSeeds = 5000
 )
@@ -42,6 +43,9 @@ func runSeed(t *testing.T, seed uint64) Result {
 
 func seedsToRun() uint64 {
 	count := uint64(fixedSeeds)
+	if testing.Short() {
+		count = shortSeeds
+	}
 	flag.Visit(func(f *flag.Flag) {
 		if f.Name == "seed" {
 			count = 1
@@ -79,7 +83,7 @@ func TestSimulation(t *testing.T) {
 
 func TestASeedReplays(t *testing.T) {
 	traces := map[uint64]bool{}
-	for seed := range uint64(20) {
+	for seed := range max(*seedCount, shortSeeds) {
 		first, second := runSeed(t, seed), runSeed(t, seed)
 		if first.Trace != second.Trace || traces[first.Trace] {
 			t.Errorf("seed %d gave the traces %016x and %016x; seen for another seed: %v", seed, first.Trace, second.Trace, traces[first.Trace])

@@ -99,7 +99,7 @@ func (x *watcher) drawWatch() *clientWatch {
 }
 
 func (x *watcher) connect(p *process) {
-	if p == nil || p.paused || p.tainted || !p.status.Ready {
+	if p == nil || p.paused || p.tainted || p.status.Applied == 0 {
 		return
 	}
 	x.notef("%s connects to %v", x.name, p)
@@ -119,6 +119,14 @@ func (x *watcher) connect(p *process) {
 		}
 	})
 	x.wake()
+}
+
+// moveTo resumes on a member that may be far behind, for which the watches then start in the future.
+func (x *watcher) moveTo(p *process) {
+	if x.proc != nil {
+		x.lose(x.proc)
+	}
+	x.connect(p)
 }
 
 func (x *watcher) lose(p *process) {

@@ -31,6 +31,8 @@ cp -R "$root/go.mod" "$root/go.sum" "$root/internal" "$scratch"
 cd "$scratch"
 git init -q
 
+go test -c -o sound.test ./internal/sim
+
 status=0
 for patch in "${patches[@]}"; do
 	name=$(basename "$patch" .patch)
@@ -39,6 +41,10 @@ for patch in "${patches[@]}"; do
 	./sim.test -test.run TestSimulation -seed 1 -seeds "$seeds" >output || true
 	if caught=$(grep -a -m1 -E '^ *seed [0-9]+ failed: ' output); then
 		echo "$name: $(sed 's/^ *//' <<<"$caught" | cut -c1-160)"
+		if ! ./sound.test -test.run TestSimulation -seed "$(awk '{print $2}' <<<"$caught")" >output; then
+			echo "$name: that seed fails without the bug too"
+			status=1
+		fi
 	else
 		echo "$name: NOT CAUGHT in $seeds seeds"
 		status=1
