@@ -2,6 +2,8 @@ package duty_test
 
 import (
 	"errors"
+	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/replica"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/store"
 )
 
 func aPut() *command.Command {
@@ -158,5 +161,20 @@ func TestTheQuotaAlarmClearsWithNoWriteOnceTheStoreShrinks(t *testing.T) {
 	r.check(r.write(&command.Command{Op: &command.Command_Compact{Compact: &pb.CompactionRequest{Revision: 10}}}))
 	if r.run(11 * time.Second); alarmed() {
 		t.Error("the alarm stays though there is room")
+	}
+}
+
+func TestOnlyDamageToTheStateFencesAMember(t *testing.T) {
+	r := newRig(t, 3, nil)
+	n := r.leader()
+	if n.Scrubbed(1, 0, syscall.EMFILE); n.Status().Fenced != "" {
+		t.Fatalf("fenced by a passing error: %s", n.Status().Fenced)
+	}
+	n.Scrubbed(1, 0, fmt.Errorf("%w: a block", store.ErrDamaged))
+	if result := *r.propose(n, aPut()); result == nil || !errors.Is(result.Err, duty.ErrFenced) {
+		t.Errorf("a put on the damaged member = %v, want it fenced", result)
+	}
+	if r.run(2 * heartbeat); r.leader() == nil || r.leader() == n {
+		t.Error("the fenced leader did not hand over")
 	}
 }

@@ -1,11 +1,13 @@
 package duty
 
 import (
+	"errors"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/store"
 )
 
 // scrubSchedule makes the members hash their state at one index, with no entry in the log to say which. Time is
@@ -72,9 +74,13 @@ func (c *Core) startScrub(period int64) {
 // Scrubbed takes the hash of the last Output.Scrub, whose view was at index.
 func (c *Core) Scrubbed(index, hash uint64, err error) {
 	c.scrub.running = false
-	if err != nil {
+	switch {
+	case err == nil:
+		c.agreement.scrubs.record(index, hash)
+	case errors.Is(err, store.ErrDamaged):
 		c.Damaged(err)
-		return
+	default:
+		// A shortage of file descriptors, say, or rot in the log, which is checked again whenever it is read.
+		c.cfg.Logger.Error("the scrub failed; if it names damage, this member may not start again and should be replaced", "error", err)
 	}
-	c.agreement.scrubs.record(index, hash)
 }

@@ -12,8 +12,9 @@ import (
 
 // metrics are the ones that the member counts as it goes. The rest are read when scraped.
 type metrics struct {
-	fsync, apply   prometheus.Histogram
-	failed, scrubs prometheus.Counter
+	fsync, apply         prometheus.Histogram
+	failed               prometheus.Counter
+	scrubs, failedScrubs prometheus.Counter
 }
 
 func newMetrics(m *Member) *metrics {
@@ -24,11 +25,15 @@ func newMetrics(m *Member) *metrics {
 		// etcd's buckets, which dashboards and alerts name.
 		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 14)})
 	}
+	counter := func(name, help string) prometheus.Counter {
+		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
 	return &metrics{
-		fsync:  histogram("etcd_disk_wal_fsync_duration_seconds", "Time to write and sync one batch of the Raft log."),
-		apply:  histogram("etcd_disk_backend_commit_duration_seconds", "Time to apply and commit one batch to the state."),
-		failed: factory.NewCounter(prometheus.CounterOpts{Name: "etcd_server_proposals_failed_total", Help: "Proposals that ended without being seen applied."}),
-		scrubs: factory.NewCounter(prometheus.CounterOpts{Name: "quoin_scrubs_total", Help: "Times that the whole stored state was read and hashed."}),
+		fsync:        histogram("etcd_disk_wal_fsync_duration_seconds", "Time to write and sync one batch of the Raft log."),
+		apply:        histogram("etcd_disk_backend_commit_duration_seconds", "Time to apply and commit one batch to the state."),
+		failed:       counter("etcd_server_proposals_failed_total", "Proposals that ended without being seen applied."),
+		scrubs:       counter("quoin_scrubs_total", "Scrubs, each of which reads all of the member's files."),
+		failedScrubs: counter("quoin_scrubs_failed_total", "Scrubs that met damage or could not read a file."),
 	}
 }
 

@@ -126,6 +126,10 @@ func (m *Member) scrub(view *state.View) {
 	if err == nil {
 		err = m.storage.Verify()
 	}
-	m.do(func(core *duty.Core) { core.Scrubbed(view.Index(), hash, err) })
-	m.metrics.scrubs.Inc()
+	if !m.do(func(core *duty.Core) { core.Scrubbed(view.Index(), hash, err) }) {
+		return
+	}
+	if m.metrics.scrubs.Inc(); err != nil {
+		m.metrics.failedScrubs.Inc()
+	}
 }
