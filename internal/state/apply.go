@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
 )
@@ -72,7 +73,7 @@ func (m *Machine) Apply(entries []*raftpb.Entry) (Applied, error) {
 			unreadable = fmt.Errorf("entry %d: %w", e.GetIndex(), err)
 			break
 		}
-		if m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
+		if p.reseals || m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
 			if err := m.commit(); err != nil {
 				return Applied{}, m.fail(err)
 			}
@@ -97,6 +98,9 @@ type proposal struct {
 	isConfChange bool
 	reply        bool
 	leases       []lease.Change
+	// reseals is set if it reads stored values, which must be committed first; exposed, if it has a secret in clear
+	// though encryption is on.
+	reseals, exposed bool
 }
 
 // read decodes an entry. It changes nothing, and its only error is a *command.UnreadableError.
@@ -133,6 +137,9 @@ func (m *Machine) read(e *raftpb.Entry) (proposal, error) {
 		return p, err
 	}
 	p.commands = entry.GetCommands()
+	if err := m.unseal(&p); err != nil {
+		return p, unreadable(err)
+	}
 	p.reply = m.opts.Member == 0 || m.opts.Member == p.Header.Member
 
 	// Only a rise that takes effect stops a member that cannot follow it. One that is refused must not.
@@ -162,6 +169,9 @@ func (m *Machine) applyEntry(p *proposal, applied *Applied) error {
 			return err
 		}
 		p.Results[i].Err = err
+	}
+	if p.exposed {
+		m.setKeyring(m.keyring.Exposed(m.batch))
 	}
 	for _, n := range [...]uint64{
 		m.position.Digest, p.Index, p.Term, uint64(m.keys.Revision()), uint64(m.keys.Compacted()), uint64(m.keys.Size()),
@@ -217,6 +227,10 @@ func (m *Machine) applyCommand(p *proposal, c *command.Command) (proto.Message, 
 		return nil, m.setCluster(m.cluster.Publish(m.batch, op.MemberPublish))
 	case *command.Command_SetLevel:
 		return nil, m.setCluster(m.cluster.SetLevel(m.batch, op.SetLevel))
+	case *command.Command_Keyring:
+		return nil, m.changeKeyring(p, caller, op.Keyring)
+	case *command.Command_Sealed:
+		return nil, keyring.ErrKeyRemoved
 	}
 	return nil, ErrInvalidCommand
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func (m *Machine) changeAuth(caller *command.Caller, change *command.AuthChange) (proto.Message, error) {
-	next, resp, err := m.auth.Apply(m.batch, caller, change)
+	next, resp, err := m.auth.Apply(m.keyring.Writer(m.batch), caller, change)
 	if err != nil {
 		return nil, err
 	}

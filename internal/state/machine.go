@@ -21,6 +21,7 @@ import (
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
 	"github.com/quoinkv/quoin/internal/store"
@@ -35,6 +36,8 @@ type Options struct {
 	Member uint64
 	// MaxLevel is the highest level that this member runs. Zero means command.MaxLevel.
 	MaxLevel command.Level
+	// KeyFile unwraps the data keys. A member that lacks the key which it needs cannot open the state, or stops applying.
+	KeyFile *keyring.KeyFile
 	// MemoryBudget is for the key index and the resident values together. The index is always whole; values get what
 	// it leaves, and at least an eighth. Zero means 256 MiB.
 	MemoryBudget int64
@@ -56,6 +59,7 @@ type Machine struct {
 	leases   *lease.Table
 	auth     *auth.State
 	cluster  *cluster.State
+	keyring  *keyring.State
 
 	collector
 	current atomic.Pointer[View]
@@ -91,14 +95,20 @@ func (m *Machine) load(disk *store.Snapshot) (err error) {
 	if level := m.cluster.Level(); level > m.opts.MaxLevel {
 		return &command.UnreadableError{Level: level, Max: m.opts.MaxLevel}
 	}
-	if m.auth, err = auth.Load(disk); err != nil {
+	if m.keyring, err = keyring.Load(disk, m.opts.KeyFile); err != nil {
+		return err
+	}
+	if m.auth, err = auth.Load(m.keyring.Reader(disk)); err != nil {
 		return err
 	}
 	if m.leases, err = lease.Load(disk); err != nil {
 		return err
 	}
-	m.keys, err = kv.Load(disk, m.batch, m.opts.MemoryBudget)
-	return err
+	if m.keys, err = kv.Load(disk, m.batch, m.opts.MemoryBudget); err != nil {
+		return err
+	}
+	m.keys.SealWith(m.keyring)
+	return nil
 }
 
 // View returns the state after the last Apply. Any goroutine may call it, and must Release the result.
@@ -116,6 +126,7 @@ func (m *Machine) Close() {
 	last := m.current.Load()
 	m.swap(&View{
 		keys: last.keys.WithoutDisk(), position: last.position, leases: last.leases, auth: last.auth, cluster: last.cluster,
+		keyring: last.keyring,
 	})
 }
 
@@ -142,7 +153,7 @@ func (m *Machine) refresh() error {
 func (m *Machine) show(disk *store.Snapshot) {
 	m.swap(&View{
 		keys: m.keys.Publish(disk), disk: disk,
-		position: m.position, leases: m.leases.Copy(), auth: m.auth, cluster: m.cluster,
+		position: m.position, leases: m.leases.Copy(), auth: m.auth, cluster: m.cluster, keyring: m.keyring,
 	})
 }
 

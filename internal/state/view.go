@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
 	"github.com/quoinkv/quoin/internal/store"
@@ -26,6 +27,7 @@ type View struct {
 	leases   *lease.Table
 	auth     *auth.State
 	cluster  *cluster.State
+	keyring  *keyring.State
 
 	disk *store.Snapshot
 	refs atomic.Int64

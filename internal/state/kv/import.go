@@ -34,7 +34,7 @@ func (im *Importer) Add(in Record) error {
 		return fmt.Errorf("the record of revision %d.%d %w", in.Revision, in.Sub, err)
 	}
 	writeRecord(im.batch, r)
-	writeValue(im.batch, r, value)
+	writeValue(im.batch, r, value, nil)
 	im.revision, im.nextSub = in.Revision, in.Sub+1
 	return nil
 }

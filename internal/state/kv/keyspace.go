@@ -5,6 +5,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/store"
 )
 
@@ -21,6 +22,7 @@ type Keyspace struct {
 	View
 	batch  *store.Batch
 	budget int64
+	sealer *keyring.State
 
 	// unwritten is the records of this round. Their values are resident whatever the budget.
 	unwritten      []*record
@@ -149,14 +151,14 @@ func (k *Keyspace) Write() {
 		writeRecord(k.batch, r)
 	}
 	for _, r := range k.unwritten {
-		writeValue(k.batch, r, r.valueIn(r.resident()))
+		writeValue(k.batch, r, r.valueIn(r.resident()), k.sealer)
 	}
 }
 
 // Publish ends a round, and returns the view of it. The snapshot was taken after the commit, and must stay open until
 // the next Publish.
 func (k *Keyspace) Publish(disk *store.Snapshot) *View {
-	k.disk = disk
+	k.disk, k.ring = disk, k.sealer
 	// An index that outgrows the budget still leaves the values an eighth of it.
 	k.values.written(k.unwritten, max(k.budget-k.IndexBytes(), k.budget/8))
 	clear(k.unwritten)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/store"
 )
 
@@ -86,22 +87,35 @@ func (r *record) check(key []byte, valueLen uint64, tombstone bool) error {
 	return nil
 }
 
-// The first byte of a row in store.Values says how the rest is to be read. An empty value has no row.
+// The first byte of a row in store.Values says how the rest is to be read. The other form is
+// keyring.SealedRow. An empty value has no row.
 const valuePlain = 0
 
 // writeValue and openValue are the only code that knows what a stored value looks like. Nothing that members compare
 // depends on it.
-func writeValue(b *store.Batch, r *record, value []byte) {
+func writeValue(b *store.Batch, r *record, value []byte, ring *keyring.State) {
 	if len(value) == 0 {
 		return
 	}
 	k := r.rowKey()
+	if ring.Active() {
+		ring.SealRow(b.Reserve(store.Values, k[:], keyring.RowOverhead+len(value))[:0], store.Values, k[:], value)
+		return
+	}
 	row := b.Reserve(store.Values, k[:], 1+len(value))
 	row[0] = valuePlain
 	copy(row[1:], value)
 }
 
-func openValue(r *record, row []byte) ([]byte, error) {
+func openValue(r *record, row []byte, ring *keyring.State) ([]byte, error) {
+	if keyring.IsSealed(row) {
+		k := r.rowKey()
+		value, err := ring.OpenRow(store.Values, k[:], row)
+		if err == nil && len(value) != int(r.valueLen) {
+			return nil, fmt.Errorf("has %d bytes in place of %d", len(value), r.valueLen)
+		}
+		return value, err
+	}
 	if len(row) == 0 || row[0] != valuePlain {
 		return nil, errors.New("is stored in an unknown form")
 	}

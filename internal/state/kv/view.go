@@ -6,6 +6,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/store"
 )
 
@@ -15,6 +16,7 @@ type View struct {
 	index
 	disk   *store.Snapshot
 	values *residency
+	ring   *keyring.State // opens the values on disk
 }
 
 // Revision returns the current revision.
@@ -85,7 +87,7 @@ func (rd *reader) stored(r *record) ([]byte, error) {
 	if !found {
 		return nil, &DiskError{disk.Damaged("the value of revision %d.%d is missing", r.mod, r.sub)}
 	}
-	value, err := openValue(r, row)
+	value, err := openValue(r, row, rd.view.ring)
 	if err != nil {
 		return nil, &DiskError{disk.Damaged("the value of revision %d.%d %v", r.mod, r.sub, err)}
 	}

@@ -1,0 +1,93 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/keyring"
+)
+
+// ErrNoKeyYet holds back the first writes of a cluster that was founded with a key file.
+var ErrNoKeyYet = errors.New("this member has an encryption key file, and takes no write until encryption is on")
+
+// Keyring returns the keys of encryption at rest.
+func (v *View) Keyring() *keyring.State { return v.keyring }
+
+// Seal returns a command as it is to be proposed: sealed, if it holds a secret and encryption is on. The salt is
+// random. ErrNoKeyYet passes once a later view has the first key.
+func (v *View) Seal(c *command.Command, salt uint64) (*command.Command, error) {
+	switch {
+	case v.keyring.File() == nil || !keyring.Secret(c):
+		return c, nil
+	case v.keyring.Active() && command.LevelOf(c) > v.cluster.Level():
+		return nil, ErrLevelTooLow // the gate would not see what the seal hides
+	case v.keyring.Active():
+		return v.keyring.SealCommand(c, salt)
+	case v.cluster.Founding() || v.Revision() == 1 && v.auth.Revision() == 1:
+		if _, err := v.keyring.Agreed(v.cluster); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrNoKeyYet, err)
+		}
+		return nil, ErrNoKeyYet
+	}
+	return c, nil // encryption is being turned on in a cluster that serves
+}
+
+// unseal opens an entry's sealed commands in place, and fails unless this member has every key that the entry needs.
+// A command whose key has been removed stays sealed, and is refused in its turn.
+func (m *Machine) unseal(p *proposal) error {
+	for i, c := range p.commands {
+		switch op := c.GetOp().(type) {
+		case *command.Command_Sealed:
+			inner, err := m.keyring.OpenCommand(op.Sealed, m.opts.MaxLevel)
+			if err == nil {
+				p.commands[i] = inner
+			} else if !errors.Is(err, keyring.ErrKeyRemoved) {
+				return err
+			}
+		case *command.Command_Keyring:
+			if err := m.keyring.Readable(op.Keyring, m.cluster); err != nil {
+				return err
+			}
+			p.reseals = p.reseals || op.Keyring.GetReseal() != nil
+		default:
+			p.exposed = p.exposed || m.keyring.Active() && keyring.Secret(c)
+		}
+	}
+	// A step of a pass reads from disk, where a pass that begins in the same entry might miss the latest writes.
+	p.reseals = p.reseals && m.keyring.Pass().Running
+	return nil
+}
+
+func (m *Machine) setKeyring(next *keyring.State) {
+	m.keyring = next
+	m.keys.SealWith(next)
+}
+
+func (m *Machine) changeKeyring(p *proposal, caller *command.Caller, change *command.KeyringChange) error {
+	if err := m.auth.RequireRoot(caller); err != nil {
+		return err
+	}
+	if step := change.GetReseal(); step != nil {
+		if !p.reseals || !m.keyring.Pass().Running {
+			return keyring.ErrOvertaken
+		}
+		pass, err := m.keys.Reseal(m.keyring.Pass(), int64(step.Bytes))
+		if err == nil {
+			m.setKeyring(m.keyring.Advance(m.batch, pass))
+		}
+		return err
+	}
+	next, err := m.keyring.Apply(m.batch, change, keyring.Moment{
+		Cluster: m.cluster, TimeMs: p.Header.TimeMs, Revision: m.keys.Revision(), Bytes: m.keys.Size(),
+	})
+	if err != nil {
+		return err
+	}
+	m.setKeyring(next)
+	if change.GetAdd() != nil {
+		m.auth.Rewrite(next.Writer(m.batch))
+		p.reseals = false
+	}
+	return nil
+}
