@@ -193,6 +193,12 @@ func TestCompactionOutrunsShipping(t *testing.T) {
 		if n := len(w.catalog().Lineages()); n != 2 {
 			t.Errorf("%d lineages", n)
 		}
+		w.put("m", 0)
+		w.pass(shipInterval)
+		check(t, w.target.Delete(t.Context(), w.fulls()[1].Name))
+		if _, err := w.store.Plan(t.Context(), w.catalog(), Point{}); !errors.As(err, new(*GapError)) {
+			t.Errorf("without the new lineage's backup: %v", err)
+		}
 	})
 }
 

@@ -42,10 +42,18 @@ func (s Store) Plan(ctx context.Context, c Catalog, p Point) (Plan, error) {
 		return s.planRevision(ctx, c, p.Revision)
 	}
 	past := func(f File) bool { return p.Time.IsZero() || !f.Time.After(p.Time) }
+	var stranded Catalog // later changes, whose full backup is missing
 	for _, lineage := range c.Where(past).Lineages() {
-		if bases := lineage.Where(File.Whole); len(bases) > 0 {
-			return fromNewest(bases, func(base File) (Plan, error) { return s.planTime(ctx, c, base, p.Time, past) })
+		bases := lineage.Where(File.Whole)
+		if len(bases) == 0 {
+			stranded = lineage
+			continue
 		}
+		plan, err := fromNewest(bases, func(base File) (Plan, error) { return s.planTime(ctx, c, base, p.Time, past) })
+		if err == nil && stranded != nil {
+			return Plan{}, &GapError{Before: plan.Files()[len(plan.Changes)], After: stranded[0]}
+		}
+		return plan, err
 	}
 	return Plan{}, fmt.Errorf("%w from before %s: the first is from %s",
 		ErrNoBackup, p.Time.UTC().Format(time.RFC3339), c.Where(File.Whole)[0].Time.Format(time.RFC3339))

@@ -34,9 +34,9 @@ type reign struct {
 	// tip is the end of the lineage in the target, or nil if the next file must start a new one.
 	tip *tip
 	// due is when the next full backup is, and started when this reign last began one.
-	due, started time.Time
-	job          chan error
-	retryWait    time.Duration
+	due, started      time.Time
+	job               chan error
+	stepWait, jobWait time.Duration
 }
 
 type tip struct {
@@ -74,22 +74,32 @@ func (r *reign) run(ctx context.Context) {
 			}
 			view.Release()
 		case <-wait.C:
-			if err := r.step(ctx); ctx.Err() == nil {
+			err := r.step(ctx)
+			if ctx.Err() == nil {
 				r.board.report(shipping, err)
 			}
-			wait.Reset(r.period())
+			r.stepWait = r.backOff(r.stepWait, err)
+			wait.Reset(max(r.stepWait, r.period()))
 		}
 	}
 }
 
 func (r *reign) jobEnded(err error) {
 	r.board.report(full, err)
-	if err == nil || errors.Is(err, errPrune) {
-		r.retryWait = 0
-		return
+	if errors.Is(err, errPrune) {
+		err = nil // the backup is good, and the next one prunes
 	}
-	r.retryWait = min(max(2*r.retryWait, r.period()), maxRetryWait, r.opts.Interval)
-	r.due = time.Now().Add(r.retryWait)
+	if r.jobWait = r.backOff(r.jobWait, err); err != nil {
+		r.due = time.Now().Add(r.jobWait)
+	}
+}
+
+// backOff returns the wait after an attempt, given the wait before it.
+func (r *reign) backOff(last time.Duration, err error) time.Duration {
+	if err == nil {
+		return 0
+	}
+	return min(max(2*last, r.period()), maxRetryWait, r.opts.Interval)
 }
 
 func (r *reign) step(ctx context.Context) error {

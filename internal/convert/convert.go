@@ -143,8 +143,8 @@ func (c *Converter) convert(ctx context.Context) error {
 	}
 	defer staging.Close()
 	log := c.opts.Logger
-	log.Info("converting etcd's data directory", "etcd-version", data.DB.Version,
-		"database-index", data.DB.Index, "last-index", data.Last().Index, "members", len(data.Members))
+	log.Info("converting etcd's data directory", "etcd_version", data.DB.Version,
+		"database_index", data.DB.Index, "last_index", data.Last().Index, "members", len(data.Members))
 	if data.HasV2Keys {
 		log.Warn("etcd's v2 store has keys, which are not converted: Quoin has no v2 API")
 	}
@@ -178,7 +178,7 @@ func (c *Converter) convert(ctx context.Context) error {
 		return err
 	}
 	c.post(&status{Cluster: data.WAL.ClusterID, ID: data.WAL.MemberID, Converted: true}, nil)
-	log.Info("converted etcd's data directory; etcd's files are as they were", "copy-kept", isSource,
+	log.Info("converted etcd's data directory; etcd's files are as they were", "copy_kept", isSource,
 		"took", time.Since(began).Round(time.Millisecond))
 	return nil
 }

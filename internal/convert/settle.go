@@ -105,7 +105,7 @@ func (s *settlement) round(ctx context.Context) (isSource bool, err error) {
 		}
 	}
 	if s.learnMembers(answers) {
-		return s.round(ctx) // ends, because membersAt only rises, and no further than the members' logs
+		return false, waitingFor("the members that a more advanced log names")
 	}
 	if !slices.ContainsFunc(s.members, s.isSelf) {
 		return false, stuck("member %x is not in the cluster, by the most advanced log that it has seen: if it was removed, delete its data", s.self.ID)

@@ -30,7 +30,7 @@ type DataDir struct {
 	WAL *WAL
 	// Members is the membership at the end of the log, in order of ID.
 	Members []Member
-	// HasV2Keys says that the v2 store had keys of its own at its last snapshot.
+	// HasV2Keys says that users have written to the v2 store.
 	HasV2Keys bool
 
 	files []*os.File
@@ -111,7 +111,8 @@ func (d *DataDir) readMembers(snapDir fs.FS) error {
 		return err
 	}
 	r := &roster{index: saved.index, members: maps.Clone(saved.members), removed: maps.Clone(saved.removed)}
-	if !d.DB.ownsMembers {
+	// Before 3.6 the database has only a copy of the membership, which the restore of those versions leaves wrong.
+	if d.DB.minor < 6 || len(saved.members) == 0 {
 		var store v2Node
 		snap := d.WAL.snapshot
 		if snap.Index > 0 {
@@ -124,7 +125,11 @@ func (d *DataDir) readMembers(snapDir fs.FS) error {
 			return err
 		}
 	}
-	err = d.WAL.read(r.index, func(ref entryRef) bool { return ref.confChange }, func(e *raftpb.Entry) error {
+	err = d.WAL.Entries(r.index, func(e *raftpb.Entry) error {
+		if e.GetType() == raftpb.EntryNormal {
+			d.HasV2Keys = d.HasV2Keys || writesV2Key(e)
+			return nil
+		}
 		if err := r.apply(e, saved); err != nil {
 			return fmt.Errorf("entry %d of etcd's log %w: %w", e.GetIndex(), ErrUnsettled, err)
 		}

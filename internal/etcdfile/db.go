@@ -25,8 +25,10 @@ type DB struct {
 
 	file      *bolt.Reader
 	compacted int64
-	// ownsMembers is true from 3.6 on. Before that the members bucket is only a copy, which can be wrong.
-	ownsMembers bool
+	// minor is Version's. That is the cluster's if the file has it, because an older etcd that is given a newer
+	// file leaves its storageVersion as it was.
+	minor          int
+	storageVersion string
 }
 
 // OpenDB opens a database of the given size.
@@ -51,12 +53,15 @@ func OpenDB(file io.ReaderAt, size int64) (*DB, error) {
 	if err := r.Scan(metaBucket, db.readMeta); err != nil {
 		return nil, err
 	}
-	if db.Version != "" {
-		var major, minor, patch int
-		if _, err := fmt.Sscanf(db.Version, "%d.%d.%d", &major, &minor, &patch); err != nil || major != 3 || minor > newestMinor {
-			return nil, fmt.Errorf("it is from etcd %.20q, and this Quoin reads 3.4 to 3.%d", db.Version, newestMinor)
+	for _, version := range []string{db.storageVersion, db.Version} {
+		var major, patch int
+		if version == "" {
+			continue
 		}
-		db.Version = fmt.Sprintf("%d.%d.%d", major, minor, patch)
+		if _, err := fmt.Sscanf(version, "%d.%d.%d", &major, &db.minor, &patch); err != nil || major != 3 || db.minor > newestMinor {
+			return nil, fmt.Errorf("it is from etcd %.20q, and this Quoin reads 3.4 to 3.%d", version, newestMinor)
+		}
+		db.Version = fmt.Sprintf("%d.%d.%d", major, db.minor, patch)
 	}
 	return db, nil
 }
@@ -76,7 +81,7 @@ func (db *DB) readMeta(key, value []byte) error {
 		}
 		db.compacted = max(db.compacted, mark.Revision)
 	case storageVersionKey:
-		db.Version, db.ownsMembers = string(value), true
+		db.storageVersion = string(value)
 	}
 	return nil
 }

@@ -112,7 +112,9 @@ func TestMembersFollowTheLog(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 	// Before 3.6 the bucket can hold members of the cluster that a snapshot came from.
-	etcdtest.Update(t, dir, func(tx *bbolt.Tx) error { return tx.Bucket([]byte("meta")).Delete([]byte("storageVersion")) })
+	etcdtest.Update(t, dir, func(tx *bbolt.Tx) error {
+		return tx.Bucket([]byte("cluster")).Put([]byte("clusterVersion"), []byte("3.5.0"))
+	})
 	if got := memberIDs(t, dir); !slices.Equal(got, []uint64{1, 3}) {
 		t.Errorf("before 3.6: got %v", got)
 	}
@@ -134,7 +136,7 @@ func TestDatabaseThatALeaderSent(t *testing.T) {
 		t.Fatalf("without the leader's database: %v", err)
 	}
 	want := imagetest.Generate(9, 9)
-	sent := etcdtest.DataDir(t, want, 0x50, nil, etcdtest.NewWAL(2))
+	sent := etcdtest.DataDir(t, want, 0x50, []etcdfile.Member{{ID: 1}}, etcdtest.NewWAL(2))
 	check(t, os.Rename(filepath.Join(sent, "member/snap/db"), filepath.Join(dir, "member/snap/0000000000000050.snap.db")))
 	d, err := etcdfile.OpenDataDir(dir, "")
 	check(t, err)

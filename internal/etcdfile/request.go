@@ -1,12 +1,20 @@
 package etcdfile
 
 import (
+	"bytes"
 	"fmt"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 )
+
+// writesV2Key reports whether an entry sets a user's key in the v2 store, which keeps those under /1.
+func writesV2Key(e *raftpb.Entry) bool {
+	m, err := parseMessage(e.Data)
+	method := string(m.bytes[2])
+	return err == nil && (method == "PUT" || method == "POST") && bytes.HasPrefix(m.bytes[3], []byte("/1/"))
+}
 
 // Request returns what an entry asks of the v3 store, or nil if it asks nothing of it: a new leader's empty entry,
 // a change of members, or a request to the v2 store, by which etcd before 3.6 also publishes names and versions.

@@ -59,10 +59,9 @@ type WAL struct {
 }
 
 type entryRef struct {
-	term       uint64
-	offset     int64 // of the frame
-	segment    int32
-	confChange bool
+	term    uint64
+	offset  int64 // of the frame
+	segment int32
 }
 
 // ReadWAL reads and checks the segments in dir. A last write that a crash tore is left out, as etcd leaves it out.
@@ -120,10 +119,6 @@ func (w *WAL) HoldsAfter(index uint64) bool { return index >= w.base.Index }
 
 // Entries calls fn for each entry after the given index, until fn fails.
 func (w *WAL) Entries(after uint64, fn func(*raftpb.Entry) error) error {
-	return w.read(after, func(entryRef) bool { return true }, fn)
-}
-
-func (w *WAL) read(after uint64, want func(entryRef) bool, fn func(*raftpb.Entry) error) error {
 	if !w.HoldsAfter(after) {
 		return fmt.Errorf("%w: entries %d to %d are missing", ErrWALDamaged, after+1, w.base.Index)
 	}
@@ -133,7 +128,7 @@ func (w *WAL) read(after uint64, want func(entryRef) bool, fn func(*raftpb.Entry
 		if n < 0 {
 			n = len(refs)
 		}
-		if err := w.readSegment(refs[:n], want, fn); err != nil {
+		if err := w.readSegment(refs[:n], fn); err != nil {
 			return err
 		}
 		refs = refs[n:]
@@ -141,16 +136,13 @@ func (w *WAL) read(after uint64, want func(entryRef) bool, fn func(*raftpb.Entry
 	return nil
 }
 
-func (w *WAL) readSegment(refs []entryRef, want func(entryRef) bool, fn func(*raftpb.Entry) error) error {
+func (w *WAL) readSegment(refs []entryRef, fn func(*raftpb.Entry) error) error {
 	frames, err := openFrames(w.dir, w.segments[refs[0].segment])
 	if err != nil {
 		return err
 	}
 	defer frames.file.Close()
 	for _, ref := range refs {
-		if !want(ref) {
-			continue
-		}
 		if err := frames.skipTo(ref.offset); err != nil {
 			return err
 		}
@@ -228,7 +220,7 @@ func (s *walScan) record(record message, ref entryRef) error {
 		if err := proto.Unmarshal(data, e); err != nil {
 			return err
 		}
-		ref.term, ref.confChange = e.GetTerm(), e.GetType() != raftpb.EntryNormal
+		ref.term = e.GetTerm()
 		return s.append(e.GetIndex(), ref)
 	}
 	m, err := parseMessage(data)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/etcdfile"
 	"github.com/quoinkv/quoin/internal/etcdfile/etcdtest"
+	"github.com/quoinkv/quoin/internal/image/imagetest"
 )
 
 func readWAL(segments ...[]byte) (*etcdfile.WAL, error) {
@@ -116,6 +117,13 @@ func TestV2RequestsAskNothing(t *testing.T) {
 	publish := []byte("\x08\x01\x12\x03PUT\x1a\x0a/0/version")
 	if r, err := etcdfile.Request(&raftpb.Entry{Data: publish}); r != nil || err != nil {
 		t.Errorf("got %v, %v", r, err)
+	}
+	for want, data := range map[bool][]byte{false: publish, true: []byte("\x08\x01\x12\x03PUT\x1a\x06/1/key")} {
+		d, err := etcdfile.OpenDataDir(etcdtest.DataDir(t, imagetest.Generate(1, 1), 0, nil, etcdtest.NewWAL(1).Entry(1, 1, data)), "")
+		check(t, err)
+		if d.Close(); d.HasV2Keys != want {
+			t.Errorf("%q: v2 keys %t", data, d.HasV2Keys)
+		}
 	}
 }
 
