@@ -1,0 +1,218 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/quoinkv/quoin/e2e/harness"
+)
+
+// doc runs the commands of a page in a shell, with the test's addresses and directories in place of the examples'.
+type doc struct {
+	t        *testing.T
+	member   *harness.Member
+	dir      string
+	env      []string
+	swaps    []string
+	sections map[string][]string
+	// pending are the current section's commands that have yet to run.
+	pending []string
+}
+
+var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+
+// readDoc lets the page's member a live at m's addresses. swaps are further pairs of example and replacement.
+func readDoc(t *testing.T, name string, m *harness.Member, swaps ...string) *doc {
+	text, err := os.ReadFile(filepath.Join(harness.Root(t), "docs", name))
+	harness.Check(t, err)
+	d := &doc{t: t, member: m, dir: t.TempDir(), sections: map[string][]string{}}
+	for _, section := range strings.Split(string(text), "\n## ") {
+		title, _, _ := strings.Cut(section, "\n")
+		for _, block := range shellBlock.FindAllStringSubmatch(section, -1) {
+			d.sections[title] = append(d.sections[title], strings.Split(strings.TrimSpace(strings.ReplaceAll(block[1], "\\\n", "")), "\n")...)
+		}
+	}
+	d.swaps = append(swaps, "http://10.0.0.1:2379", m.ClientURL, "http://10.0.0.1:2380", m.PeerURL, "/var/", d.dir+"/")
+	bin := t.TempDir()
+	for _, p := range []harness.Program{harness.Quoin, harness.Etcd, harness.Etcdctl, harness.Etcdutl} {
+		harness.Check(t, os.Symlink(p.Path(t), filepath.Join(bin, string(p))))
+	}
+	d.env = []string{"PATH=" + bin, "ETCDCTL_ENDPOINTS=" + m.ClientURL, "ETCDCTL_DIAL_TIMEOUT=60s", "ETCDCTL_COMMAND_TIMEOUT=60s"}
+	t.Cleanup(d.endSection)
+	return d
+}
+
+func (d *doc) section(title string) {
+	d.endSection()
+	d.pending = d.sections[title]
+	delete(d.sections, title)
+}
+
+func (d *doc) endSection() {
+	if len(d.pending) > 0 && !d.t.Failed() {
+		d.t.Errorf("commands were not run: %q", d.pending)
+	}
+}
+
+// finish checks that only the named sections, which another test runs, are left.
+func (d *doc) finish(elsewhere ...string) {
+	for _, title := range elsewhere {
+		delete(d.sections, title)
+	}
+	if len(d.sections) > 0 {
+		d.t.Errorf("commands were not run: %q", d.sections)
+	}
+}
+
+// next returns the section's next command, which must start as expected.
+func (d *doc) next(start string, swaps ...string) harness.Command {
+	d.t.Helper()
+	if len(d.pending) == 0 || !strings.HasPrefix(d.pending[0], start) {
+		d.t.Fatalf("want a command that starts with %q, and the page has %q", start, d.pending)
+	}
+	line := strings.NewReplacer(append(swaps, d.swaps...)...).Replace(d.pending[0])
+	if strings.Contains(line, "10.0.0.") || strings.Contains(line, "example.com") {
+		d.t.Fatalf("an example's address is left in %s", line)
+	}
+	d.pending = d.pending[1:]
+	return harness.Command{Path: "/bin/sh", Args: []string{"-c", "exec " + line}, Env: d.env, Dir: d.dir}
+}
+
+func (d *doc) run(start string, swaps ...string) string {
+	d.t.Helper()
+	return d.next(start, swaps...).Run(d.t).OK(d.t)
+}
+
+// serve starts the next command, and waits until it serves as member a.
+func (d *doc) serve(start string) *harness.Process {
+	d.t.Helper()
+	p := d.next(start).Start(d.t, "a")
+	harness.Eventually(d.t, "the page's server", func(ctx context.Context) error {
+		code, body, err := d.member.Fetch(ctx, http.MethodGet, "/readyz", "")
+		if err == nil && code != http.StatusOK {
+			err = fmt.Errorf("status %d: %s", code, body)
+		}
+		return err
+	})
+	return p
+}
+
+// rename gives the members the names that the pages use.
+func rename(c *harness.Cluster) {
+	for i, m := range c.Members {
+		m.Name = string(rune('a' + i))
+		m.SetFlag("name", m.Name)
+	}
+	for _, m := range c.Members {
+		m.SetFlag("initial-cluster", c.InitialCluster())
+	}
+}
+
+func TestMigratingPage(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, etcd37(t).server, harness.Options{})
+	rename(c)
+	m := c.Members[0]
+	d := readDoc(t, "migrating.md", m, "/var/lib/etcd ", m.DataDir+" ")
+	c.Start()
+	writeHistory(t, c.Client())
+	d.env = append(d.env, "ETCDCTL_USER=root:rootpw")
+	want := observe(t, m)
+
+	d.section("By snapshot")
+	d.run("etcdctl snapshot save")
+	c.Stop()
+	d.run("quoin restore")
+	server := d.serve("quoin --data-dir")
+	if out := d.run("etcdctl endpoint hashkv"); !strings.Contains(out, fmt.Sprint(want.Hash)) {
+		t.Errorf("want hash %d, got %s", want.Hash, out)
+	}
+	server.Stop()
+
+	d.section("In place")
+	server = d.serve("quoin --name")
+	same(t, "the converted member", want, observe(t, m))
+
+	d.section("Back to etcd")
+	d.run("etcdctl snapshot save")
+	server.Stop()
+	d.run("etcdutl snapshot status")
+	d.run("etcdutl snapshot restore")
+	d.serve("etcd --data-dir")
+	same(t, "etcd again", want, observe(t, m))
+	d.finish()
+}
+
+func TestBackupPage(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, harness.Quoin.Path(t), harness.Options{Size: 3})
+	rename(c)
+	a, ok := c.Members[0], must(t)
+	d := readDoc(t, "backup.md", a, "/var/lib/quoin", a.DataDir, "http://10.0.0.2:2380", c.Members[1].PeerURL, "http://10.0.0.3:2380", c.Members[2].PeerURL)
+	location := filepath.Join(d.dir, "backups", "quoin")
+	d.env = append(d.env, "ETCD_BACKUP_SHIP_INTERVAL=100ms")
+
+	d.section("On schedule")
+	server := d.serve("quoin --backup-url")
+	client := a.Client()
+	ok(client.Put(harness.Context(t), "app/1", "precious"))
+	want, revision := keysAt(t, client, 0)
+	awaitShipped(t, location, revision)
+	moment := time.Now().Format(time.RFC3339Nano)
+	ok(client.Delete(harness.Context(t), "app/", clientv3.WithPrefix()))
+	awaitShipped(t, location, revision+1)
+	d.run("quoin backup list")
+	d.run("quoin backup verify")
+
+	d.section("By hand")
+	d.run("quoin backup save")
+	if out := d.run("quoin backup inspect"); !strings.Contains(out, "2 records") {
+		t.Errorf("inspect:\n%s", out)
+	}
+	server.Stop()
+
+	d.section("Restore")
+	if out := d.run("quoin restore", "2030-01-31T09:14:00Z", moment); !strings.Contains(out, fmt.Sprint("Would restore revision ", revision)) {
+		t.Errorf("dry run:\n%s", out)
+	}
+	d.run("quoin restore", "1041", fmt.Sprint(revision))
+	holds := func(what string, m *harness.Member) {
+		t.Helper()
+		got, _ := keysAt(t, m.Client(), 0)
+		same(t, what, want, got)
+	}
+	a.Start()
+	holds("the restored member", a)
+	a.Kill()
+
+	// The drill's two halves are run last first, because the second makes the cluster that the first loses.
+	harness.Check(t, os.RemoveAll(a.DataDir))
+	d.section("Drill: a lost quorum")
+	d.pending = append(d.pending[2:], d.pending[:2]...)
+	d.run("quoin restore /var/backups/quoin --dry-run")
+	d.pending = slices.Insert(d.pending, 0, d.pending[0], d.pending[0])
+	for _, m := range c.Members {
+		d.run("quoin restore", "1041", fmt.Sprint(revision), "--name a", "--name "+m.Name, "/var/lib/quoin", m.DataDir)
+	}
+	c.Start()
+	holds("the restored cluster", c.Members[2])
+	holds("the restored cluster", a)
+	c.Members[1].Kill()
+	c.Members[2].Kill()
+	d.run("quoin backup save")
+	a.Stop()
+	d.serve("quoin --force-new-cluster")
+	holds("the survivor", a)
+	ok(a.Client().Put(harness.Context(t), "writable", "again"))
+	d.finish("S3")
+}
