@@ -29,11 +29,11 @@ var chosen = flag.String("suite.run", "", "run the suite's tests that match this
 
 // sample touches every service, and leaves out the tests that mostly wait.
 var sample = []string{
-	"TestAlarm", "TestAuthority", "TestCompact", "TestDefragOnline", "TestEndpointHashKV", "TestEndpointHealth", "TestStatus",
+	"TestAlarm", "TestWatch", "TestCompact", "TestDefragOnline", "TestEndpointHashKV", "TestEndpointHealth", "TestStatus",
 	"TestKVPut", "TestKVGet", "TestKVGetStream", "TestKVDelete", "TestKVGetNoQuorum", "TestTxnSucc", "TestTxnFail",
 	"TestLeaseGrantTimeToLive", "TestLeaseGrantRevoke", "TestMemberList", "TestWaitLeader_MemberStop",
 	"TestAuthDisable", "TestAuthTxn", "TestAuthPrefixPerm", "TestAuthLeaseRevoke", "TestAuthJWTOnly", "TestAuthRevisionConsistency",
-	"TestRootRole", "TestRoleGrantRevokePermission", "TestUserChangePassword", "TestVerifyHashKVAfterCompactOnLastTombstone",
+	"TestRootRole", "TestRoleGrantRevokePermission", "TestUserChangePassword", "TestVerifyHashKVAfterCompactAndDefrag",
 }
 
 var verdictLine = regexp.MustCompile(`(?m)^--- (PASS|FAIL|SKIP): (\S+) \(.*\)$`)
