@@ -1,0 +1,163 @@
+package api_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/quoinkv/quoin"
+	"github.com/quoinkv/quoin/internal/api/lockpb"
+)
+
+// withUsers starts a member with auth on, and returns the contexts of root and of a user who has no permission.
+func withUsers(t *testing.T) (s *stubs, root, nobody context.Context) {
+	s = startOne(t, func(cfg *quoin.Config) { cfg.BcryptCost = 4 })
+	auth := pb.NewAuthClient(s.conn)
+	for _, name := range []string{"root", "nobody"} {
+		got(auth.UserAdd(s.ctx, &pb.AuthUserAddRequest{Name: name, Password: "pw"}))(t)
+	}
+	got(auth.UserGrantRole(s.ctx, &pb.AuthUserGrantRoleRequest{User: "root", Role: "root"}))(t)
+	got(auth.AuthEnable(s.ctx, &pb.AuthEnableRequest{}))(t)
+	login := func(name string) context.Context {
+		token := got(auth.Authenticate(s.ctx, &pb.AuthenticateRequest{Name: name, Password: "pw"}))(t).Token
+		return metadata.AppendToOutgoingContext(s.ctx, "token", token)
+	}
+	return s, login("root"), login("nobody")
+}
+
+// everyMethod returns the methods of all services that are linked into the server.
+func everyMethod() (methods []protoreflect.MethodDescriptor) {
+	for file := range protoregistry.GlobalFiles.RangeFiles {
+		for i := range file.Services().Len() {
+			service := file.Services().Get(i)
+			for j := range service.Methods().Len() {
+				methods = append(methods, service.Methods().Get(j))
+			}
+		}
+	}
+	return methods
+}
+
+// callAny sends a request that has only a key, and returns the error that comes before the first reply.
+func callAny(ctx context.Context, s *stubs, method protoreflect.MethodDescriptor) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	request := dynamicpb.NewMessage(method.Input())
+	if field := method.Input().Fields().ByName("key"); field != nil {
+		request.Set(field, protoreflect.ValueOfBytes([]byte("k")))
+	}
+	path := fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name())
+	stream, err := s.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, path)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(stream.SendMsg(request), stream.CloseSend()); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	return stream.RecvMsg(dynamicpb.NewMessage(method.Output()))
+}
+
+// The lists are written from etcd's documentation, apart from the server's table. Whatever is on neither needs a
+// permission, so a method that is added later must be refused here or be put on a list.
+func TestWhoMayCallEachMethod(t *testing.T) {
+	anybody := strings.Fields("Auth.Authenticate Auth.AuthStatus Health.Check Health.List Health.Watch")
+	anyUser := strings.Fields(`Maintenance.Status Maintenance.Alarm Cluster.MemberList Upgrade.Status Inspect.Status KV.Txn
+		Lease.LeaseGrant Lease.LeaseRevoke Lease.LeaseKeepAlive Lease.LeaseTimeToLive Lease.LeaseLeases`) // these requests name no key here
+	s, _, nobody := withUsers(t)
+	forged := metadata.AppendToOutgoingContext(s.ctx, "authorization", "forged")
+	is := func(err, want error) bool { return status.Convert(err).Message() == status.Convert(want).Message() }
+	served := 0
+	for _, method := range everyMethod() {
+		name := fmt.Sprintf("%s.%s", method.Parent().Name(), method.Name())
+		if name == "Watch.Watch" { // it refuses each watch by itself
+			continue
+		}
+		anonymous := callAny(s.ctx, s, method)
+		if status.Code(anonymous) == codes.Unimplemented {
+			continue
+		}
+		served++
+		open := slices.Contains(anybody, name)
+		if is(anonymous, rpctypes.ErrGRPCUserEmpty) == open || status.Code(anonymous) == codes.PermissionDenied {
+			t.Errorf("%s with no identity: %v", name, anonymous)
+		}
+		if err := callAny(forged, s, method); !open && !is(err, rpctypes.ErrGRPCInvalidAuthToken) {
+			t.Errorf("%s with a forged token: %v", name, err)
+		}
+		if err := callAny(nobody, s, method); is(err, rpctypes.ErrGRPCPermissionDenied) == (open || slices.Contains(anyUser, name)) {
+			t.Errorf("%s with no permission: %v", name, err)
+		}
+	}
+	if served < 49 {
+		t.Errorf("only %d methods were tried", served)
+	}
+}
+
+// These two services have no descriptors, so everyMethod does not find them.
+func TestLockAndElectionActAsTheirCaller(t *testing.T) {
+	s, root, nobody := withUsers(t)
+	name, lease := []byte("name"), got(s.LeaseGrant(root, &pb.LeaseGrantRequest{TTL: 600}))(t).ID
+	leader := got(s.Campaign(root, &lockpb.CampaignRequest{Name: name, Lease: lease}))(t).Leader
+	for ctx, want := range map[context.Context]error{s.ctx: rpctypes.ErrGRPCUserEmpty, nobody: rpctypes.ErrGRPCPermissionDenied} {
+		for i, err := range []error{
+			failure(s.Lock(ctx, &lockpb.LockRequest{Name: name})),
+			failure(s.Unlock(ctx, &lockpb.UnlockRequest{Key: leader.Key})),
+			failure(s.Campaign(ctx, &lockpb.CampaignRequest{Name: name})),
+			failure(s.Proclaim(ctx, &lockpb.ProclaimRequest{Leader: leader})),
+			failure(s.Leader(ctx, &lockpb.LeaderRequest{Name: name})),
+			failure(s.Resign(ctx, &lockpb.ResignRequest{Leader: leader})),
+			failure(got(s.Observe(ctx, &lockpb.LeaderRequest{Name: name}))(t).Recv()),
+		} {
+			if status.Convert(err).Message() != status.Convert(want).Message() {
+				t.Errorf("call %d: got %v, want %v", i, err, want)
+			}
+		}
+	}
+}
+
+func TestAUserSeesOnlyItselfAndItsRoles(t *testing.T) {
+	s, root, nobody := withUsers(t)
+	auth := pb.NewAuthClient(s.conn)
+	for _, role := range []string{"own", "other"} {
+		got(auth.RoleAdd(root, &pb.AuthRoleAddRequest{Name: role}))(t)
+	}
+	got(auth.UserGrantRole(root, &pb.AuthUserGrantRoleRequest{User: "nobody", Role: "own"}))(t)
+	if roles := got(auth.UserGet(nobody, &pb.AuthUserGetRequest{Name: "nobody"}))(t).Roles; !slices.Equal(roles, []string{"own"}) {
+		t.Errorf("roles %v", roles)
+	}
+	got(auth.RoleGet(nobody, &pb.AuthRoleGetRequest{Role: "own"}))(t)
+	for _, err := range []error{
+		failure(auth.UserGet(nobody, &pb.AuthUserGetRequest{Name: "root"})),
+		failure(auth.RoleGet(nobody, &pb.AuthRoleGetRequest{Role: "other"})),
+		failure(auth.UserChangePassword(nobody, &pb.AuthUserChangePasswordRequest{Name: "nobody", Password: "new"})),
+		failure(s.Alarm(nobody, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE})),
+	} {
+		wantStatus(t, err, rpctypes.ErrGRPCPermissionDenied)
+	}
+}
+
+func TestLoginsThatFail(t *testing.T) {
+	s, root, _ := withUsers(t)
+	auth := pb.NewAuthClient(s.conn)
+	got(auth.UserChangePassword(root, &pb.AuthUserChangePasswordRequest{Name: "nobody"}))(t) // leaves no hash
+	for _, r := range []*pb.AuthenticateRequest{{Name: "root", Password: "wrong"}, {Name: "root"}, {Name: "missing"}, {}, {Name: "nobody"}} {
+		wantStatus(t, failure(auth.Authenticate(s.ctx, r)), rpctypes.ErrGRPCAuthFailed)
+	}
+	got(auth.AuthDisable(root, &pb.AuthDisableRequest{}))(t)
+	wantStatus(t, failure(auth.Authenticate(s.ctx, &pb.AuthenticateRequest{Name: "root", Password: "pw"})), rpctypes.ErrGRPCAuthNotEnabled)
+	got(s.Put(root, &pb.PutRequest{Key: []byte("a token is ignored while auth is off")}))(t)
+}
