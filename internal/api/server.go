@@ -227,13 +227,6 @@ func (s *Server) header(revision int64) *pb.ResponseHeader {
 	return h
 }
 
-// currentHeader returns the header of a reply at the member's current revision.
-func (s *Server) currentHeader() *pb.ResponseHeader {
-	view := s.member.View()
-	defer view.Release()
-	return s.header(view.Revision())
-}
-
 // stamp fills in who answers.
 func (s *Server) stamp(h *pb.ResponseHeader) {
 	status := s.member.Status()
