@@ -10,6 +10,7 @@ import (
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
 // Limits on what a server says about itself.
@@ -146,6 +147,8 @@ type roster struct {
 	Index     uint64        `json:"index,string"`
 	Level     command.Level `json:"level"`
 	Members   []listing     `json:"members"`
+	// Wrapper names the key-encryption key that a member needs. It is zero while encryption is off.
+	Wrapper keyring.Fingerprint `json:"wrapper,string,omitempty"`
 }
 
 type listing struct {

@@ -23,6 +23,7 @@ import (
 	"github.com/quoinkv/quoin/internal/peer"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/storage"
 )
 
@@ -31,6 +32,7 @@ type Options struct {
 	Config config.Config
 	// MinLevel and MaxLevel are the levels that this process runs.
 	MinLevel, MaxLevel command.Level
+	KeyFile            *keyring.KeyFile
 	FS                 vfs.FS
 	Dialer             *peer.Dialer
 	Resolver           Resolver
@@ -146,7 +148,7 @@ func (s *Service) checkFit(r *roster) error {
 		return fmt.Errorf("the cluster is at level %d and this server runs levels %d to %d; start it with a binary and a --max-level that cover level %d",
 			r.Level, lowest, highest, r.Level)
 	}
-	return nil
+	return s.opts.KeyFile.Admits(r.Wrapper)
 }
 
 func newIncarnation() uint64 {
