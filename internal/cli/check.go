@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/storage"
 )
 
@@ -49,8 +50,8 @@ func newCheckCommand(app *app) *cobra.Command {
 		Long: `Read a stopped member's Raft log and state, verify every checksum, and check
 that the two fit together. No file is changed, so it works on a read-only copy.
 
-Give it --data-dir, and --wal-dir if the member has one; or give it the flags,
-variables or --config-file that the member runs with.
+Give it --data-dir, with --wal-dir and --encryption-key-file if the member has
+them; or give it the flags, variables or --config-file that it runs with.
 
 It exits with 0 if the files are sound, 3 if they are damaged or the member is
 fenced, and 1 if they could not be checked. Members whose states are at the same
@@ -67,7 +68,11 @@ index must show the same hash.`,
 			if loaded == nil {
 				return err
 			}
-			report, err := storage.Check(cmd.Context(), member.StorageOptions(loaded.Config, slog.New(slog.DiscardHandler)))
+			opts := member.StorageOptions(loaded.Config, slog.New(slog.DiscardHandler))
+			if opts.State.KeyFile, err = keyring.LoadKeyFile(loaded.Config.EncryptionKeyFile); err != nil {
+				return err
+			}
+			report, err := storage.Check(cmd.Context(), opts)
 			if err != nil {
 				return err
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/raftlog"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
 // Report is what Check found. Log and State are nil if they could not be read.
@@ -78,6 +79,9 @@ func Check(ctx context.Context, opts Options) (Report, error) {
 	r.Log = &LogReport{HardState: log.HardState(), First: base.Index + 1, Last: last.Index, Bytes: log.DiskBytes(), TornBytes: log.TornBytes()}
 
 	at, level, err := d.peek(log.Generation())
+	if errors.Is(err, keyring.ErrWrongKey) {
+		return r, err
+	}
 	if err != nil {
 		r.note(withRepairAdvice(err))
 		return r, nil

@@ -9,6 +9,7 @@ import (
 	"github.com/quoinkv/quoin/internal/raftlog"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/store"
 )
 
@@ -94,6 +95,9 @@ func (d *directory) peek(generation uint64) (raftlog.Position, command.Level, er
 		return raftlog.Position{}, 0, err
 	}
 	at, level, err := describe(st)
+	if err == nil && level <= d.State.MaxLevel {
+		err = d.checkKeyFile(st)
+	}
 	return at, level, errors.Join(err, st.Close())
 }
 
@@ -138,7 +142,7 @@ func swap(log *raftlog.Log, generation uint64, at raftlog.Position) error {
 
 // withRepairAdvice says what to do about a state that cannot be loaded, unless the fault is the machine's.
 func withRepairAdvice(err error) error {
-	if errno := syscall.Errno(0); err == nil || errors.As(err, &errno) && errno != syscall.ENOENT {
+	if errno := syscall.Errno(0); err == nil || errors.As(err, &errno) && errno != syscall.ENOENT || errors.Is(err, keyring.ErrWrongKey) {
 		return err
 	}
 	return fmt.Errorf("%w: %s", err, repairAdvice)
