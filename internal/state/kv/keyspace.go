@@ -1,8 +1,6 @@
 package kv
 
 import (
-	"bytes"
-
 	"github.com/tidwall/btree"
 
 	"github.com/quoinkv/quoin/internal/state/keyring"
@@ -75,8 +73,7 @@ func (k *Keyspace) historyOf(key []byte) *history {
 	}
 	k.probe.key = nil
 	if !ok {
-		h = &history{key: bytes.Clone(key)}
-		h.key = h.key[:len(key):len(key)]
+		h = newHistory(key)
 	}
 	return h
 }

@@ -14,6 +14,36 @@ type history struct {
 	newest atomic.Pointer[record]
 }
 
+// newHistory copies key. One of a usual length shares the history's allocation: a search of the tree then misses the
+// cache once at each step and not twice, and the collector has one object less to find.
+func newHistory(key []byte) *history {
+	var h *history
+	var room []byte
+	switch n := len(key); {
+	case n <= 32:
+		both := new(withKey[[32]byte])
+		h, room = &both.history, both.room[:]
+	case n <= 48:
+		both := new(withKey[[48]byte])
+		h, room = &both.history, both.room[:]
+	case n <= 64:
+		both := new(withKey[[64]byte])
+		h, room = &both.history, both.room[:]
+	case n <= 96:
+		both := new(withKey[[96]byte])
+		h, room = &both.history, both.room[:]
+	default:
+		h, room = new(history), make([]byte, n)
+	}
+	h.key = room[:copy(room, key):len(key)]
+	return h
+}
+
+type withKey[Room any] struct {
+	history
+	room Room
+}
+
 // at returns the key's last record at or before rev, which may be a tombstone, or nil.
 func (h *history) at(rev int64) *record {
 	r := h.newest.Load()
