@@ -74,6 +74,7 @@ func (s *Server) openPorts(context.Context) (err error) {
 		Config:   s.cfg,
 		MinLevel: command.MinLevel,
 		MaxLevel: member.MaxLevel(s.cfg),
+		KeyFile:  s.keyFile,
 		FS:       vfs.Default,
 		Dialer:   s.dialer,
 		Logger:   s.log,
@@ -106,6 +107,7 @@ func (s *Server) openData(ctx context.Context) error {
 	}
 	s.damage = make(chan error, 1)
 	opts := member.StorageOptions(s.cfg, s.log)
+	opts.State.KeyFile = s.keyFile
 	opts.Store.OnDamage = func(err error) {
 		select {
 		case s.damage <- err:

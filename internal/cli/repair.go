@@ -16,6 +16,7 @@ import (
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/peer"
 	"github.com/quoinkv/quoin/internal/repair"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/tlsconf"
 )
@@ -91,6 +92,11 @@ func takeOwnFlags(cmd *cobra.Command, args []string) (rest []string, err error) 
 func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun bool) (repairResult, error) {
 	quiet := slog.New(slog.DiscardHandler)
 	opts := repair.Options{Storage: member.StorageOptions(cfg, quiet), Chosen: len(from) > 0}
+	keyFile, err := keyring.LoadKeyFile(cfg.EncryptionKeyFile)
+	if err != nil {
+		return repairResult{}, err
+	}
+	opts.Storage.State.KeyFile = keyFile
 	for _, url := range from {
 		opts.Candidates = append(opts.Candidates, strings.TrimRight(strings.TrimSpace(url), "/"))
 	}

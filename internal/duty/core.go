@@ -337,8 +337,7 @@ func (c *Core) Applied(applied state.Applied, err error) error {
 	c.leases.follow(applied.Leases)
 	c.replica.Applied(applied.Entries)
 	if err != nil {
-		c.halted = fmt.Sprintf("apply has stopped at index %d: %v; restart this member with a newer binary or a higher --max-level",
-			c.view.Index()+1, err)
+		c.halted = fmt.Sprintf("apply has stopped at index %d: %v", c.view.Index()+1, err)
 		c.asker.fail(replica.ErrHalted)
 	}
 	return nil

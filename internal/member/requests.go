@@ -46,6 +46,10 @@ func (m *Member) Propose(ctx context.Context, cmd *command.Command) (proto.Messa
 
 // ProposeTimed is Propose, and also says where the time went if the command was applied.
 func (m *Member) ProposeTimed(ctx context.Context, cmd *command.Command) (proto.Message, Timing, error) {
+	cmd, err := m.seal(ctx, cmd)
+	if err != nil {
+		return nil, Timing{}, err
+	}
 	p, err := replica.NewProposal(cmd)
 	if err != nil {
 		return nil, Timing{}, err

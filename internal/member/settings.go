@@ -1,6 +1,7 @@
 package member
 
 import (
+	"crypto/rand"
 	"log/slog"
 
 	"github.com/quoinkv/quoin/internal/command"
@@ -49,6 +50,7 @@ func CoreConfig(cfg config.Config) duty.Config {
 		ScrubInterval:   cfg.ScrubInterval,
 		Duties: []duty.Duty{
 			duty.NewAutopilot(duty.AutopilotOptions{RemoveDeadAfter: cfg.RemoveDeadAfter, MinVoters: cfg.BootstrapExpect}),
+			duty.Keyring{Random: rand.Reader, StepBytes: duty.ResealStepBytes},
 		},
 	}
 	if cfg.CompactAfter > 0 {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
 var errSnapshotBusy = errors.New("this member is taking in another snapshot")
@@ -44,6 +45,9 @@ func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
 		return errSnapshotBusy
 	}
 	staged, err := h.storage.Stage(body)
+	if errors.Is(err, keyring.ErrWrongKey) {
+		h.stop(err) // no later snapshot would open either
+	}
 	if err != nil {
 		return err
 	}
