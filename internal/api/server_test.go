@@ -104,7 +104,9 @@ func TestWithoutALeader(t *testing.T) {
 	if problems := got(s.Status(s.ctx, &pb.StatusRequest{}))(t).Errors; !slices.Equal(problems, []string{"etcdserver: no leader"}) {
 		t.Errorf("the status has the errors %q", problems)
 	}
-	wantStatus(t, failure(waiting()), rpctypes.ErrGRPCTimeout)
+	if !testing.Short() { // it takes the server's deadline of six seconds
+		wantStatus(t, failure(waiting()), rpctypes.ErrGRPCTimeout)
+	}
 
 	cluster.Heal()
 	s.put("k", "v")
