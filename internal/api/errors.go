@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
 	"github.com/quoinkv/quoin/internal/store"
@@ -85,6 +86,13 @@ var ownErrors = []struct {
 	{state.ErrReplyDropped, codes.ResourceExhausted},
 	{auth.ErrLimit, codes.InvalidArgument},
 	{token.ErrUnsure, codes.Unavailable},
+	{keyring.ErrOff, codes.FailedPrecondition},
+	{keyring.ErrNoSuchKey, codes.NotFound},
+	{keyring.ErrKeyInUse, codes.FailedPrecondition},
+	{keyring.ErrTooManyKeys, codes.FailedPrecondition},
+	{keyring.ErrOvertaken, codes.Aborted},
+	{keyring.ErrKeyRemoved, codes.Unavailable},
+	{state.ErrNoKeyYet, codes.Unavailable},
 	{store.ErrDamaged, codes.Unavailable},
 	{member.ErrFenced, codes.Unavailable},
 	{member.ErrHalted, codes.Unavailable},

@@ -18,6 +18,7 @@ func (s *Server) registerServices() {
 	s.register(&pb.Cluster_ServiceDesc, clusterService{Server: s})
 	s.register(&quoinpb.Upgrade_ServiceDesc, upgradeService{Server: s})
 	s.register(&quoinpb.Backup_ServiceDesc, backupService{Server: s})
+	s.register(&quoinpb.Keyring_ServiceDesc, keyringService{Server: s})
 	s.register(lockService{s}.describe(), nil)
 	s.register(electionService{s}.describe(), nil)
 	s.register(&grpc_health_v1.Health_ServiceDesc, s.health)
