@@ -7,7 +7,7 @@ type Level uint32
 // The range of levels that this binary runs.
 const (
 	MinLevel Level = 1
-	MaxLevel Level = 1
+	MaxLevel Level = 2
 )
 
 // KeyringLevel brought encryption at rest.
