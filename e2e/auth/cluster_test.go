@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/e2e/harness"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/command"
 )
 
 // cluster has auth on, a user root, and whichever users a test adds. A user's password is its name and "-secret".
@@ -35,6 +37,14 @@ func start(t *testing.T, options harness.Options) cluster {
 func enableAuth(t *testing.T, options harness.Options) cluster {
 	options.Flags = append([]string{"--bcrypt-cost=4"}, options.Flags...)
 	c := cluster{harness.Start(t, options), t}
+	// A new cluster writes one entry to settle its level. After that, tests may count entries.
+	harness.Eventually(t, "the level to settle", func(ctx context.Context) error {
+		standing, err := quoinpb.NewUpgradeClient(c.Members[0].Stubs().Conn).Status(ctx, &quoinpb.UpgradeStatusRequest{})
+		if err == nil && command.Level(standing.Level) != command.MaxLevel {
+			err = fmt.Errorf("it is %d", standing.Level)
+		}
+		return err
+	})
 	ctx, a := harness.Context(t), c.Members[0].Stubs().Auth
 	c.ok(a.UserAdd(ctx, &pb.AuthUserAddRequest{Name: "root", Password: password("root")}))
 	c.ok(a.UserGrantRole(ctx, &pb.AuthUserGrantRoleRequest{User: "root", Role: "root"}))

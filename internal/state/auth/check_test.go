@@ -2,6 +2,7 @@ package auth
 
 import (
 	"errors"
+	"fmt"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/store/tabletest"
 )
 
 func TestWhatEndsAnIdentity(t *testing.T) {
@@ -111,5 +113,31 @@ func TestEveryPartOfATxnIsChecked(t *testing.T) {
 				t.Errorf("%v: got %v", request, err)
 			}
 		}
+	}
+}
+
+func BenchmarkPermissionsPerRole(b *testing.B) {
+	for _, n := range []int{100, 1000, 10_000} {
+		role := &authpb.Role{Name: []byte("r")}
+		for i := range n {
+			role.KeyPermission = append(role.KeyPermission, &authpb.Permission{Key: fmt.Appendf(nil, "/key/%06d", i)})
+		}
+		s, err := Import(tabletest.Tables{}, true, 1, []*authpb.User{{Name: []byte("ann"), Roles: []string{"r"}}}, []*authpb.Role{role})
+		if err != nil {
+			b.Fatal(err)
+		}
+		b.Run(fmt.Sprint("check/", n), func(b *testing.B) {
+			ann := &command.Caller{Proof: command.Caller_CERTIFICATE, User: "ann"}
+			for b.Loop() {
+				if err := s.MayRead(ann, role.KeyPermission[n/3].Key, nil); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+		b.Run(fmt.Sprint("grant/", n), func(b *testing.B) {
+			for b.Loop() {
+				after(b, s, grant("r", authpb.Permission_READ, "/new", ""))
+			}
+		})
 	}
 }
