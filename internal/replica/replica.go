@@ -192,7 +192,7 @@ func (r *Replica) step(m *raftpb.Message) {
 func (r *Replica) Tick() {
 	if r.standingAside {
 		// No heartbeat and no campaign, but time passes, so that it votes for the next leader.
-		r.node.TickQuiesced() //nolint:staticcheck // deprecated for clusters that sleep, which is not this use
+		r.node.TickQuiesced()
 	} else {
 		r.node.Tick()
 	}
