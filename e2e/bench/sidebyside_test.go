@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	rounds  = flag.Int("rounds", 0, "how often to measure each server; 0 is one tiny round")
+	rounds  = flag.Int("rounds", 0, "how often to measure each server; 0 is one tiny round of Quoin alone")
 	only    = flag.String("only", "", "measure only the scenarios whose names match this")
 	shrink  = flag.Int("shrink", 1, "divide the number of operations by this")
 	variant = flag.String("variant", "", `"tls" turns on TLS and auth for both servers, "encryption" Quoin's keyring`)
@@ -84,7 +84,7 @@ func TestSideBySide(t *testing.T) {
 		programs = []harness.Program{harness.Program(*servers)}
 	}
 	if *rounds == 0 {
-		by = tiny
+		by, programs = tiny, []harness.Program{harness.Quoin}
 	}
 	var results report
 	for _, s := range scenarios(by) {
@@ -101,6 +101,7 @@ func TestSideBySide(t *testing.T) {
 					tr := startTrial(t, server, s.members, flags...)
 					s.run(tr)
 					results.add(s.name, server, tr.figures)
+					t.Log(tr.figures)
 				})
 			}
 			slices.Reverse(programs) // so that neither always runs on a machine that the other has just warmed

@@ -30,6 +30,8 @@ type figure struct {
 	value float64
 }
 
+func (f figure) String() string { return f.name + " " + round(f.value) + " " + f.unit }
+
 type measure struct {
 	name, unit     string
 	higherIsBetter bool

@@ -87,6 +87,9 @@ func TestDiskSpaceReturnsByItself(t *testing.T) {
 }
 
 func TestMemoryStaysWithinTheBudget(t *testing.T) {
+	if testing.Short() {
+		t.Skip("writes 30 MB")
+	}
 	const budget = 8 << 20
 	s := must(store.Open(vfs.Default, t.TempDir(), store.Options{MemTableBytes: 1 << 20, CacheBytes: 1 << 20}))
 	check(t, NewBuilder(s, Options{}).Finish())

@@ -56,7 +56,11 @@ func drawHistory(t *testing.T, g *generator, length int) *history {
 
 // The machine agrees with the model, whatever the batching, the budget, the collecting, the crashes and the snapshots.
 func TestMachineFollowsModel(t *testing.T) {
-	for seed := range *seeds {
+	n := *seeds
+	if testing.Short() {
+		n = 4
+	}
+	for seed := range n {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			g := newGenerator(seed)
 			h := drawHistory(t, g, 120)
