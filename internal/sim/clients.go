@@ -25,7 +25,8 @@ type call struct {
 	index     uint64
 	appliedAt time.Duration
 	due       model.Reply
-	alarmed   bool
+	// voided is true if apply refused it for a reason that the model does not know: an alarm, or a removed data key.
+	voided bool
 }
 
 // clients is every call so far, and what the callers have learned from them.
@@ -221,7 +222,12 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 		p.do(func(core *duty.Core) { core.AskLease(query) })
 		return query.Cancel
 	}
-	proposal, err := replica.NewProposal(p.commandOf(r))
+	sealed, err := p.seal(p.commandOf(r))
+	if err != nil {
+		answer(model.Reply{}, err)
+		return func() {}
+	}
+	proposal, err := replica.NewProposal(sealed)
 	p.must(err)
 	proposal.Done = func(result state.Result) {
 		p.reachIf(proposal.Timing.Attempts > 1, Reproposed)
@@ -236,7 +242,8 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 }
 
 func isTurnedAway(err error) bool {
-	return errors.Is(err, errStopped) || errors.Is(err, duty.ErrFenced) || errors.Is(err, replica.ErrHalted)
+	return errors.Is(err, errStopped) || errors.Is(err, duty.ErrFenced) || errors.Is(err, replica.ErrHalted) ||
+		errors.Is(err, state.ErrNoKeyYet)
 }
 
 // read answers from the member's state as it is, and checks that and an older revision against the model at that index.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/duty"
 )
 
 const (
@@ -18,6 +19,8 @@ type config struct {
 	ElectionTimeout time.Duration
 	Auth, Strict    bool
 	FoundingLevel   command.Level
+	Encrypt         bool
+	ResealBytes     uint32
 	QuotaBytes      int64
 	ScrubInterval   time.Duration
 	KeepHistory     time.Duration
@@ -51,7 +54,9 @@ func (w *world) drawConfig() config {
 		ElectionTimeout: pick(w, 5*heartbeat, 5*heartbeat, 5*heartbeat, 10*heartbeat),
 		Auth:            w.chance(30),
 		Strict:          w.chance(25),
-		FoundingLevel:   pick(w, command.MinLevel, command.MaxLevel),
+		FoundingLevel:   pick(w, command.MinLevel, command.MaxLevel, command.MaxLevel),
+		Encrypt:         w.chance(25),
+		ResealBytes:     pick[uint32](w, 200, duty.ResealStepBytes),
 		QuotaBytes:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 2000),
 		ScrubInterval:   pick(w, 0, 0, 0, 2*time.Second),
 		KeepHistory:     pick(w, 0, 0, 0, 0, time.Second),
@@ -85,6 +90,9 @@ func (w *world) drawConfig() config {
 		if w.chance(f.seedPercent) {
 			c.Faults = append(c.Faults, f)
 		}
+	}
+	if c.Encrypt {
+		c.Faults = append(c.Faults, fault{name: "change of keys", strike: (*node).changeKeys})
 	}
 	c.Mix = w.drawMix(c.Auth)
 	return c

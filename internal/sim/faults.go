@@ -31,6 +31,7 @@ var faults = []fault{
 	{"slow disk", 25, func(n *node) { n.slowUntil = n.now + n.outage() }},
 	{"full disk", 10, (*node).fillDisk},
 	{"restart", 15, (*node).restart},
+	{"upgrade", 15, (*node).upgradeAll},
 	{"hand-over", 20, (*node).handOver},
 	{"membership", 20, (*node).changeMembers},
 	{"divergence", 8, (*node).diverge},

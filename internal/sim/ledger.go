@@ -14,6 +14,7 @@ import (
 	"github.com/quoinkv/quoin/internal/raftlog"
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
 // ledger is the committed log as the members first applied it, and what the model makes of it.
@@ -152,7 +153,12 @@ func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err erro
 		if command.Level(op.SetLevel.GetLevel()) < l.level {
 			w.failf("the level falls from %d", l.level)
 		}
+		w.reachIf(!w.calm && w.now > w.cfg.ElectionTimeout && command.Level(op.SetLevel.GetLevel()) > l.level, LevelRaised)
 		l.level = command.Level(op.SetLevel.GetLevel())
+	case *command.Command_Keyring:
+		w.reachIf(op.Keyring.GetAdd().GetKey().GetId() == 1 && l.state.Revision > 1, EncryptedInService)
+		w.reachIf(op.Keyring.GetAdd().GetKey().GetId() > 1, KeyRotated)
+		w.reachIf(op.Keyring.GetRemove() != nil, KeyRemoved)
 	case *command.Command_Alarm:
 		w.notef("entry %d sets %v of m%d to %v", at.Index, op.Alarm.GetType(), op.Alarm.GetMember(), op.Alarm.GetActive())
 		if op.Alarm.GetActive() && op.Alarm.GetCause() == command.AlarmChange_DISAGREEMENT {
@@ -172,8 +178,8 @@ func (l *ledger) commitCall(at raftlog.Position, c *call, err error) {
 		w.failf("%v is applied at index %d, though its caller was told that it never would be", c.request, at.Index)
 	}
 	c.index, c.appliedAt = at.Index, w.now
-	if isAlarm(err) {
-		c.due, c.alarmed = w.replyOf(nil, err), true
+	if isAlarm(err) || errors.Is(err, keyring.ErrKeyRemoved) {
+		c.due, c.voided = w.replyOf(nil, err), true
 		return
 	}
 	l.state, c.due = l.state.Step(c.request)

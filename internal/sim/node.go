@@ -97,8 +97,11 @@ func (n *node) storageOptions() storage.Options {
 	return storage.Options{
 		FS: n.disk, Dir: "data",
 		// Pebble logs from its own goroutines.
-		Store:         store.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler)},
-		State:         state.Options{MaxLevel: n.maxLevel, MemoryBudget: n.cfg.MemoryBudget, CollectStep: n.cfg.CollectStep, Linger: n.cfg.Linger},
+		Store: store.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler)},
+		State: state.Options{
+			MaxLevel: n.maxLevel, KeyFile: n.keyFile(),
+			MemoryBudget: n.cfg.MemoryBudget, CollectStep: n.cfg.CollectStep, Linger: n.cfg.Linger,
+		},
 		SnapshotCount: n.cfg.SnapshotCount, CatchupEntries: n.cfg.CatchupEntries,
 		SegmentBytes: n.cfg.SegmentBytes, LogCacheBytes: n.cfg.LogCacheBytes,
 		Logger: n.logger(),

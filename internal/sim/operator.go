@@ -99,6 +99,15 @@ func (n *node) restart() {
 	}
 }
 
+// upgradeAll restarts each member that runs an old binary with the new one, in quick succession.
+func (n *node) upgradeAll() {
+	for _, p := range n.running() {
+		if p.maxLevel < command.MaxLevel {
+			p.upgradeSoon()
+		}
+	}
+}
+
 func (p *process) shutDown(nextLevel command.Level) {
 	exit := func() {
 		if p.survives("close", p.storage.Close(), CrashDuringFlush) {
@@ -121,6 +130,7 @@ func (p *process) halted() {
 		p.failf("%v cannot read the log: %s", p, p.status.Halted)
 	}
 	p.notef("%v halts", p)
+	p.reach(Halted)
 	p.upgradeSoon()
 }
 
@@ -144,8 +154,7 @@ func (p *process) tamper(entries []*raftpb.Entry) []*raftpb.Entry {
 			continue
 		}
 		for _, c := range entry.GetCommands() {
-			if put := c.GetPut(); put != nil {
-				put.Value[0] = '?'
+			if p.spoilPut(c) {
 				data, err := proto.Marshal(&entry)
 				p.must(err)
 				p.notef("%v diverges at index %d", p, e.GetIndex())
@@ -155,6 +164,26 @@ func (p *process) tamper(entries []*raftpb.Entry) []*raftpb.Entry {
 		}
 	}
 	return entries
+}
+
+// spoilPut changes c's value, and reports whether c is a put.
+func (p *process) spoilPut(c *command.Command) bool {
+	sealed := c.GetSealed()
+	if sealed == nil {
+		if c.GetPut() != nil {
+			c.GetPut().Value[0] = '?'
+		}
+		return c.GetPut() != nil
+	}
+	ring := p.keyring()
+	inner, err := ring.OpenCommand(sealed, p.maxLevel)
+	if err != nil || !p.spoilPut(inner) {
+		return false
+	}
+	spoiled, err := ring.SealCommand(inner, sealed.GetSalt())
+	p.must(err)
+	c.Op = spoiled.GetOp()
+	return true
 }
 
 func (p *process) fenced(verdict duty.Verdict) {

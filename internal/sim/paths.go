@@ -41,6 +41,12 @@ const (
 	LeaderFenced        Path = "a leader diverged and was fenced"
 	NoMajority          Path = "two members disagreed and raised CORRUPT"
 	Repaired            Path = "a member was repaired"
+	LevelRaised         Path = "the level rose in a cluster that served"
+	Halted              Path = "a member halted at an entry above its level"
+	EncryptedInService  Path = "stored values were sealed with a first key"
+	KeyRotated          Path = "the data key was rotated"
+	KeyRemoved          Path = "an old data key was removed"
+	CrashDuringPurge    Path = "a crash during a purge"
 	ScrubsCompared      Path = "two members scrubbed at one index"
 )
 
@@ -51,7 +57,7 @@ var Paths = []Path{
 	Reproposed, IgnoredEntry, OutcomeUnknown, UnknownTookEffect, LeaseExpired, LeaseCheckpointed, HandedOver,
 	WatchCompacted, WatchForbidden, WatchResumed, WatchFromFuture, WatchProgress, StaleToken, NoSpace,
 	MemberAdded, MemberPromoted, MemberRemoved, LeaderRemoved, FollowerFenced, LeaderFenced, NoMajority, Repaired,
-	ScrubsCompared,
+	LevelRaised, Halted, EncryptedInService, KeyRotated, KeyRemoved, CrashDuringPurge, ScrubsCompared,
 }
 
 func (w *world) reach(p Path) { w.reached[p]++ }

@@ -40,6 +40,7 @@ type process struct {
 	applying  bool
 	receiving bool
 	scrubbing *state.View
+	purge     purge
 	agedAt    time.Duration
 	// diverge asks for the next put to be applied wrongly.
 	diverge bool
@@ -54,6 +55,7 @@ func (n *node) boot(s *storage.Storage) {
 		Heartbeat: heartbeat, ElectionTimeout: n.cfg.ElectionTimeout,
 		QuotaBytes: n.cfg.QuotaBytes, StrictReconfig: n.cfg.Strict, ScrubInterval: n.cfg.ScrubInterval,
 		Duties: []duty.Duty{
+			n.keyringDuty(),
 			duty.NewLevels(n.cfg.ElectionTimeout),
 			duty.NewAutopilot(duty.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: minVoters}),
 		},
@@ -266,6 +268,9 @@ func (p *process) upkeep() {
 		p.core.DiskSpace(used, used)
 	}
 	if p.applying {
+		return
+	}
+	if p.purgeIfDue(); p.ended {
 		return
 	}
 	if p.now-p.agedAt >= p.cfg.ElectionTimeout {

@@ -92,8 +92,8 @@ func (w *world) divergeInCalm(n *node) {
 		return
 	}
 	put := w.call(n, model.Request{Kind: model.Put, End: 1}, w.recoveryBound(), func(*call) {})
-	w.await("a put", w.recoveryBound(), func() bool { return put.index != 0 })
-	if put.alarmed {
+	w.await("a put", w.recoveryBound(), func() bool { return put.index != 0 || put.turnedAway })
+	if put.voided || put.turnedAway {
 		return
 	}
 	sound := slices.DeleteFunc(w.voters(), func(other *node) bool { return other == n })
@@ -119,6 +119,9 @@ func (w *world) finish() {
 			leader := w.leader()
 			return leader != nil && !leader.clearCorrupt() && !slices.Contains(w.ledger.state.Leases[:], true)
 		})
+	}
+	if w.cfg.Encrypt && w.chance(30) {
+		w.await("re-sealing and purging to end", 3*w.recoveryBound(), w.keysAtRest)
 	}
 	w.await("the watches to catch up", w.recoveryBound(), func() bool {
 		return !slices.ContainsFunc(w.watchers, func(x *watcher) bool { return !x.caughtUp() })
@@ -173,7 +176,7 @@ func (w *world) checkLinearizable() {
 			op.Return = int64(c.appliedAt)
 			w.reachIf(c.index != 0 && c.over, UnknownTookEffect)
 		}
-		if !c.alarmed && (c.answered || c.index != 0) {
+		if !c.voided && (c.answered || c.index != 0) {
 			history = append(history, op)
 		}
 	}

@@ -32,6 +32,7 @@ func play(t *testing.T, founders int, script func(w *world, leader *process)) {
 		c := &w.cfg
 		c.Founders, c.Faults, c.LossPercent, c.LatePercent = founders, nil, 0, 0
 		c.Strict, c.QuotaBytes, c.KeepHistory, c.RemoveDeadAfter = false, 0, 0, 0
+		c.Encrypt, c.FoundingLevel = false, command.MaxLevel
 		c.SnapshotCount, c.CatchupEntries = 5, 1
 		result := w.run(func() {
 			w.recover()

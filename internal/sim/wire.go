@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -66,7 +67,9 @@ func (w *world) callerOf(c model.Caller, id int) *command.Caller {
 	return &command.Caller{Proof: command.Caller_CREDENTIAL, User: guest, CredentialId: credential, AuthRevision: uint64(id)}
 }
 
-func requestIDOf(c *command.Command) int { return int(c.GetCaller().GetAuthRevision()) }
+func requestIDOf(c *command.Command) int {
+	return int(cmp.Or(c.GetSealed().GetSalt(), c.GetCaller().GetAuthRevision()))
+}
 
 func rangeOf(r model.Request) *pb.RangeRequest {
 	return &pb.RangeRequest{Key: keyOf(r.Key), RangeEnd: endOf(r.Key, r.End)}
