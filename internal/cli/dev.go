@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -19,7 +20,10 @@ import (
 	"github.com/quoinkv/quoin/internal/logging"
 )
 
-const maxDevMembers = 9
+const (
+	maxDevMembers = 9
+	devAttempts   = 5
+)
 
 type devOptions struct {
 	members, port int
@@ -47,7 +51,12 @@ thrown away at the end, unless --data-dir is given.`,
 			case opts.port == 0 && opts.dataDir != "":
 				return usageErrorf("members remember each other's ports, so --data-dir needs a fixed --port")
 			}
-			return app.dev(cmd.Context(), opts)
+			for attempt := 1; ; attempt++ {
+				// Another program may take a free port between our choosing and our binding it.
+				if err := app.dev(cmd.Context(), opts); opts.port != 0 || attempt == devAttempts || !errors.Is(err, syscall.EADDRINUSE) {
+					return err
+				}
+			}
 		},
 	}
 	f := cmd.Flags()

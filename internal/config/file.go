@@ -39,6 +39,9 @@ func (l *loader) readFile(name string) ([]assignment, error) {
 	if len(data) > MaxFileBytes {
 		return nil, fmt.Errorf("the config file %s is larger than %s", name, formatSize(MaxFileBytes))
 	}
+	if clean(string(data)) == "" {
+		l.warn("the config file %s is empty, so every setting has its default", name)
+	}
 	r := fileReader{loader: l, name: name}
 	if err := r.read(data); err != nil {
 		return nil, err
@@ -76,7 +79,7 @@ func (r *fileReader) read(data []byte) error {
 		case seen:
 			return r.errorAt(root, "a second YAML document begins here: keep all settings in one")
 		case root.Kind != yaml.MappingNode:
-			return r.errorAt(root, "a config file has lines of the form \"key: value\", with a space after the colon")
+			return r.errorAt(root, "a config file has lines of the form \"key: value\", with a space after the colon%s", syntaxHint(data))
 		}
 		seen = true
 		if err := r.mapping(root, ""); err != nil {
@@ -89,6 +92,10 @@ func syntaxHint(data []byte) string {
 	switch {
 	case bytes.Contains(data, []byte("\n\t")):
 		return " (indent with spaces, not tabs)"
+	case bytes.Contains(data, []byte("\u00a0")):
+		return " (it holds a no-break space, as text copied from a web page may: type a plain one)"
+	case bytes.Contains(data, []byte("```")):
+		return " (remove the ``` lines)"
 	case bytes.Contains(data, []byte(": *")):
 		return ` (write "*" in quotes)`
 	}

@@ -61,8 +61,10 @@ func TestBusyClusterFromAnyMember(t *testing.T) {
 			t.Fatalf("a busy cluster looks inconsistent: %v", c)
 		}
 	}
-	c := awaitStatus(t, members[0], "health and a backup", func(c *inspectpb.Cluster) bool { return c.Healthy && c.LastBackup != 0 })
-	if c.FailuresTolerated != 1 || finds(c, "no-backup") || c.Members[1].Facts.Requests.GetWrites() == 0 || c.Members[0].Facts.Recent.GetLeaderChanges() == 0 {
+	c := awaitStatus(t, members[0], "health and a backup", func(c *inspectpb.Cluster) bool {
+		return c.Healthy && c.LastBackup != 0 && c.Members[1].Facts.Requests.GetWrites() > 0
+	})
+	if c.FailuresTolerated != 1 || finds(c, "no-backup") || c.Members[0].Facts.Recent.GetLeaderChanges() == 0 {
 		t.Errorf("got %v", c)
 	}
 

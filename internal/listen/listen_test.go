@@ -305,6 +305,9 @@ func TestStalledConnectionsAreClosed(t *testing.T) {
 }
 
 func TestIdleGRPCClientKeepsItsConnection(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits out the handshake timeout")
+	}
 	t.Parallel()
 	f := start(t, nil, func(p *Ports) { p.handshakeTimeout = 3 * time.Second })
 	conn := f.rpc(f.cfg.ListenClientURLs[1])

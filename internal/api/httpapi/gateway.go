@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -20,14 +21,21 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// lineTimeout bounds the sending of one reply, or one line of a stream.
-const lineTimeout = time.Minute
+const (
+	// lineTimeout bounds the sending of one reply, or one line of a stream.
+	lineTimeout = time.Minute
+	// A reply takes several times its size while it becomes JSON, so only
+	// maxLargeRanges ranges over largeRangeBytes are in hand at one time.
+	largeRangeBytes = 4 << 20
+	maxLargeRanges  = 2
+)
 
 // A gateway serves gRPC methods as JSON, over HTTP or a WebSocket.
 type gateway struct {
-	conn   grpc.ClientConnInterface
-	routes map[string]route
-	limits jsonLimits
+	conn        grpc.ClientConnInterface
+	routes      map[string]route
+	limits      jsonLimits
+	largeRanges chan struct{}
 
 	stopped context.Context
 	stop    context.CancelFunc
@@ -36,7 +44,7 @@ type gateway struct {
 }
 
 func newGateway(conn grpc.ClientConnInterface, limits jsonLimits) *gateway {
-	g := &gateway{conn: conn, routes: routes(), limits: limits}
+	g := &gateway{conn: conn, routes: routes(), limits: limits, largeRanges: make(chan struct{}, maxLargeRanges)}
 	g.stopped, g.stop = context.WithCancel(context.Background())
 	return g
 }
@@ -157,18 +165,13 @@ func (g *gateway) relay(ctx context.Context, rt route, in requests, out replies)
 	if firstErr != nil && !errors.Is(firstErr, io.EOF) {
 		return firstErr
 	}
-	anySize := grpc.MaxCallRecvMsgSize(math.MaxInt32)
 	if !rt.shape.ServerStreams {
-		reply := rt.reply.New().Interface()
-		if err := g.conn.Invoke(ctx, rt.method, first, reply, anySize); err != nil {
-			return err
-		}
-		return out.send(reply)
+		return g.relayUnary(ctx, rt, first, out)
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stream, err := g.conn.NewStream(ctx, &rt.shape, rt.method, anySize)
+	stream, err := g.conn.NewStream(ctx, &rt.shape, rt.method, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 	if err != nil {
 		return err
 	}
@@ -194,6 +197,30 @@ func (g *gateway) relay(ctx context.Context, rt route, in requests, out replies)
 		if err := out.send(reply); err != nil {
 			return err
 		}
+	}
+}
+
+func (g *gateway) relayUnary(ctx context.Context, rt route, request proto.Message, out replies) error {
+	invoke := func(maxBytes int) error {
+		reply := rt.reply.New().Interface()
+		if err := g.conn.Invoke(ctx, rt.method, request, reply, grpc.MaxCallRecvMsgSize(maxBytes)); err != nil {
+			return err
+		}
+		return out.send(reply)
+	}
+	if rt.method != pb.KV_Range_FullMethodName {
+		return invoke(math.MaxInt32)
+	}
+	// A range's size is known only from its reply. It changes nothing, so a large one is asked for again in its turn.
+	if err := invoke(largeRangeBytes); status.Code(err) != codes.ResourceExhausted {
+		return err
+	}
+	select {
+	case g.largeRanges <- struct{}{}:
+		defer func() { <-g.largeRanges }()
+		return invoke(math.MaxInt32)
+	case <-ctx.Done():
+		return status.FromContextError(ctx.Err()).Err()
 	}
 }
 

@@ -156,6 +156,18 @@ func TestUnaryCalls(t *testing.T) {
 	s.expect("POST /v3/kv/range", `{}`, "400 …cannot be passed on…", "Grpc-Metadata-A", "é")
 }
 
+func TestLargeRangeTakesItsTurn(t *testing.T) {
+	s := newSite(t)
+	for i := range 5 {
+		s.put(fmt.Sprint(i), strings.Repeat("x", 1<<20))
+	}
+	for range 3 { // more than there are turns, so each must be given back
+		if code, _, text := s.fetch("POST /v3/kv/range", `{"key":"AA==","range_end":"AA=="}`); code != http.StatusOK || !strings.HasSuffix(text, `"count":"5"}`) {
+			t.Fatalf("got %d, and %d bytes", code, len(text))
+		}
+	}
+}
+
 func TestStreams(t *testing.T) {
 	s := newSite(t)
 	s.expect("POST /v3/lease/grant", `{"ID":7,"TTL":600}`, "200 …")

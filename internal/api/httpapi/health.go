@@ -17,12 +17,16 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/member"
 )
+
+// quorumTimeout is how long a leader has to confirm a read, as for any other request.
+const quorumTimeout = 5 * time.Second
 
 // health answers /health, /livez and /readyz. No check writes anything.
 type health struct {
-	member  Member
-	timeout time.Duration
+	member          Member
+	electionTimeout time.Duration
 
 	passed, failed prometheus.Counter
 	last           *prometheus.GaugeVec
@@ -34,10 +38,10 @@ type check struct {
 	run  func(context.Context) error
 }
 
-func newHealth(m Member, timeout time.Duration, metrics prometheus.Registerer) *health {
+func newHealth(m Member, electionTimeout time.Duration, metrics prometheus.Registerer) *health {
 	f := promauto.With(metrics)
 	return &health{
-		member: m, timeout: timeout,
+		member: m, electionTimeout: electionTimeout,
 		passed: f.NewCounter(prometheus.CounterOpts{Name: "etcd_server_health_success", Help: "Requests for /health that passed."}),
 		failed: f.NewCounter(prometheus.CounterOpts{Name: "etcd_server_health_failures", Help: "Requests for /health that failed."}),
 		last: f.NewGaugeVec(prometheus.GaugeOpts{Name: "etcd_server_healthcheck", Help: "Whether a check of /livez or /readyz last passed."},
@@ -167,7 +171,14 @@ func (h *health) linearizableRead(ctx context.Context) error {
 	default:
 		return errors.New("the member has not yet reached a quorum and caught up")
 	}
-	ctx, cancel := context.WithTimeout(ctx, h.timeout)
+	// A probe rides through an election, and is not kept waiting by an outage.
+	timeout := 2 * h.electionTimeout
+	if status := h.member.Status(); status.Leaderless {
+		return member.ErrNoLeader
+	} else if status.Leader != 0 {
+		timeout += quorumTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return h.member.Linearize(ctx)
 }

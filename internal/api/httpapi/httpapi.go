@@ -9,16 +9,16 @@ package httpapi
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/pprof"
-	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"google.golang.org/grpc"
 
+	"github.com/quoinkv/quoin/internal/api"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
@@ -62,7 +62,7 @@ func New(opts Options) *Server {
 	registerer, _ := opts.Gatherer.(prometheus.Registerer)
 	return &Server{
 		opts:    opts,
-		health:  newHealth(opts.Member, 5*time.Second+2*opts.Config.ElectionTimeout, registerer),
+		health:  newHealth(opts.Member, opts.Config.ElectionTimeout, registerer),
 		gateway: newGateway(opts.Conn, newJSONLimits(opts.Config)),
 		metrics: promhttp.HandlerFor(opts.Gatherer, promhttp.HandlerOpts{
 			ErrorLog:            slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
@@ -139,11 +139,7 @@ func onlyGet(next http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
-// apiVersion is the etcd release whose API is served.
-const apiVersion = "3.7.4"
-
 func serveVersion(w http.ResponseWriter, _ *http.Request) {
-	minor := apiVersion[:strings.LastIndex(apiVersion, ".")] + ".0"
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write([]byte(`{"etcdserver":"` + apiVersion + `","etcdcluster":"` + minor + `","storage":"` + minor + `"}`))
+	fmt.Fprintf(w, `{"etcdserver":%q,"etcdcluster":%[2]q,"storage":%[2]q}`, api.Version, api.StorageVersion)
 }

@@ -62,7 +62,6 @@ func (s *socket) read(many bool) {
 			select {
 			case s.messages <- message:
 			case <-s.ctx.Done():
-				return
 			}
 		}
 	}

@@ -23,7 +23,7 @@ export async function leasesPage(place, signal) {
     previous.hidden = next.hidden = ids.length <= pageLeases;
     fill(position, ids.length > pageLeases ? `${count(first + 1)} to ${count(first + page.length)} of ${count(ids.length)}` : plural(ids.length, 'lease'));
     fill(body, ids.length === 0 ? empty('There are no leases.') :
-      table(['ID', 'Time left', ' Granted for', 'Keys'], leases.filter(lease => number(lease.TTL) >= 0).map(row)));
+      table(['ID', 'Time left', 'Granted for', 'Keys'], leases.filter(lease => number(lease.TTL) >= 0).map(row)));
   }
 
   fill(place, card('Leases', body, h('div', {class: 'row end'}, position, previous, next)));

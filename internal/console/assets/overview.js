@@ -66,10 +66,10 @@ function tiles(cluster, own, answered) {
     h('section', {class: 'card tile'}, h('h2', {}, title), h('strong', {class: kind}, value), h('span', {class: 'muted'}, detail));
   const tolerated = number(cluster.failures_tolerated), total = cluster.members?.length ?? 0;
   return [
-    tile('Cluster', cluster.healthy ? 'Healthy' : 'Not healthy', `survives ${plural(tolerated, 'more failure')}`, cluster.healthy ? 'good' : 'bad'),
+    tile('Cluster', cluster.healthy ? 'Healthy' : 'Not healthy', `tolerates ${plural(tolerated, 'failure')}, at level ${number(cluster.level)}`, cluster.healthy ? 'good' : 'bad'),
     tile('Agreement', cluster.agree ? `${answered} of ${total} agree` : 'Not shown', `at index ${count(cluster.compared_index)}`, cluster.agree ? '' : 'bad'),
     tile('Keys', count(own.keys), `at revision ${count(own.revision)}`),
-    tile('Last backup', cluster.last_backup ? `${duration(cluster.time - cluster.last_backup)} ago` : 'None', `cluster level ${cluster.level}`),
+    tile('Last backup', cluster.last_backup ? `${duration(cluster.time - cluster.last_backup)} ago` : 'None', cluster.last_backup ? 'read back and verified' : 'that the leader knows of'),
   ];
 }
 

@@ -11,7 +11,7 @@ export async function usersPage(place, signal) {
   const {root} = await Rights.load(signal);
   const rolesOf = async name => (await call('auth/user/get', {name}, signal)).roles ?? [];
   const [users = [], roles = []] = root ?
-    [(await call('auth/user/list', {}, signal)).users, (await call('auth/role/list', {}, signal)).roles] :
+    [(await call('auth/user/list', {}, signal)).users, [...new Set(['root', ...(await call('auth/role/list', {}, signal)).roles ?? []])]] :
     [[session.user], await rolesOf(session.user)];
 
   const userRow = async name => [h('strong', {}, plain(name)), h('div', {class: 'row'}, (await rolesOf(name)).map(role => badge('plain', plain(role))))];
