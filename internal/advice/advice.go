@@ -54,6 +54,7 @@ var rules = []rule{
 	{code: "auth-off", cluster: authOff},
 	{code: "client-tls-off", member: clientTLSOff},
 	{code: "peer-tls-off", member: peerTLSOff},
+	{code: "encryption-pending", cluster: encryptionPending},
 	{code: "backup-failing", cluster: backupFailing},
 	{code: "no-backup", cluster: noBackup},
 	{code: "never-compacted", cluster: neverCompacted},

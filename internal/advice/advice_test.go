@@ -68,6 +68,7 @@ var scenarios = []struct {
 	{"open, with auth", func(c *pb.Cluster, m members) {
 		c.AuthEnabled, m[0].Facts.Exposure.OpenClientUrls = true, []string{"x"}
 	}, "", 1},
+	{"key file on one", func(_ *pb.Cluster, m members) { m[1].Facts.EncryptionPending = "why" }, "warning:encryption-pending:", 1},
 	{"backup error", func(_ *pb.Cluster, m members) { m[0].Facts.Backup.Error = "full" }, "warning:backup-failing:", 1},
 	{"backup old", func(_ *pb.Cluster, m members) { m[0].Facts.Backup.LastFull = now - day }, "warning:backup-failing:", 1},
 	{"backup on some", func(_ *pb.Cluster, m members) { m[1].Facts.Backup = nil }, "warning:no-backup:", 1},

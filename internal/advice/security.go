@@ -81,3 +81,17 @@ func peerTLSOff(_ *survey, m *pb.Member) *pb.Finding {
 		Remedy:   "Use https peer URLs, with `--peer-cert-file`, `--peer-key-file` and `--peer-trusted-ca-file`.",
 	}
 }
+
+func encryptionPending(s *survey) []*pb.Finding {
+	for _, m := range s.answered {
+		if why := m.Facts.EncryptionPending; why != "" {
+			return one(&pb.Finding{
+				Severity: warning,
+				Summary:  "Encryption at rest is asked for, and is not on yet",
+				Cause:    Name(m) + " says: " + why + ".",
+				Remedy:   "Give every member the same `--encryption-key-file`, and finish any upgrade with `quoin upgrade finalize`.",
+			})
+		}
+	}
+	return nil
+}

@@ -74,10 +74,12 @@ func (a *app) dev(ctx context.Context, opts devOptions) (err error) {
 		}
 		defer os.RemoveAll(opts.dataDir)
 	}
-	level := slog.LevelWarn
+	// Members that start and stop side by side warn of each other's absence.
+	level, running, passing := new(slog.LevelVar), slog.LevelWarn, slog.LevelError
 	if opts.verbose {
-		level = slog.LevelInfo
+		running, passing = slog.LevelInfo, slog.LevelInfo
 	}
+	level.Set(passing)
 	logs := logging.NewQueue(a.stderr)
 	defer logs.Close()
 	configs, err := devConfigs(opts, slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: level})))
@@ -99,6 +101,8 @@ func (a *app) dev(ctx context.Context, opts devOptions) (err error) {
 	} else if err != nil {
 		return fmt.Errorf("%w (quoin dev takes other ports with --port)", err)
 	}
+	level.Set(running)
+	defer level.Set(passing)
 	if err := a.announceDev(servers, opts.dataDir); err != nil {
 		return err
 	}

@@ -85,7 +85,9 @@ func TestBusyClusterFromAnyMember(t *testing.T) {
 		string(largest.Name) != "/cold/" || largest.Keys != 2 || largest.SizeBytes < 2000 {
 		t.Errorf("got %v", top)
 	}
-	stop()
+	if stop(); testing.Short() {
+		return // the rest waits for elections
+	}
 
 	cluster.Stop(members[2])
 	c = awaitStatus(t, members[0], "a leader of two", func(c *inspectpb.Cluster) bool { return c.Leader != "" && c.Members[1].Facts != nil })

@@ -35,6 +35,12 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 	if digest, ok := s.member.DigestAt(request.DigestAt); ok {
 		f.Digest = fmt.Sprintf("%016x", digest)
 	}
+	if ring := view.Keyring(); ring.File() != nil && !ring.Active() {
+		f.EncryptionPending = "the leader has yet to make the first data key"
+		if _, err := ring.Agreed(view.Cluster()); err != nil {
+			f.EncryptionPending = valid(err.Error())
+		}
+	}
 	if free, err := s.member.Storage().FreeBytes(); err == nil {
 		f.DiskFreeBytes = int64(min(free, 1<<62))
 	}

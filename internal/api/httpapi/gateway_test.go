@@ -157,6 +157,9 @@ func TestUnaryCalls(t *testing.T) {
 }
 
 func TestLargeRangeTakesItsTurn(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves 20 MB of JSON")
+	}
 	s := newSite(t)
 	for i := range 5 {
 		s.put(fmt.Sprint(i), strings.Repeat("x", 1<<20))

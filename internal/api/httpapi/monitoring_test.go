@@ -67,6 +67,9 @@ func TestMetricsAndLossOfQuorum(t *testing.T) {
 	}
 	s.expect("GET /metrics", "", "200 …\netcd_server_has_leader 1\n…")
 
+	if testing.Short() {
+		return // the rest waits out election timeouts
+	}
 	cluster.Stop(cluster.Members()[1])
 	s.await("GET /metrics", "200 …\netcd_server_has_leader 0\n…")
 	s.expect("GET /health", "", `503 {"health":"false","reason":"RAFT NO LEADER"}`+"\n")

@@ -391,9 +391,11 @@ type Facts struct {
 	Certificates   []*Certificate `protobuf:"bytes,22,rep,name=certificates,proto3" json:"certificates,omitempty"`
 	Exposure       *Exposure      `protobuf:"bytes,23,opt,name=exposure,proto3" json:"exposure,omitempty"`
 	// Absent without --backup-url.
-	Backup        *Backup `protobuf:"bytes,24,opt,name=backup,proto3" json:"backup,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Backup *Backup `protobuf:"bytes,24,opt,name=backup,proto3" json:"backup,omitempty"`
+	// Why values are not yet sealed, if it has a key file.
+	EncryptionPending string `protobuf:"bytes,25,opt,name=encryption_pending,json=encryptionPending,proto3" json:"encryption_pending,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Facts) Reset() {
@@ -592,6 +594,13 @@ func (x *Facts) GetBackup() *Backup {
 		return x.Backup
 	}
 	return nil
+}
+
+func (x *Facts) GetEncryptionPending() string {
+	if x != nil {
+		return x.EncryptionPending
+	}
+	return ""
 }
 
 // Recent covers about the last ten minutes.
@@ -1395,7 +1404,7 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"clientUrls\x12\x14\n" +
 	"\x05error\x18\x06 \x01(\tR\x05error\x12\x10\n" +
 	"\x03lag\x18\a \x01(\x04R\x03lag\x12*\n" +
-	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\"\xac\x06\n" +
+	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\"\xdb\x06\n" +
 	"\x05Facts\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmax_level\x18\x02 \x01(\rR\bmaxLevel\x12\x18\n" +
@@ -1424,7 +1433,8 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\brequests\x18\x15 \x01(\v2\x17.quoin.inspect.RequestsR\brequests\x12>\n" +
 	"\fcertificates\x18\x16 \x03(\v2\x1a.quoin.inspect.CertificateR\fcertificates\x123\n" +
 	"\bexposure\x18\x17 \x01(\v2\x17.quoin.inspect.ExposureR\bexposure\x12-\n" +
-	"\x06backup\x18\x18 \x01(\v2\x15.quoin.inspect.BackupR\x06backup\"\x9f\x01\n" +
+	"\x06backup\x18\x18 \x01(\v2\x15.quoin.inspect.BackupR\x06backup\x12-\n" +
+	"\x12encryption_pending\x18\x19 \x01(\tR\x11encryptionPending\"\x9f\x01\n" +
 	"\x06Recent\x12\x16\n" +
 	"\x06fsyncs\x18\x01 \x01(\rR\x06fsyncs\x12*\n" +
 	"\x11fsync_p99_seconds\x18\x02 \x01(\x01R\x0ffsyncP99Seconds\x12%\n" +
