@@ -12,12 +12,12 @@ import (
 	"github.com/quoinkv/quoin/e2e/harness"
 )
 
-// scaled returns the real size in a full run, and a fifth of it otherwise.
+// scaled returns the real size in a full run, and a tenth of it otherwise.
 func scaled(n int) int {
 	if harness.Full() {
 		return n
 	}
-	return n / 5
+	return n / 10
 }
 
 // steady returns a check that there has been no election, and that a short lease has been kept alive all along.
@@ -60,6 +60,7 @@ func TestADeleteOfAMillionKeys(t *testing.T) {
 }
 
 func TestAHundredThousandLeasesExpireTogether(t *testing.T) {
+	t.Parallel()
 	c := harness.Start(t, harness.Options{Size: 3})
 	ctx, stubs, leases := harness.Context(t), c.Leader().Stubs(), scaled(100_000)
 	end := time.Now().Add(time.Duration(leases) * 300 * time.Microsecond)

@@ -53,9 +53,7 @@ func TestUnfinishedHandshakesAndHeadersTimeOut(t *testing.T) {
 }
 
 func TestUnfinishedBodiesTimeOut(t *testing.T) {
-	if !harness.Full() {
-		t.Skip("it waits for a minute")
-	}
+	onlyInFullRuns(t)
 	t.Parallel()
 	m, ctx := startOne(t), harness.Context(t)
 	idle := watchFrom(t, m.Stubs(), "k", 0)

@@ -14,7 +14,8 @@ import (
 // A job prepares work of some size, and returns what is timed.
 type job func(ctx context.Context, b *testing.B, m *harness.Member, size int) func()
 
-// BenchmarkGrowth times jobs at a usual size and at ten times that. The time for each item must not grow.
+// BenchmarkGrowth runs jobs at a usual size and at ten times that. The server's CPU time for each item must
+// not grow.
 func BenchmarkGrowth(b *testing.B) {
 	for _, c := range []struct {
 		name  string
@@ -28,11 +29,12 @@ func BenchmarkGrowth(b *testing.B) {
 	} {
 		for _, size := range []int{c.usual, 10 * c.usual} {
 			b.Run(fmt.Sprintf("%s/%d", c.name, size), func(b *testing.B) {
-				run := c.job(harness.Context(b), b, startOne(b, "--max-txn-ops=20000", "--unsafe-no-fsync"), size)
+				m := startOne(b, "--max-txn-ops=20000", "--unsafe-no-fsync")
+				run, before := c.job(harness.Context(b), b, m, size), m.Metric("process_cpu_seconds_total")
 				for b.Loop() {
 					run()
 				}
-				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/1000/float64(b.N*size), "µs/item")
+				b.ReportMetric((m.Metric("process_cpu_seconds_total")-before)*1e6/float64(b.N*size), "server-µs/item")
 			})
 		}
 	}

@@ -108,6 +108,13 @@ func underShell(m *harness.Member, script string, wrapper ...string) {
 	m.Binary, m.Args = command[0], append(command[1:], m.Args...)
 }
 
+func onlyInFullRuns(t *testing.T) {
+	t.Helper()
+	if !harness.Full() {
+		t.Skip("it takes long: set QUOIN_E2E_FULL")
+	}
+}
+
 func startOne(t testing.TB, flags ...string) *harness.Member {
 	return harness.Start(t, harness.Options{Flags: flags}).Members[0]
 }

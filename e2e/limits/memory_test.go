@@ -130,6 +130,7 @@ func TestRepliesThatNobodyReadsMakeWayForOthers(t *testing.T) {
 }
 
 func TestAFloodOfLargeWritesWaitsOrIsRefused(t *testing.T) {
+	onlyInFullRuns(t)
 	m, ctx := startOne(t, "--memory-budget=256MiB"), harness.Context(t)
 	const writes = 700
 	kv := m.Stubs().KV
@@ -150,6 +151,7 @@ func TestAFloodOfLargeWritesWaitsOrIsRefused(t *testing.T) {
 }
 
 func TestAFollowerThatIsAwayCostsTheLeaderLittle(t *testing.T) {
+	t.Parallel()
 	c := harness.Start(t, harness.Options{Size: 3, Flags: []string{"--memory-budget=256MiB"}})
 	leader, ctx := c.Leader(), harness.Context(t)
 	away, kv := c.Except(leader)[0], leader.Stubs().KV

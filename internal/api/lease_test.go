@@ -7,6 +7,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/quoinkv/quoin/internal/command"
 )
 
 func TestLeaseLife(t *testing.T) {
@@ -40,6 +42,7 @@ func TestLeaseLife(t *testing.T) {
 func TestKeepAlivesAreAnsweredInOrderAndWriteNothing(t *testing.T) {
 	s := startOne(t)
 	id := s.grant()
+	s.await("the level has settled", func() bool { return s.metric("quoin_cluster_level ") == float64(command.MaxLevel) })
 	index := got(s.Status(s.ctx, &pb.StatusRequest{}))(t).RaftIndex
 	const requests = 2000
 	nth := func(i int64) (leaseID, ttl int64) {
