@@ -4,12 +4,12 @@ import "github.com/quoinkv/quoin/internal/storage"
 
 // ampleStateMemory holds the index of a million keys, or all the values of a large Kubernetes cluster. Beyond it, more
 // resident values buy little, since the operating system caches the files anyway.
-const ampleStateMemory = 320 << 20
+const ampleStateMemory = 256 << 20
 
 // shareMemory gives the storage its part of the budget. The rest is for requests, for the garbage collector, and for
 // an index that outgrows its part.
 func shareMemory(opts *storage.Options, budget int64) {
-	opts.State.MemoryBudget = min(budget/3, max(budget/16, ampleStateMemory))
+	opts.State.MemoryBudget = min(budget/3, max(budget/32, ampleStateMemory))
 	opts.Store.MemTableBytes = min(budget/32, 16<<20)
 	opts.Store.CacheBytes = min(budget/32, max(budget/256, 16<<20))
 }
