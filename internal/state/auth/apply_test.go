@@ -93,7 +93,7 @@ func withAnn(t testing.TB) *State {
 }
 
 func describe(s *State) string {
-	text := fmt.Sprint(s.enabled, s.revision, s.signingKey, s.Roles())
+	text := fmt.Sprint(s.enabled, s.revision, string(s.signingKey), s.Roles())
 	for name, u := range s.users.Scan {
 		text += fmt.Sprint(name, *u)
 	}
