@@ -119,7 +119,11 @@ func (m model) differs(l *Log, minCommit uint64) error {
 }
 
 func TestPowerCutKeepsWholeBatches(t *testing.T) {
-	for seed := range uint64(12) {
+	seeds := uint64(12)
+	if testing.Short() {
+		seeds = 2
+	}
+	for seed := range seeds {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		mem := vfs.NewCrashableMem()
 		opts := create(t, Options{FS: mem, SegmentBytes: 1 << (9 + seed%6), CacheBytes: 1 << (3 * (seed % 7))})

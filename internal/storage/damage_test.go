@@ -89,10 +89,13 @@ func TestFlippedBytesInEveryKindOfFile(t *testing.T) {
 	must(t, errors.Join(s.SaveAside("tokens", []byte("last used")), s.Abandon()))
 	sound := files(t, opts.FS, opts.Dir)
 
-	caught := map[string]int{}
+	caught, flipsPerFile := map[string]int{}, 23
+	if testing.Short() {
+		flipsPerFile = 3
+	}
 	for _, path := range slices.Sorted(maps.Keys(sound)) {
 		size := len(strings.TrimRight(sound[path], "\x00"))
-		for offset := 0; offset < size; offset += size/23 + 1 {
+		for offset := 0; offset < size; offset += size/flipsPerFile + 1 {
 			spoiled := maps.Clone(sound)
 			spoiled[path] = flip(sound[path], offset)
 			opts.FS = memWith(t, spoiled)

@@ -72,7 +72,11 @@ func noPromise(*moment) {}
 func TestPowerCutAtEverySync(t *testing.T) {
 	const snapshotIndex, end = 30, 40
 	want, snapshot := summaries(t, end), snapshotAt(t, snapshotIndex)
-	for _, logDir := range []string{"", "wal"} {
+	logDirs := []string{"", "wal"}
+	if testing.Short() {
+		logDirs = logDirs[:1]
+	}
+	for _, logDir := range logDirs {
 		p := newPowerCuts()
 		opts := options(p.fs())
 		opts.LogDir = logDir
@@ -99,7 +103,9 @@ func TestPowerCutAtEverySync(t *testing.T) {
 		p.during("close", func() { must(t, s.Close()) }, noPromise)
 
 		for i, c := range p.cuts {
-			opts.FS = c.fs
+			if opts.FS = c.fs; testing.Short() && i%10 != 0 {
+				continue
+			}
 			if !t.Run(fmt.Sprintf("%s/%d/%s", logDir, i, c.during), func(t *testing.T) { checkRecovery(t, opts, c.moment, want, end) }) {
 				return
 			}

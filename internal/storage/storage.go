@@ -154,7 +154,15 @@ func (s *Storage) Apply(entries []*raftpb.Entry) (state.Applied, error) {
 			return state.Applied{}, err
 		}
 	}
-	return s.current.machine.Apply(entries)
+	level := s.members().Level()
+	applied, err := s.current.machine.Apply(entries)
+	// Open judges a binary by the level on disk, so a rise must be there before anybody hears of it.
+	if s.members().Level() != level {
+		if err := s.current.store.Flush(); err != nil {
+			return state.Applied{}, err
+		}
+	}
+	return applied, err
 }
 
 func (s *Storage) state() *loaded {

@@ -3,6 +3,7 @@ package storage
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -152,6 +153,21 @@ func TestAFenceOutlivesRestartsAndSnapshots(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	requireStates(t, opts, keptPrefix, 1)
+}
+
+func TestAnOlderBinaryIsRefusedAsSoonAsTheLevelHasRisen(t *testing.T) {
+	opts := options(vfs.NewMem())
+	s := found(t, opts)
+	rise := &command.SetLevel{Level: uint32(command.MaxLevel), ConfirmedBy: []uint64{1, 2, 3}}
+	_, err := s.Append(appendMessage(1, []*raftpb.Entry{entryOf(2, &command.Command{Op: &command.Command_SetLevel{SetLevel: rise}})}))
+	must(t, err)
+	applyLog(t, s)
+	must(t, s.Abandon())
+	before := files(t, opts.FS, opts.Dir)
+	opts.State.MaxLevel = command.MaxLevel - 1
+	if _, err := Open(opts); !errors.Is(err, ErrLevel) || !maps.Equal(before, files(t, opts.FS, opts.Dir)) {
+		t.Errorf("got %v, or a file was changed", err)
+	}
 }
 
 func TestFilesAside(t *testing.T) {
