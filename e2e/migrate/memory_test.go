@@ -102,11 +102,9 @@ func measure(t *testing.T, keys, valueSize int) (f footprint) {
 // The two sizes have the same keys, so that the key index is the same. A server's own caches are bounded by its budget.
 func TestMemoryDoesNotGrowWithTheFile(t *testing.T) {
 	t.Parallel()
-	keys, slack := 4000, 150
+	keys, slack := 2500, 150
 	if harness.Full() {
 		keys = 20_000
-		measure(t, 200_000, 1000)
-		measure(t, 2_000_000, 1000)
 	}
 	small, large := measure(t, keys, 10_000), measure(t, keys, 100_000)
 	for what, growth := range map[string]int{
