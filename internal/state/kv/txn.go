@@ -42,9 +42,10 @@ func (v *View) choosePath(txn *pb.TxnRequest) (path, error) {
 
 // walk calls fn for each Range, Put and DeleteRange on the path, in order, until it fails.
 func (p path) walk(fn func(*pb.RequestOp) error) (err error) {
+	nested := p.nested
 	for _, op := range p.ops {
 		if op.GetRequestTxn() != nil {
-			err, p.nested = p.nested[0].walk(fn), p.nested[1:]
+			err, nested = nested[0].walk(fn), nested[1:]
 		} else {
 			err = fn(op)
 		}
@@ -155,12 +156,13 @@ func (p path) run(do func(*pb.RequestOp) (*pb.ResponseOp, error)) (*pb.TxnRespon
 	resp := &pb.TxnResponse{
 		Header: &pb.ResponseHeader{}, Succeeded: p.succeeded, Responses: make([]*pb.ResponseOp, len(p.ops)),
 	}
+	nested := p.nested
 	for i, op := range p.ops {
 		var err error
 		if op.GetRequestTxn() != nil {
 			inner := &pb.ResponseOp_ResponseTxn{}
-			inner.ResponseTxn, err = p.nested[0].run(do)
-			resp.Responses[i], p.nested = &pb.ResponseOp{Response: inner}, p.nested[1:]
+			inner.ResponseTxn, err = nested[0].run(do)
+			resp.Responses[i], nested = &pb.ResponseOp{Response: inner}, nested[1:]
 		} else {
 			resp.Responses[i], err = do(op)
 		}
