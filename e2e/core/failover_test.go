@@ -95,7 +95,7 @@ func TestWritesRideThroughTheLeadersDeathExactlyOnce(t *testing.T) {
 func TestPausedLeaderServesNoStaleReadAndRevokesNoLease(t *testing.T) {
 	t.Parallel()
 	harness.SkipOnEtcd(t)
-	const ttl = 5 * time.Second
+	const ttl = 8 * time.Second
 	c := harness.Start(t, harness.Options{Size: 3})
 	old, ctx := c.Leader(), harness.Context(t)
 	others := c.Except(old)
