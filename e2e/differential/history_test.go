@@ -90,6 +90,9 @@ func (h *history) rangeStream() {
 	}
 	r := h.g.rangeRequest()
 	if h.g.guarded { // listed: etcd refuses what it cannot stream before it asks who calls
+		if len(r.Key) == 0 {
+			return
+		}
 		r = &pb.RangeRequest{Key: r.Key, RangeEnd: r.RangeEnd, Revision: r.Revision}
 	}
 	if r.SortOrder == pb.RangeRequest_NONE {
