@@ -101,7 +101,6 @@ func TestSideBySide(t *testing.T) {
 					tr := startTrial(t, server, s.members, flags...)
 					s.run(tr)
 					results.add(s.name, server, tr.figures)
-					t.Log(tr.figures)
 				})
 			}
 			slices.Reverse(programs) // so that neither always runs on a machine that the other has just warmed

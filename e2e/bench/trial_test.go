@@ -30,8 +30,6 @@ type figure struct {
 	value float64
 }
 
-func (f figure) String() string { return f.name + " " + round(f.value) + " " + f.unit }
-
 type measure struct {
 	name, unit     string
 	higherIsBetter bool
@@ -73,7 +71,10 @@ func (tr *trial) enableAuth() {
 	tr.login = []harness.ClientOption{harness.As("bench", "bench")}
 }
 
-func (tr *trial) note(m measure, value float64) { tr.figures = append(tr.figures, figure{m, value}) }
+func (tr *trial) note(m measure, value float64) {
+	tr.t.Logf("%s: %s %s", m.name, round(value), m.unit)
+	tr.figures = append(tr.figures, figure{m, value})
+}
 
 // run measures a workload, and returns the CPU time of the servers for each operation, in microseconds.
 func (tr *trial) run(name string, sizes bench.Sizes) (*bench.Run, bench.Result, float64) {
