@@ -131,8 +131,14 @@ func (s *survey) summarise() {
 			s.leader, s.Leader, m.Role = m, m.Id, Leader
 			s.LastBackup = m.Facts.Backup.GetLastFull()
 		}
-		m.Lag = applied - m.Facts.Applied
 		s.Agree = s.Agree && m.Facts.Digest != "" && m.Facts.Digest == s.answered[0].Facts.Digest
+	}
+	// The answers are moments apart, so a follower's may be ahead of the leader's.
+	if s.leader != nil {
+		applied = s.leader.Facts.Applied
+	}
+	for _, m := range s.answered {
+		m.Lag = applied - min(applied, m.Facts.Applied)
 	}
 	s.FailuresTolerated = int32(max(0, soundVoters-s.quorum()))
 	s.Healthy = s.leader != nil && allServe && s.Agree && len(s.Alarms) == 0
