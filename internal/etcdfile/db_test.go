@@ -35,7 +35,7 @@ func load(file []byte) (imagetest.Image, error) {
 }
 
 func TestSnapshotRoundTrip(t *testing.T) {
-	history := imagetest.Generate(300, 200)
+	history := imagetest.Generate(80, 400)
 	empty := imagetest.Image{Summary: image.Summary{Revision: 1, Compacted: image.NeverCompacted, Auth: image.Auth{Revision: 1}}}
 	for _, want := range []image.Source{history, image.Bump(history, 1000), empty} {
 		file := etcdtest.Snapshot(t, want)
