@@ -219,6 +219,7 @@ func (c *Core) Advance(now time.Time) {
 }
 
 func (c *Core) tick() {
+	c.renewView()
 	c.replica.Tick()
 	c.asker.tick()
 	c.leases.due = true
@@ -341,6 +342,16 @@ func (c *Core) Applied(applied state.Applied, err error) error {
 		c.asker.fail(replica.ErrHalted)
 	}
 	return nil
+}
+
+// renewView trades the view for a newer one of the same state. An idle member applies nothing, and its old view would
+// keep compacted history, and the files that hold it, for ever.
+func (c *Core) renewView() {
+	view := c.cfg.Store.View()
+	if view.Index() == c.view.Index() { // else an apply or a snapshot is yet to be reported
+		view, c.view = c.view, view
+	}
+	view.Release()
 }
 
 func (c *Core) refreshView() {
