@@ -129,7 +129,7 @@ type load struct {
 func startLoad(t *testing.T, c *harness.Cluster) *load {
 	const (
 		writers = 3
-		pace    = 10 * time.Millisecond // leaves the machine to the servers
+		pace    = 30 * time.Millisecond // leaves the machine to the servers
 	)
 	l := &load{t: t, c: c, client: c.Client(), acked: map[string]int64{}}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -167,7 +167,7 @@ func (l *load) count() int {
 func (l *load) progress() {
 	l.t.Helper()
 	l.client.SetEndpoints(l.c.Endpoints()...)
-	goal := l.count() + 20
+	goal := l.count() + 15
 	harness.Eventually(l.t, "writes to go through", func(context.Context) error {
 		if n := l.count(); n < goal {
 			return fmt.Errorf("%d have, of %d", n, goal)

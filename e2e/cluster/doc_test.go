@@ -1,2 +1,0 @@
-// Package cluster tests, on real processes, how a cluster forms, changes its members and raises its level.
-package cluster
