@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -266,9 +267,8 @@ func (newerPeer) Snapshot(*raftpb.Message, io.Reader) error { return nil }
 
 // handEntry has the leader put an entry in the log, past the gate that its own proposals go through.
 func handEntry(t *testing.T, leader *harness.Member, level command.Level, encodedCommand []byte) {
-	const self = 0xfeed
 	status := leader.Status()
-	id := status.Header.MemberId
+	id, self := status.Header.MemberId, status.RaftTerm
 	transport := peer.New(peer.Options{
 		Self:    peer.Hello{ClusterID: status.Header.ClusterId, MemberID: self, Incarnation: 1, MinLevel: 1, MaxLevel: 99},
 		Handler: newerPeer{}, Timeout: harness.Patience,
@@ -276,21 +276,22 @@ func handEntry(t *testing.T, leader *harness.Member, level command.Level, encode
 	t.Cleanup(transport.Close)
 	transport.SetPeers(map[uint64][]string{id: {leader.PeerURL}})
 	data := command.EncodeEntry(command.Header{Level: level, Term: status.RaftTerm, Member: self}, [][]byte{encodedCommand})
-	transport.Send([]*raftpb.Message{{Type: raftpb.MsgProp.Enum(), From: new(uint64(self)), To: &id, Entries: []*raftpb.Entry{{Data: data}}}})
+	transport.Send([]*raftpb.Message{{Type: raftpb.MsgProp.Enum(), From: &self, To: &id, Entries: []*raftpb.Entry{{Data: data}}}})
 }
+
+const haltedText = "apply has stopped"
 
 func awaitHalted(t *testing.T, m *harness.Member) {
 	t.Helper()
-	const why = "apply has stopped"
-	m.WaitLog(why)
+	m.WaitLog(haltedText)
 	harness.Eventually(t, m.Name+" to say that it has stopped applying", func(ctx context.Context) error {
 		code, body, err := m.Fetch(ctx, http.MethodGet, "/readyz", "")
-		if err != nil || code != http.StatusServiceUnavailable || !strings.Contains(body, why) {
+		if err != nil || code != http.StatusServiceUnavailable || !strings.Contains(body, haltedText) {
 			return fmt.Errorf("/readyz gives %d %q: %w", code, body, err)
 		}
 		return nil
 	})
-	if errs := m.Status().Errors; !strings.Contains(strings.Join(errs, "\n"), why) {
+	if errs := m.Status().Errors; !strings.Contains(strings.Join(errs, "\n"), haltedText) {
 		t.Errorf("its status has the errors %q", errs)
 	}
 }
@@ -304,7 +305,17 @@ func TestAnEntryOfAHigherLevelHaltsAMemberUntilItIsUpgraded(t *testing.T) {
 	load := startLoad(t, c)
 	put, err := command.Encode(&command.Command{Op: &command.Command_Put{Put: &pb.PutRequest{Key: []byte("handed")}}})
 	harness.Check(t, err)
-	handEntry(t, c.Leader(), 2, put)
+	var handedIn uint64
+	harness.Eventually(t, "the entry to reach the old member", func(context.Context) error {
+		if strings.Contains(old.Log(), haltedText) {
+			return nil
+		}
+		if leader := c.Leader(); leader.Status().RaftTerm != handedIn { // an election voids what was on its way
+			handedIn = leader.Status().RaftTerm
+			handEntry(t, leader, 2, put)
+		}
+		return errors.New("it has not halted")
+	})
 
 	awaitHalted(t, old)
 	applied := old.Status().RaftAppliedIndex

@@ -233,6 +233,9 @@ func (w *world) settle(moves int) {
 }
 
 func TestOneClusterForms(t *testing.T) {
+	if testing.Short() {
+		*seedCount = min(*seedCount, 20)
+	}
 	reached := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		w := newWorld(seed, reached)

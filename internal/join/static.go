@@ -11,13 +11,8 @@ import (
 	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
-const (
-	// glanceTimeout bounds a founder's look at the others, most of which may not be running yet. What it misses,
-	// they refuse when they meet.
-	glanceTimeout = time.Second
-	// listingPatience is how long a server waits to be listed: the members that answer may be behind.
-	listingPatience = 5 * time.Second
-)
+// listingPatience is how long a server waits to be listed: the members that answer may be behind.
+const listingPatience = 5 * time.Second
 
 // list is the members that the configuration names, and which of them this server is.
 type list struct {
@@ -116,9 +111,8 @@ func (s *Service) found(ctx context.Context, self server, l list) (Plan, error) 
 	plan := joinerPlan(self, clusterIDOf(l.members), l.own.ID)
 	plan.Founders = l.members
 
-	glance, cancel := context.WithTimeout(ctx, glanceTimeout)
-	defer cancel()
-	answers, _ := askAll(glance, l.others(), s.askCluster)
+	// It asks once, as most of the others may not be running yet. What this misses, they refuse when they meet.
+	answers, _ := askAll(ctx, l.others(), s.askCluster)
 	if err := ctx.Err(); err != nil {
 		return Plan{}, err
 	}
