@@ -161,13 +161,15 @@ func (f *fixture) expectRPC(conn *grpc.ClientConn, user string) {
 	}
 }
 
-type closingTransport interface {
-	http.RoundTripper
-	CloseIdleConnections()
+// onlyHTTP2 offers the same protocols as a gRPC client.
+func (f *fixture) onlyHTTP2() *http.Transport {
+	transport := &http.Transport{TLSClientConfig: f.clientTLS(), Protocols: new(http.Protocols)}
+	transport.Protocols.SetHTTP2(true)
+	return transport
 }
 
 // expectHTTP posts twice on one connection, with a body that outgrows HTTP/2's first window.
-func (f *fixture) expectHTTP(url string, transport closingTransport, want string) {
+func (f *fixture) expectHTTP(url string, transport *http.Transport, want string) {
 	f.t.Helper()
 	defer transport.CloseIdleConnections()
 	for range 2 {
@@ -217,7 +219,7 @@ func TestOnePortServesEverything(t *testing.T) {
 	f.expectHTTP(plain, &http.Transport{}, "HTTP/1.1 100000 <nil>")
 	f.expectHTTP(secure, &http.Transport{TLSClientConfig: f.clientTLS()}, "HTTP/1.1 100000 <nil> alice")
 	f.expectHTTP(secure, &http.Transport{TLSClientConfig: f.clientTLS(), ForceAttemptHTTP2: true}, "HTTP/2.0 100000 <nil> alice")
-	f.expectHTTP(secure, &http2.Transport{TLSClientConfig: f.clientTLS()}, "HTTP/2.0 100000 <nil> alice")
+	f.expectHTTP(secure, f.onlyHTTP2(), "HTTP/2.0 100000 <nil> alice")
 	f.expectHTTP(f.cfg.ListenMetricsURLs[0], &http.Transport{}, "HTTP/1.1 100000 <nil>")
 	f.expectHTTP(f.cfg.ListenPeerURLs[0], &http.Transport{TLSClientConfig: f.clientTLS(), ForceAttemptHTTP2: true}, "HTTP/1.1 100000 <nil> alice")
 
@@ -258,7 +260,7 @@ func TestSocketFileWithAndWithoutTLS(t *testing.T) {
 func TestHTTPApart(t *testing.T) {
 	f := start(t, func(_ *fixture, c *config.Config) { c.ListenClientHTTPURLs = []string{"https://127.0.0.1:0"} }, nil)
 	f.expectRPC(f.rpc(f.cfg.ListenClientURLs[1]), "alice")
-	f.expectHTTP(f.cfg.ListenClientHTTPURLs[0], &http2.Transport{TLSClientConfig: f.clientTLS()}, "HTTP/2.0 100000 <nil> alice")
+	f.expectHTTP(f.cfg.ListenClientHTTPURLs[0], f.onlyHTTP2(), "HTTP/2.0 100000 <nil> alice")
 	if said := f.expectEnd(f.say(f.dial(f.cfg.ListenClientURLs[0]), "GET / HTTP/1.1\r\n\r\n")); !strings.Contains(said, "only gRPC") {
 		t.Errorf("got %q", said)
 	}

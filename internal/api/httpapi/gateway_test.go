@@ -91,7 +91,7 @@ func (s *site) expect(line, body, want string, headers ...string) string {
 
 // stream posts a body, and returns a check of the reply's next line.
 func (s *site) stream(path string, body io.Reader) (expectLine func(want string)) {
-	reply, err := s.client.Do(s.request("POST "+path, body)) //nolint:bodyclose // at the end of the test
+	reply, err := s.client.Do(s.request("POST "+path, body))
 	s.check(err)
 	s.t.Cleanup(func() { reply.Body.Close() })
 	lines := bufio.NewReader(reply.Body)
