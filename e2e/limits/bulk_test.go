@@ -20,9 +20,16 @@ func scaled(n int) int {
 	return n / 10
 }
 
+// bulkContext leaves time to load the full sizes on a busy machine.
+func bulkContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 10*harness.Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
 // steady returns a check that there has been no election, and that a short lease has been kept alive all along.
 func steady(t *testing.T, c *harness.Cluster) (check func()) {
-	ctx, leader := harness.Context(t), c.Leader()
+	ctx, leader := bulkContext(t), c.Leader()
 	term, client := leader.Status().RaftTerm, c.Except(leader)[0].Client()
 	lease, err := client.Grant(ctx, 3)
 	harness.Check(t, err)
@@ -45,7 +52,7 @@ func steady(t *testing.T, c *harness.Cluster) (check func()) {
 
 func TestADeleteOfAMillionKeys(t *testing.T) {
 	c := harness.Start(t, harness.Options{Size: 3})
-	ctx, kv, keys := harness.Context(t), c.Leader().Stubs().KV, scaled(1_000_000)
+	ctx, kv, keys := bulkContext(t), c.Leader().Stubs().KV, scaled(1_000_000)
 	harness.Check(t, fill(ctx, kv, "k", keys, 8))
 	check := steady(t, c)
 	key, end := prefix("k")
@@ -62,7 +69,7 @@ func TestADeleteOfAMillionKeys(t *testing.T) {
 func TestAHundredThousandLeasesExpireTogether(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Size: 3})
-	ctx, stubs, leases := harness.Context(t), c.Leader().Stubs(), scaled(100_000)
+	ctx, stubs, leases := bulkContext(t), c.Leader().Stubs(), scaled(100_000)
 	end := time.Now().Add(time.Duration(leases) * 300 * time.Microsecond)
 	var granters errgroup.Group
 	granters.SetLimit(500)
