@@ -106,7 +106,7 @@ func (d *directory) checkState(ctx context.Context, generation uint64) (*StateRe
 	if err != nil {
 		return nil, err
 	}
-	defer l.close() //nolint:errcheck // nothing was written
+	defer l.close()
 	if err := l.store.Verify(); err != nil {
 		return nil, err
 	}

@@ -32,7 +32,11 @@ func TestRefusalsAreOneSentenceAndChangeNothing(t *testing.T) {
 		must(t, errors.Join(err, os.WriteFile(path, []byte(change(string(data))), 0o600)))
 	}
 	for want, spoil := range map[string]func(*testing.T, *Options){
-		"is in use by another process": func(t *testing.T, o *Options) { open(t, *o) },
+		"is in use by another process": func(t *testing.T, o *Options) {
+			lock, err := Hold(*o) // a running member would change files itself
+			must(t, err)
+			t.Cleanup(func() { _ = lock.Close() })
+		},
 		"has an unknown format, number 2": func(t *testing.T, o *Options) {
 			edit(t, *o, identityName, func(string) string { return "quoin data directory, format 2\nwho knows" })
 		},

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/raftlog"
 	"github.com/quoinkv/quoin/internal/state"
@@ -26,10 +28,10 @@ type loaded struct {
 }
 
 func (d *directory) openStore(generation uint64, readOnly bool) (*store.Store, error) {
-	fsys, opts := d.FS, d.Store
+	fsys, opts := vfs.FS(orderedFS{d.FS}), d.Store
 	opts.ReadOnly, opts.MustExist = readOnly, true
 	if readOnly {
-		fsys = unlockedFS{fsys}
+		fsys = unlockedFS{d.FS}
 	}
 	return store.Open(fsys, d.statePath(generation), opts)
 }

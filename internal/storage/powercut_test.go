@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 
@@ -14,7 +15,8 @@ import (
 
 // powerCuts copies a disk as a power cut would leave it, before each sync: with none, some and all of what is unsynced.
 type powerCuts struct {
-	mem *vfs.MemFS
+	mem      *vfs.MemFS
+	percents []int
 
 	mu   sync.Mutex
 	rng  *rand.Rand
@@ -35,7 +37,7 @@ type cut struct {
 }
 
 func newPowerCuts() *powerCuts {
-	return &powerCuts{mem: vfs.NewCrashableMem(), rng: rand.New(rand.NewPCG(1, 2))}
+	return &powerCuts{mem: vfs.NewCrashableMem(), percents: []int{0, 50, 100}, rng: rand.New(rand.NewPCG(1, 2))}
 }
 
 func (p *powerCuts) fs() vfs.FS {
@@ -50,7 +52,7 @@ func (p *powerCuts) fs() vfs.FS {
 func (p *powerCuts) cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, percent := range []int{0, 50, 100} {
+	for _, percent := range p.percents {
 		p.cuts = append(p.cuts, cut{p.now, p.mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: p.rng})})
 	}
 }
@@ -133,6 +135,21 @@ func checkRecovery(t *testing.T, opts Options, promised moment, want map[uint64]
 	applyLog(t, s)
 	if got := summarize(t, s); got != want[end] {
 		t.Fatalf("went on to %+v, want %+v", got, want[end])
+	}
+}
+
+// Each start moves the state to a new manifest, with several names unsynced at once. Any subset of them may survive.
+func TestPowerCutWhileTheStateOpens(t *testing.T) {
+	p := newPowerCuts()
+	s := found(t, options(p.mem))
+	advance(t, s, 3)
+	must(t, s.Close())
+	p.percents = slices.Repeat([]int{50}, 16)
+	open(t, options(p.fs()))
+	for _, c := range p.cuts {
+		if at, _, err := newDirectory(options(c.fs), rootName).peek(firstGeneration); err != nil || at.Index != 3 {
+			t.Fatalf("got %+v, %v", at, err)
+		}
 	}
 }
 
