@@ -17,7 +17,7 @@ func OtherPeerURLs(opts Options) (urls []string) {
 	if err != nil {
 		return nil
 	}
-	defer l.close() //nolint:errcheck // nothing was written
+	defer l.close()
 	view := l.machine.View()
 	defer view.Release()
 	for _, m := range view.Cluster().Members() {
