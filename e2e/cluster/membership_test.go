@@ -15,8 +15,6 @@ import (
 	"github.com/quoinkv/quoin/e2e/harness"
 )
 
-// The tests in this file pass against etcd too, unless they say otherwise.
-
 var errNotEnoughStarted = status.Error(codes.Unknown, rpctypes.ErrorDesc(rpctypes.ErrGRPCMemberNotEnoughStarted))
 
 func TestMembershipCalls(t *testing.T) {
