@@ -57,6 +57,18 @@ func TestALeaderWhoseDiskStallsHandsOver(t *testing.T) {
 	}
 }
 
+func TestALeaderWhoseApplyHangsHandsOver(t *testing.T) {
+	r := newRig(t, 3, nil)
+	r.grant(1, 10)
+	stalled, other := r.leader(), r.follower()
+	stalled.stuckApply = true
+	r.propose(other, aPut())
+	r.run(4 * electionTimeout)
+	if ttl := r.renew(other, 1); ttl != 10*time.Second {
+		t.Errorf("keep-alive = %v, want another leader to answer it", ttl)
+	}
+}
+
 func TestHandOverRefusals(t *testing.T) {
 	r := newRig(t, 3, nil)
 	leader, follower := r.leader(), r.follower()

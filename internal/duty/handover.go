@@ -16,8 +16,11 @@ var (
 	ErrHandoverFailed = errors.New("leadership was not handed over")
 )
 
-// A hand-over fails after this many election timeouts.
-const handoverPatience = 3
+// In election timeouts: when a hand-over has failed, and when an apply counts as stuck.
+const (
+	handoverPatience = 3
+	applyPatience    = 3
+)
 
 // handover is a planned change of leader: checkpoint the leases, transfer, and wait to hear from the new leader.
 type handover struct {
@@ -129,7 +132,11 @@ func bestSuccessor(o *Outlook) uint64 {
 	return best.ID
 }
 
-func (c *Core) stalled() bool { return c.replica.Stalled() >= c.cfg.ElectionTimeout }
+// stalled gives an apply longer than an fsync, since one large command may rightly take a while.
+func (c *Core) stalled() bool {
+	appending, applying := c.replica.Waited()
+	return appending >= c.cfg.ElectionTimeout || applying >= applyPatience*c.cfg.ElectionTimeout
+}
 
 // yieldIfUnfit moves leadership off a member that is fenced, halted, or stuck on its disk. It cannot wait for
 // lease checkpoints, so the next leader gives each lease a full TTL.

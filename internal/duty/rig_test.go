@@ -41,9 +41,10 @@ type node struct {
 	id      uint64
 	opts    storage.Options
 	storage *storage.Storage
-	// A stuck disk holds on to the append that it was given. A paused node sees no time and no message.
-	stuck, paused bool
-	append        []*raftpb.Message
+	// A stuck disk holds on to the append or apply that it was given. A paused node sees no time and no message.
+	stuck, stuckApply, paused bool
+	append                    []*raftpb.Message
+	apply                     []*raftpb.Entry
 }
 
 func newRig(t *testing.T, size int, duties func() []duty.Duty) *rig {
@@ -114,7 +115,7 @@ func (r *rig) start(n *node) {
 func (r *rig) kill(n *node) {
 	n.Close(replica.ErrOutcomeUnknown)
 	r.check(n.storage.Close())
-	n.Core, n.append = nil, nil
+	n.Core, n.append, n.apply = nil, nil, nil
 	for _, other := range r.running() {
 		other.Link(n.id, duty.LinkDead)
 	}
@@ -160,7 +161,11 @@ func (r *rig) drain(n *node) (busy bool) {
 		}
 	}
 	if out.Apply != nil {
-		r.check(n.Applied(n.storage.Apply(out.Apply)))
+		n.apply = out.Apply
+	}
+	if n.apply != nil && !n.stuckApply {
+		r.check(n.Applied(n.storage.Apply(n.apply)))
+		n.apply, busy = nil, true
 	}
 	if out.Append != nil {
 		n.append = out.Append
@@ -171,7 +176,7 @@ func (r *rig) drain(n *node) (busy bool) {
 		n.append, busy = nil, true
 		n.Appended()
 	}
-	return busy || len(out.Messages) > 0 || len(out.Notes) > 0 || out.Apply != nil
+	return busy || len(out.Messages) > 0 || len(out.Notes) > 0
 }
 
 func (r *rig) leader() *node {

@@ -124,7 +124,7 @@ func (m *Member) scrub(view *state.View) {
 	defer view.Release()
 	hash, err := view.Hash(m.life)
 	if err == nil {
-		err = m.storage.Verify()
+		err = m.storage.Verify(m.life)
 	}
 	if !m.do(func(core *duty.Core) { core.Scrubbed(view.Index(), hash, err) }) {
 		return

@@ -96,7 +96,8 @@ func (r *Replica) Refused(origin, serial uint64, err error) {
 
 // changeApplied tells Raft what apply made of a configuration entry.
 func (r *Replica) changeApplied(outcome *state.Outcome) {
-	if outcome.ConfChange != nil {
+	// Raft takes a snapshot's membership as soon as it accepts the snapshot, and an older change would undo that.
+	if outcome.ConfChange != nil && !r.AwaitsSnapshot() {
 		r.node.ApplyConfChange(outcome.ConfChange)
 	}
 	if outcome.Term >= r.changes.pendingTerm {

@@ -28,10 +28,10 @@ type testNode struct {
 	log     *raft.MemoryStorage
 	keys    []string
 	entries int
-	// slowDisk holds appends back, and unreadable is a key at which apply stops.
-	slowDisk   bool
-	unreadable string
-	vet        func(*command.MemberChange) error
+	// slowDisk and slowApply hold work back, and unreadable is a key at which apply stops.
+	slowDisk, slowApply bool
+	unreadable          string
+	vet                 func(*command.MemberChange) error
 }
 
 // newTestCluster returns voters 1 to size, led by the first.
@@ -104,12 +104,14 @@ func (c *testCluster) settle() {
 					out, busy = append(out, n.Appended()...), true
 				}
 			}
-			if entries := n.NextApply(func(all []*raftpb.Entry) int { return len(all) }); entries != nil {
-				n.Applied(c.apply(n, entries))
-				busy = true
+			if !n.slowApply {
+				if entries := n.NextApply(func(all []*raftpb.Entry) int { return len(all) }); entries != nil {
+					n.Applied(c.apply(n, entries))
+					busy = true
+				}
 			}
 			for _, m := range out {
-				if !c.drop(m) {
+				if m.GetTo() <= uint64(len(c.nodes)) && !c.drop(m) {
 					c.check(c.node(m.GetTo()).Step(proto.CloneOf(m)))
 					busy = true
 				}
@@ -145,6 +147,9 @@ func (c *testCluster) apply(n *testNode, entries []*raftpb.Entry) (outcomes []st
 				key := string(cmd.GetPut().GetKey())
 				if key != "" && key == n.unreadable {
 					return outcomes
+				}
+				if change := cmd.GetMemberChange(); change != nil {
+					outcome.ConfChange = &raftpb.ConfChange{Type: raftpb.ConfChangeAddLearnerNode.Enum(), NodeId: new(change.GetId())}
 				}
 				n.keys = append(n.keys, key)
 				outcome.Results = append(outcome.Results, state.Result{Response: cmd.GetPut()})

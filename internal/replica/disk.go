@@ -10,6 +10,9 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 )
 
+// With this many writes waiting for a stuck disk, the leader's appends are dropped. It sends them again.
+const maxQueuedAppends = 4096
+
 // disk is the work that waits for the log and for the state.
 type disk struct {
 	// term and vote are the last ones queued for the log.
@@ -116,12 +119,15 @@ func (r *Replica) Appended() (send []*raftpb.Message) {
 	return send
 }
 
-// Stalled returns how long the append that is out has taken so far.
-func (r *Replica) Stalled() time.Duration {
-	if r.disk.appending == nil {
-		return 0
+// Waited returns how long the append and the apply that are out have taken so far.
+func (r *Replica) Waited() (appending, applying time.Duration) {
+	if r.disk.appending != nil {
+		appending = r.cfg.Now().Sub(r.disk.appendStarted)
 	}
-	return r.cfg.Now().Sub(r.disk.appendStarted)
+	if r.disk.applying != nil {
+		applying = r.cfg.Now().Sub(r.disk.applyStarted)
+	}
+	return appending, applying
 }
 
 // NextApply returns the entries to apply next, or nil. Of those that are committed, it takes as many as take says,

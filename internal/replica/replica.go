@@ -146,6 +146,10 @@ func (r *Replica) Step(m *raftpb.Message) error {
 	case raftpb.MsgProp:
 		r.takeForwarded(m)
 		return nil
+	case raftpb.MsgApp:
+		if len(r.disk.queued) >= maxQueuedAppends {
+			return nil
+		}
 	case raftpb.MsgReadIndex:
 		if !r.mayAnswerReads() {
 			return nil

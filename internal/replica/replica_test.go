@@ -186,6 +186,50 @@ func TestAProposalSurvivesAHandOverThatFails(t *testing.T) {
 	c.wantEnded(forwarded, nil)
 }
 
+func addLearner(id uint64) *command.Command {
+	return &command.Command{Op: &command.Command_MemberChange{MemberChange: &command.MemberChange{Kind: command.MemberChange_ADD_LEARNER, Id: id}}}
+}
+
+func TestAChangeAppliedLateDoesNotUndoASnapshotsMembership(t *testing.T) {
+	c := newTestCluster(t, 3)
+	slow := c.node(3)
+	slow.slowApply = true
+	c.propose(1, 0, addLearner(4))
+	c.settle()
+
+	c.isolate(3)
+	term, voters := slow.Status().Term, []uint64{1, 2, 3, 4}
+	c.check(slow.Step(&raftpb.Message{
+		Type: raftpb.MsgSnap.Enum(), From: new(uint64(1)), To: new(uint64(3)), Term: &term,
+		Snapshot: &raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: new(uint64(50)), Term: &term, ConfState: &raftpb.ConfState{Voters: voters}}},
+	}))
+	slow.slowApply = false
+	c.settle()
+	if got := slow.node.Status().Config.Voters[0].Slice(); slow.Status().Applied != 50 || !slices.Equal(got, voters) {
+		t.Errorf("at index %d Raft counts the voters %v, want the snapshot's %v", slow.Status().Applied, got, voters)
+	}
+}
+
+func TestAStuckDiskQueuesABoundedAmountAndCatchesUp(t *testing.T) {
+	c := newTestCluster(t, 3)
+	stuck := c.node(3)
+	stuck.slowDisk = true
+	c.propose(1, 0, put("a"))
+	for range 2 * maxQueuedAppends {
+		c.read(1)
+		c.settle()
+	}
+	if queued := len(stuck.disk.queued); queued > maxQueuedAppends {
+		t.Errorf("%d writes wait, want at most %d", queued, maxQueuedAppends)
+	}
+	c.propose(1, 0, put("b"))
+	c.settle()
+	stuck.slowDisk = false
+	c.settle()
+	c.heal(1)
+	c.wantKeys("a", "b")
+}
+
 func TestMembershipChangesAreVettedOneAtATime(t *testing.T) {
 	c := newTestCluster(t, 3)
 	errSecond := errors.New("one was enough")
@@ -195,10 +239,7 @@ func TestMembershipChangesAreVettedOneAtATime(t *testing.T) {
 		}
 		return nil
 	}
-	add := func(id uint64) *command.Command {
-		return &command.Command{Op: &command.Command_MemberChange{MemberChange: &command.MemberChange{Kind: command.MemberChange_ADD_LEARNER, Id: id}}}
-	}
-	first, second := c.propose(2, 0, add(4)), c.propose(3, 0, add(5))
+	first, second := c.propose(2, 0, addLearner(4)), c.propose(3, 0, addLearner(5))
 	c.settle()
 	c.wantEnded(first, nil)
 	c.wantEnded(second, errSecond)

@@ -107,7 +107,7 @@ func (d *directory) checkState(ctx context.Context, generation uint64) (*StateRe
 		return nil, err
 	}
 	defer l.close()
-	if err := l.store.Verify(); err != nil {
+	if err := l.store.Verify(ctx); err != nil {
 		return nil, err
 	}
 	view := l.machine.View()

@@ -130,7 +130,7 @@ func replayAndSummarize(t *testing.T, opts Options) (summary, error) {
 		return summary{}, err
 	}
 	defer s.Abandon() //nolint:errcheck // its files are damaged on purpose
-	if err := s.Verify(); err != nil {
+	if err := s.Verify(t.Context()); err != nil {
 		return summary{}, err
 	}
 	applyLog(t, s)
@@ -168,8 +168,8 @@ func TestAnEntryThatRotsStopsRaftWithAnError(t *testing.T) {
 		defer RecoverRead(&err)
 		node.Ready()
 	}()
-	if damage := (*raftlog.DamageError)(nil); !errors.As(err, &damage) || !errors.As(s.Verify(), &damage) {
-		t.Errorf("Raft stopped with %v, and Verify gave %v", err, s.Verify())
+	if damage := (*raftlog.DamageError)(nil); !errors.As(err, &damage) || !errors.As(s.Verify(t.Context()), &damage) {
+		t.Errorf("Raft stopped with %v, and Verify gave %v", err, s.Verify(t.Context()))
 	}
 }
 

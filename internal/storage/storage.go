@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -185,7 +186,8 @@ func (s *Storage) FreeBytes() (uint64, error) {
 }
 
 // Verify reads the identity, the log and the state's files again, and checks them. It holds up nothing else.
-func (s *Storage) Verify() error {
+// End ctx only to shut down: see store.Store.Verify.
+func (s *Storage) Verify(ctx context.Context) error {
 	if _, err := s.dir.readIdentity(); err != nil {
 		return err
 	}
@@ -193,7 +195,7 @@ func (s *Storage) Verify() error {
 		return err
 	}
 	current := s.state()
-	if err := current.store.Verify(); err != nil && s.state() == current {
+	if err := current.store.Verify(ctx); err != nil && s.state() == current {
 		return err
 	}
 	return nil

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -26,6 +27,8 @@ type health struct {
 	abandoned atomic.Bool
 	// closing cuts short the compaction in progress, which Pebble's Close waits for.
 	closing atomic.Bool
+	// verifying is the context of the Verify in progress, if any.
+	verifying atomic.Pointer[context.Context]
 
 	stopOnce sync.Once
 	stopped  chan struct{}
@@ -108,6 +111,9 @@ func (h *health) flushEnded() {
 func (h *health) gate(op errorfs.Op) error {
 	if h.abandoned.Load() {
 		select {}
+	}
+	if ctx := h.verifying.Load(); ctx != nil && op.Kind == errorfs.OpFileReadAt && (*ctx).Err() != nil {
+		return (*ctx).Err()
 	}
 	if op.Kind == errorfs.OpCreate && h.closing.Load() {
 		return ErrClosed

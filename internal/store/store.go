@@ -232,12 +232,15 @@ func (s *Store) DiskBytes() int64 {
 	return int64(s.db.Metrics().DiskSpaceUsage())
 }
 
-// Verify reads every row of every file, those that are overwritten too, and checks their order.
-func (s *Store) Verify() error {
+// Verify reads every row of every file, those that are overwritten too, and checks their order. Ending ctx
+// is for a shutdown: Pebble's check cannot be cancelled, so every read of a file fails until it has returned.
+func (s *Store) Verify(ctx context.Context) error {
 	if err := s.acquire(); err != nil {
 		return err
 	}
 	defer s.done()
+	s.health.verifying.Store(&ctx)
+	defer s.health.verifying.Store(nil)
 	if err := s.db.CheckLevels(nil); err != nil {
 		return fmt.Errorf("verify the state: %w", classify(err))
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -60,7 +61,7 @@ func expectWhole(t *testing.T, fs vfs.FS) uint64 {
 	t.Helper()
 	s := must(Open(fs, "", Options{ReadOnly: true}))
 	defer s.Close()
-	check(t, s.Verify())
+	check(t, s.Verify(t.Context()))
 	snap := must(s.Snapshot())
 	defer snap.Close()
 	index := must(snap.Position()).Index
@@ -183,7 +184,7 @@ func TestDamageIsReportedAndNeverServed(t *testing.T) {
 	defer c.Close()
 	_, _, getErr := c.Get([]byte("000001"))
 	_, streamErr := snap.WriteTo(io.Discard)
-	for i, err := range []error{getErr, streamErr, s.Verify()} {
+	for i, err := range []error{getErr, streamErr, s.Verify(t.Context())} {
 		if !errors.Is(err, ErrDamaged) || !heard.Load() {
 			t.Errorf("read %d: got %v, OnDamage called: %v", i, err, heard.Load())
 		}
@@ -245,4 +246,16 @@ func FuzzImport(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestVerifyEndsWithItsContext(t *testing.T) {
+	s := must(Open(vfs.NewMem(), "", quiet))
+	defer s.Close()
+	check(t, errors.Join(write(s, 1, 100_000), s.Flush()))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := s.Verify(ctx); !errors.Is(err, context.Canceled) || errors.Is(err, ErrDamaged) {
+		t.Errorf("Verify = %v, want the context's error and no damage", err)
+	}
+	check(t, s.Verify(t.Context()))
 }
