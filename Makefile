@@ -1,6 +1,6 @@
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: build test race lint generate e2e e2e-clients e2e-full bench
+.PHONY: build test race race-build lint generate e2e e2e-clients e2e-full bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/quoin ./cmd/quoin
@@ -8,9 +8,14 @@ build:
 test:
 	go test ./...
 
-# The race detector needs cgo.
+# The race detector needs cgo. The tag keeps Pebble on the same pure Go code as in a release.
+RACE := -race -tags=pebblegozstd
+
 race:
-	CGO_ENABLED=1 go test -race -short ./...
+	CGO_ENABLED=1 go test $(RACE) -vet=off -short ./...
+
+race-build:
+	CGO_ENABLED=1 go list $(RACE) -export -test ./... >/dev/null
 
 lint:
 	go vet ./...

@@ -16,7 +16,6 @@ TEST := QUOIN_E2E_BIN=$(BIN) go test -count=1 -vet=off -p 3 -parallel 3 -timeout
 .PHONY: e2e e2e-clients e2e-full programs debian tools
 
 e2e: programs
-	go test -c -vet=off -tags=e2e -o $(BIN)/etcd-suite go.etcd.io/etcd/tests/v3/common
 	$(TEST) -skip '^TestClient' ./...
 
 e2e-clients: programs debian tools
@@ -30,6 +29,7 @@ programs:
 	go build -o $(BIN)/etcd go.etcd.io/etcd/server/v3
 	go build -o $(BIN)/etcdctl go.etcd.io/etcd/etcdctl/v3
 	go build -o $(BIN)/etcdutl go.etcd.io/etcd/etcdutl/v3
+	go test -c -vet=off -tags=e2e -o $(BIN)/etcd-suite go.etcd.io/etcd/tests/v3/common
 
 debian:
 	@if [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(DEBIAN) 2>&1 | sort -u)" != installed ]; then \
