@@ -43,8 +43,9 @@ type Options struct {
 	Storage storage.Options
 	// WALDir is etcd's --wal-dir, or empty.
 	WALDir string
-	// Keep is the name or hexadecimal ID of the member whose copy is to be taken, without comparing or waiting for
-	// more than a quorum. It is enough that one member is given it.
+	// Keep is the name or hexadecimal ID of the member whose database is to be taken, without comparing or waiting
+	// for more than a quorum. The most up-to-date log among those is replayed on it. It is enough that one member is
+	// given it.
 	Keep string
 	// Alone converts this member's copy into a cluster of one, for --force-new-cluster.
 	Alone bool

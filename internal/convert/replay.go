@@ -36,7 +36,7 @@ type replayer struct {
 	index uint64
 }
 
-// latest returns this member's copy at the end of its own log.
+// latest returns this member's copy at the end of the log that was last replayed on it, or else of its own.
 func (r *replayer) latest(ctx context.Context) (image.Source, error) {
 	if r.view == nil {
 		// After a clean stop there is nothing to replay, and no need for a second copy on disk.

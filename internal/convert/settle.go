@@ -131,7 +131,25 @@ func (s *settlement) round(ctx context.Context) (isSource bool, err error) {
 			return false, waitingFor("%s to accept this member's copy", describe(a.member))
 		}
 	}
+	if ahead := mostAdvanced(voters); ahead.Last.After(s.self.Last) {
+		if err := s.catchUp(ctx, ahead); err != nil {
+			return false, err
+		}
+	}
 	return true, nil
+}
+
+// catchUp replays another's log on the database that the operator named, whose own log may lack acknowledged writes.
+func (s *settlement) catchUp(ctx context.Context, ahead answer) error {
+	err := s.own.replay(ctx, s.entriesOf(ctx, ahead))
+	switch {
+	case errors.Is(err, errTooFarBehind), errors.Is(err, etcdfile.ErrUnsettled):
+		return fmt.Errorf("%s is ahead of the copy that --convert-from names, and may hold acknowledged writes that cannot be "+
+			"replayed on it, so name that member instead: %w", describe(ahead.member), err)
+	case errors.Is(err, errFetch):
+		return waitingFor("%s: %v", describe(ahead.member), err)
+	}
+	return err
 }
 
 // learnMembers reports whether a more up-to-date log has other members than those who were just asked.
@@ -186,13 +204,18 @@ func chooseSource(answers, voters []answer) (source answer, named bool, err erro
 	if len(voters) == 0 {
 		return answer{}, false, stuck("the cluster has no voting member")
 	}
-	source = voters[0]
-	for _, a := range voters[1:] {
-		if a.Last.After(source.Last) || a.Last == source.Last && a.DBIndex > source.DBIndex {
-			source = a
+	return mostAdvanced(voters), false, nil
+}
+
+// mostAdvanced returns the voter with the most up-to-date log, of those that answered. If they are a quorum, that
+// log holds every acknowledged write.
+func mostAdvanced(voters []answer) (best answer) {
+	for _, a := range voters {
+		if a.status != nil && (best.status == nil || a.Last.After(best.Last) || a.Last == best.Last && a.DBIndex > best.DBIndex) {
+			best = a
 		}
 	}
-	return source, false, nil
+	return best
 }
 
 // compare returns nil once every voter has replayed the source's log, and all got the same.

@@ -152,6 +152,31 @@ func TestDifferingCopiesWaitForTheOperator(t *testing.T) {
 	}
 }
 
+func TestNamedCopyGetsTheMostUpToDateLog(t *testing.T) {
+	nodes, members := newNodes(t)
+	// b and the lost c acknowledged x, which a never got.
+	nodes[0].dir = etcdtest.DataDir(t, base(), 1, members, logOf(1).Requests(1, 2, asRoot(put("lost")), asRoot(put("lost"))))
+	nodes[1].dir = etcdtest.DataDir(t, base(), 1, members, logOf(2).Requests(2, 2, asRoot(put("x"))))
+	nodes[0].start(Options{Keep: "a"})
+	nodes[1].start(Options{})
+	if got := changes(settled(t, nodes[0], nodes[:2]...)); got != "7+x" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestNamedCopyThatCannotCatchUpIsRefused(t *testing.T) {
+	nodes, members := newNodes(t)
+	nodes[0].dir = etcdtest.DataDir(t, imagetest.Generate(1, 10), 1, members, logOf(1))
+	nodes[1].dir = etcdtest.DataDir(t, base(), 50, members, etcdtest.NewWAL(2).Snapshot(2, 50).Commit(50))
+	nodes[0].start(Options{Keep: "a"})
+	nodes[1].start(Options{})
+	if err := <-nodes[0].done; err == nil || !strings.Contains(err.Error(), `member "b" (2) is ahead`) {
+		t.Fatalf("got %v", err)
+	}
+	nodes[0].start(Options{Keep: "b"})
+	imagetest.Equal(t, base(), settled(t, nodes[1], nodes[:2]...))
+}
+
 func TestLostMemberAndLateMember(t *testing.T) {
 	nodes, members := newNodes(t)
 	for i, n := range nodes {

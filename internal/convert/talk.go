@@ -100,7 +100,7 @@ func serveEntries(w http.ResponseWriter, r *http.Request, data *etcdfile.DataDir
 	})
 }
 
-var errTooFarBehind = errors.New("it is further behind than the source's log reaches")
+var errTooFarBehind = errors.New("it is further behind than the most advanced log reaches")
 
 // get calls fn with the first answer from one of a member's URLs.
 func (s *settlement) get(ctx context.Context, m etcdfile.Member, query string, fn func(io.Reader) error) error {
@@ -173,7 +173,7 @@ func (s *settlement) poll(ctx context.Context) []answer {
 }
 
 // errFetch marks a failure that is worth another try.
-var errFetch = errors.New("fetch the source's log")
+var errFetch = errors.New("fetch the most advanced log")
 
 // entriesOf returns another member's log.
 func (s *settlement) entriesOf(ctx context.Context, source answer) entries {
