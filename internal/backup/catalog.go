@@ -76,6 +76,8 @@ func parseName(name string) (File, bool) {
 // Whole reports whether the file can be restored by itself.
 func (f File) Whole() bool { return f.Kind != format.Header_CHANGES }
 
+func (f File) scheduled() bool { return f.Kind != format.Header_SAVED }
+
 // Catalog is the backups in a target, oldest first.
 type Catalog []File
 
@@ -164,7 +166,7 @@ func (c Catalog) Follow(base File) (path Catalog, gap *GapError) {
 type GapError struct{ Before, After File }
 
 func (e *GapError) Error() string {
-	return fmt.Sprintf("there is a gap in the shipped changes, between %s and %s: revision %d is the last that can be restored before it",
+	return fmt.Sprintf("there is a gap in the shipped changes, between %s and %s: --to-revision=%d restores the last revision before it",
 		e.Before.Name, e.After.Name, e.Before.Revision)
 }
 

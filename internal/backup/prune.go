@@ -3,22 +3,31 @@ package backup
 import (
 	"context"
 	"slices"
-
-	"github.com/quoinkv/quoin/internal/backup/format"
 )
 
 // expired returns the files that are no longer needed once latest has been read back: the cluster's scheduled
-// backups beyond the newest retain, and the changes that none of those leads to.
+// backups beyond the newest retain, and the changes that none of those leads to. The caller may have been deposed
+// without knowing it, so whatever may be a later leader's work is kept.
 func (c Catalog) expired(latest File, retain int) Catalog {
-	ours := c.Where(func(f File) bool { return f.ClusterID == latest.ClusterID && f.Kind != format.Header_SAVED })
-	// latest is kept whatever its date, which another member's wrong clock could make look old.
-	others := ours.Where(func(f File) bool { return f.Whole() && f.Name != latest.Name })
-	kept := append(others[max(0, len(others)-(retain-1)):], latest)
-	return ours.Where(func(f File) bool {
-		if !f.Whole() && f.Time.After(latest.Time) {
-			return false // it may be a new leader's, whose first backup is under way
+	ours := c.Where(func(f File) bool { return f.ClusterID == latest.ClusterID && f.scheduled() })
+	if !slices.ContainsFunc(ours, func(f File) bool { return f.Name == latest.Name }) {
+		return nil
+	}
+	// The time alone does not tell, because clocks differ.
+	newer := func(f File) bool {
+		return f.Time.After(latest.Time) || f.Revision > latest.Revision || f.Lineage == latest.Lineage && f.Index > latest.Index
+	}
+	older := ours.Where(func(f File) bool { return f.Whole() && f.Name != latest.Name && !newer(f) })
+	kept := append(older[max(0, len(older)-(retain-1)):], latest)
+	for _, lineage := range ours.Lineages() {
+		// Newer changes are of no use without their full backup.
+		fulls := lineage.Where(File.Whole)
+		if len(fulls) > 0 && fulls[0].Lineage != latest.Lineage && slices.ContainsFunc(lineage, newer) {
+			kept = append(kept, fulls[len(fulls)-1])
 		}
-		return !slices.ContainsFunc(kept, func(k File) bool {
+	}
+	return ours.Where(func(f File) bool {
+		return !newer(f) && !slices.ContainsFunc(kept, func(k File) bool {
 			return k.Name == f.Name || !f.Whole() && k.Lineage == f.Lineage && k.Index < f.Index
 		})
 	})
@@ -32,6 +41,9 @@ func (s Store) prune(ctx context.Context, latest File, retain int) error {
 	}
 	expired := c.expired(latest, retain)
 	for _, f := range append(expired.Where(File.Whole), expired.Where(func(f File) bool { return !f.Whole() })...) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		if err := s.Target.Delete(ctx, f.Name); err != nil {
 			return err
 		}

@@ -131,7 +131,7 @@ func (r *reign) resume(ctx context.Context, view *state.View) error {
 	if err != nil {
 		return err
 	}
-	lineages := c.Where(func(f File) bool { return f.ClusterID == r.self.ClusterID && f.Kind != format.Header_SAVED }).Lineages()
+	lineages := c.Where(func(f File) bool { return f.ClusterID == r.self.ClusterID && f.scheduled() }).Lineages()
 	if len(lineages) == 0 {
 		return nil
 	}
