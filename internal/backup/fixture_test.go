@@ -131,6 +131,7 @@ func newWorld(t *testing.T, to *faulty, incarnation uint64, ship time.Duration) 
 		<-st.Closed() // which shows that every view was released
 	})
 	t.Cleanup(w.stop)
+	synctest.Wait() // or a scheduler could see that it leads before the term has an entry, and wait a whole step
 	w.elect(1)
 	return w
 }
