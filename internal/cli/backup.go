@@ -176,10 +176,18 @@ func (r *backupReader) verifyLocation(ctx context.Context, location string, repo
 	listings, seen := listBackups(catalog), map[string]bool{"": true}
 	if len(listings) == 0 {
 		report.Problems = append(report.Problems, fmt.Sprintf("%s: %v", target.Redact(location), backup.ErrNoBackup))
+		return nil
 	}
 	for _, l := range listings {
 		if !seen[l.Gap] {
 			seen[l.Gap], report.Problems = true, append(report.Problems, l.Gap)
+		}
+	}
+	// Changes whose full backup is missing are in no listing.
+	for _, id := range catalog.Clusters() {
+		_, err := store.Plan(ctx, catalog.Where(func(f backup.File) bool { return f.ClusterID == id }), backup.Point{})
+		if err != nil && !seen[err.Error()] {
+			report.Problems = append(report.Problems, fmt.Sprintf("the latest state of cluster %s cannot be restored: %v", formatID(id), err))
 		}
 	}
 	return nil
