@@ -179,6 +179,17 @@ func TestBackupPage(t *testing.T) {
 	if out := d.run("quoin backup inspect"); !strings.Contains(out, "2 records") {
 		t.Errorf("inspect:\n%s", out)
 	}
+	// The drill must keep a change that is shipped after the last revision.
+	ok(client.Put(harness.Context(t), "app/2", "latest"))
+	latest, lastRevision := keysAt(t, client, 0)
+	awaitShipped(t, location, lastRevision)
+	ok(client.RoleAdd(harness.Context(t), "late"))
+	harness.Eventually(t, "the role to be shipped", func(context.Context) error {
+		if out := harness.Quoin.Run(t, "restore", location, "--dry-run").OK(t); !strings.Contains(out, "1 role") {
+			return fmt.Errorf("the dry run says %s", out)
+		}
+		return nil
+	})
 	server.Stop()
 
 	d.section("Restore")
@@ -202,9 +213,11 @@ func TestBackupPage(t *testing.T) {
 	d.run("quoin restore /var/backups/quoin --dry-run")
 	d.pending = slices.Insert(d.pending, 0, d.pending[0], d.pending[0])
 	for _, m := range c.Members {
-		d.run("quoin restore", "1041", fmt.Sprint(revision), "--name a", "--name "+m.Name, "/var/lib/quoin", m.DataDir)
+		d.run("quoin restore", "--name a", "--name "+m.Name, "/var/lib/quoin", m.DataDir)
 	}
 	c.Start()
+	want = latest
+	ok(a.Client().RoleGet(harness.Context(t), "late"))
 	holds("the restored cluster", c.Members[2])
 	holds("the restored cluster", a)
 	c.Members[1].Kill()
