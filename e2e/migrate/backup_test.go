@@ -30,7 +30,11 @@ type listing struct {
 func awaitShipped(t *testing.T, location string, revision int64) (list []listing) {
 	t.Helper()
 	harness.Eventually(t, fmt.Sprint("revision ", revision, " to be shipped"), func(context.Context) error {
-		harness.Check(t, json.Unmarshal([]byte(harness.Quoin.Run(t, "backup", "list", location, "--json").OK(t)), &list))
+		result := harness.Quoin.Run(t, "backup", "list", location, "--json")
+		if result.Code != 0 {
+			return errors.New(result.Stderr) // a directory is made by its first backup
+		}
+		harness.Check(t, json.Unmarshal([]byte(result.Stdout), &list))
 		for _, l := range list {
 			if l.Kind == "full" && l.UntilRevision >= revision {
 				return nil
