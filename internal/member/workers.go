@@ -1,6 +1,7 @@
 package member
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/store"
 )
 
 const (
@@ -65,7 +67,10 @@ func (m *Member) applyLoop() {
 			m.storage.Age()
 		case <-maintenance.C:
 			more, err := m.storage.Maintain(m.keepFrom.Load())
-			if err != nil {
+			if errors.Is(err, store.ErrDamaged) {
+				// As for a read that finds damage: the member keeps its vote, and stays up to say what to do.
+				m.do(func(core *duty.Core) { core.Damaged(err) })
+			} else if err != nil {
 				m.fail("maintain the data directory", err)
 				return
 			}
