@@ -91,10 +91,10 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 		t.Skip("writes 30 MB")
 	}
 	const budget = 8 << 20
-	s := must(store.Open(vfs.Default, t.TempDir(), store.Options{MemTableBytes: 1 << 20, CacheBytes: 1 << 20}))
+	s := must(store.Open(vfs.Default, t.TempDir(), store.Options{Deterministic: true, CacheBytes: 1 << 20}))
+	defer s.Close()
 	check(t, NewBuilder(s, Options{}).Finish())
 	f := &fixture{t: t, Machine: must(Open(s, Options{MemoryBudget: budget}))}
-	defer f.stop()
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -102,14 +102,17 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	before := heap()
 	f.write(30_000, 20_000, 1024)
 	f.view(func(v *View) {
 		must(v.Range(nil, &pb.RangeRequest{Key: []byte("k"), RangeEnd: []byte("l")}))
 		check(t, v.Changes(0, v.Revision(), func(c kv.Change) bool { return len(must(c.Encoded())) > 0 }))
 	})
 	check(t, s.Flush())
-	if grown := heap() - before; grown > budget+6<<20 { // the rest is the store's
-		t.Fatalf("30 MB of values grew the heap by %d bytes", grown)
+	// The store is at rest and stays open, so what the heap loses with the machine is the machine's alone.
+	with := heap()
+	f.Close()
+	f.Machine = nil
+	if held := with - heap(); held < budget/2 || held > budget+1<<20 {
+		t.Fatalf("with 30 MB of values the machine holds %d bytes, want about its budget of %d", held, budget)
 	}
 }
