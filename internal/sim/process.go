@@ -231,12 +231,13 @@ func (p *process) apply(entries []*raftpb.Entry) {
 	if _, unreadable := errors.AsType[*command.UnreadableError](err); unreadable {
 		fatal = nil
 	}
-	if !p.survives("apply", fatal, CrashDuringAppend) {
-		return
-	}
+	// Also if the process ends here: a rise of the level is flushed within Apply, so these may be on disk already.
 	for i := range applied.Entries {
 		p.applied = max(p.applied, applied.Entries[i].Index)
 		p.ledger.sawApplied(p.node, entries[i], &applied.Entries[i])
+	}
+	if !p.survives("apply", fatal, CrashDuringAppend) {
+		return
 	}
 	p.applying = true
 	p.later(p.around(p.cfg.DiskLatency/10), func() {

@@ -27,22 +27,26 @@ func play(t *testing.T, founders int, script func(w *world, leader *process)) {
 		seeds = 1
 	}
 	for seed := range seeds {
+		t.Log("seed", seed)
 		cryptotest.SetGlobalRandom(t, seed)
 		w := newWorld(seed, traceOutput())
-		c := &w.cfg
-		c.Founders, c.Faults, c.LossPercent, c.LatePercent = founders, nil, 0, 0
-		c.Strict, c.QuotaBytes, c.KeepHistory, c.RemoveDeadAfter = false, 0, 0, 0
-		c.Encrypt, c.FoundingLevel = false, command.MaxLevel
-		c.SnapshotCount, c.CatchupEntries = 5, 1
-		result := w.run(func() {
+		w.runScript(t, founders, func() {
 			w.recover()
 			w.calm = false
 			w.until("a leader", func() bool { return w.leader() != nil && w.leader().status.Leading })
 			script(w, w.leader())
 		})
-		if result.Failure != nil {
-			t.Fatalf("the last events:\n%s\nseed %d failed: %v", strings.Join(result.Tail, "\n"), seed, result.Failure)
-		}
+	}
+}
+
+func (w *world) runScript(t *testing.T, founders int, script func()) {
+	c := &w.cfg
+	c.Founders, c.Faults, c.LossPercent, c.LatePercent = founders, nil, 0, 0
+	c.Strict, c.QuotaBytes, c.KeepHistory, c.RemoveDeadAfter = false, 0, 0, 0
+	c.Encrypt, c.FoundingLevel = false, command.MaxLevel
+	c.SnapshotCount, c.CatchupEntries = 5, 1
+	if result := w.run(script); result.Failure != nil {
+		t.Fatalf("the last events:\n%s\nfailed: %v", strings.Join(result.Tail, "\n"), result.Failure)
 	}
 }
 
@@ -192,6 +196,22 @@ func TestScenarioDivergence(t *testing.T) {
 					w.failf("never reached: %s", c.want)
 				}
 			})
+		})
+	}
+}
+
+// A new cluster's first entries raise its level, which apply flushes before it returns.
+func TestScenarioALoneFounderIsKilledAtEachOfItsFirstSyncs(t *testing.T) {
+	for sync := range 16 {
+		t.Log("sync", sync+1)
+		cryptotest.SetGlobalRandom(t, 1)
+		w := newWorld(1, traceOutput())
+		w.runScript(t, 1, func() {
+			founder := w.nodes[0]
+			w.until("a start", func() bool { return founder.proc != nil })
+			founder.disk.StopAtSync(sync+1, simdisk.Stop{})
+			w.until("the highest level", func() bool { return w.ledger.level == command.MaxLevel })
+			w.write(founder, 0)
 		})
 	}
 }

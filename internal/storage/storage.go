@@ -160,7 +160,7 @@ func (s *Storage) Apply(entries []*raftpb.Entry) (state.Applied, error) {
 	// Open judges a binary by the level on disk, so a rise must be there before anybody hears of it.
 	if s.members().Level() != level {
 		if err := s.current.store.Flush(); err != nil {
-			return state.Applied{}, err
+			return applied, err
 		}
 	}
 	return applied, err
