@@ -166,10 +166,17 @@ func TestDeathIsReportedAfterTheLastMessage(t *testing.T) {
 
 func TestAPeerThatStillTalksIsNotDead(t *testing.T) {
 	a, b := startPair(t)
+	// The dialler reports its link up a moment before the listener has attached the stream.
+	inboundOf := func(tr *Transport, from uint64) *inbound {
+		tr.mu.RLock()
+		defer tr.mu.RUnlock()
+		return tr.links[from].inbound
+	}
+	eventually(t, "both streams are attached", func() bool {
+		return inboundOf(a.Transport, 2) != nil && inboundOf(b.Transport, 1) != nil
+	})
 	b.server.Close()
-	b.Transport.mu.RLock()
-	b.links[1].inbound.wire.cancel(nil)
-	b.Transport.mu.RUnlock()
+	inboundOf(b.Transport, 1).wire.cancel(nil)
 	eventually(t, "a dial has been refused", func() bool {
 		a.SendNote(2, nil)
 		return a.metric(t, "peer_sent_failures_total") > 3
