@@ -3,9 +3,7 @@ package auth
 import (
 	"bytes"
 	"slices"
-	"sort"
 
-	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
@@ -205,7 +203,7 @@ func (e edit) addRole(name string) error {
 	case e.roles.Len() >= MaxRoles:
 		return overLimit(MaxRoles, "roles")
 	}
-	e.putRole(name, nil)
+	e.putRole(name, newRole(0))
 	e.advance()
 	return nil
 }
@@ -214,9 +212,11 @@ func (e edit) deleteRole(name string) error {
 	if e.enabled && name == Root {
 		return ErrInvalidChange
 	}
-	if _, existed := e.roles.Delete(name); !existed {
+	role, existed := e.roles.Delete(name)
+	if !existed {
 		return ErrRoleNotFound
 	}
+	e.deletePermissions(name, role.grants.Items())
 	e.w.Delete(store.Auth, rowKey(rowRole, name))
 	for userName, user := range e.users.Copy().Scan {
 		if user.HasRole(name) {
@@ -239,28 +239,27 @@ func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
 	if !exists {
 		return ErrRoleNotFound
 	}
-	permissions, at := role.without(p.Key, p.RangeEnd)
-	if at < 0 {
-		at = sort.Search(len(permissions), func(i int) bool { return bytes.Compare(permissions[i].Key, p.Key) > 0 })
+	role = role.clone()
+	granted, replaced := numbered{p, role.lastNumber + 1}, role.on(p.Key, p.RangeEnd)
+	if len(replaced) > 0 {
+		granted.number = replaced[0].number
 	}
-	permissions = slices.Insert(permissions, at, p)
-	if len(permissions) > MaxRolePermissions {
+	for _, g := range replaced {
+		role.remove(g)
+	}
+	role.add(granted)
+	role.lastNumber = max(role.lastNumber, granted.number)
+	if role.grants.Len() > MaxRolePermissions {
 		return overLimit(MaxRolePermissions, "permissions in a role")
 	}
-	if keyBytes(permissions) > MaxRoleBytes {
+	if role.keyBytes > MaxRoleBytes {
 		return overLimit(MaxRoleBytes, "bytes of keys in a role")
 	}
-	e.putRole(r.Name, permissions)
+	e.deletePermissions(r.Name, replaced)
+	e.writePermission(r.Name, granted)
+	e.putRole(r.Name, role)
 	e.advance()
 	return nil
-}
-
-func keyBytes(permissions []*authpb.Permission) int {
-	n := 0
-	for _, p := range permissions {
-		n += len(p.Key) + len(p.RangeEnd)
-	}
-	return n
 }
 
 func (e edit) revokePermission(r *pb.AuthRoleRevokePermissionRequest) error {
@@ -268,11 +267,16 @@ func (e edit) revokePermission(r *pb.AuthRoleRevokePermissionRequest) error {
 	if !exists {
 		return ErrRoleNotFound
 	}
-	permissions, at := role.without(r.Key, r.RangeEnd)
-	if at < 0 {
+	revoked := role.on(r.Key, r.RangeEnd)
+	if len(revoked) == 0 {
 		return ErrPermissionNotGranted
 	}
-	e.putRole(r.Role, permissions)
+	role = role.clone()
+	for _, g := range revoked {
+		role.remove(g)
+	}
+	e.deletePermissions(r.Role, revoked)
+	e.roles.Set(r.Role, role)
 	e.advance()
 	return nil
 }

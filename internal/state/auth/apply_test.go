@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -98,9 +99,16 @@ func describe(s *State) string {
 		text += fmt.Sprint(name, *u)
 	}
 	for _, r := range s.roles.Scan {
-		text += fmt.Sprint(r.spans)
+		text += fmt.Sprint(r.lastNumber, r.keyBytes, r.grants.Items(), steps(r.covered[read]), steps(r.covered[write]))
 	}
 	return text
+}
+
+func steps(c *coverage) string {
+	if c == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s%q%+d%s", steps(c.left), c.key, c.step, steps(c.right))
 }
 
 func TestChangesAndTheRevision(t *testing.T) {
@@ -180,6 +188,55 @@ func TestARepeatedGrantReplacesTheType(t *testing.T) {
 		grant("r", authpb.Permission_READ, "a", "c"))
 	if permissions, _ := s.Permissions("r"); len(permissions) != 2 || s.MayWrite(login("ann", 2), []byte("b"), nil) == nil {
 		t.Errorf("permissions %v", permissions)
+	}
+}
+
+func TestPermissionsAreListedByKeyAndThenByFirstGrant(t *testing.T) {
+	const kind = authpb.Permission_READ
+	s := after(t, withAnn(t), grant("r", kind, "b", ""), grant("r", kind, "a", "z"), grant("r", kind, "a", "y"), grant("r", kind, "a", ""),
+		grant("r", kind, "a", "y"), revoke("r", "a", "z"), grant("r", kind, "a", "z"))
+	var got []string
+	for _, p := range s.Roles()[0].KeyPermission {
+		got = append(got, fmt.Sprintf("%s-%s", p.Key, p.RangeEnd))
+	}
+	if want := []string{"a-y", "a-", "a-z", "b-"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAGrantToALargeRoleCostsLittleMore(t *testing.T) {
+	cost := func(permissions int) (written int, allocations float64) {
+		s, ch, w := withPermissions(t, permissions), grant("r", authpb.Permission_READWRITE, "/", "0"), tabletest.Tables{}
+		allocations = testing.AllocsPerRun(1, func() {
+			if _, _, err := s.Apply(w, command.Internal(), ch); err != nil {
+				t.Fatal(err)
+			}
+		})
+		for _, value := range w {
+			written += len(value)
+		}
+		return written, allocations
+	}
+	smallWritten, smallAllocations := cost(100)
+	if written, allocations := cost(10_000); written > 2*smallWritten || allocations > 2*smallAllocations {
+		t.Errorf("%d bytes and %v allocations, against %d and %v in a role a hundredth the size", written, allocations, smallWritten, smallAllocations)
+	}
+}
+
+func TestARangeImportedTwiceIsReplacedAndRevokedAsOne(t *testing.T) {
+	twice := []*authpb.Permission{{Key: []byte("a")}, {Key: []byte("a"), PermType: authpb.Permission_WRITE}}
+	for ch, want := range map[*change]int{grant("r", authpb.Permission_READ, "a", ""): 1, revoke("r", "a", ""): 0} {
+		w := tabletest.Tables{}
+		s, err := Import(w, false, 1, nil, []*authpb.Role{{Name: []byte("r"), KeyPermission: twice}})
+		if err == nil {
+			s, _, err = s.Apply(w, nil, ch)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if loaded, err := Load(w); err != nil || describe(loaded) != describe(s) || len(s.Roles()[0].KeyPermission) != want {
+			t.Errorf("%v: %v, %s", ch, err, describe(s))
+		}
 	}
 }
 

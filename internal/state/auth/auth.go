@@ -113,7 +113,7 @@ func (s *State) Permissions(roleName string) ([]*authpb.Permission, bool) {
 	if !exists {
 		return nil, false
 	}
-	return slices.Clip(r.permissions), true
+	return r.permissions(), true
 }
 
 // Users returns all users in etcd's form, by name.
@@ -132,7 +132,7 @@ func (s *State) Users() []*authpb.User {
 func (s *State) Roles() []*authpb.Role {
 	roles := make([]*authpb.Role, 0, s.roles.Len())
 	for name, r := range s.roles.Scan {
-		roles = append(roles, &authpb.Role{Name: []byte(name), KeyPermission: r.permissions})
+		roles = append(roles, &authpb.Role{Name: []byte(name), KeyPermission: r.permissions()})
 	}
 	return roles
 }

@@ -168,27 +168,28 @@ func (r rights) coverAll(a access, keys iter.Seq[[]byte]) bool {
 func (r rights) cover(a access, key, end []byte) bool {
 	open := openEnded(end)
 	for {
-		held, ok := r.holding(a, key)
-		if !ok {
+		reach, held := r.reach(a, key)
+		if !held {
 			return false
 		}
-		if held.end == nil || !open && bytes.Compare(held.end, end) >= 0 {
+		if reach == nil || !open && bytes.Compare(reach, end) >= 0 {
 			return true
 		}
-		key = held.end
+		key = reach
 	}
 }
 
-func (r rights) holding(a access, key []byte) (span, bool) {
+// reach is that of the first of the caller's roles that holds key.
+func (r rights) reach(a access, key []byte) (end []byte, held bool) {
 	if r.user == nil {
-		return span{}, false
+		return nil, false
 	}
 	for _, name := range r.user.Roles {
 		if role, exists := r.state.roles.Get(name); exists {
-			if held, ok := role.spans[a].holding(key); ok {
-				return held, true
+			if end, held := role.covered[a].reach(key); held {
+				return end, true
 			}
 		}
 	}
-	return span{}, false
+	return nil, false
 }

@@ -50,7 +50,11 @@ func TestRangesAgainstAModel(t *testing.T) {
 	ends := append([]string{""}, bounds...)
 	for seed := range uint64(300) {
 		r, s := rand.New(rand.NewPCG(seed, 0)), withAnn(t)
-		for range r.IntN(7) {
+		for range r.IntN(16) {
+			if held, _ := s.Permissions("r"); len(held) > 0 && r.IntN(3) == 0 {
+				p := held[r.IntN(len(held))]
+				s = after(t, s, revoke("r", string(p.Key), string(p.RangeEnd)))
+			}
 			if key, end := bounds[r.IntN(len(bounds))], ends[r.IntN(len(ends))]; end == "" || end == "\x00" || key < end {
 				s = after(t, s, grant([]string{"r", "s"}[r.IntN(2)], authpb.Permission_Type(r.IntN(4)), key, end))
 			}
@@ -116,20 +120,26 @@ func TestEveryPartOfATxnIsChecked(t *testing.T) {
 	}
 }
 
+// withPermissions has a user ann, whose role r may read n keys.
+func withPermissions(t testing.TB, n int) *State {
+	role := &authpb.Role{Name: []byte("r")}
+	for i := range n {
+		role.KeyPermission = append(role.KeyPermission, &authpb.Permission{Key: fmt.Appendf(nil, "/key/%06d", i)})
+	}
+	s, err := Import(tabletest.Tables{}, true, 1, []*authpb.User{{Name: []byte("ann"), Roles: []string{"r"}}}, []*authpb.Role{role})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
 func BenchmarkPermissionsPerRole(b *testing.B) {
 	for _, n := range []int{100, 1000, 10_000} {
-		role := &authpb.Role{Name: []byte("r")}
-		for i := range n {
-			role.KeyPermission = append(role.KeyPermission, &authpb.Permission{Key: fmt.Appendf(nil, "/key/%06d", i)})
-		}
-		s, err := Import(tabletest.Tables{}, true, 1, []*authpb.User{{Name: []byte("ann"), Roles: []string{"r"}}}, []*authpb.Role{role})
-		if err != nil {
-			b.Fatal(err)
-		}
+		s, key := withPermissions(b, n), fmt.Appendf(nil, "/key/%06d", n/3)
 		b.Run(fmt.Sprint("check/", n), func(b *testing.B) {
 			ann := &command.Caller{Proof: command.Caller_CERTIFICATE, User: "ann"}
 			for b.Loop() {
-				if err := s.MayRead(ann, role.KeyPermission[n/3].Key, nil); err != nil {
+				if err := s.MayRead(ann, key, nil); err != nil {
 					b.Fatal(err)
 				}
 			}

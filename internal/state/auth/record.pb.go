@@ -163,6 +163,52 @@ func (x *UserRecord) GetRoles() []string {
 	return nil
 }
 
+// RoleRecord is a role as it is stored, under its name. Each of its permissions has a row of its own.
+type RoleRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number that the role's latest new permission got.
+	LastNumber    uint64 `protobuf:"varint,1,opt,name=last_number,json=lastNumber,proto3" json:"last_number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RoleRecord) Reset() {
+	*x = RoleRecord{}
+	mi := &file_quoin_internal_state_auth_record_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RoleRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RoleRecord) ProtoMessage() {}
+
+func (x *RoleRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_state_auth_record_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RoleRecord.ProtoReflect.Descriptor instead.
+func (*RoleRecord) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_state_auth_record_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RoleRecord) GetLastNumber() uint64 {
+	if x != nil {
+		return x.LastNumber
+	}
+	return 0
+}
+
 var File_quoin_internal_state_auth_record_proto protoreflect.FileDescriptor
 
 const file_quoin_internal_state_auth_record_proto_rawDesc = "" +
@@ -180,7 +226,11 @@ const file_quoin_internal_state_auth_record_proto_rawDesc = "" +
 	"noPassword\x12#\n" +
 	"\rcredential_id\x18\x03 \x01(\x06R\fcredentialId\x12/\n" +
 	"\x13credential_revision\x18\x04 \x01(\x04R\x12credentialRevision\x12\x14\n" +
-	"\x05roles\x18\x05 \x03(\tR\x05rolesB.Z,github.com/quoinkv/quoin/internal/state/authb\x06proto3"
+	"\x05roles\x18\x05 \x03(\tR\x05roles\"-\n" +
+	"\n" +
+	"RoleRecord\x12\x1f\n" +
+	"\vlast_number\x18\x01 \x01(\x04R\n" +
+	"lastNumberB.Z,github.com/quoinkv/quoin/internal/state/authb\x06proto3"
 
 var (
 	file_quoin_internal_state_auth_record_proto_rawDescOnce sync.Once
@@ -194,10 +244,11 @@ func file_quoin_internal_state_auth_record_proto_rawDescGZIP() []byte {
 	return file_quoin_internal_state_auth_record_proto_rawDescData
 }
 
-var file_quoin_internal_state_auth_record_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_quoin_internal_state_auth_record_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_quoin_internal_state_auth_record_proto_goTypes = []any{
 	(*SettingsRecord)(nil), // 0: quoin.state.auth.SettingsRecord
 	(*UserRecord)(nil),     // 1: quoin.state.auth.UserRecord
+	(*RoleRecord)(nil),     // 2: quoin.state.auth.RoleRecord
 }
 var file_quoin_internal_state_auth_record_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -218,7 +269,7 @@ func file_quoin_internal_state_auth_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_state_auth_record_proto_rawDesc), len(file_quoin_internal_state_auth_record_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,16 +2,25 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
-	"sort"
 
+	"github.com/tidwall/btree"
 	"go.etcd.io/etcd/api/v3/authpb"
 )
 
-// role holds permissions as they were granted, and merged into the form that checks use.
+// role holds permissions as they were granted, and in the form that checks use. A change is made to a clone.
 type role struct {
-	permissions []*authpb.Permission // by key; those with equal keys in the order of their grants
-	spans       [2]spans             // by access
+	grants     *btree.BTreeG[numbered]
+	lastNumber uint64
+	keyBytes   int
+	covered    [2]*coverage // by access
+}
+
+// numbered is a permission, and its place in the order of its role's grants.
+type numbered struct {
+	*authpb.Permission
+	number uint64
 }
 
 type access int
@@ -21,70 +30,67 @@ const (
 	write
 )
 
-// span is the keys from start up to but not including end. A nil end lies beyond all keys.
-type span struct{ start, end []byte }
+func newRole(lastNumber uint64) *role {
+	byRange := func(a, b numbered) bool {
+		return cmp.Or(bytes.Compare(a.Key, b.Key), bytes.Compare(a.RangeEnd, b.RangeEnd), cmp.Compare(a.number, b.number)) < 0
+	}
+	return &role{grants: btree.NewBTreeGOptions(byRange, btree.Options{NoLocks: true}), lastNumber: lastNumber}
+}
 
-// spans are sorted, and neither overlap nor touch.
-type spans []span
+func (r *role) clone() *role {
+	next := *r
+	next.grants = r.grants.Copy()
+	return &next
+}
 
-func newRole(sorted []*authpb.Permission) *role {
-	r := &role{permissions: sorted}
-	for _, p := range sorted {
-		granted := span{p.Key, p.RangeEnd}
-		switch {
-		case len(p.RangeEnd) == 0:
-			granted.end = append(slices.Clip(p.Key), 0)
-		case openEnded(p.RangeEnd):
-			granted.end = nil
-		case bytes.Compare(p.Key, p.RangeEnd) >= 0:
-			continue // only old versions of etcd let such a range in
-		}
-		if p.PermType == authpb.Permission_READ || p.PermType == authpb.Permission_READWRITE {
-			r.spans[read] = r.spans[read].extend(granted)
-		}
-		if p.PermType == authpb.Permission_WRITE || p.PermType == authpb.Permission_READWRITE {
-			r.spans[write] = r.spans[write].extend(granted)
+func (r *role) add(g numbered) {
+	r.grants.Set(g)
+	r.count(g.Permission, 1)
+}
+
+func (r *role) remove(g numbered) {
+	r.grants.Delete(g)
+	r.count(g.Permission, -1)
+}
+
+func (r *role) count(p *authpb.Permission, step int) {
+	r.keyBytes += step * (len(p.Key) + len(p.RangeEnd))
+	end := p.RangeEnd
+	switch {
+	case len(end) == 0:
+		end = append(slices.Clip(p.Key), 0)
+	case openEnded(end):
+		end = nil
+	case bytes.Compare(p.Key, end) >= 0:
+		return // only old versions of etcd let such a range in
+	}
+	for a, only := range [...]authpb.Permission_Type{read: authpb.Permission_READ, write: authpb.Permission_WRITE} {
+		if p.PermType == only || p.PermType == authpb.Permission_READWRITE {
+			r.covered[a] = r.covered[a].count(p.Key, end, step)
 		}
 	}
-	return r
 }
 
 func openEnded(rangeEnd []byte) bool { return len(rangeEnd) == 1 && rangeEnd[0] == 0 }
 
-// extend adds a span that starts no earlier than any in s.
-func (s spans) extend(next span) spans {
-	if len(s) == 0 {
-		return spans{next}
-	}
-	last := &s[len(s)-1]
-	switch {
-	case last.end == nil:
-	case bytes.Compare(next.start, last.end) > 0:
-		return append(s, next)
-	case next.end == nil || bytes.Compare(next.end, last.end) > 0:
-		last.end = next.end
-	}
-	return s
-}
-
-// holding returns the span that holds key.
-func (s spans) holding(key []byte) (span, bool) {
-	i := sort.Search(len(s), func(i int) bool { return bytes.Compare(s[i].start, key) > 0 })
-	if i == 0 || s[i-1].end != nil && bytes.Compare(key, s[i-1].end) >= 0 {
-		return span{}, false
-	}
-	return s[i-1], true
-}
-
-// without returns a copy of the permissions, less those on exactly this range, and where the first of those stood.
-// If there were none, that is -1.
-func (r *role) without(key, rangeEnd []byte) (rest []*authpb.Permission, at int) {
-	same := func(p *authpb.Permission) bool { return bytes.Equal(p.Key, key) && bytes.Equal(p.RangeEnd, rangeEnd) }
-	return slices.DeleteFunc(slices.Clone(r.permissions), same), slices.IndexFunc(r.permissions, same)
-}
-
-func sortedByKey(permissions []*authpb.Permission) []*authpb.Permission {
-	return slices.SortedStableFunc(slices.Values(permissions), func(a, b *authpb.Permission) int {
-		return bytes.Compare(a.Key, b.Key)
+// on returns the permissions on exactly this range, oldest first. Only an import brings more than one.
+func (r *role) on(key, rangeEnd []byte) (found []numbered) {
+	r.grants.Ascend(numbered{Permission: &authpb.Permission{Key: key, RangeEnd: rangeEnd}}, func(g numbered) bool {
+		same := bytes.Equal(g.Key, key) && bytes.Equal(g.RangeEnd, rangeEnd)
+		if same {
+			found = append(found, g)
+		}
+		return same
 	})
+	return found
+}
+
+// permissions are in etcd's order: by key, and those with equal keys in the order of their grants.
+func (r *role) permissions() (permissions []*authpb.Permission) {
+	grants := r.grants.Items()
+	slices.SortFunc(grants, func(a, b numbered) int { return cmp.Or(bytes.Compare(a.Key, b.Key), cmp.Compare(a.number, b.number)) })
+	for _, g := range grants {
+		permissions = append(permissions, g.Permission)
+	}
+	return permissions
 }

@@ -17,9 +17,10 @@ import (
 
 // The first byte of each row's key.
 const (
-	rowRole     = 'r' // name: an authpb.Role without its name
-	rowSettings = 's' // nothing more: a SettingsRecord
-	rowUser     = 'u' // name: a UserRecord
+	rowRole       = 'r' // name: a RoleRecord
+	rowSettings   = 's' // nothing more: a SettingsRecord
+	rowUser       = 'u' // name: a UserRecord
+	rowPermission = 'x' // its role's name, its number (8): an authpb.Permission. It sorts after its role
 )
 
 func rowKey(kind byte, name string) []byte { return append([]byte{kind}, name...) }
@@ -48,14 +49,27 @@ func (e edit) writeUser(name string, u *User) {
 	})
 }
 
-func (e edit) putRole(name string, sorted []*authpb.Permission) {
-	r := newRole(sorted)
+func (e edit) putRole(name string, r *role) {
 	e.roles.Set(name, r)
 	e.writeRole(name, r)
 }
 
 func (e edit) writeRole(name string, r *role) {
-	e.writeRow(rowRole, name, &authpb.Role{KeyPermission: r.permissions})
+	e.writeRow(rowRole, name, &RoleRecord{LastNumber: r.lastNumber})
+}
+
+func permissionName(roleName string, g numbered) string {
+	return string(binary.BigEndian.AppendUint64([]byte(roleName), g.number))
+}
+
+func (e edit) writePermission(roleName string, g numbered) {
+	e.writeRow(rowPermission, permissionName(roleName, g), g.Permission)
+}
+
+func (e edit) deletePermissions(roleName string, grants []numbered) {
+	for _, g := range grants {
+		e.w.Delete(store.Auth, rowKey(rowPermission, permissionName(roleName, g)))
+	}
 }
 
 // Rewrite writes again every row, for a writer that seals them with a new key.
@@ -67,6 +81,9 @@ func (s *State) Rewrite(w store.Writer) {
 	}
 	for name, r := range s.roles.Scan {
 		e.writeRole(name, r)
+		for g := range r.grants.Scan {
+			e.writePermission(name, g)
+		}
 	}
 }
 
@@ -106,14 +123,33 @@ func (s *State) loadRow(key, value []byte) error {
 			CredentialID: r.CredentialId, CredentialRevision: r.CredentialRevision,
 		})
 	case rowRole:
-		var r authpb.Role
+		var r RoleRecord
 		if err := proto.Unmarshal(value, &r); err != nil {
 			return err
 		}
-		s.roles.Set(name, newRole(r.KeyPermission))
+		s.roles.Set(name, newRole(r.LastNumber))
+	case rowPermission:
+		return s.loadPermission(key[1:], value)
 	default:
 		return errors.New("unknown kind")
 	}
+	return nil
+}
+
+func (s *State) loadPermission(name, value []byte) error {
+	at := len(name) - 8
+	if at < 0 {
+		return errors.New("it has no number")
+	}
+	g := numbered{new(authpb.Permission), binary.BigEndian.Uint64(name[at:])}
+	r, exists := s.roles.Get(string(name[:at]))
+	if !exists || g.number > r.lastNumber {
+		return errors.New("no role has that permission")
+	}
+	if err := proto.Unmarshal(value, g.Permission); err != nil {
+		return err
+	}
+	r.add(g)
 	return nil
 }
 
@@ -127,7 +163,7 @@ func Import(w store.Writer, enabled bool, revision uint64, users []*authpb.User,
 	e.enabled, e.revision = enabled, max(revision, 1)
 	e.writeSettings()
 	for _, r := range roles {
-		e.putRole(string(r.Name), sortedByKey(r.KeyPermission))
+		e.importRole(string(r.Name), r.KeyPermission)
 	}
 	for _, u := range users {
 		e.putUser(string(u.Name), &User{
@@ -137,6 +173,20 @@ func Import(w store.Writer, enabled bool, revision uint64, users []*authpb.User,
 		})
 	}
 	return e.State, nil
+}
+
+func (e edit) importRole(name string, permissions []*authpb.Permission) {
+	if earlier, exists := e.roles.Get(name); exists {
+		e.deletePermissions(name, earlier.grants.Items())
+	}
+	r := newRole(0)
+	for _, p := range permissions {
+		r.lastNumber++
+		g := numbered{p, r.lastNumber}
+		r.add(g)
+		e.writePermission(name, g)
+	}
+	e.putRole(name, r)
 }
 
 func checkImport(users []*authpb.User, roles []*authpb.Role) error {
