@@ -206,6 +206,7 @@ func (w *watcher) sendOne(header *pb.ResponseHeader, r *watch.Response) error {
 	if r.Err != nil {
 		*b = protowire.AppendString(protowire.AppendTag(*b, fieldCancelReason, protowire.BytesType), cancelReason(r.Err))
 	}
+	w.opts.Traffic.RecordEvents(w.call.client(), *b)
 	m.add(b)
 	return w.call.send(m)
 }

@@ -159,6 +159,9 @@ func (a *app) print(result any, text func(w io.Writer)) error {
 	return err
 }
 
+// orEmpty keeps a list from being null in JSON.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }
+
 // A checkedWriter remembers its first failure.
 type checkedWriter struct {
 	w   io.Writer

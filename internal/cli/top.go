@@ -34,8 +34,9 @@ func newTopCommand(app *app) *cobra.Command {
 		Use:   "top [PREFIX]",
 		Short: "Show size and traffic by key prefix and by client",
 		Long: `Show what the keys hold and who calls for them, over all members, anew every
-interval. A call counts under the first key that it names, and a client is a
-user, or an address if it has not logged in. With auth on, this needs root.`,
+interval. A call counts under the first key that it names, and an event under its
+own key, once for each watch that gets it. A client is a user, or an address if
+it has not logged in. With auth on, this needs root.`,
 		Example: `  quoin top
   quoin top /registry/ --depth 1 --sort size
   quoin top --count 1 --interval 10s --json`,
@@ -47,13 +48,13 @@ user, or an address if it has not logged in. With auth on, this needs root.`,
 	f.Uint32Var(&opts.limit, "limit", 15, "rows in each table")
 	f.DurationVar(&opts.interval, "interval", 2*time.Second, "time over which each picture is taken")
 	f.IntVarP(&opts.rounds, "count", "n", 0, "stop after this many pictures (default: never on a terminal, else 1)")
-	f.StringVar(&opts.order, "sort", "calls", "order prefixes by calls or by size")
-	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions([]string{"calls", "size"}, cobra.ShellCompDirectiveNoFileComp))
+	f.StringVar(&opts.order, "sort", "activity", "order prefixes by activity (calls and events) or by size")
+	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions([]string{"activity", "size"}, cobra.ShellCompDirectiveNoFileComp))
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
-		case opts.order != "calls" && opts.order != "size":
-			return usageErrorf("--sort is calls or size, not %q", opts.order)
+		case opts.order != "activity" && opts.order != "size":
+			return usageErrorf("--sort is activity or size, not %q", opts.order)
 		case opts.interval < time.Millisecond || opts.interval > time.Minute:
 			return usageErrorf("--interval is from 1ms to 1m, not %v", opts.interval)
 		case opts.limit < 1 || opts.limit > traffic.KeptRows:
@@ -74,7 +75,7 @@ func (a *app) top(ctx context.Context, conn *connection, prefix string, opts top
 	if opts.rounds == 0 && !live {
 		opts.rounds = 1
 	}
-	request := &inspectpb.TopRequest{Prefix: []byte(prefix), Depth: opts.depth, Limit: opts.limit, Milliseconds: uint32(opts.interval.Milliseconds())}
+	request := &inspectpb.TopRequest{Prefix: []byte(prefix), Depth: opts.depth, Limit: opts.limit, IntervalMs: uint32(opts.interval.Milliseconds())}
 	for round := 0; round < opts.rounds || opts.rounds == 0; round++ {
 		waiting, cancel := context.WithTimeout(ctx, opts.interval+conn.commandTimeout+measureAllowance)
 		top, err := inspectpb.NewInspectClient(client.ActiveConnection()).Top(waiting, request)
@@ -98,60 +99,80 @@ func (a *app) top(ctx context.Context, conn *connection, prefix string, opts top
 }
 
 type topPicture struct {
-	Seconds  float64  `json:"seconds"`
-	Total    topRow   `json:"total"`
-	Prefixes []topRow `json:"prefixes"`
-	Clients  []topRow `json:"clients"`
-	Missing  []string `json:"missing"`
+	Seconds  float64     `json:"seconds"`
+	Total    topFigures  `json:"total"`
+	Prefixes []topPrefix `json:"prefixes"`
+	Clients  []topClient `json:"clients"`
+	Missing  []string    `json:"missing"`
 }
 
-type topRow struct {
-	Name         string `json:"name"`
+type topTraffic struct {
 	Reads        uint64 `json:"reads"`
 	Writes       uint64 `json:"writes"`
+	Events       uint64 `json:"events"`
 	TrafficBytes uint64 `json:"traffic_bytes"`
-	Keys         uint64 `json:"keys"`
-	SizeBytes    uint64 `json:"size_bytes"`
+}
+
+type topFigures struct {
+	Keys      uint64 `json:"keys"`
+	SizeBytes uint64 `json:"size_bytes"`
+	topTraffic
+}
+
+type topPrefix struct {
+	Prefix       *string `json:"prefix,omitempty"`
+	PrefixBase64 []byte  `json:"prefix_base64,omitempty"`
+	topFigures
+
+	raw string
+}
+
+type topClient struct {
+	Name string `json:"name"`
+	topTraffic
+}
+
+func figuresOf(r *traffic.Row) topFigures {
+	return topFigures{r.GetKeys(), r.GetSizeBytes(), topTraffic{r.GetReads(), r.GetWrites(), r.GetEvents(), r.GetTrafficBytes()}}
 }
 
 func newTopPicture(top *inspectpb.TopResponse, opts topOptions) topPicture {
-	row := func(r *traffic.Row) topRow {
-		return topRow{escape(string(r.GetName())), r.GetReads(), r.GetWrites(), r.GetTrafficBytes(), r.GetKeys(), r.GetSizeBytes()}
-	}
-	rows := func(all []*traffic.Row) []topRow {
-		shown := []topRow{}
-		for _, r := range all[:min(len(all), int(opts.limit))] {
-			shown = append(shown, row(r))
-		}
-		return shown
-	}
 	if opts.order == "size" {
 		slices.SortStableFunc(top.Prefixes, func(a, b *traffic.Row) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
 	}
-	return topPicture{top.Seconds, row(top.Total), rows(top.Prefixes), rows(top.Clients), append([]string{}, top.Missing...)}
+	p := topPicture{top.Seconds, figuresOf(top.Total), []topPrefix{}, []topClient{}, orEmpty(top.Missing)}
+	for _, r := range top.Prefixes[:min(len(top.Prefixes), int(opts.limit))] {
+		text, other := textOrBytes(r.Name)
+		p.Prefixes = append(p.Prefixes, topPrefix{text, other, figuresOf(r), string(r.Name)})
+	}
+	for _, r := range top.Clients {
+		p.Clients = append(p.Clients, topClient{string(r.Name), figuresOf(r).topTraffic})
+	}
+	return p
 }
 
 func (a *app) showTop(w io.Writer, p topPicture) {
-	rates := func(r topRow) []string {
-		return []string{
-			fmt.Sprintf("%.1f", float64(r.Reads)/p.Seconds), fmt.Sprintf("%.1f", float64(r.Writes)/p.Seconds),
-			formatBytes(int64(float64(r.TrafficBytes)/p.Seconds)) + "/s",
-		}
+	row := func(t *table, r topTraffic, first ...string) {
+		rate := func(n uint64) string { return fmt.Sprintf("%.1f", float64(n)/p.Seconds) }
+		t.row(append(first, rate(r.Reads), rate(r.Writes), rate(r.Events), formatBytes(int64(float64(r.TrafficBytes)/p.Seconds))+"/s")...)
 	}
-	prefixes := a.table("PREFIX", "KEYS", "SIZE", "READS/S", "WRITES/S", "TRAFFIC")
-	p.Total.Name = a.paint(bold, "total")
-	for _, r := range append(p.Prefixes, p.Total) {
-		prefixes.row(append([]string{cmp.Or(r.Name, a.paint(dim, "(no slash)")), fmt.Sprint(r.Keys), formatBytes(int64(r.SizeBytes))}, rates(r)...)...)
+	prefixes := a.table("PREFIX", "KEYS", "SIZE", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
+	prefixRow := func(name string, r topFigures) {
+		row(prefixes, r.topTraffic, name, fmt.Sprint(r.Keys), formatBytes(int64(r.SizeBytes)))
 	}
+	for _, r := range p.Prefixes {
+		prefixRow(cmp.Or(escape(r.raw), a.paint(dim, "(no slash)")), r.topFigures)
+	}
+	prefixRow(a.paint(bold, "total"), p.Total)
 	prefixes.flush()
 	fmt.Fprintln(w)
 
 	if len(p.Clients) == 0 {
-		fmt.Fprintf(w, "No calls in %gs.\n", p.Seconds)
+		fmt.Fprintf(w, "No traffic in %gs.\n", p.Seconds)
 	} else {
-		clients := a.table("CLIENT", "READS/S", "WRITES/S", "TRAFFIC")
+		clients := a.table("CLIENT", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
 		for _, r := range p.Clients {
-			clients.row(append([]string{r.Name}, rates(r)...)...)
+			row(clients, r.topTraffic, escape(r.Name))
 		}
 		clients.flush()
 	}

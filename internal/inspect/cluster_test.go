@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/quointest"
@@ -72,7 +74,7 @@ func TestBusyClusterFromAnyMember(t *testing.T) {
 	var top *inspectpb.TopResponse
 	for milliseconds := uint32(100); top.GetTotal().GetWrites() == 0; milliseconds *= 2 {
 		var err error
-		top, err = inspector(members[0]).Top(t.Context(), &inspectpb.TopRequest{Depth: 1, Limit: 1, Milliseconds: milliseconds})
+		top, err = inspector(members[0]).Top(t.Context(), &inspectpb.TopRequest{Depth: 1, Limit: 1, IntervalMs: milliseconds})
 		if err != nil || milliseconds > 30000 {
 			t.Fatalf("no traffic: %v, %v", top, err)
 		}
@@ -98,4 +100,41 @@ func TestBusyClusterFromAnyMember(t *testing.T) {
 	awaitStatus(t, members[0], "no leader", func(c *inspectpb.Cluster) bool { return finds(c, "no-leader") })
 	cluster.Start(members[1], members[2])
 	awaitStatus(t, members[2], "recovery", (*inspectpb.Cluster).GetHealthy)
+}
+
+func TestTopCountsWatchEventsUnderTheirKeys(t *testing.T) {
+	member := quointest.NewCluster(t, 1).Members()[0]
+	client := member.Client()
+	const size = 1000
+	put, err := client.Put(t.Context(), "/app/a/1", string(make([]byte, size)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Replaying the past makes events with no call beside them.
+	load, stop := context.WithCancel(t.Context())
+	var watching sync.WaitGroup
+	defer func() { stop(); watching.Wait() }()
+	watching.Go(func() {
+		for load.Err() == nil {
+			once, cancel := context.WithCancel(load)
+			<-client.Watch(once, "/", clientv3.WithPrefix(), clientv3.WithRev(put.Header.Revision))
+			cancel()
+		}
+	})
+
+	var top *inspectpb.TopResponse
+	for milliseconds := uint32(50); top.GetTotal().GetEvents() == 0; milliseconds *= 2 {
+		top, err = inspector(member).Top(t.Context(), &inspectpb.TopRequest{Depth: 2, IntervalMs: milliseconds})
+		if err != nil || milliseconds > 30000 {
+			t.Fatalf("no events: %v, %v", top, err)
+		}
+	}
+	if len(top.Prefixes) != 1 || len(top.Clients) != 1 {
+		t.Fatalf("got %v", top)
+	}
+	prefix, watcher, events := top.Prefixes[0], top.Clients[0], top.Total.Events
+	if string(prefix.Name) != "/app/a/" || prefix.Events != events || prefix.TrafficBytes/events/100 != size/100 ||
+		string(watcher.Name) != "127.0.0.1" || watcher.Events != events || top.Total.Reads+top.Total.Writes != 0 {
+		t.Errorf("got %v", top)
+	}
 }

@@ -19,7 +19,7 @@ const (
 )
 
 func window(request *inspectpb.TopRequest) time.Duration {
-	return min(maxTopWindow, cmp.Or(time.Duration(request.Milliseconds)*time.Millisecond, time.Second))
+	return min(maxTopWindow, cmp.Or(time.Duration(request.IntervalMs)*time.Millisecond, time.Second))
 }
 
 func grouping(request *inspectpb.TopRequest) traffic.Grouping {

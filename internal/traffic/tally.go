@@ -69,21 +69,22 @@ func (t *Tally) Row(name []byte) *Row {
 	return row
 }
 
-// Busiest returns up to limit rows, by calls and then by size.
+// Busiest returns up to limit rows, by calls and events, and then by size.
 func (t *Tally) Busiest(limit int) []*Row {
 	rows := slices.SortedFunc(maps.Values(t.rows), Compare)
 	return rows[:min(limit, len(rows))]
 }
 
-// Compare orders rows by calls and then by size, the largest first.
+// Compare orders rows by calls and events, and then by size, the largest first.
 func Compare(a, b *Row) int {
-	return cmp.Or(cmp.Compare(b.Reads+b.Writes, a.Reads+a.Writes), cmp.Compare(b.SizeBytes, a.SizeBytes), bytes.Compare(a.Name, b.Name))
+	return cmp.Or(cmp.Compare(b.Reads+b.Writes+b.Events, a.Reads+a.Writes+a.Events), cmp.Compare(b.SizeBytes, a.SizeBytes), bytes.Compare(a.Name, b.Name))
 }
 
 // Add adds other's figures to row.
 func Add(row, other *Row) {
 	row.Reads += other.GetReads()
 	row.Writes += other.GetWrites()
+	row.Events += other.GetEvents()
 	row.TrafficBytes += other.GetTrafficBytes()
 	row.Keys += other.GetKeys()
 	row.SizeBytes += other.GetSizeBytes()

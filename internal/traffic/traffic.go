@@ -1,5 +1,5 @@
 // Package traffic counts a member's key-value calls, and on request tells them
-// apart by key prefix and by client.
+// and its watch events apart by key prefix and by client.
 //
 // While nobody is looking, a call costs two atomic additions. Memory is bounded
 // however many keys and clients there are: the totals stay exact, and the
@@ -59,11 +59,22 @@ func (m *Meter) Record(c Call) {
 	}
 	total.calls.Add(1)
 	total.micros.Add(c.Took.Microseconds())
-	if observers := m.observers.Load(); observers != nil {
-		for _, o := range *observers {
-			o.record(c)
+	for _, o := range m.observing() {
+		if c.Write {
+			o.record(c.Client, c.Key, &Row{Writes: 1, TrafficBytes: uint64(c.Bytes)})
+		} else {
+			o.record(c.Client, c.Key, &Row{Reads: 1, TrafficBytes: uint64(c.Bytes)})
 		}
 	}
+}
+
+func (m *Meter) observing() []*observer {
+	if m != nil {
+		if all := m.observers.Load(); all != nil {
+			return *all
+		}
+	}
+	return nil
 }
 
 // Requests returns the totals since the Meter was made.
@@ -83,8 +94,8 @@ type observer struct {
 	ended             bool
 }
 
-func (o *observer) record(c Call) {
-	if !bytes.HasPrefix(c.Key, o.grouping.Prefix) {
+func (o *observer) record(client string, key []byte, figures *Row) {
+	if !bytes.HasPrefix(key, o.grouping.Prefix) {
 		return
 	}
 	o.mu.Lock()
@@ -92,16 +103,12 @@ func (o *observer) record(c Call) {
 	if o.ended {
 		return
 	}
-	for _, row := range [...]*Row{&o.total, o.prefixes.Row(o.grouping.Of(c.Key)), o.clients.Row([]byte(c.Client))} {
-		if row.TrafficBytes += uint64(c.Bytes); c.Write {
-			row.Writes++
-		} else {
-			row.Reads++
-		}
-	}
+	Add(&o.total, figures)
+	Add(o.prefixes.Row(o.grouping.Of(key)), figures)
+	Add(o.clients.Row([]byte(client)), figures)
 }
 
-// Observe counts the calls from now until ctx ends.
+// Observe counts the calls and events from now until ctx ends.
 func (m *Meter) Observe(ctx context.Context, g Grouping) (*inspectpb.TopResponse, error) {
 	o := &observer{grouping: g}
 	if !m.change(func(all []*observer) []*observer { return append(all, o) }) {
@@ -120,11 +127,8 @@ func (m *Meter) Observe(ctx context.Context, g Grouping) (*inspectpb.TopResponse
 func (m *Meter) change(edit func([]*observer) []*observer) bool {
 	m.changing.Lock()
 	defer m.changing.Unlock()
-	var all []*observer
-	if old := m.observers.Load(); old != nil {
-		all = slices.Clone(*old)
-	}
-	if all = edit(all); len(all) > MaxObservers {
+	all := edit(slices.Clone(m.observing()))
+	if len(all) > MaxObservers {
 		return false
 	}
 	m.observers.Store(&all)

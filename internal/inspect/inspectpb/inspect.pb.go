@@ -1141,8 +1141,9 @@ type TopRequest struct {
 	// Only keys that begin with this are counted.
 	Prefix []byte `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// Keys are grouped by this many slash-separated parts after the prefix.
-	Depth        uint32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
-	Milliseconds uint32 `protobuf:"varint,3,opt,name=milliseconds,proto3" json:"milliseconds,omitempty"`
+	Depth uint32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	// How long to watch: a second if 0, and a minute at most.
+	IntervalMs uint32 `protobuf:"varint,3,opt,name=interval_ms,json=intervalMs,proto3" json:"interval_ms,omitempty"`
 	// The most rows in each list.
 	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1193,9 +1194,9 @@ func (x *TopRequest) GetDepth() uint32 {
 	return 0
 }
 
-func (x *TopRequest) GetMilliseconds() uint32 {
+func (x *TopRequest) GetIntervalMs() uint32 {
 	if x != nil {
-		return x.Milliseconds
+		return x.IntervalMs
 	}
 	return 0
 }
@@ -1290,11 +1291,13 @@ type TopResponse_Row struct {
 	Name   []byte `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Reads  uint64 `protobuf:"varint,2,opt,name=reads,proto3" json:"reads,omitempty"`
 	Writes uint64 `protobuf:"varint,3,opt,name=writes,proto3" json:"writes,omitempty"`
-	// Requests and replies together.
+	// Requests, replies and events together.
 	TrafficBytes uint64 `protobuf:"varint,4,opt,name=traffic_bytes,json=trafficBytes,proto3" json:"traffic_bytes,omitempty"`
 	// What the prefix holds now, without its history.
-	Keys          uint64 `protobuf:"varint,5,opt,name=keys,proto3" json:"keys,omitempty"`
-	SizeBytes     uint64 `protobuf:"varint,6,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	Keys      uint64 `protobuf:"varint,5,opt,name=keys,proto3" json:"keys,omitempty"`
+	SizeBytes uint64 `protobuf:"varint,6,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	// Events sent to watches.
+	Events        uint64 `protobuf:"varint,7,opt,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1367,6 +1370,13 @@ func (x *TopResponse_Row) GetKeys() uint64 {
 func (x *TopResponse_Row) GetSizeBytes() uint64 {
 	if x != nil {
 		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *TopResponse_Row) GetEvents() uint64 {
+	if x != nil {
+		return x.Events
 	}
 	return 0
 }
@@ -1476,19 +1486,20 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\aWARNING\x10\x01\x12\f\n" +
 	"\bCRITICAL\x10\x02\"+\n" +
 	"\fFactsRequest\x12\x1b\n" +
-	"\tdigest_at\x18\x01 \x01(\x04R\bdigestAt\"t\n" +
+	"\tdigest_at\x18\x01 \x01(\x04R\bdigestAt\"q\n" +
 	"\n" +
 	"TopRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x14\n" +
-	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\"\n" +
-	"\fmilliseconds\x18\x03 \x01(\rR\fmilliseconds\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\rR\x05limit\"\x8f\x03\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\x1f\n" +
+	"\vinterval_ms\x18\x03 \x01(\rR\n" +
+	"intervalMs\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xa7\x03\n" +
 	"\vTopResponse\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x01R\aseconds\x124\n" +
 	"\x05total\x18\x02 \x01(\v2\x1e.quoin.inspect.TopResponse.RowR\x05total\x12:\n" +
 	"\bprefixes\x18\x03 \x03(\v2\x1e.quoin.inspect.TopResponse.RowR\bprefixes\x128\n" +
 	"\aclients\x18\x04 \x03(\v2\x1e.quoin.inspect.TopResponse.RowR\aclients\x12\x18\n" +
-	"\amissing\x18\x05 \x03(\tR\amissing\x1a\x9f\x01\n" +
+	"\amissing\x18\x05 \x03(\tR\amissing\x1a\xb7\x01\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05reads\x18\x02 \x01(\x04R\x05reads\x12\x16\n" +
@@ -1496,7 +1507,8 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\rtraffic_bytes\x18\x04 \x01(\x04R\ftrafficBytes\x12\x12\n" +
 	"\x04keys\x18\x05 \x01(\x04R\x04keys\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x06 \x01(\x04R\tsizeBytes2\x87\x01\n" +
+	"size_bytes\x18\x06 \x01(\x04R\tsizeBytes\x12\x16\n" +
+	"\x06events\x18\a \x01(\x04R\x06events2\x87\x01\n" +
 	"\aInspect\x12>\n" +
 	"\x06Status\x12\x1c.quoin.inspect.StatusRequest\x1a\x16.quoin.inspect.Cluster\x12<\n" +
 	"\x03Top\x12\x19.quoin.inspect.TopRequest\x1a\x1a.quoin.inspect.TopResponseB5Z3github.com/quoinkv/quoin/internal/inspect/inspectpbb\x06proto3"
