@@ -24,7 +24,7 @@ func TestUsersByCertificate(t *testing.T) {
 	c.addUser("ann")
 	c.ok(m.Stubs().Auth.UserAdd(c.root(m), &pb.AuthUserAddRequest{Name: "robot", Options: &authpb.UserAddOptions{NoPassword: true}}))
 	c.ok(m.Stubs().Auth.UserGrantRole(c.root(m), &pb.AuthUserGrantRoleRequest{User: "robot", Role: "ann"}))
-	robot, stranger := m.Dial(c.CA.TLS(c.CA.Issue("robot"))), m.Dial(c.CA.TLS(c.CA.Issue("stranger")))
+	robot, stranger := m.Dial(c.CA.ClientConfig(c.CA.Issue("robot"))), m.Dial(c.CA.ClientConfig(c.CA.Issue("stranger")))
 	write := func(ctx context.Context, s *harness.Stubs, key string) error {
 		_, err := s.KV.Put(ctx, &pb.PutRequest{Key: []byte(key)})
 		return err

@@ -49,11 +49,11 @@ func startAPIServer(t *testing.T, binary string, c *harness.Cluster) jsonAPI {
 	port, token := harness.FreePort(t), rand.Text()
 	tokens := filepath.Join(t.TempDir(), "tokens.csv")
 	harness.Check(t, os.WriteFile(tokens, []byte(token+",admin,1,system:masters\n"), 0o600))
-	serving, client, signing := c.CA.Issue("kube-apiserver"), c.CA.Issue("kube-apiserver-etcd-client"), c.CA.Issue("service-accounts")
+	serving, client, signing := c.CA.Issue("kube-apiserver", "localhost", "127.0.0.1"), c.CA.Issue("kube-apiserver-etcd-client"), c.CA.Issue("service-accounts")
 	api := jsonAPI{
 		base:   fmt.Sprint("https://127.0.0.1:", port),
 		token:  token,
-		client: &http.Client{Transport: &http.Transport{TLSClientConfig: c.CA.TLS(), ForceAttemptHTTP2: true}},
+		client: &http.Client{Transport: &http.Transport{TLSClientConfig: c.CA.ClientConfig(), ForceAttemptHTTP2: true}},
 	}
 
 	process := harness.Command{Path: binary, Args: []string{

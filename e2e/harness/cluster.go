@@ -11,6 +11,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/quoinkv/quoin/internal/tlsconf/tlstest"
 )
 
 // Options describes a cluster. The zero value is one member of the server under test.
@@ -28,8 +30,8 @@ type Cluster struct {
 	Members []*Member
 	// With Options.TLS: the authority, and the certificate that the cluster's
 	// clients show. It has no common name, and so names no user.
-	CA         *CA
-	ClientCert KeyPair
+	CA         *tlstest.CA
+	ClientCert tlstest.Pair
 
 	t       testing.TB
 	options Options
@@ -58,7 +60,7 @@ func New(t testing.TB, options Options) *Cluster {
 	}
 	c := &Cluster{t: t, options: options, network: newNetwork(), token: rand.Text()}
 	if options.TLS {
-		c.CA = NewCA(t)
+		c.CA = tlstest.NewCA(t)
 		c.ClientCert = c.CA.Issue("")
 	}
 	for range max(1, options.Size) {
@@ -132,7 +134,7 @@ func (c *Cluster) ClientTLS() *tls.Config {
 	if c.CA == nil {
 		return nil
 	}
-	return c.CA.TLS(c.ClientCert)
+	return c.CA.ClientConfig(c.ClientCert)
 }
 
 // Leader waits until the given members (by default the running ones) agree on

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/tlsconf/tlstest"
 )
 
 // Member is one server of a cluster, over all its restarts. Binary, Args and
@@ -21,8 +23,8 @@ type Member struct {
 	Name      string
 	DataDir   string
 	ClientURL string
-	PeerURL   string  // as advertised, so the proxy's if there is one
-	Cert      KeyPair // with Options.TLS
+	PeerURL   string       // as advertised, so the proxy's if there is one
+	Cert      tlstest.Pair // with Options.TLS
 
 	Binary string
 	Args   []string
@@ -68,7 +70,7 @@ func (c *Cluster) NewMember() *Member {
 		"--initial-advertise-peer-urls=" + m.PeerURL,
 	}
 	if c.options.TLS {
-		m.Cert = c.CA.Issue(m.Name)
+		m.Cert = c.CA.Issue(m.Name, "localhost", "127.0.0.1")
 		for _, side := range []string{"", "peer-"} {
 			m.SetFlag(side+"cert-file", m.Cert.CertFile)
 			m.SetFlag(side+"key-file", m.Cert.KeyFile)
