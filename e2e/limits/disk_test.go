@@ -9,11 +9,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/e2e/harness"
 )
@@ -47,6 +49,32 @@ func fillAndRecover(t *testing.T, m *harness.Member) {
 
 func TestTheQuotaIsReached(t *testing.T) {
 	fillAndRecover(t, startOne(t, "--quota-backend-bytes=8000000"))
+}
+
+func TestTheIndexReachesItsShareOfMemory(t *testing.T) {
+	m, ctx := startOne(t, "--memory-budget=32MiB"), harness.Context(t)
+	for round := 0; ; round++ {
+		err := fill(ctx, m.Stubs().KV, fmt.Sprint("k", round), 10_000, 0)
+		if errors.Is(rpctypes.Error(err), rpctypes.ErrNoSpace) {
+			break
+		}
+		if harness.Check(t, err); round == 100 {
+			t.Fatal("a million keys were taken")
+		}
+	}
+	m.Restart()
+	m.WaitLog("the key index has reached")
+	if doctor := harness.Quoin.Run(t, "doctor", "--endpoints="+m.ClientURL); !strings.Contains(doctor.Stdout, "half of --memory-budget on member") {
+		t.Errorf("the cause is not named: %v", doctor)
+	}
+
+	key, end := prefix("k")
+	_, err := m.Stubs().KV.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key, RangeEnd: end}, grpc.WaitForReady(true))
+	harness.Check(t, err)
+	harness.Check(t, compactAll(ctx, m.Stubs().KV))
+	harness.Eventually(t, "writes work again", func(ctx context.Context) error { return put(ctx, m.Stubs().KV, "k") })
+	harness.Check(t, compactAll(ctx, m.Stubs().KV))
+	await(t, "the index is all but empty", func() bool { return m.Metric("quoin_index_bytes") < 1000 })
 }
 
 func TestTheDiskFills(t *testing.T) {

@@ -50,6 +50,7 @@ var rules = []rule{
 	{code: "no-fsync", member: noFsync},
 	{code: "disk-low", hiddenBy: "alarm", member: diskLow},
 	{code: "quota-near", hiddenBy: "alarm", cluster: quotaNear},
+	{code: "index-near", hiddenBy: "alarm", member: indexNear},
 	{code: "certificate-expiry", member: certificateExpiry},
 	{code: "auth-off", cluster: authOff},
 	{code: "client-tls-off", member: clientTLSOff},

@@ -52,6 +52,10 @@ var scenarios = []struct {
 		c.Alarms, m[0].Facts.SizeBytes = []*pb.Alarm{{Member: "a", Type: "NOSPACE", Cause: "quota"}}, 100
 	}, "unhealthy critical:alarm:a", 1},
 	{"quota near", func(_ *pb.Cluster, m members) { m[0].Facts.SizeBytes = 80 }, "warning:quota-near:", 1},
+	{"index near", func(_ *pb.Cluster, m members) { m[1].Facts.IndexBytes, m[1].Facts.IndexLimitBytes = 80, 100 }, "warning:index-near:b", 1},
+	{"index full", func(c *pb.Cluster, m members) {
+		c.Alarms, m[1].Facts.IndexBytes, m[1].Facts.IndexLimitBytes = []*pb.Alarm{{Member: "b", Type: "NOSPACE", Cause: "memory"}}, 100, 100
+	}, "unhealthy critical:alarm:b", 1},
 	{"lagging", func(_ *pb.Cluster, m members) { m[1].Facts.Applied = 100 }, "warning:lagging:b", 1},
 	{"flapping", func(_ *pb.Cluster, m members) { m[1].Facts.Recent.LeaderChanges = 5 }, "warning:flapping-leader:", 1},
 	{"slow disk", func(_ *pb.Cluster, m members) { m[1].Facts.Recent.FsyncP99Seconds = 0.256 }, "warning:slow-fsync:b", 1},

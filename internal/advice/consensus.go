@@ -115,6 +115,9 @@ func alarms(s *survey) (findings []*pb.Finding) {
 		case "disk":
 			f.Cause = "The disk of member " + a.Member + " is nearly full."
 			f.Remedy = "Make room there, or delete keys and run `etcdctl compact`. The alarm clears itself."
+		case "memory":
+			f.Cause = "The index of keys, uncompacted revisions and leases takes half of --memory-budget on member " + a.Member + "."
+			f.Remedy = indexRemedy(s.anyFacts()) + " The alarm clears itself."
 		case "disagreement":
 			f.Cause = "The members differ, and no majority says which is right."
 			f.Remedy = "Stop the one that is wrong, run `quoin repair` with its flags, start it, and run `etcdctl alarm disarm`."

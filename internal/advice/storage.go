@@ -13,7 +13,7 @@ const (
 	fewestFsyncs = 100
 	// Twice the room at which a member raises NOSPACE.
 	lowDiskBytes      = 1 << 30
-	nearQuotaPercent  = 80
+	nearLimitPercent  = 80
 	longHistory       = 10000 // revisions
 	missedBackupLimit = 2     // intervals
 )
@@ -60,7 +60,7 @@ func diskLow(_ *survey, m *pb.Member) *pb.Finding {
 func quotaNear(s *survey) []*pb.Finding {
 	f := s.anyFacts()
 	percent := 100 * float64(f.GetSizeBytes()) / float64(max(1, f.GetQuotaBytes()))
-	if percent < nearQuotaPercent {
+	if percent < nearLimitPercent {
 		return nil
 	}
 	return one(&pb.Finding{
@@ -69,6 +69,23 @@ func quotaNear(s *survey) []*pb.Finding {
 		Cause:    "The quota counts every revision that has not been compacted. Past it, writes are refused.",
 		Remedy:   fmt.Sprintf("Run `etcdctl compact %d`, find what is large with `quoin top`, or raise `--quota-backend-bytes`.", f.Revision),
 	})
+}
+
+func indexNear(_ *survey, m *pb.Member) *pb.Finding {
+	percent := 100 * float64(m.Facts.IndexBytes) / float64(max(1, m.Facts.IndexLimitBytes))
+	if percent < nearLimitPercent {
+		return nil
+	}
+	return &pb.Finding{
+		Severity: warning,
+		Summary:  fmt.Sprintf("The key index of %s has reached %.0f%% of its limit", Name(m), percent),
+		Cause:    "Every key, uncompacted revision and lease takes memory. Once they take half of --memory-budget, writes are refused.",
+		Remedy:   indexRemedy(m.Facts),
+	}
+}
+
+func indexRemedy(f *pb.Facts) string {
+	return fmt.Sprintf("Run `etcdctl compact %d`. If that is not enough, delete keys and compact again, or raise `--memory-budget`.", f.GetRevision())
 }
 
 func neverCompacted(s *survey) []*pb.Finding {

@@ -89,6 +89,7 @@ const (
 	AlarmChange_QUOTA        AlarmChange_Cause = 1
 	AlarmChange_DISK         AlarmChange_Cause = 2
 	AlarmChange_DISAGREEMENT AlarmChange_Cause = 3
+	AlarmChange_MEMORY       AlarmChange_Cause = 4
 )
 
 // Enum value maps for AlarmChange_Cause.
@@ -98,12 +99,14 @@ var (
 		1: "QUOTA",
 		2: "DISK",
 		3: "DISAGREEMENT",
+		4: "MEMORY",
 	}
 	AlarmChange_Cause_value = map[string]int32{
 		"OPERATOR":     0,
 		"QUOTA":        1,
 		"DISK":         2,
 		"DISAGREEMENT": 3,
+		"MEMORY":       4,
 	}
 )
 
@@ -2188,17 +2191,19 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"\x05marks\x18\x01 \x03(\v2#.quoin.command.LeaseCheckpoint.MarkR\x05marks\x1aX\n" +
 	"\x04Mark\x12-\n" +
 	"\x05lease\x18\x01 \x01(\v2\x17.quoin.command.LeaseRefR\x05lease\x12!\n" +
-	"\fremaining_ms\x18\x02 \x01(\x03R\vremainingMs\"\xe0\x01\n" +
+	"\fremaining_ms\x18\x02 \x01(\x03R\vremainingMs\"\xec\x01\n" +
 	"\vAlarmChange\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\x06R\x06member\x12+\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x17.etcdserverpb.AlarmTypeR\x04type\x12\x16\n" +
 	"\x06active\x18\x03 \x01(\bR\x06active\x126\n" +
-	"\x05cause\x18\x04 \x01(\x0e2 .quoin.command.AlarmChange.CauseR\x05cause\"<\n" +
+	"\x05cause\x18\x04 \x01(\x0e2 .quoin.command.AlarmChange.CauseR\x05cause\"H\n" +
 	"\x05Cause\x12\f\n" +
 	"\bOPERATOR\x10\x00\x12\t\n" +
 	"\x05QUOTA\x10\x01\x12\b\n" +
 	"\x04DISK\x10\x02\x12\x10\n" +
-	"\fDISAGREEMENT\x10\x03\"\xe3\b\n" +
+	"\fDISAGREEMENT\x10\x03\x12\n" +
+	"\n" +
+	"\x06MEMORY\x10\x04\"\xe3\b\n" +
 	"\n" +
 	"AuthChange\x12:\n" +
 	"\x06enable\x18\x01 \x01(\v2 .quoin.command.AuthChange.EnableH\x00R\x06enable\x12<\n" +

@@ -37,7 +37,7 @@ var schema = []part{
 	{1, "quoin.command.LeaseCheckpoint.Mark", "lease remaining_ms"},
 
 	{1, "quoin.command.AlarmChange", "member type active cause"},
-	{1, "quoin.command.AlarmChange.Cause", "OPERATOR QUOTA DISK DISAGREEMENT"},
+	{1, "quoin.command.AlarmChange.Cause", "OPERATOR QUOTA DISK DISAGREEMENT MEMORY"},
 	{1, "etcdserverpb.AlarmType", "NONE NOSPACE CORRUPT"},
 
 	{1, "quoin.command.AuthChange", `enable disable user_add user_change_password user_delete user_grant_role

@@ -41,6 +41,8 @@ type Config struct {
 	Heartbeat, ElectionTimeout time.Duration
 	QuotaBytes                 int64
 	StrictReconfig             bool
+	// IndexLimit is the View.IndexBytes at which this member raises NOSPACE. Zero means none.
+	IndexLimit int64
 	// ScrubInterval is how often the whole state is hashed and compared. Zero means never.
 	ScrubInterval time.Duration
 	// Fenced is the verdict that an earlier start saved, if any.
@@ -105,7 +107,7 @@ type Core struct {
 	asker     leaseAsker
 	agreement agreement
 	scrub     scrubSchedule
-	reserve   diskReserve
+	reserve   reserve
 	startup   startup
 	duties    []*runningDuty
 
@@ -126,6 +128,7 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		nextTick:     now,
 		leaderSeenAt: now,
 		roster:       roster{},
+		reserve:      reserve{indexLimit: cfg.IndexLimit, log: cfg.Logger},
 		catchingUp:   map[uint64]uint64{},
 		agreement:    newAgreement(),
 		scrub:        newScrubSchedule(cfg.ScrubInterval, now),

@@ -1,49 +1,81 @@
 package duty
 
 import (
+	"log/slog"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state"
 )
 
-// The reserve is a quarter of the room that the member has, up to this.
+// The disk's reserve is a quarter of the room that the member has, up to this.
 const maxReserveBytes = 512 << 20
 
-// diskReserve raises NOSPACE while a member's disk still has room for deletes, compaction and the log, and clears
-// it once there is half as much again.
-type diskReserve struct {
-	low, ample bool
+// reserve raises NOSPACE while a member's disk and memory still have room for deletes and compaction, and clears it
+// once there is ample room again.
+type reserve struct {
+	indexLimit   int64
+	log          *slog.Logger
+	disk, memory room
 }
+
+type room struct{ low, ample bool }
 
 // DiskSpace says how many bytes the member's files take, and how many more their disk can hold.
 func (c *Core) DiskSpace(used, free uint64) {
-	reserve := min((used+free)/4, maxReserveBytes)
-	if free < reserve && !c.reserve.low {
+	kept := min((used+free)/4, maxReserveBytes)
+	if free < kept && !c.reserve.disk.low {
 		c.cfg.Logger.Warn("the disk is nearly full, so writes will be refused; delete keys and compact, or make room", "free_bytes", free)
 	}
-	c.reserve = diskReserve{low: free < reserve, ample: free >= reserve+reserve/2}
+	c.reserve.disk = room{low: free < kept, ample: free >= kept+kept/2}
 }
 
-func (r *diskReserve) Step(o *Outlook) (commands []*command.Command) {
-	change := func(member uint64, active bool) {
-		alarm := &command.AlarmChange{Member: member, Type: pb.AlarmType_NOSPACE, Active: active, Cause: command.AlarmChange_DISK}
+func (r *reserve) measureIndex(v *state.View) {
+	// The deletions at the compaction's own revision stay until a later one, which there cannot be without a write.
+	excused := v.DeletedBytes()
+	if v.Revision() > v.Compacted() {
+		excused = min(excused, r.indexLimit/4)
+	}
+	size := v.IndexBytes() - excused
+	low := r.indexLimit > 0 && size >= r.indexLimit
+	if low && !r.memory.low {
+		r.log.Warn("the key index has reached half of --memory-budget, so writes will be refused; compact, delete keys and compact, or raise the budget",
+			"index_bytes", v.IndexBytes(), "limit_bytes", r.indexLimit, "keys", v.KeyCount(), "leases", v.LeaseCount())
+	}
+	r.memory = room{low: low, ample: r.indexLimit == 0 || size < r.indexLimit-r.indexLimit/10}
+}
+
+func (r *reserve) Step(o *Outlook) (commands []*command.Command) {
+	const disk, memory = command.AlarmChange_DISK, command.AlarmChange_MEMORY
+	change := func(member uint64, cause command.AlarmChange_Cause, active bool) {
+		alarm := &command.AlarmChange{Member: member, Type: pb.AlarmType_NOSPACE, Active: active, Cause: cause}
 		commands = append(commands, &command.Command{Op: &command.Command_Alarm{Alarm: alarm}})
 	}
+	r.measureIndex(o.View)
 	raised := false
 	for _, alarm := range o.View.Cluster().Alarms() {
 		if alarm.Type != pb.AlarmType_NOSPACE {
 			continue
 		}
-		raised = raised || alarm.Member == o.Self
+		own := alarm.Member == o.Self
+		relieved := own && (alarm.Cause == disk && r.disk.ample || alarm.Cause == memory && r.memory.ample)
 		// A member that is gone cannot clear its own, and must not keep the others from writing.
 		p, listed := o.Member(alarm.Member)
 		gone := o.Leading && (!listed || !p.Connected && o.Now.Sub(p.Since) > leaderlessTimeouts*o.ElectionTimeout)
-		if alarm.Cause == command.AlarmChange_DISK && (gone || alarm.Member == o.Self && r.ample) {
-			change(alarm.Member, false)
+		if relieved || gone && (alarm.Cause == disk || alarm.Cause == memory) {
+			change(alarm.Member, alarm.Cause, false)
+		} else if own {
+			raised = true
 		}
 	}
-	if _, listed := o.Member(o.Self); listed && r.low && !raised {
-		change(o.Self, true)
+	// A member has one alarm, so the other cause takes over in the step that clears it.
+	switch _, listed := o.Member(o.Self); {
+	case raised || !listed:
+	case r.disk.low:
+		change(o.Self, disk, true)
+	case r.memory.low:
+		change(o.Self, memory, true)
 	}
 	return commands
 }

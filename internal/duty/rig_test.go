@@ -41,6 +41,8 @@ type node struct {
 	id      uint64
 	opts    storage.Options
 	storage *storage.Storage
+	// indexLimit counts from its next start.
+	indexLimit int64
 	// A stuck disk holds on to the append or apply that it was given. A paused node sees no time and no message.
 	stuck, stuckApply, paused bool
 	append                    []*raftpb.Message
@@ -96,7 +98,7 @@ func (r *rig) start(n *node) {
 	cfg := duty.Config{
 		Self:   &command.MemberPublish{Id: n.id, Name: fmt.Sprint(n.id), Incarnation: n.id},
 		Origin: r.starts, MinLevel: command.MinLevel, MaxLevel: command.MaxLevel,
-		Heartbeat: heartbeat, ElectionTimeout: electionTimeout, QuotaBytes: quota,
+		Heartbeat: heartbeat, ElectionTimeout: electionTimeout, QuotaBytes: quota, IndexLimit: n.indexLimit,
 		Store: n.storage, Logger: slog.New(slog.DiscardHandler),
 	}
 	if r.duties != nil {

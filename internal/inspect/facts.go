@@ -28,6 +28,7 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 
 		Revision: view.Revision(), Compacted: max(0, view.Compacted()), Keys: int64(view.KeyCount()), Leases: int64(view.LeaseCount()),
 		SizeBytes: view.Size(), QuotaBytes: cfg.QuotaBytes, DiskBytes: s.member.Storage().DiskBytes(), DiskFreeBytes: -1,
+		IndexBytes: view.IndexBytes(), IndexLimitBytes: member.IndexLimit(cfg.MemoryBudget),
 		AutoCompaction: cfg.CompactAfter > 0 || cfg.CompactKeepRevisions > 0, UnsafeNoFsync: cfg.UnsafeNoFsync,
 
 		Recent: s.past.recent(time.Now()), Requests: s.opts.Traffic.Requests(), Exposure: exposure(cfg),

@@ -13,3 +13,7 @@ func shareMemory(opts *storage.Options, budget int64) {
 	opts.Store.MemTableBytes = min(budget/32, 16<<20)
 	opts.Store.CacheBytes = min(budget/32, max(budget/256, 16<<20))
 }
+
+// IndexLimit is the size of index at which a member refuses writes. The other half of its budget is for requests, for
+// garbage, and for the tombstones of the deletes that make room.
+func IndexLimit(budget int64) int64 { return budget / 2 }

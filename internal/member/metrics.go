@@ -56,6 +56,7 @@ func registerStatus(factory promauto.Factory, m *Member) {
 	gauge("quoin_member_fenced", "1 if this member's state is in doubt and it serves no client.", func(s Status) float64 { return truth(s.Fenced != "") })
 	gauge("quoin_member_halted", "1 if apply has stopped at an entry that this binary cannot read.", func(s Status) float64 { return truth(s.Halted != "") })
 	gauge("etcd_server_quota_backend_bytes", "The quota on the size of the store.", func(Status) float64 { return float64(m.opts.Core.QuotaBytes) })
+	gauge("quoin_index_limit_bytes", "The size of index at which writes are refused.", func(Status) float64 { return float64(m.opts.Core.IndexLimit) })
 	gauge("quoin_disk_bytes", "Bytes that the log and the state take on disk.", func(Status) float64 { return float64(m.storage.DiskBytes()) })
 	gauge("etcd_server_proposals_pending", "Proposals that wait for their result.", func(Status) (pending float64) {
 		m.do(func(core *duty.Core) { pending = float64(core.Pending()) })
@@ -82,6 +83,7 @@ func registerState(factory promauto.Factory, m *Member) {
 	gauge("etcd_debugging_mvcc_current_revision", "The store's revision.", (*state.View).Revision)
 	gauge("etcd_debugging_mvcc_compact_revision", "The revision of the last compaction.", func(v *state.View) int64 { return max(v.Compacted(), 0) })
 	gauge("etcd_debugging_mvcc_keys_total", "Keys in the store.", func(v *state.View) int64 { return int64(v.KeyCount()) })
+	gauge("quoin_index_bytes", "Estimated memory of the keys, their history and the leases.", (*state.View).IndexBytes)
 	gauge("quoin_leases", "Leases in the store.", func(v *state.View) int64 { return int64(v.LeaseCount()) })
 	gauge("quoin_cluster_level", "The cluster's level.", func(v *state.View) int64 { return int64(v.Cluster().Level()) })
 }

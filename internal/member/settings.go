@@ -46,6 +46,7 @@ func CoreConfig(cfg config.Config) duty.Config {
 		Heartbeat:       cfg.HeartbeatInterval,
 		ElectionTimeout: cfg.ElectionTimeout,
 		QuotaBytes:      cfg.QuotaBytes,
+		IndexLimit:      IndexLimit(cfg.MemoryBudget),
 		StrictReconfig:  cfg.StrictReconfigCheck,
 		ScrubInterval:   cfg.ScrubInterval,
 		Duties: []duty.Duty{

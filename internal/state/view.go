@@ -86,6 +86,16 @@ func (v *View) OldestChange() int64 { return v.keys.OldestChange() }
 // Size returns the bytes of the keys and values of every uncompacted revision. It is what the quota limits.
 func (v *View) Size() int64 { return v.keys.Size() }
 
+// IndexBytes estimates the memory that cannot be given up: that of the keys, their history, and the leases. It follows
+// Collect, and so differs between members.
+func (v *View) IndexBytes() int64 {
+	const bytesPerLease = 256 // with its timer on the leader
+	return v.keys.IndexBytes() + int64(v.leases.Len())*bytesPerLease
+}
+
+// DeletedBytes is the part of IndexBytes that the deleted keys and their tombstones take.
+func (v *View) DeletedBytes() int64 { return v.keys.DeletedBytes() }
+
 // KeyCount returns the number of live keys.
 func (v *View) KeyCount() int { return v.keys.KeyCount() }
 

@@ -394,8 +394,11 @@ type Facts struct {
 	Backup *Backup `protobuf:"bytes,24,opt,name=backup,proto3" json:"backup,omitempty"`
 	// Why values are not yet sealed, if it has a key file.
 	EncryptionPending string `protobuf:"bytes,25,opt,name=encryption_pending,json=encryptionPending,proto3" json:"encryption_pending,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The estimated memory of its keys, their history and the leases, and the size at which it refuses writes.
+	IndexBytes      int64 `protobuf:"varint,26,opt,name=index_bytes,json=indexBytes,proto3" json:"index_bytes,omitempty"`
+	IndexLimitBytes int64 `protobuf:"varint,27,opt,name=index_limit_bytes,json=indexLimitBytes,proto3" json:"index_limit_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Facts) Reset() {
@@ -601,6 +604,20 @@ func (x *Facts) GetEncryptionPending() string {
 		return x.EncryptionPending
 	}
 	return ""
+}
+
+func (x *Facts) GetIndexBytes() int64 {
+	if x != nil {
+		return x.IndexBytes
+	}
+	return 0
+}
+
+func (x *Facts) GetIndexLimitBytes() int64 {
+	if x != nil {
+		return x.IndexLimitBytes
+	}
+	return 0
 }
 
 // Recent covers about the last ten minutes.
@@ -1414,7 +1431,7 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"clientUrls\x12\x14\n" +
 	"\x05error\x18\x06 \x01(\tR\x05error\x12\x10\n" +
 	"\x03lag\x18\a \x01(\x04R\x03lag\x12*\n" +
-	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\"\xdb\x06\n" +
+	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\"\xa8\a\n" +
 	"\x05Facts\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmax_level\x18\x02 \x01(\rR\bmaxLevel\x12\x18\n" +
@@ -1444,7 +1461,10 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\fcertificates\x18\x16 \x03(\v2\x1a.quoin.inspect.CertificateR\fcertificates\x123\n" +
 	"\bexposure\x18\x17 \x01(\v2\x17.quoin.inspect.ExposureR\bexposure\x12-\n" +
 	"\x06backup\x18\x18 \x01(\v2\x15.quoin.inspect.BackupR\x06backup\x12-\n" +
-	"\x12encryption_pending\x18\x19 \x01(\tR\x11encryptionPending\"\x9f\x01\n" +
+	"\x12encryption_pending\x18\x19 \x01(\tR\x11encryptionPending\x12\x1f\n" +
+	"\vindex_bytes\x18\x1a \x01(\x03R\n" +
+	"indexBytes\x12*\n" +
+	"\x11index_limit_bytes\x18\x1b \x01(\x03R\x0findexLimitBytes\"\x9f\x01\n" +
 	"\x06Recent\x12\x16\n" +
 	"\x06fsyncs\x18\x01 \x01(\rR\x06fsyncs\x12*\n" +
 	"\x11fsync_p99_seconds\x18\x02 \x01(\x01R\x0ffsyncP99Seconds\x12%\n" +

@@ -112,7 +112,7 @@ func TestWhoClearsAnAlarm(t *testing.T) {
 		return ok(t)(s.ChangeAlarm(w, &command.AlarmChange{Member: 2, Type: pb.AlarmType_NOSPACE, Active: active, Cause: cause}))
 	}
 	s := voterAndLearner(t, w)
-	for _, raiser := range []command.AlarmChange_Cause{operator, quota, disk} {
+	for _, raiser := range []command.AlarmChange_Cause{operator, quota, disk, command.AlarmChange_MEMORY} {
 		raised := alarm(s, true, raiser)
 		for _, clearer := range []command.AlarmChange_Cause{operator, quota, disk} {
 			if up := alarm(raised, false, clearer).HasAlarm(pb.AlarmType_NOSPACE); up != (clearer != operator && clearer != raiser) {
@@ -120,7 +120,7 @@ func TestWhoClearsAnAlarm(t *testing.T) {
 			}
 		}
 		left := ok(t)(raised.ChangeMember(w, &command.MemberChange{Kind: remove, Id: 2}))
-		if up := left.HasAlarm(pb.AlarmType_NOSPACE); up != (raiser != disk) {
+		if up := left.HasAlarm(pb.AlarmType_NOSPACE); up != (raiser == operator || raiser == quota) {
 			t.Errorf("raised by %v, and the member is removed: up is %v", raiser, up)
 		}
 	}

@@ -164,10 +164,10 @@ func (s *State) remove(w store.Writer, id uint64) *State {
 	w.Delete(store.Cluster, idKey(rowMember, id))
 	w.Set(store.Cluster, idKey(rowRemoved, id), nil)
 
-	// Only the member itself would ever report that its disk has room again.
+	// Only the member itself would ever report that it has room again.
 	result := &next
 	for _, a := range s.alarms {
-		if a.Member == id && a.Cause == command.AlarmChange_DISK {
+		if a.Member == id && (a.Cause == command.AlarmChange_DISK || a.Cause == command.AlarmChange_MEMORY) {
 			result = result.clearAlarm(w, a)
 		}
 	}

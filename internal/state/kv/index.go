@@ -35,6 +35,8 @@ type index struct {
 
 	size         int64 // the weight of the records after compacted, and of those that were live at it
 	liveKeyBytes int64
+	records      int64 // in memory
+	keyBytes     int64 // of live and deleted keys
 }
 
 func newIndex(revision, compacted int64) index {

@@ -29,8 +29,6 @@ type Keyspace struct {
 	open           bool  // the command in progress has made a revision
 	nextSub        uint32
 
-	records  int64 // in memory
-	keyBytes int64 // of live and deleted keys
 	// swept is how many of the first changes, all of which lie at floor, have had their previous records collected.
 	swept int
 
@@ -170,8 +168,13 @@ func (k *Keyspace) Publish(disk *store.Snapshot) *View {
 }
 
 // IndexBytes estimates the memory that the index takes.
-func (k *Keyspace) IndexBytes() int64 {
-	return k.keyBytes + int64(k.live.Len()+k.deleted.Len())*bytesPerKey + k.records*bytesPerRecord
+func (v *View) IndexBytes() int64 {
+	return v.keyBytes + int64(v.live.Len()+v.deleted.Len())*bytesPerKey + v.records*bytesPerRecord
+}
+
+// DeletedBytes is the part of IndexBytes that the deleted keys and their tombstones take.
+func (v *View) DeletedBytes() int64 {
+	return v.keyBytes - v.liveKeyBytes + int64(v.deleted.Len())*(bytesPerKey+bytesPerRecord)
 }
 
 // WithoutDisk returns a view like v whose reads of the disk fail with store.ErrClosed.
