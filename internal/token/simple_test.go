@@ -101,6 +101,24 @@ func TestAMemberAsksBeforeItCallsATokenExpired(t *testing.T) {
 	})
 }
 
+func TestAForgottenDeadlineIsNoProofOfAnEnd(t *testing.T) {
+	for _, cutOffFor := range []time.Duration{testTTL + 12*time.Second, 3 * testTTL} {
+		simply(t, func(_ *testing.T, a, b, c *testMember) {
+			held, idle := everywhere(a, b, c), everywhere(a, b, c)
+			release := a.Hold(a.expect(held, nil, "opening a stream"))
+			defer release()
+			time.Sleep(2 * testTTL)
+			c.expect(idle, auth.ErrInvalidToken, "idle, as a majority confirms")
+			a.c.locked(func() { c.cutOff = true })
+			time.Sleep(cutOffFor)
+			c.expect(held, ErrUnsure, "cut off")
+			a.c.locked(func() { c.cutOff = false })
+			c.expect(held, nil, "the moment that the link is back")
+			c.expect(idle, auth.ErrInvalidToken, "still idle")
+		})
+	}
+}
+
 func TestARestartOfAllNeitherEndsNorRevivesAToken(t *testing.T) {
 	simply(t, func(_ *testing.T, a, b, c *testMember) {
 		used, idle := everywhere(a, b, c), everywhere(a, b, c)

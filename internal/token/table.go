@@ -10,6 +10,9 @@ import (
 // that it was issued with.
 const MaxTableEntries = 1 << 20
 
+// lingerMs is how long a deadline is kept after it has passed: longer than a call waits for the other members.
+const lingerMs = int64(5 * askTimeout / time.Millisecond)
+
 // Table holds the deadlines of simple tokens that have been used. A deadline only moves forward, so tables merge in
 // any order. It reads no clock, and is not safe for concurrent use.
 type Table struct {
@@ -19,6 +22,8 @@ type Table struct {
 	entries        map[uint64]entry
 	held           map[uint64]int // open streams
 	version        uint64
+	// forgottenMs is the latest deadline that has been let go. Any token without an entry may have had it.
+	forgottenMs int64
 }
 
 type entry struct {
@@ -38,9 +43,14 @@ func NewTable(ttl time.Duration) *Table {
 func (t *Table) FirstDeadline(now time.Time) int64 { return now.UnixMilli() + t.ttlMs + t.grainMs }
 
 // Use extends a token's life, unless it has ended, and returns its deadline. firstMs is the one that it carries.
+// For a token that has ended, the deadline is the latest that this table can have known.
 func (t *Table) Use(id uint64, firstMs int64, now time.Time) (untilMs int64, live bool) {
-	untilMs = max(firstMs, t.entries[id].untilMs)
+	e, known := t.entries[id]
+	untilMs = max(firstMs, e.untilMs)
 	if untilMs < now.UnixMilli() && t.held[id] == 0 {
+		if !known {
+			untilMs = max(untilMs, min(t.forgottenMs, now.UnixMilli()-1)) // the clock may have been set back
+		}
 		return untilMs, false
 	}
 	if untilMs < now.UnixMilli()+t.ttlMs {
@@ -74,7 +84,16 @@ func (t *Table) Tick(now time.Time) {
 	for _, id := range slices.Sorted(maps.Keys(t.held)) {
 		t.Use(id, 0, now)
 	}
-	maps.DeleteFunc(t.entries, func(_ uint64, e entry) bool { return e.untilMs < now.UnixMilli() })
+	maps.DeleteFunc(t.entries, func(_ uint64, e entry) bool { return t.forgets(e.untilMs, now) })
+}
+
+// forgets reports whether a deadline is too old to keep, and if so takes note of it.
+func (t *Table) forgets(untilMs int64, now time.Time) bool {
+	if untilMs >= now.UnixMilli()-lingerMs {
+		return false
+	}
+	t.forgottenMs = max(t.forgottenMs, untilMs)
+	return true
 }
 
 // Version grows with each deadline that moves.
@@ -98,7 +117,7 @@ func (t *Table) Since(version uint64) *Deadlines {
 // Merge takes in what another member knows, or what was saved.
 func (t *Table) Merge(d *Deadlines, now time.Time) {
 	for i := range min(len(d.GetIds()), len(d.GetUntilMs())) {
-		if d.UntilMs[i] >= now.UnixMilli() {
+		if !t.forgets(d.UntilMs[i], now) {
 			t.raise(d.Ids[i], d.UntilMs[i])
 		}
 	}

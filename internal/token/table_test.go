@@ -68,3 +68,29 @@ func TestAHeldTokenLastsEverywhere(t *testing.T) {
 		t.Error("a released token never ends")
 	}
 }
+
+func TestAnEndedTokensDeadlineIsNeverUnderstated(t *testing.T) {
+	for _, now := range []int{211, 500} {
+		here, there := NewTable(testTTL), NewTable(testTTL)
+		first := here.FirstDeadline(second(0))
+		last, _ := here.Use(1, first, second(100))
+		there.Merge(here.Since(0), second(now))
+		here.Tick(second(now))
+		for _, table := range []*Table{here, there} {
+			if until, live := table.Use(1, first, second(now)); live || until != last {
+				t.Errorf("at %d s: live is %v until %d, want an end at %d", now, live, until, last)
+			}
+		}
+	}
+}
+
+func TestACallIsJudgedAsOfItsArrivalThoughTheAnswerComesLate(t *testing.T) {
+	here, there := NewTable(testTTL), NewTable(testTTL)
+	first := here.FirstDeadline(second(0))
+	there.Use(1, first, second(100))
+	here.Merge(there.Since(0), second(211))
+	here.Tick(second(211))
+	if _, live := here.Use(1, first, second(209)); !live {
+		t.Error("the token ended at 210 s, and a call of 209 s is refused")
+	}
+}
