@@ -2,13 +2,13 @@ package duty
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/state"
 )
 
 const (
@@ -31,18 +31,9 @@ func (v Verdict) String() string {
 // agreement compares the running digest and the scrub's hash with the other members'.
 type agreement struct {
 	digests, scrubs ledger
+	copy            unconfirmed
 	// deadlockedSince is when the members were first seen to differ with no majority, or zero.
 	deadlockedSince time.Time
-}
-
-func newAgreement() agreement {
-	return agreement{digests: newLedger(digestsKept), scrubs: newLedger(scrubsKept)}
-}
-
-// restart forgets a state that a snapshot has replaced.
-func (a *agreement) restart(view *state.View) {
-	*a = newAgreement()
-	a.digests.record(view.Index(), view.Digest())
 }
 
 func (a *agreement) hear(peer uint64, report *Report) {
@@ -81,8 +72,14 @@ func (c *Core) judge(o *Outlook) {
 	case a.deadlockedSince.IsZero():
 		a.deadlockedSince = c.now
 		c.cfg.Logger.Error("the members disagree, and no majority says which is right; stop the wrong one and run `quoin repair` on it",
-			"index", max(digestAt, scrubAt))
+			"index", max(digestAt, scrubAt), "differs_from", a.dissenters())
 	}
+}
+
+func (a *agreement) dissenters() string {
+	ids := slices.Concat(a.digests.claim().GetDissenters(), a.scrubs.claim().GetDissenters())
+	slices.Sort(ids)
+	return fmt.Sprintf("%x", slices.Compact(ids))
 }
 
 // DigestAt returns the running digest after a recent entry.

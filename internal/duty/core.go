@@ -28,6 +28,8 @@ const leaderlessTimeouts = 3
 type Store interface {
 	Raft() raft.Storage
 	View() *state.View
+	// Unconfirmed names a state that was copied from another member and has not been confirmed, or is zero.
+	Unconfirmed() (generation uint64)
 }
 
 // Config describes one start of one member.
@@ -67,6 +69,8 @@ type Output struct {
 	Scrub *state.View
 	// Fence is to be saved, and passed as Config.Fenced to later starts.
 	Fence *Verdict
+	// Confirm, unless zero, is a generation that the Store is to call unconfirmed no more.
+	Confirm uint64
 }
 
 // Status is where a member stands.
@@ -77,8 +81,6 @@ type Status struct {
 	Ready bool
 	// Leaderless is true after three election timeouts with no leader.
 	Leaderless bool
-	// Removed is true once the member has applied its own removal. It must still vote until a voter refuses it.
-	Removed bool
 	// Fenced and Halted say why the member serves no more, and are empty while it does.
 	Fenced, Halted string
 }
@@ -130,7 +132,6 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		roster:       roster{},
 		reserve:      reserve{indexLimit: cfg.IndexLimit, log: cfg.Logger},
 		catchingUp:   map[uint64]uint64{},
-		agreement:    newAgreement(),
 		scrub:        newScrubSchedule(cfg.ScrubInterval, now),
 	}
 	var err error
@@ -156,7 +157,7 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		c.duties = append(c.duties, &runningDuty{duty: d})
 	}
 	c.roster.setLink(c.id, true, now)
-	c.agreement.digests.record(c.view.Index(), c.view.Digest())
+	c.adoptState()
 	if cfg.Fenced != nil {
 		c.standDown(*cfg.Fenced)
 	}
@@ -178,14 +179,12 @@ func (c *Core) failWaiting(err error) {
 
 // Status returns where the member stood at the last Drain.
 func (c *Core) Status() Status {
-	cluster := c.view.Cluster()
-	self, _ := cluster.Member(c.id)
+	self, _ := c.view.Cluster().Member(c.id)
 	return Status{
 		Status:     c.seen,
 		Learner:    self.Learner,
 		Ready:      c.startup.ready,
 		Leaderless: c.seen.Leader == raft.None && c.now.Sub(c.leaderSeenAt) >= leaderlessTimeouts*c.cfg.ElectionTimeout,
-		Removed:    cluster.Removed(c.id),
 		Fenced:     c.fenced,
 		Halted:     c.halted,
 	}
@@ -228,6 +227,7 @@ func (c *Core) tick() {
 	c.leases.due = true
 	o := c.Outlook()
 	c.judge(o)
+	c.confirmCopy(o)
 	c.runDuties(o)
 	c.yieldIfUnfit(o)
 	c.followCatchUp(o)
@@ -324,7 +324,7 @@ func (c *Core) Step(m *raftpb.Message) error { return c.replica.Step(m) }
 func (c *Core) Appended() {
 	if c.replica.Installing() {
 		c.refreshView()
-		c.agreement.restart(c.view)
+		c.adoptState()
 	}
 	c.send(c.replica.Appended())
 }

@@ -12,6 +12,8 @@ type ledger struct {
 	history []mark
 	keep    int
 	peers   map[uint64]*standing
+	// copied is true while the hashes are of an unconfirmed copy.
+	copied bool
 }
 
 type mark struct{ index, hash uint64 }
@@ -38,13 +40,13 @@ func (l *ledger) record(index, hash uint64) {
 }
 
 func (l *ledger) hear(peer uint64, claim *Claim) {
-	if claim.GetIndex() == 0 {
-		return
+	switch s := l.peers[peer]; {
+	case claim.GetIndex() == 0:
+	case s == nil:
+		l.peers[peer] = &standing{latest: claim}
+	case claim.Index >= s.latest.Index: // an older one may be from before the peer became a copy
+		s.latest = claim
 	}
-	if l.peers[peer] == nil {
-		l.peers[peer] = &standing{}
-	}
-	l.peers[peer].latest = claim
 }
 
 // compare brings every standing up to date.
@@ -91,7 +93,7 @@ func (l *ledger) claim() *Claim {
 	}
 	l.compare()
 	last := l.history[len(l.history)-1]
-	claim := &Claim{Index: last.index, Hash: last.hash}
+	claim := &Claim{Index: last.index, Hash: last.hash, Copied: l.copied}
 	for _, id := range slices.Sorted(maps.Keys(l.peers)) {
 		if s := l.peers[id]; s.differsAt != 0 {
 			claim.Dissenters = append(claim.Dissenters, id)
@@ -111,7 +113,7 @@ const (
 	noMajority
 )
 
-// vote counts the sound voters. It returns the first index at which one of them was seen to differ.
+// vote counts the sound voters that have a say. It returns the first index at which one of them was seen to differ.
 func (l *ledger) vote(o *Outlook) (finding, uint64) {
 	l.compare()
 	var voters, opponents []uint64
@@ -132,15 +134,23 @@ func (l *ledger) vote(o *Outlook) (finding, uint64) {
 	}
 
 	// Every voter not yet seen to differ may side with this member, or with an opponent.
-	uncounted := 0
+	allies, uncounted := 0, 0
+	if !l.copied {
+		allies++
+	}
 	for _, id := range voters {
-		if s := l.peers[id]; s == nil || s.differsAt == 0 && s.agreedAt < at {
+		switch s := l.peers[id]; {
+		case s != nil && (s.differsAt != 0 || s.latest.Copied):
+		case s == nil || s.agreedAt < at:
+			allies++
 			uncounted++
+		default:
+			allies++
 		}
 	}
-	majorityPossible := 1+len(voters)-len(opponents) >= o.Quorum()
+	majorityPossible := allies >= o.Quorum()
 	for _, id := range opponents {
-		proven, possible := l.peers[id].party(id, opponents)
+		proven, possible := l.party(id, opponents)
 		if proven >= o.Quorum() {
 			return outvoted, at
 		}
@@ -152,9 +162,13 @@ func (l *ledger) vote(o *Outlook) (finding, uint64) {
 	return noMajority, at
 }
 
-// party counts the opponents, this one included, that are known to share its state, and those that may.
-func (s *standing) party(id uint64, opponents []uint64) (proven, possible int) {
+// party counts the opponents that are known to share the state of one of them, and those that may. It counts no copy.
+func (l *ledger) party(id uint64, opponents []uint64) (proven, possible int) {
+	s := l.peers[id]
 	for _, other := range opponents {
+		if l.peers[other].latest.Copied {
+			continue
+		}
 		shares := other == id || slices.ContainsFunc(s.latest.Witnesses, func(w *Claim_Witness) bool {
 			return w.Member == other && w.Index >= s.differsAt
 		})

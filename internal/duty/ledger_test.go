@@ -3,6 +3,7 @@ package duty
 import (
 	"testing"
 	"time"
+	"unicode"
 )
 
 // jury holds one ledger for each member, from 1 up, and the outlook that they share.
@@ -16,6 +17,23 @@ func newJury(size int) *jury {
 	for id := range uint64(size) {
 		j.ledgers = append(j.ledgers, newLedger(4))
 		j.members = append(j.members, Peer{ID: id + 1, Connected: true, Report: &Report{}})
+	}
+	return j
+}
+
+// juryOf has a member for each character, at index 7. A letter is a voter's hash, a capital a copy's, a digit a
+// learner's, a dash a voter that is down, and ! one that is fenced.
+func juryOf(hashes string) *jury {
+	j := newJury(len(hashes))
+	for i, hash := range hashes {
+		j.ledgers[i].record(7, uint64(unicode.ToLower(hash)))
+		j.ledgers[i].copied, j.members[i].Learner = unicode.IsUpper(hash), hash == '1'
+		switch hash {
+		case '-':
+			j.members[i].Connected, j.members[i].Report = false, nil
+		case '!':
+			j.members[i].Report.Fenced = "outvoted"
+		}
 	}
 	return j
 }
@@ -40,7 +58,6 @@ func (j *jury) finding(member int) finding {
 func TestTheVote(t *testing.T) {
 	for _, tc := range []struct {
 		name string
-		// A letter is a voter's hash, a digit a learner's, and a dash a voter that is down.
 		hashes string
 		want   []finding
 	}{
@@ -52,16 +69,13 @@ func TestTheVote(t *testing.T) {
 		{"two of five differ alike", "aaabb", []finding{undecided, undecided, undecided, outvoted, outvoted}},
 		{"two against two", "aabb", []finding{noMajority, noMajority, noMajority, noMajority}},
 		{"learners do not outvote", "a11", []finding{undecided, outvoted, outvoted}},
+		{"a copy breaks no tie", "aAb", []finding{noMajority, noMajority, noMajority}},
+		{"a copy can be outvoted", "aaB", []finding{undecided, undecided, outvoted}},
+		{"a member and its copy are outvoted together", "aaabB", []finding{undecided, undecided, undecided, outvoted, outvoted}},
+		{"two copies outvote nobody", "aabBB", []finding{noMajority, noMajority, noMajority, noMajority, noMajority}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			j := newJury(len(tc.hashes))
-			for i, hash := range tc.hashes {
-				j.ledgers[i].record(7, uint64(hash))
-				j.members[i].Learner = hash == '1'
-				if hash == '-' {
-					j.members[i].Connected, j.members[i].Report = false, nil
-				}
-			}
+			j := juryOf(tc.hashes)
 			for range 3 {
 				j.talk()
 				// While reports are still on their way, nobody may reach a verdict that the full count denies.
@@ -77,6 +91,33 @@ func TestTheVote(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestWhoConfirmsACopy(t *testing.T) {
+	for hashes, want := range map[string]bool{
+		"A": true, "Aa": true, "Aaa": true, "AAA": true, "Aa!": true, "Aa1": true, "Aaaab": true, "Aaaa-": true,
+		"Ab": false, "Aa-": false, "Aab": false, "Aaa--": false, "AAaa-": false,
+	} {
+		j := juryOf(hashes)
+		j.talk()
+		o := &Outlook{Self: 1, Members: j.members}
+		if got := j.ledgers[0].confirmed(o, 7); got != want {
+			t.Errorf("%s: confirmed = %v, want %v", hashes, got, want)
+		}
+		if len(hashes) > 1 && j.ledgers[0].confirmed(o, 8) {
+			t.Errorf("%s: confirmed by hashes from before the copy", hashes)
+		}
+	}
+}
+
+func TestALateClaimGivesACopyNoSay(t *testing.T) {
+	j := juryOf("abB")
+	j.talk()
+	j.talk()
+	j.ledgers[0].hear(3, &Claim{Index: 5, Hash: 1})
+	if got := j.finding(0); got != noMajority {
+		t.Errorf("found %v, want no majority", got)
 	}
 }
 

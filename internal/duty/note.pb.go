@@ -105,9 +105,11 @@ type Report struct {
 	// Its disk has not finished a write for an election timeout.
 	Stalled bool `protobuf:"varint,7,opt,name=stalled,proto3" json:"stalled,omitempty"`
 	// It is shutting down.
-	Leaving       bool   `protobuf:"varint,8,opt,name=leaving,proto3" json:"leaving,omitempty"`
-	Digest        *Claim `protobuf:"bytes,9,opt,name=digest,proto3" json:"digest,omitempty"`
-	Scrub         *Claim `protobuf:"bytes,10,opt,name=scrub,proto3" json:"scrub,omitempty"`
+	Leaving bool   `protobuf:"varint,8,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	Digest  *Claim `protobuf:"bytes,9,opt,name=digest,proto3" json:"digest,omitempty"`
+	Scrub   *Claim `protobuf:"bytes,10,opt,name=scrub,proto3" json:"scrub,omitempty"`
+	// The Unix time of a scrub beside the regular ones, which all members are asked to join. Zero if none is to come.
+	ExtraScrubMs  int64 `protobuf:"varint,11,opt,name=extra_scrub_ms,json=extraScrubMs,proto3" json:"extra_scrub_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +214,13 @@ func (x *Report) GetScrub() *Claim {
 	return nil
 }
 
+func (x *Report) GetExtraScrubMs() int64 {
+	if x != nil {
+		return x.ExtraScrubMs
+	}
+	return 0
+}
+
 // Claim is a member's hash at an index, and whom it has found to agree with it.
 type Claim struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -219,7 +228,9 @@ type Claim struct {
 	Hash      uint64                 `protobuf:"fixed64,2,opt,name=hash,proto3" json:"hash,omitempty"`
 	Witnesses []*Claim_Witness       `protobuf:"bytes,3,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
 	// The members whose hash it has found to differ.
-	Dissenters    []uint64 `protobuf:"fixed64,4,rep,packed,name=dissenters,proto3" json:"dissenters,omitempty"`
+	Dissenters []uint64 `protobuf:"fixed64,4,rep,packed,name=dissenters,proto3" json:"dissenters,omitempty"`
+	// The state came from another member and has not been confirmed, so it counts toward no quorum.
+	Copied        bool `protobuf:"varint,5,opt,name=copied,proto3" json:"copied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,6 +291,13 @@ func (x *Claim) GetDissenters() []uint64 {
 		return x.Dissenters
 	}
 	return nil
+}
+
+func (x *Claim) GetCopied() bool {
+	if x != nil {
+		return x.Copied
+	}
+	return false
 }
 
 // LeaseQuestion asks the leader for a lease's time left, after renewing it or not.
@@ -552,7 +570,7 @@ const file_quoin_internal_duty_note_proto_rawDesc = "" +
 	"\x06report\x18\x01 \x01(\v2\x12.quoin.duty.ReportR\x06report\x12B\n" +
 	"\x0flease_questions\x18\x02 \x03(\v2\x19.quoin.duty.LeaseQuestionR\x0eleaseQuestions\x12<\n" +
 	"\rlease_answers\x18\x03 \x03(\v2\x17.quoin.duty.LeaseAnswerR\fleaseAnswers\x12B\n" +
-	"\x0fchange_refusals\x18\x04 \x03(\v2\x19.quoin.duty.ChangeRefusalR\x0echangeRefusals\"\xae\x02\n" +
+	"\x0fchange_refusals\x18\x04 \x03(\v2\x19.quoin.duty.ChangeRefusalR\x0echangeRefusals\"\xd4\x02\n" +
 	"\x06Report\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmin_level\x18\x02 \x01(\rR\bminLevel\x12\x1b\n" +
@@ -564,14 +582,16 @@ const file_quoin_internal_duty_note_proto_rawDesc = "" +
 	"\aleaving\x18\b \x01(\bR\aleaving\x12)\n" +
 	"\x06digest\x18\t \x01(\v2\x11.quoin.duty.ClaimR\x06digest\x12'\n" +
 	"\x05scrub\x18\n" +
-	" \x01(\v2\x11.quoin.duty.ClaimR\x05scrub\"\xc3\x01\n" +
+	" \x01(\v2\x11.quoin.duty.ClaimR\x05scrub\x12$\n" +
+	"\x0eextra_scrub_ms\x18\v \x01(\x03R\fextraScrubMs\"\xdb\x01\n" +
 	"\x05Claim\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x127\n" +
 	"\twitnesses\x18\x03 \x03(\v2\x19.quoin.duty.Claim.WitnessR\twitnesses\x12\x1e\n" +
 	"\n" +
 	"dissenters\x18\x04 \x03(\x06R\n" +
-	"dissenters\x1a7\n" +
+	"dissenters\x12\x16\n" +
+	"\x06copied\x18\x05 \x01(\bR\x06copied\x1a7\n" +
 	"\aWitness\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\x06R\x06member\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\"k\n" +

@@ -34,6 +34,7 @@ func (c *Core) Note(from uint64, note *Note) {
 		p := c.roster.get(from, c.now)
 		p.Report, p.HeardAt = report, c.now
 		c.agreement.hear(from, report)
+		c.scrub.planExtra(report.GetExtraScrubMs())
 	}
 	for _, question := range note.GetLeaseQuestions() {
 		c.takeLeaseQuestion(from, question)
@@ -58,6 +59,8 @@ func (c *Core) report() *Report {
 		Leaving:  c.leaving,
 		Digest:   c.agreement.digests.claim(),
 		Scrub:    c.agreement.scrubs.claim(),
+
+		ExtraScrubMs: c.scrub.extraMs,
 	}
 }
 

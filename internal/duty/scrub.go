@@ -18,6 +18,8 @@ type scrubSchedule struct {
 	// period is the last one that has had its scrub.
 	period  int64
 	running bool
+	// extraMs is the time of a scrub that a copy has asked for, until it begins and becomes lastExtraMs.
+	extraMs, lastExtraMs int64
 }
 
 func newScrubSchedule(interval time.Duration, now time.Time) scrubSchedule {
@@ -33,6 +35,15 @@ func (s *scrubSchedule) periodOf(unixMs int64) int64 {
 	return unixMs / max(s.interval.Milliseconds(), 1)
 }
 
+// planExtra keeps the earliest plan, so that the members settle on one scrub for several copies.
+func (s *scrubSchedule) planExtra(unixMs int64) {
+	if s.interval > 0 && unixMs > s.lastExtraMs && !s.extraDueBy(unixMs) {
+		s.extraMs = unixMs
+	}
+}
+
+func (s *scrubSchedule) extraDueBy(unixMs int64) bool { return s.extraMs != 0 && unixMs >= s.extraMs }
+
 // upToScrubPoint returns how many entries may be applied before the state must be seen by a scrub.
 func (c *Core) upToScrubPoint(entries []*raftpb.Entry) int {
 	s := &c.scrub
@@ -44,13 +55,14 @@ func (c *Core) upToScrubPoint(entries []*raftpb.Entry) int {
 		}
 		header, err := command.ReadHeader(entry.GetData())
 		period := s.periodOf(header.TimeMs)
-		if err != nil || period <= s.period || period > latest {
+		regular, extra := period > s.period, s.extraDueBy(header.TimeMs)
+		if err != nil || !regular && !extra || period > latest {
 			continue
 		}
 		if i > 0 {
 			return i
 		}
-		c.startScrub(period)
+		c.startScrub(period, extra)
 	}
 	return len(entries)
 }
@@ -59,13 +71,16 @@ func (c *Core) scrubIfIdle() {
 	s := &c.scrub
 	// The wait allows for entries stamped by slower clocks.
 	period := s.periodOf(c.now.Add(-s.interval / 4).UnixMilli())
-	if period > s.period && c.seen.Applied == c.seen.Commit {
-		c.startScrub(period)
+	extra := s.extraDueBy(c.now.Add(-c.cfg.ElectionTimeout).UnixMilli())
+	if (period > s.period || extra) && c.seen.Applied == c.seen.Commit {
+		c.startScrub(period, extra)
 	}
 }
 
-func (c *Core) startScrub(period int64) {
-	c.scrub.period = period
+func (c *Core) startScrub(period int64, extra bool) {
+	if c.scrub.period = max(c.scrub.period, period); extra {
+		c.scrub.extraMs, c.scrub.lastExtraMs = 0, c.scrub.extraMs
+	}
 	if !c.scrub.running && c.fenced == "" && c.view.Index() > 0 {
 		c.scrub.running, c.out.Scrub = true, c.cfg.Store.View()
 	}

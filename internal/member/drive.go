@@ -14,8 +14,8 @@ import (
 	"github.com/quoinkv/quoin/internal/storage"
 )
 
-// RandomID returns a number that is not zero, and that no other member or start will draw.
-func RandomID() uint64 {
+// randomID returns a number that is not zero, and that no other member or start will draw.
+func randomID() uint64 {
 	var b [8]byte
 	_, _ = rand.Read(b[:]) // never fails
 	return binary.BigEndian.Uint64(b[:]) | 1
@@ -58,6 +58,9 @@ func (m *Member) dispatch() {
 	}
 	if verdict := out.Fence; verdict != nil {
 		m.workers.Go(func() { m.saveFence(*verdict) })
+	}
+	if generation := out.Confirm; generation != 0 {
+		m.workers.Go(func() { m.saveConfirmation(generation) })
 	}
 	m.keepFrom.Store(m.core.KeepFrom())
 	if next := m.core.NextWake(); !next.Equal(m.wakeAt) {

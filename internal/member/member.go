@@ -129,7 +129,7 @@ func Start(opts Options) (*Member, error) {
 func (m *Member) coreConfig() duty.Config {
 	cfg := m.opts.Core
 	cfg.Self.Id, cfg.Self.Incarnation = m.id.MemberID, m.id.Incarnation
-	cfg.Origin, cfg.Store, cfg.Logger = RandomID(), m.storage, m.log
+	cfg.Origin, cfg.Store, cfg.Logger = randomID(), m.storage, m.log
 	if record, fenced := m.storage.Fenced(); fenced {
 		cfg.Fenced = &duty.Verdict{Index: record.Index, Reason: record.Reason}
 	}

@@ -59,3 +59,9 @@ func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
 	}
 	return nil
 }
+
+func (m *Member) saveConfirmation(generation uint64) {
+	if err := m.storage.Confirm(generation); err != nil {
+		m.log.Warn("the state will need confirming again after a restart", "error", err)
+	}
+}

@@ -58,7 +58,7 @@ func (w *world) drawConfig() config {
 		Encrypt:         w.chance(25),
 		ResealBytes:     pick[uint32](w, 200, duty.ResealStepBytes),
 		QuotaBytes:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 2000),
-		ScrubInterval:   pick(w, 0, 0, 0, 2*time.Second),
+		ScrubInterval:   pick(w, 0, 0, time.Hour, 2*time.Second),
 		KeepHistory:     pick(w, 0, 0, 0, 0, time.Second),
 		RemoveDeadAfter: pick(w, 0, 0, 2*time.Second),
 

@@ -34,7 +34,7 @@ var faults = []fault{
 	{"upgrade", 15, (*node).upgradeAll},
 	{"hand-over", 20, (*node).handOver},
 	{"membership", 20, (*node).changeMembers},
-	{"divergence", 8, (*node).diverge},
+	{"divergence", 8, (*node).divergeUnseen},
 }
 
 func (w *world) outage() time.Duration {
@@ -108,6 +108,15 @@ func (n *node) split() {
 		}
 	}
 	n.cut(n.outage(), routes...)
+}
+
+// divergeUnseen often has another member cut off meanwhile, which then cannot break the tie, and may need a snapshot.
+func (n *node) divergeUnseen() {
+	first := !n.operator.everDiverged
+	n.diverge()
+	if other := n.anyNode(); first && n.operator.everDiverged && other != n {
+		other.isolate(n.outage(), true, true)
+	}
 }
 
 func (n *node) pause(d time.Duration) {

@@ -112,8 +112,7 @@ func (p *process) sendSnapshot(request *raftpb.Message) {
 	}
 	to := p.world.node(request.GetTo())
 	delay, arrives := p.transit(p.id, request.GetTo())
-	// A diverged state that spread before it was fenced could win the vote, and then there would be nothing to check.
-	if !arrives || to == nil || to.proc == nil || to.proc.receiving || to.proc.paused || p.tainted {
+	if !arrives || to == nil || to.proc == nil || to.proc.receiving || to.proc.paused {
 		report(false)
 		return
 	}
@@ -127,14 +126,14 @@ func (p *process) sendSnapshot(request *raftpb.Message) {
 	if !whole {
 		stream.Truncate(p.rng.IntN(stream.Len()))
 	}
-	q := to.proc
+	q, tainted := to.proc, p.tainted
 	p.after(delay, func() {
-		taken := !q.ended && !q.paused && q.admits(p) && q.receiveSnapshot(proto.CloneOf(request), &stream, whole)
+		taken := !q.ended && !q.paused && q.admits(p) && q.receiveSnapshot(proto.CloneOf(request), &stream, whole, tainted)
 		report(taken && p.open(q.id, p.id))
 	})
 }
 
-func (p *process) receiveSnapshot(m *raftpb.Message, stream *bytes.Buffer, whole bool) bool {
+func (p *process) receiveSnapshot(m *raftpb.Message, stream *bytes.Buffer, whole, tainted bool) bool {
 	if p.receiving || p.core.AwaitsSnapshot() {
 		return false
 	}
@@ -155,7 +154,7 @@ func (p *process) receiveSnapshot(m *raftpb.Message, stream *bytes.Buffer, whole
 	if len(p.watchers) > 0 && !p.calm && p.chance(50) {
 		pick(p.world, p.watchers...).moveTo(p)
 	}
-	p.receiving = true
+	p.receiving, p.stagedTainted = true, tainted
 	p.later(p.diskDelay(), func() {
 		p.receiving, m.Snapshot = false, staged
 		accepted := false

@@ -33,6 +33,8 @@ type operator struct {
 	promotable   []uint64
 	ranLowOnDisk bool
 	everDiverged bool
+	// repairing is true once the operator repairs every member that is tainted, fenced or not.
+	repairing bool
 }
 
 // order proposes a command of the operator's, who waits only so long for it.
@@ -186,6 +188,20 @@ func (p *process) spoilPut(c *command.Command) bool {
 	return true
 }
 
+// copyDivergence is called as a member installs a tainted snapshot.
+func (p *process) copyDivergence() {
+	p.notef("%v copies a diverged state", p)
+	p.reach(DivergenceCopied)
+	wasTainted := p.tainted
+	p.tainted = true
+	if !slices.ContainsFunc(p.voters(), func(n *node) bool { return !n.tainted }) {
+		panic(noSoundVoter{})
+	}
+	if !wasTainted && p.operator.repairing {
+		p.after(p.cfg.ElectionTimeout, p.repair)
+	}
+}
+
 func (p *process) fenced(verdict duty.Verdict) {
 	if !p.tainted {
 		p.failf("%v is sound, and fences itself: %s", p, verdict.Reason)
@@ -238,6 +254,11 @@ func (n *node) repair() {
 		n.excuse("be repaired", err)
 	}
 	n.restartSoon()
+}
+
+func (p *process) underCorrupt() (raised bool) {
+	p.look(func(view *state.View) { raised = view.Cluster().HasAlarm(pb.AlarmType_CORRUPT) })
+	return raised
 }
 
 // clearCorrupt disarms the CORRUPT alarm, as the operator must after a repair, and reports whether it was up.

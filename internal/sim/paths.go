@@ -40,6 +40,9 @@ const (
 	FollowerFenced      Path = "a follower diverged and was fenced"
 	LeaderFenced        Path = "a leader diverged and was fenced"
 	NoMajority          Path = "two members disagreed and raised CORRUPT"
+	DivergenceCopied    Path = "a snapshot spread a diverged state"
+	SoundStateLost      Path = "a diverged state replaced the last sound one"
+	CopyConfirmed       Path = "a copied state was confirmed"
 	Repaired            Path = "a member was repaired"
 	LevelRaised         Path = "the level rose in a cluster that served"
 	Halted              Path = "a member halted at an entry above its level"
@@ -50,7 +53,7 @@ const (
 	ScrubsCompared      Path = "two members scrubbed at one index"
 )
 
-// Paths lists them all.
+// Paths lists those that a long run must reach.
 var Paths = []Path{
 	SnapshotInstalled, SnapshotDuringWatch, SnapshotDeclined, CrashDuringStaging, CrashDuringSwap, CrashDuringAppend,
 	CrashDuringFlush, CrashDuringRecovery, CrashDuringRepair, TornTail, SyncFailed, DiskFull, Replayed, Overwritten,
@@ -58,6 +61,7 @@ var Paths = []Path{
 	WatchCompacted, WatchForbidden, WatchResumed, WatchFromFuture, WatchProgress, StaleToken, NoSpace,
 	MemberAdded, MemberPromoted, MemberRemoved, LeaderRemoved, FollowerFenced, LeaderFenced, NoMajority, Repaired,
 	LevelRaised, Halted, EncryptedInService, KeyRotated, KeyRemoved, CrashDuringPurge, ScrubsCompared,
+	DivergenceCopied, CopyConfirmed,
 }
 
 func (w *world) reach(p Path) { w.reached[p]++ }

@@ -39,9 +39,11 @@ type process struct {
 	// applying is true from an Apply until the core has been told of it.
 	applying  bool
 	receiving bool
-	scrubbing *state.View
-	purge     purge
-	agedAt    time.Duration
+	// stagedTainted is true if the last snapshot to be staged came from a tainted member.
+	stagedTainted bool
+	scrubbing     *state.View
+	purge         purge
+	agedAt        time.Duration
 	// diverge asks for the next put to be applied wrongly.
 	diverge bool
 }
@@ -153,6 +155,10 @@ func (p *process) do(input func(*duty.Core)) {
 	if verdict := out.Fence; verdict != nil {
 		p.fenced(*verdict)
 	}
+	if generation := out.Confirm; generation != 0 {
+		p.reach(CopyConfirmed)
+		p.later(p.diskDelay(), func() { p.survives("save a confirmation", p.storage.Confirm(generation), CrashDuringAppend) })
+	}
 	if next := p.core.NextWake(); !next.Equal(p.wakeAt) {
 		p.wakeAt = next
 		p.later(p.until(next), func() {
@@ -202,6 +208,9 @@ func (p *process) append(batch []*raftpb.Message) {
 	if swaps {
 		crashed = CrashDuringSwap
 		p.mayCrashWithin(1)
+		if p.stagedTainted {
+			p.copyDivergence()
+		}
 	}
 	last, err := p.storage.Raft().LastIndex()
 	p.must(err)

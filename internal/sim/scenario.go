@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/anishathalye/porcupine"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/sim/model"
@@ -38,7 +37,7 @@ func (w *world) randomScenario() {
 // recover ends all faults, and requires that every member then serves.
 func (w *world) recover() {
 	w.notef("the faults end")
-	w.calm, w.clients.stopped = true, true
+	w.calm, w.clients.stopped, w.operator.repairing = true, true, true
 	for _, n := range w.nodes {
 		n.makeRoom()
 		n.disk.FailSync(0)
@@ -84,10 +83,17 @@ func (w *world) converge() {
 	})
 }
 
+func (w *world) awaitConfirmations() {
+	w.await("every copied state to be confirmed", 3*w.recoveryBound(), func() bool {
+		return !slices.ContainsFunc(w.members(), func(n *node) bool { return n.proc == nil || n.proc.storage.Unconfirmed() != 0 })
+	})
+}
+
 // divergeInCalm requires that a member which diverges in a healthy cluster is found in time, and that the rest serve on.
 func (w *world) divergeInCalm(n *node) {
 	w.runFor(6 * w.cfg.ElectionTimeout) // for restarts and changes of membership that were under way
 	w.converge()
+	w.awaitConfirmations()
 	if n.diverge(); n.proc == nil || !n.proc.diverge {
 		return
 	}
@@ -98,10 +104,7 @@ func (w *world) divergeInCalm(n *node) {
 	}
 	sound := slices.DeleteFunc(w.voters(), func(other *node) bool { return other == n })
 	if len(sound) == 1 {
-		w.await("the CORRUPT alarm", fencingBound+w.cfg.ElectionTimeout, func() (raised bool) {
-			sound[0].proc.look(func(view *state.View) { raised = view.Cluster().HasAlarm(pb.AlarmType_CORRUPT) })
-			return raised
-		})
+		w.await("the CORRUPT alarm", fencingBound+w.cfg.ElectionTimeout, sound[0].proc.underCorrupt)
 		w.reach(NoMajority)
 		return
 	}
@@ -119,6 +122,9 @@ func (w *world) finish() {
 			leader := w.leader()
 			return leader != nil && !leader.clearCorrupt() && !slices.Contains(w.ledger.state.Leases[:], true)
 		})
+	}
+	if w.chance(20) {
+		w.awaitConfirmations()
 	}
 	if w.cfg.Encrypt && w.chance(30) {
 		w.await("re-sealing and purging to end", 3*w.recoveryBound(), w.keysAtRest)

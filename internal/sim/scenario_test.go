@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/cryptotest"
@@ -32,7 +33,7 @@ func play(t *testing.T, founders int, script func(w *world, leader *process)) {
 		w := newWorld(seed, traceOutput())
 		w.runScript(t, founders, func() {
 			w.recover()
-			w.calm = false
+			w.calm, w.operator.repairing = false, false
 			w.until("a leader", func() bool { return w.leader() != nil && w.leader().status.Leading })
 			script(w, w.leader())
 		})
@@ -47,6 +48,9 @@ func (w *world) runScript(t *testing.T, founders int, script func()) {
 	c.SnapshotCount, c.CatchupEntries = 5, 1
 	if result := w.run(script); result.Failure != nil {
 		t.Fatalf("the last events:\n%s\nfailed: %v", strings.Join(result.Tail, "\n"), result.Failure)
+	}
+	if w.reached[SoundStateLost] > 0 {
+		t.Fatalf("the script was cut short: %s", SoundStateLost)
 	}
 }
 
@@ -196,6 +200,77 @@ func TestScenarioDivergence(t *testing.T) {
 					w.failf("never reached: %s", c.want)
 				}
 			})
+		})
+	}
+}
+
+// fallBehind cuts a member off for good, and writes until it will need a snapshot.
+func (w *world) fallBehind(n *node, leader *process) {
+	n.isolate(time.Hour, true, true)
+	w.until("a cut of the log", func() bool {
+		w.write(leader.node, 0)
+		first, _ := leader.storage.Raft().FirstIndex()
+		last, _ := n.proc.storage.Raft().LastIndex()
+		return first > last+1
+	})
+}
+
+func (w *world) third(a, b *node) *node {
+	return w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n != a && n != b })]
+}
+
+// Were the sound member fenced, the run would fail at once.
+func TestScenarioADivergedLeaderAndItsCopyOutvoteNobody(t *testing.T) {
+	for _, soundIsDown := range []bool{false, true} {
+		play(t, 3, func(w *world, leader *process) {
+			behind := w.other(leader.node)
+			sound := w.third(leader.node, behind)
+			w.fallBehind(behind, leader)
+			leader.node.diverge()
+			w.call(leader.node, model.Request{Kind: model.Put, End: 1}, w.cfg.ElectionTimeout, func(*call) {})
+			w.until("the divergence", func() bool { return leader.tainted && sound.proc.status.Applied == leader.status.Applied })
+			clear(w.cuts)
+			if soundIsDown {
+				sound.isolate(time.Hour, true, true)
+			}
+			w.until("the copy", func() bool { return behind.tainted && behind.proc.status.Applied >= sound.proc.status.Applied })
+			if soundIsDown {
+				behind.crashFor(0, powerCut)
+				w.runFor(w.cfg.ElectionTimeout)
+				clear(w.cuts)
+			}
+			w.runFor(4 * w.cfg.ElectionTimeout)
+			w.until("the CORRUPT alarm", sound.proc.underCorrupt)
+		})
+	}
+}
+
+func TestScenarioASnapshotNeedsNoWitnessAndItsCopyGetsItsSayBack(t *testing.T) {
+	for _, interval := range []time.Duration{0, time.Hour} {
+		play(t, 3, func(w *world, _ *process) {
+			w.cfg.ScrubInterval = interval
+			w.nodes[0].blackout()
+			w.until("a leader", func() bool { return len(w.running()) == 3 && w.leader() != nil && w.leader().status.Leading })
+			leader := w.leader()
+			behind := w.other(leader.node)
+			witness := w.third(leader.node, behind)
+			w.fallBehind(behind, leader)
+			witness.crash(powerCut)
+			clear(w.cuts)
+			w.write(behind, 1)
+			if behind.proc.storage.Unconfirmed() == 0 {
+				w.failf("a copy is confirmed by its source alone")
+			}
+
+			witness.start()
+			w.awaitConfirmations()
+			behind.crashFor(0, powerCut)
+			w.until("a start", func() bool { return behind.proc != nil })
+			if behind.proc.storage.Unconfirmed() != 0 {
+				w.failf("a restart undoes the confirmation")
+			}
+			w.calm = true
+			w.divergeInCalm(witness)
 		})
 	}
 }

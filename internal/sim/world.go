@@ -67,6 +67,10 @@ func newWorld(seed uint64, trace io.Writer) *world {
 // violation is the panic that ends a run in which a check has failed.
 type violation struct{ error }
 
+// noSoundVoter is the panic that ends a run in which snapshots have replaced the state of every sound voter. The
+// members then agree, and nothing is left to judge them by.
+type noSoundVoter struct{}
+
 func (w *world) failf(format string, args ...any) { panic(violation{fmt.Errorf(format, args...)}) }
 
 func (w *world) must(err error) {
@@ -79,6 +83,8 @@ func (w *world) run(scenario func()) (result Result) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
+		case noSoundVoter:
+			w.reach(SoundStateLost)
 		case violation:
 			result.Failure = cause.error
 		default:

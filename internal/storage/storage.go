@@ -20,6 +20,8 @@ type Storage struct {
 	dir   *directory
 	log   *raftlog.Log
 	fence atomic.Pointer[FenceRecord]
+	// confirmed is the generation that Confirm was last given.
+	confirmed atomic.Uint64
 
 	// smallMu is held while a small file is replaced. It is taken before applyMu.
 	smallMu sync.Mutex
@@ -63,6 +65,7 @@ func (s *Storage) recover() error {
 		return err
 	}
 	s.fence.Store(fence)
+	s.loadConfirmed()
 	at, level, err := d.peek(generation)
 	if err != nil {
 		return withRepairAdvice(err)
