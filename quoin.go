@@ -7,8 +7,8 @@ package quoin
 
 import "github.com/quoinkv/quoin/internal/config"
 
-// Config is everything that a member is told at start. It has a field for each flag in docs/configuration.md.
-// Begin with DefaultConfig: the zero value is not valid.
+// Config is everything that a member is told at start: the flags of docs/configuration.md, and a Logger. Its fields
+// are described at [config.Config]. Begin with [DefaultConfig]: the zero value is not valid.
 type Config = config.Config
 
 // TLS is the certificates and checks for a member's clients, or for its peers.

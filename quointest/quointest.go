@@ -2,6 +2,21 @@
 //
 // Its members are real: they listen on loopback, keep their data in a temporary directory, and are used through
 // etcd's own client. They skip fsync and elect leaders quickly, and all is removed when the test ends.
+//
+//	func TestGreeting(t *testing.T) {
+//		client := quointest.New(t)
+//		if _, err := client.Put(t.Context(), "greeting", "hello"); err != nil {
+//			t.Fatal(err)
+//		}
+//	}
+//
+// A [Cluster] can also lose members, and be split:
+//
+//	cluster := quointest.NewCluster(t, 3)
+//	old := cluster.Leader()
+//	cluster.Partition(old)
+//	client := cluster.Leader().Client() // of the member that the other two have elected
+//	cluster.Heal()
 package quointest
 
 import (

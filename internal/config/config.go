@@ -113,13 +113,13 @@ type Config struct {
 	MaxConcurrentStreams uint32
 	// WatchProgressNotifyInterval is the time between progress notifications.
 	WatchProgressNotifyInterval time.Duration
-	// KeepaliveMinTime is the shortest time allowed between a client's pings.
-	KeepaliveMinTime time.Duration
-	// KeepaliveInterval is how long a connection is silent before it is pinged.
+	// GRPCKeepaliveMinTime is the shortest time allowed between a client's pings.
+	GRPCKeepaliveMinTime time.Duration
+	// GRPCKeepaliveInterval is how long a connection is silent before it is pinged.
 	// Zero means never.
-	KeepaliveInterval time.Duration
-	// KeepaliveTimeout is how long a ping may go unanswered.
-	KeepaliveTimeout time.Duration
+	GRPCKeepaliveInterval time.Duration
+	// GRPCKeepaliveTimeout is how long a ping may go unanswered.
+	GRPCKeepaliveTimeout time.Duration
 
 	// EnableGateway serves the API as JSON under /v3/.
 	EnableGateway bool
@@ -256,9 +256,9 @@ func Default() Config {
 		MaxTxnOps:                   128,
 		MaxConcurrentStreams:        math.MaxUint32,
 		WatchProgressNotifyInterval: 10 * time.Minute,
-		KeepaliveMinTime:            5 * time.Second,
-		KeepaliveInterval:           2 * time.Hour,
-		KeepaliveTimeout:            20 * time.Second,
+		GRPCKeepaliveMinTime:        5 * time.Second,
+		GRPCKeepaliveInterval:       2 * time.Hour,
+		GRPCKeepaliveTimeout:        20 * time.Second,
 		EnableGateway:               true,
 		UI:                          true,
 		TLSMinVersion:               "TLS1.2",

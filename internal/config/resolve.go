@@ -34,13 +34,6 @@ func blame(name, format string, args ...any) error {
 	return &settingError{name, fmt.Errorf(format, args...)}
 }
 
-// Validate returns the first reason that a member would refuse c, naming the
-// setting by its flag. It does not open the files that c names.
-func (c Config) Validate() error {
-	_, err := Resolve(c)
-	return err
-}
-
 // Resolve checks c, and returns it with its URLs in one spelling and every
 // setting that was left to a default filled in. Resolving twice changes nothing.
 func Resolve(c Config) (Config, error) {

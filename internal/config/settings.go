@@ -99,9 +99,9 @@ func (d *draft) groups() []group {
 			{name: "max-txn-ops", value: number(&d.MaxTxnOps), help: "Most operations in a transaction."},
 			{name: "max-concurrent-streams", value: number(&d.MaxConcurrentStreams), help: "Most open calls on one connection."},
 			{name: "watch-progress-notify-interval", value: duration(&d.WatchProgressNotifyInterval), help: "Time between progress notifications to an idle watch that asks for them."},
-			{name: "grpc-keepalive-min-time", value: duration(&d.KeepaliveMinTime), help: "Shortest time allowed between a client's pings."},
-			{name: "grpc-keepalive-interval", value: duration(&d.KeepaliveInterval), help: "Ping a client after this much silence. 0 is never."},
-			{name: "grpc-keepalive-timeout", value: duration(&d.KeepaliveTimeout), help: "Close a connection whose ping goes unanswered for this long."},
+			{name: "grpc-keepalive-min-time", value: duration(&d.GRPCKeepaliveMinTime), help: "Shortest time allowed between a client's pings."},
+			{name: "grpc-keepalive-interval", value: duration(&d.GRPCKeepaliveInterval), help: "Ping a client after this much silence. 0 is never."},
+			{name: "grpc-keepalive-timeout", value: duration(&d.GRPCKeepaliveTimeout), help: "Close a connection whose ping goes unanswered for this long."},
 		}},
 		{"HTTP", []setting{
 			{name: "enable-grpc-gateway", value: boolean(&d.EnableGateway), help: "Serve the API as JSON under /v3/."},
