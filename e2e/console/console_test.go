@@ -103,7 +103,9 @@ func (s *scene) overview() {
 		points = 20
 	}
 	s.until(`document.querySelector('.line.series1').getAttribute('d').split('L').length >= %s`, points)
-	s.until(`parseInt(document.querySelector('.legend.series1 strong').textContent) > 0`)
+	for _, series := range []string{".series0", ".series1"} {
+		s.until(`parseInt(document.querySelector('.legend' + %s + ' strong').textContent) > 0`, series)
+	}
 	s.screenshot("overview")
 }
 
@@ -239,7 +241,7 @@ func (s *scene) restrictedUser() {
 
 	s.sees("form", "Log in") // the open page notices by itself
 	s.login("reader", "wrong")
-	s.sees(".notice", "authentication failed")
+	s.sees(".notice", "Authentication failed")
 	s.screenshot("login")
 	s.login("reader", "pw")
 	s.sees(".notice", "no permission") // for the leases
@@ -275,7 +277,9 @@ func (s *scene) trouble() {
 	s.cluster.Members[2].Kill()
 	s.click("nav a", "Overview")
 	s.sees(".tile", "Not healthy")
+	s.sees(".tile", "Only one answers")
 	s.sees(".finding", "No leader can be reached")
+	s.until(`document.querySelector('.finding').offsetTop < document.querySelector('.chart').offsetTop`)
 	s.screenshot("trouble")
 	s.cluster.Members[0].Kill()
 	s.sees(".notice", "cannot be reached")

@@ -85,7 +85,7 @@ function edit(place, kv, finish) {
     if (reply.succeeded) return finish();
     const theirs = reply.responses[0].response_range.kvs?.[0] ?? null;
     fill(outcome, h('div', {class: 'notice warn conflict', role: 'alert'},
-      h('p', {}, `Nothing was saved: someone else has ${theirs ? 'changed' : 'deleted'} this key meanwhile. Saving yours would change it so:`),
+      h('p', {}, `Nothing was saved: someone else has ${theirs ? 'changed' : 'deleted'} this key meanwhile. Yours differs from theirs like this:`),
       diffView(fromWire(theirs?.value), mine),
       h('div', {class: 'row'}, button('Overwrite theirs', () => save(theirs), {class: 'danger'}), button('Discard mine', finish))));
   });

@@ -30,7 +30,8 @@ export const card = (title, ...children) => h('section', {class: 'card'}, title 
 
 export function problem(error) {
   const denied = error.message.includes('permission denied');
-  return h('p', {class: 'notice bad', role: 'alert'}, denied ? 'Your user has no permission for this.' : error.message);
+  const sentence = error.message.replace(/^(?:etcdserver|quoin): (?:mvcc: )?(.)/, (_, first) => first.toUpperCase());
+  return h('p', {class: 'notice bad', role: 'alert'}, denied ? 'Your user has no permission for this.' : sentence);
 }
 
 // attempt runs work, and shows its failure in place, unless the user has merely gone elsewhere.

@@ -9,10 +9,10 @@ import {count, duration, number, plural, size} from './format.js';
 const pollMilliseconds = 2000;
 
 export async function overviewPage(place, signal) {
-  const [failure, summary, charts, members, findings] = Array.from({length: 5}, () => h('div'));
+  const [failure, summary, urgent, charts, members, findings] = Array.from({length: 6}, () => h('div'));
   summary.className = 'tiles';
   charts.className = 'charts';
-  fill(place, failure, summary, charts, members, findings);
+  fill(place, failure, summary, urgent, charts, members, findings);
   let points = [], previous = null;
   for (;; await sleep(pollMilliseconds, signal)) {
     if (document.hidden && previous) continue;
@@ -28,7 +28,10 @@ export async function overviewPage(place, signal) {
       update(summary, tiles(cluster, own, sample.members.length));
       fill(charts, drawCharts(points));
       update(members, [memberTable(cluster)]);
-      update(findings, [findingList(cluster.findings ?? [])]);
+      // What is wrong must not lie below the fold.
+      const list = [findingList(cluster.findings ?? [])];
+      update(urgent, cluster.healthy ? [] : list);
+      update(findings, cluster.healthy ? list : []);
     });
   }
 }
@@ -65,9 +68,11 @@ function tiles(cluster, own, answered) {
   const tile = (title, value, detail, kind = '') =>
     h('section', {class: 'card tile'}, h('h2', {}, title), h('strong', {class: kind}, value), h('span', {class: 'muted'}, detail));
   const tolerated = number(cluster.failures_tolerated), total = cluster.members?.length ?? 0;
+  const margin = cluster.leader ? `tolerates ${plural(tolerated, 'failure')}` : 'has no leader';
+  const agreement = !cluster.agree ? 'Not shown' : answered > 1 ? `${answered} of ${total} agree` : total > 1 ? 'Only one answers' : 'One member';
   return [
-    tile('Cluster', cluster.healthy ? 'Healthy' : 'Not healthy', `tolerates ${plural(tolerated, 'failure')}, at level ${number(cluster.level)}`, cluster.healthy ? 'good' : 'bad'),
-    tile('Agreement', cluster.agree ? `${answered} of ${total} agree` : 'Not shown', `at index ${count(cluster.compared_index)}`, cluster.agree ? '' : 'bad'),
+    tile('Cluster', cluster.healthy ? 'Healthy' : 'Not healthy', `${margin}, at level ${number(cluster.level)}`, cluster.healthy ? 'good' : 'bad'),
+    tile('Agreement', agreement, `at index ${count(cluster.compared_index)}`, cluster.agree ? '' : 'bad'),
     tile('Keys', count(own.keys), `at revision ${count(own.revision)}`),
     tile('Last backup', cluster.last_backup ? `${duration(cluster.time - cluster.last_backup)} ago` : 'None', cluster.last_backup ? 'read back and verified' : 'that the leader knows of'),
   ];
