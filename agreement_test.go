@@ -104,8 +104,8 @@ func awaitFence(t *testing.T, m *quointest.Member, reason string) {
 }
 
 type repairReport struct {
-	Name   string `json:"name"`
-	KeptAt string `json:"kept_at"`
+	Name     string `json:"from_name"`
+	SetAside string `json:"set_aside"`
 }
 
 func runRepair(m *quointest.Member, flags ...string) (report repairReport, err error) {
@@ -158,8 +158,8 @@ func TestADivergedMemberIsFencedUntilRepaired(t *testing.T) {
 			cluster.Stop(sick)
 			report, err := runRepair(sick)
 			check(t, err)
-			if kept, err := os.ReadDir(report.KeptAt); err != nil || len(kept) == 0 {
-				t.Errorf("the old state is not at %q: %v", report.KeptAt, err)
+			if kept, err := os.ReadDir(report.SetAside); err != nil || len(kept) == 0 {
+				t.Errorf("the old state is not at %q: %v", report.SetAside, err)
 			}
 			cluster.Start(sick)
 			wantLeasedKey(t, sick, lease)

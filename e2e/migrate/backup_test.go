@@ -34,7 +34,12 @@ func awaitShipped(t *testing.T, location string, revision int64) (list []listing
 		if result.Code != 0 {
 			return errors.New(result.Stderr) // a directory is made by its first backup
 		}
-		harness.Check(t, json.Unmarshal([]byte(result.Stdout), &list))
+		list = nil
+		for line := range strings.Lines(result.Stdout) {
+			var l listing
+			harness.Check(t, json.Unmarshal([]byte(line), &l))
+			list = append(list, l)
+		}
 		for _, l := range list {
 			if l.Kind == "full" && l.UntilRevision >= revision {
 				return nil

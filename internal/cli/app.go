@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/grpc/status"
 )
 
@@ -82,11 +83,16 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 		} else if cmd.Run == nil {
 			cmd.RunE = needSubcommand
 		}
+		if cmd.ValidArgsFunction == nil && !strings.Contains(cmd.Use, "FILE") && !strings.Contains(cmd.Use, "DIRECTORY") {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		}
 		for _, sub := range cmd.Commands() {
 			prepare(sub)
 		}
 	}
+	addCompletionCommand(root)
 	prepare(root)
+	showSwitchesPlainly(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -106,6 +112,29 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 		fmt.Fprintf(a.stderr, "Try: %s --help\n", cmd.CommandPath())
 	}
 	return exit.code
+}
+
+// addCompletionCommand must follow SetOut, because the command keeps the output that it is made with.
+func addCompletionCommand(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if cmd, _, err := root.Find([]string{"completion"}); err == nil && cmd != root {
+		cmd.Short, cmd.Args = "Print a script that completes commands and flags in a shell", nil
+		cmd.Example = "  source <(quoin completion bash)\n  quoin completion fish > ~/.config/fish/completions/quoin.fish"
+	}
+}
+
+// showSwitchesPlainly keeps pflag from printing "[=true|false]" after every switch in the help.
+func showSwitchesPlainly(root *cobra.Command) {
+	type plain struct{ pflag.Value } // without IsBoolFlag
+	usage := root.UsageFunc()
+	root.SetUsageFunc(func(cmd *cobra.Command) error {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if flag.Value.Type() == "bool" {
+				flag.Value = plain{flag.Value}
+			}
+		})
+		return usage(cmd)
+	})
 }
 
 // needSubcommand stands in for a command that only groups others, to which
@@ -157,6 +186,19 @@ func (a *app) print(result any, text func(w io.Writer)) error {
 	}
 	_, err = fmt.Fprintln(a.stdout, escapeJSON(string(encoded)))
 	return err
+}
+
+// printEach is print for several results: a line of JSON for each, or one text for all.
+func printEach[Result any](a *app, results []Result, text func(w io.Writer)) error {
+	if !a.json {
+		return a.print(nil, text)
+	}
+	for _, result := range results {
+		if err := a.print(result, nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // orEmpty keeps a list from being null in JSON.

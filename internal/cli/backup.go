@@ -41,7 +41,7 @@ type backupListing struct {
 }
 
 func listBackups(c backup.Catalog) []backupListing {
-	listings := []backupListing{}
+	var listings []backupListing
 	for _, f := range c.Where(backup.File.Whole) {
 		path, gap := c.Follow(f)
 		end := f
@@ -75,7 +75,7 @@ func newBackupListCommand(app *app) *cobra.Command {
 				return err
 			}
 			listings := listBackups(catalog)
-			return app.print(listings, func(w io.Writer) {
+			return printEach(app, listings, func(w io.Writer) {
 				if len(listings) == 0 {
 					fmt.Fprintln(w, "There are no backups.")
 					return
@@ -128,7 +128,7 @@ finds any.`,
 			for _, p := range report.Problems {
 				fmt.Fprintln(w, app.paint(bad, escape(p)))
 			}
-			fmt.Fprintf(w, "Read %s, and found %s.\n", quantity(report.Files, "file"), quantity(len(report.Problems), "problem"))
+			fmt.Fprintf(w, "Read %s, and found %s.\n", plural(report.Files, "file"), plural(len(report.Problems), "problem"))
 		})
 		if err == nil && len(report.Problems) > 0 {
 			return exitError{code: exitUnhealthy}
@@ -264,7 +264,7 @@ func (r inspectReport) describe(t *table) {
 	case r.Contents == nil:
 		t.row("Holds", "unknown without --encryption-key-file")
 	case r.FromRevision != 0:
-		t.row("Holds", fmt.Sprintf("%s, after revision %d", quantity(r.Contents.Records, "record"), r.FromRevision))
+		t.row("Holds", fmt.Sprintf("%s, after revision %d", plural(r.Contents.Records, "record"), r.FromRevision))
 	default:
 		t.row("History from", fmt.Sprint(max(1, r.Contents.Compacted)))
 		t.row("Holds", r.Contents.String())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +24,7 @@ type backupReader struct {
 
 func (a *app) backupReaderFlags(cmd *cobra.Command) *backupReader {
 	r := &backupReader{app: a}
-	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key file that opens sealed backups")
+	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key `file` that opens sealed backups")
 	cmd.Flags().BoolVar(&r.skipHashCheck, "skip-hash-check", false, "take an etcd database that has no hash, such as a copy of member/snap/db")
 	return r
 }
@@ -110,14 +109,5 @@ func (c *contentsReport) String() string {
 		auth = "on"
 	}
 	return fmt.Sprintf("%s, %s, %s, %s, auth %s",
-		quantity(c.Records, "record"), quantity(c.Leases, "lease"), quantity(c.Users, "user"), quantity(c.Roles, "role"), auth)
+		plural(c.Records, "record"), plural(c.Leases, "lease"), plural(c.Users, "user"), plural(c.Roles, "role"), auth)
 }
-
-func quantity[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
-
-func formatMoment(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -25,7 +25,9 @@ type benchCommand struct {
 func newBenchCommand(app *app) *cobra.Command {
 	b := &benchCommand{app: app}
 	var list strings.Builder
+	var names []cobra.Completion
 	for _, w := range bench.Workloads() {
+		names = append(names, cobra.CompletionWithDesc(w.Name, w.Summary))
 		fmt.Fprintf(&list, "  %-11s %s\n  %11s (--ops=%d --clients=%d --keys=%d --value-bytes=%d)\n",
 			w.Name, w.Summary, "", w.Ops, w.Clients, w.Keys, w.ValueBytes)
 	}
@@ -42,8 +44,9 @@ Workloads:
 		Example: `  quoin bench put get
   quoin bench kubernetes --endpoints=10.0.0.1:2379,10.0.0.2:2379,10.0.0.3:2379
   quoin bench put --clients=1 --ops=2000 --json`,
-		Args: cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, names []string) error { return b.run(cmd.Context(), names) },
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp),
+		RunE:              func(cmd *cobra.Command, names []string) error { return b.run(cmd.Context(), names) },
 	}
 	b.conn = app.connectionFlags(cmd)
 	f := cmd.Flags()
@@ -93,7 +96,7 @@ func (b *benchCommand) run(ctx context.Context, names []string) error {
 	if len(results) == 0 {
 		return err
 	}
-	return errors.Join(err, b.app.print(results, func(w io.Writer) { printBenchResults(w, results) }))
+	return errors.Join(err, printEach(b.app, results, func(w io.Writer) { printBenchResults(w, results) }))
 }
 
 // choose refuses all that it can before any load is sent.

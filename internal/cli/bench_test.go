@@ -52,8 +52,14 @@ func TestBenchKeepsToItself(t *testing.T) {
 	names := []string{"put", "get", "kubernetes", "list", "watch", "load"}
 	code, stdout, stderr := runBench(t, append(append(flags, "--json", "--ops=12", "--keys=1100"), names...)...)
 	var results []bench.Result
-	if err := json.Unmarshal([]byte(stdout), &results); code != exitOK || err != nil || len(results) != len(names) {
-		t.Fatalf("exit code %d, %v:\n%s%s", code, err, stdout, stderr)
+	for line := range strings.Lines(stdout) {
+		results = append(results, bench.Result{})
+		if err := json.Unmarshal([]byte(line), &results[len(results)-1]); err != nil {
+			t.Fatalf("%q: %v", line, err)
+		}
+	}
+	if code != exitOK || len(results) != len(names) {
+		t.Fatalf("exit code %d:\n%s%s", code, stdout, stderr)
 	}
 	for i, r := range results {
 		if r.Workload != names[i] || r.Ops != 12 || r.PerSecond <= 0 || r.Latency.P50 <= 0 || r.Latency.P50 > r.Latency.Max {

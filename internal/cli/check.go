@@ -7,20 +7,21 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/storage"
 )
 
 type checkResult struct {
-	Sound    bool                 `json:"sound"`
-	Problems []string             `json:"problems"`
-	Cluster  string               `json:"cluster,omitempty"`
-	Member   string               `json:"member,omitempty"`
-	Log      *checkedLog          `json:"log,omitempty"`
-	State    *checkedState        `json:"state,omitempty"`
-	Fence    *storage.FenceRecord `json:"fence,omitempty"`
-	Kept     []string             `json:"kept,omitempty"`
+	Sound     bool          `json:"sound"`
+	Problems  []string      `json:"problems"`
+	ClusterID string        `json:"cluster_id,omitempty"`
+	MemberID  string        `json:"member_id,omitempty"`
+	Log       *checkedLog   `json:"log,omitempty"`
+	State     *checkedState `json:"state,omitempty"`
+	Fence     *checkedFence `json:"fence,omitempty"`
+	SetAside  []string      `json:"set_aside,omitempty"`
 }
 
 type checkedLog struct {
@@ -43,9 +44,14 @@ type checkedState struct {
 	Bytes    int64  `json:"bytes"`
 }
 
+type checkedFence struct {
+	Index  uint64 `json:"index"`
+	Reason string `json:"reason"`
+}
+
 func newCheckCommand(app *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "check [server flags]",
+	return app.withServerFlags(&cobra.Command{
+		Use:   "check [SERVER FLAGS]",
 		Short: "Verify a stopped member's files, and change nothing",
 		Long: `Read a stopped member's Raft log and state, verify every checksum, and check
 that the two fit together. No file is changed, so it works on a read-only copy.
@@ -58,45 +64,45 @@ fenced, and 1 if they could not be checked. Members whose states are at the same
 index must show the same hash.`,
 		Example: `  quoin check --data-dir=/var/lib/quoin
   quoin check --config-file=/etc/quoin/quoin.yaml --json`,
-		DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			rest, err := takeOwnFlags(cmd, args)
-			if err != nil {
-				return exitError{exitUsage, err}
-			}
-			loaded, err := app.loadServerFlags(cmd, rest)
-			if loaded == nil {
-				return err
-			}
-			opts := member.StorageOptions(loaded.Config, slog.New(slog.DiscardHandler))
-			if opts.State.KeyFile, err = keyring.LoadKeyFile(loaded.Config.EncryptionKeyFile); err != nil {
-				return err
-			}
-			report, err := storage.Check(cmd.Context(), opts)
-			if err != nil {
-				return err
-			}
-			result := checkResultOf(report)
-			if err := app.print(result, result.write); err != nil || result.Sound {
-				return err
-			}
-			return exitError{code: exitUnhealthy}
-		},
+	}, app.check)
+}
+
+func (a *app) check(cmd *cobra.Command, loaded *config.Loaded) error {
+	opts, err := storageOptions(loaded.Config)
+	if err != nil {
+		return err
 	}
+	report, err := storage.Check(cmd.Context(), opts)
+	if err != nil {
+		return err
+	}
+	result := checkResultOf(report)
+	if err := a.print(result, result.write); err != nil || result.Sound {
+		return err
+	}
+	return exitError{code: exitUnhealthy}
+}
+
+// storageOptions opens a stopped member's files as the member would, with no log.
+func storageOptions(cfg config.Config) (opts storage.Options, err error) {
+	opts = member.StorageOptions(cfg, slog.New(slog.DiscardHandler))
+	opts.State.KeyFile, err = keyring.LoadKeyFile(cfg.EncryptionKeyFile)
+	return opts, err
 }
 
 func checkResultOf(report storage.Report) checkResult {
-	r := checkResult{Problems: []string{}, Fence: report.Fence, Kept: report.Kept}
+	r := checkResult{Problems: []string{}, SetAside: report.Kept}
 	for _, problem := range report.Problems {
 		r.Problems = append(r.Problems, problem.Error())
 	}
 	if fence := report.Fence; fence != nil {
+		r.Fence = &checkedFence{fence.Index, fence.Reason}
 		r.Problems = append(r.Problems,
 			fmt.Sprintf("this member is fenced at index %d (%s): give it a fresh state with `quoin repair`", fence.Index, fence.Reason))
 	}
 	r.Sound = len(r.Problems) == 0
 	if id := report.Identity; id.MemberID != 0 {
-		r.Cluster, r.Member = formatID(id.ClusterID), formatID(id.MemberID)
+		r.ClusterID, r.MemberID = formatID(id.ClusterID), formatID(id.MemberID)
 	}
 	if l := report.Log; l != nil {
 		r.Log = &checkedLog{First: l.First, Last: l.Last, Commit: l.Commit, Term: l.Term, Bytes: l.Bytes, TornBytes: l.TornBytes}
@@ -111,8 +117,8 @@ func checkResultOf(report storage.Report) checkResult {
 }
 
 func (r checkResult) write(w io.Writer) {
-	if r.Member != "" {
-		fmt.Fprintf(w, "Member   %s of cluster %s\n", r.Member, r.Cluster)
+	if r.MemberID != "" {
+		fmt.Fprintf(w, "Member   %s of cluster %s\n", r.MemberID, r.ClusterID)
 	}
 	if l := r.Log; l != nil {
 		fmt.Fprintf(w, "Log      %d entries up to index %d, term %d, %s\n", l.Last+1-l.First, l.Last, l.Term, formatBytes(l.Bytes))
@@ -124,7 +130,7 @@ func (r checkResult) write(w io.Writer) {
 		fmt.Fprintf(w, "State    index %d, revision %d, level %d, hash %s, %s\n", s.Index, s.Revision, s.Level, s.Hash, formatBytes(s.Bytes))
 		fmt.Fprintf(w, "         keys: %d, leases: %d, members: %d\n", s.Keys, s.Leases, s.Members)
 	}
-	for _, path := range r.Kept {
+	for _, path := range r.SetAside {
 		fmt.Fprintf(w, "Kept     %s, an old state that you may delete\n", escape(path))
 	}
 	for _, problem := range r.Problems {

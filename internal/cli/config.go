@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -16,9 +15,14 @@ import (
 	"github.com/quoinkv/quoin/internal/token"
 )
 
+type configResult struct {
+	Settings []config.Setting `json:"settings"`
+	Warnings []string         `json:"warnings"`
+}
+
 func newConfigCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "config", Short: "Check a server's settings", Example: "  quoin config check --config-file /etc/quoin/quoin.yaml"}
-	cmd.AddCommand(&cobra.Command{
+	cmd.AddCommand(app.withServerFlags(&cobra.Command{
 		Use:   "check [SERVER FLAGS]",
 		Short: "Print each effective setting, and where it came from",
 		Long: `Read flags, variables and the config file exactly as the server would, open the
@@ -27,22 +31,7 @@ Nothing is started or changed. The exit code is the one that the server would
 give: 2 for an unknown flag, and 1 for a setting that it would refuse.`,
 		Example: `  quoin config check --config-file /etc/quoin/quoin.yaml
   ETCD_NAME=a quoin config check --election-timeout 2s --json`,
-		DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			app.json = app.json || slices.Contains(args, "--json")
-			loaded, err := config.Load(slices.DeleteFunc(args, func(arg string) bool { return arg == "--json" }), app.environ)
-			_, misused := errors.AsType[*config.UsageError](err)
-			switch {
-			case errors.Is(err, config.ErrHelp):
-				return cmd.Help()
-			case misused || errors.Is(err, config.ErrVersion):
-				return exitError{exitUsage, err}
-			case err != nil:
-				return err
-			}
-			return app.checkConfig(loaded)
-		},
-	})
+	}, func(_ *cobra.Command, loaded *config.Loaded) error { return app.checkConfig(loaded) }))
 	return cmd
 }
 
@@ -51,10 +40,7 @@ func (a *app) checkConfig(loaded *config.Loaded) error {
 	if err := checkNamedFiles(cfg); err != nil {
 		return err
 	}
-	result := struct {
-		Settings []config.Setting `json:"settings"`
-		Warnings []string         `json:"warnings"`
-	}{loaded.Settings, append([]string{}, loaded.Warnings...)}
+	result := configResult{loaded.Settings, orEmpty(loaded.Warnings)}
 	if own := cfg.InitialCluster[cfg.Name]; len(cfg.InitialCluster) > 0 && !slices.Equal(own, cfg.AdvertisePeerURLs) {
 		// Only a member with no data compares them, and then after asking DNS.
 		result.Warnings = append(result.Warnings, fmt.Sprintf(

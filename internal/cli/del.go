@@ -9,6 +9,12 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
+type delResult struct {
+	Deleted  int64 `json:"deleted"`
+	Revision int64 `json:"revision"`
+	DryRun   bool  `json:"dry_run"`
+}
+
 func newDelCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "del KEY [END]",
@@ -18,8 +24,7 @@ exist is no error. Until the next compaction, quoin history shows what was there
 		Example: `  quoin del /app/colour
   quoin del /cache/ --prefix --dry-run
   quoin del /cache/ --prefix`,
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.RangeArgs(1, 2),
 	}
 	prefix := cmd.Flags().Bool("prefix", false, "delete every key that begins with KEY")
 	dryRun := cmd.Flags().Bool("dry-run", false, "count the keys, and delete none")
@@ -46,11 +51,7 @@ func (a *app) del(ctx context.Context, conn *connection, key, end string, dryRun
 	defer client.Close()
 	ctx, cancel := conn.timeout(ctx)
 	defer cancel()
-	result := struct {
-		Deleted  int64 `json:"deleted"`
-		Revision int64 `json:"revision"`
-		DryRun   bool  `json:"dry_run"`
-	}{DryRun: dryRun}
+	result := delResult{DryRun: dryRun}
 	verb := "Deleted"
 	if dryRun {
 		reply, err := client.Get(ctx, key, clientv3.WithRange(end), clientv3.WithCountOnly())

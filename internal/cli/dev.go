@@ -31,6 +31,12 @@ type devOptions struct {
 	verbose       bool
 }
 
+type devResult struct {
+	Endpoints []string `json:"endpoints"`
+	Console   string   `json:"console"`
+	DataDir   string   `json:"data_dir"`
+}
+
 func newDevCommand(app *app) *cobra.Command {
 	var opts devOptions
 	cmd := &cobra.Command{
@@ -163,11 +169,7 @@ func devURLs(first, n int) ([]string, error) {
 }
 
 func (a *app) announceDev(servers []*quoin.Server, dataDir string) error {
-	result := struct {
-		Endpoints []string `json:"endpoints"`
-		Console   string   `json:"console"`
-		DataDir   string   `json:"data_dir"`
-	}{Console: servers[0].ClientURLs()[0] + "/ui/", DataDir: dataDir}
+	result := devResult{Console: servers[0].ClientURLs()[0] + "/ui/", DataDir: dataDir}
 	for _, server := range servers {
 		result.Endpoints = append(result.Endpoints, server.ClientURLs()...)
 	}
@@ -182,7 +184,7 @@ In another terminal:
   export ETCDCTL_ENDPOINTS=%s
   quoin put /hello world
   quoin status
-`, plural(int64(len(servers)), "member"), result.Console, escape(dataDir), strings.Join(result.Endpoints, ","))
+`, plural(len(servers), "member"), result.Console, escape(dataDir), strings.Join(result.Endpoints, ","))
 	})
 }
 

@@ -3,11 +3,17 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
+
+type doctorResult struct {
+	Healthy  bool            `json:"healthy"`
+	Findings []findingResult `json:"findings"`
+}
 
 func newDoctorCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
@@ -27,15 +33,8 @@ The exit code is 3 if a finding is critical, or with --strict if there is any.`,
 		if err != nil {
 			return err
 		}
-		result := struct {
-			Healthy  bool        `json:"healthy"`
-			Findings []protoJSON `json:"findings"`
-		}{c.Healthy, []protoJSON{}}
-		sick := false
-		for _, f := range c.Findings {
-			result.Findings = append(result.Findings, protoJSON{f})
-			sick = sick || *strict || f.Severity == inspectpb.Finding_CRITICAL
-		}
+		result := doctorResult{c.Healthy, findingResults(c)}
+		sick := slices.ContainsFunc(c.Findings, func(f *inspectpb.Finding) bool { return *strict || f.Severity == inspectpb.Finding_CRITICAL })
 		if err := app.print(result, func(w io.Writer) { app.showFindings(w, c) }); err != nil || !sick {
 			return err
 		}
@@ -49,5 +48,5 @@ func (a *app) showFindings(w io.Writer, c *inspectpb.Cluster) {
 		fmt.Fprintf(w, "%s: %s %s\n  Cause:  %s\n  Remedy: %s\n\n",
 			a.severity(f), a.paint(bold, escape(f.Summary)), a.paint(dim, "["+escape(f.Code)+"]"), escape(f.Cause), escape(f.Remedy))
 	}
-	fmt.Fprintf(w, "%s on %s.\n", plural(int64(len(c.Findings)), "finding"), plural(int64(len(c.Members)), "member"))
+	fmt.Fprintf(w, "%s on %s.\n", plural(len(c.Findings), "finding"), plural(len(c.Members), "member"))
 }

@@ -19,6 +19,10 @@ type getOptions struct {
 	revision, limit                            int64
 }
 
+type countResult struct {
+	Count int64 `json:"count"`
+}
+
 func newGetCommand(app *app) *cobra.Command {
 	var opts getOptions
 	cmd := &cobra.Command{
@@ -32,8 +36,7 @@ The exit code is 4 if a single key does not exist.`,
   quoin get /app/ --prefix
   quoin get /app/colour --rev 12
   quoin get /certs/ca.der --raw > ca.der`,
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.RangeArgs(1, 2),
 	}
 	f := cmd.Flags()
 	f.BoolVar(&opts.prefix, "prefix", false, "list every key that begins with KEY")
@@ -91,7 +94,7 @@ func (a *app) get(ctx context.Context, conn *connection, key, end string, opts g
 		case err != nil:
 			return err
 		case opts.count:
-			return a.print(map[string]int64{"count": page.Count}, func(w io.Writer) { fmt.Fprintln(w, page.Count) })
+			return a.print(countResult{page.Count}, func(w io.Writer) { fmt.Fprintln(w, page.Count) })
 		case end == "" && len(page.Kvs) == 0:
 			return exitError{exitNotFound, fmt.Errorf("there is no key %q", key)}
 		}

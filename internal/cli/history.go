@@ -36,8 +36,7 @@ The exit code is 4 if nothing is known of the key.`,
 		Example: `  quoin history /app/config
   quoin history /app/config --limit 3 --json
   quoin get /app/config --rev 41 --raw | quoin put /app/config   # go back`,
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.ExactArgs(1),
 	}
 	limit := cmd.Flags().Uint("limit", 20, "show only the last versions; 0 is all")
 	conn := app.connectionFlags(cmd)

@@ -147,14 +147,14 @@ type resealing struct {
 type dataKey struct {
 	ID      uint32    `json:"id"`
 	Created time.Time `json:"created"`
-	State   string    `json:"state"` // "active", "in use" or "unused"
+	State   string    `json:"state"` // "active", "in-use" or "unused"
 }
 
 type keyringMember struct {
-	ID      string   `json:"id"`
-	Name    string   `json:"name"`
-	KeyFile []string `json:"key_file"`
-	Purged  bool     `json:"purged"`
+	ID           string   `json:"id"`
+	Name         string   `json:"name"`
+	Fingerprints []string `json:"fingerprints"`
+	Purged       bool     `json:"purged"`
 }
 
 func newKeyringStanding(status *quoinpb.KeyringStatus) keyringStanding {
@@ -170,12 +170,12 @@ func newKeyringStanding(status *quoinpb.KeyringStatus) keyringStanding {
 		if key.Active {
 			state = "active"
 		} else if key.InUse {
-			state = "in use"
+			state = "in-use"
 		}
 		s.Keys = append(s.Keys, dataKey{key.Id, time.UnixMilli(key.CreatedMs).UTC(), state})
 	}
 	for _, m := range status.Members {
-		s.Members = append(s.Members, keyringMember{formatID(m.Id), m.Name, append([]string{}, m.Fingerprints...), m.Purged})
+		s.Members = append(s.Members, keyringMember{formatID(m.Id), m.Name, orEmpty(m.Fingerprints), m.Purged})
 	}
 	return s
 }
@@ -187,7 +187,7 @@ func (s keyringStanding) show(app *app, w io.Writer) {
 	}
 	keys := app.table("KEY", "CREATED", "STATE")
 	for _, key := range s.Keys {
-		keys.row(fmt.Sprint(key.ID), key.Created.Format(time.RFC3339), key.State)
+		keys.row(fmt.Sprint(key.ID), formatMoment(key.Created), key.State)
 	}
 	keys.flush()
 	fmt.Fprintln(w)
@@ -197,7 +197,7 @@ func (s keyringStanding) show(app *app, w io.Writer) {
 		if m.Purged {
 			old = app.paint(good, "purged")
 		}
-		members.row(escape(m.Name), m.ID, escape(strings.Join(m.KeyFile, ", ")), old)
+		members.row(escape(m.Name), m.ID, escape(strings.Join(m.Fingerprints, ", ")), old)
 	}
 	members.flush()
 

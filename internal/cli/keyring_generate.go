@@ -19,7 +19,7 @@ import (
 
 // generatedKey is the result of "quoin keyring generate".
 type generatedKey struct {
-	File        string `json:"file"`
+	Path        string `json:"path"`
 	Fingerprint string `json:"fingerprint"`
 }
 
@@ -35,7 +35,7 @@ new key and, after it, the old ones. Restart the members with it, one by one.`,
 		Example: "  quoin keyring generate /etc/quoin/key\n  quoin keyring generate /etc/quoin/key.new --keep=/etc/quoin/key",
 		Args:    cobra.ExactArgs(1),
 	}
-	keep := cmd.Flags().String("keep", "", "a key file whose keys follow the new one")
+	keep := cmd.Flags().String("keep", "", "a key `file` whose keys follow the new one")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		fingerprint, err := generateKeyFile(args[0], *keep)
 		if err != nil {

@@ -19,6 +19,11 @@ type putOptions struct {
 	ifRevision int64 // negative for no condition
 }
 
+type putResult struct {
+	Revision int64  `json:"revision"`
+	Lease    string `json:"lease,omitempty"`
+}
+
 func newPutCommand(app *app) *cobra.Command {
 	var opts putOptions
 	cmd := &cobra.Command{
@@ -29,8 +34,7 @@ func newPutCommand(app *app) *cobra.Command {
   quoin put /app/config < config.json
   quoin put /locks/nightly host-1 --ttl 10m --if-revision 0
   quoin put /app/offset -- -5`,
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.RangeArgs(1, 2),
 	}
 	f := cmd.Flags()
 	f.DurationVar(&opts.ttl, "ttl", 0, "delete the key after this long")
@@ -115,10 +119,7 @@ func (a *app) put(ctx context.Context, conn *connection, key, value string, opts
 	case !reply.Succeeded:
 		return fmt.Errorf("nothing was written: %q did not last change at revision %d", key, opts.ifRevision)
 	}
-	result := struct {
-		Revision int64  `json:"revision"`
-		Lease    string `json:"lease,omitempty"`
-	}{Revision: reply.Header.Revision}
+	result := putResult{Revision: reply.Header.Revision}
 	if opts.lease != 0 {
 		result.Lease = formatID(uint64(opts.lease))
 	}

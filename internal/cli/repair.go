@@ -13,21 +13,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/peer"
 	"github.com/quoinkv/quoin/internal/repair"
-	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/tlsconf"
 )
 
 type repairResult struct {
-	From     string `json:"from"`
-	Name     string `json:"name"`
+	FromURL  string `json:"from_url"`
+	FromName string `json:"from_name"`
 	Index    uint64 `json:"index"`
 	Revision int64  `json:"revision"`
 	DryRun   bool   `json:"dry_run"`
-	KeptAt   string `json:"kept_at,omitempty"`
+	SetAside string `json:"set_aside,omitempty"`
 }
 
 func newRepairCommand(app *app) *cobra.Command {
@@ -35,8 +33,8 @@ func newRepairCommand(app *app) *cobra.Command {
 		from   []string
 		dryRun bool
 	)
-	cmd := &cobra.Command{
-		Use:   "repair [server flags]",
+	cmd := app.withServerFlags(&cobra.Command{
+		Use:   "repair [SERVER FLAGS] [flags]",
 		Short: "Give a fenced or damaged member a fresh state from a healthy one",
 		Long: `Replace a stopped member's state with a healthy member's, and lift its fence.
 
@@ -46,64 +44,31 @@ its log. Its old state is kept beside the new one, for you to study or delete.`,
 		Example: `  quoin repair --data-dir=/var/lib/quoin --dry-run
   quoin repair --config-file=/etc/quoin/quoin.yaml
   quoin repair --data-dir=/var/lib/quoin --from=http://10.0.0.2:2380`,
-		DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			rest, err := takeOwnFlags(cmd, args)
-			if err != nil {
-				return exitError{exitUsage, err}
-			}
-			loaded, err := app.loadServerFlags(cmd, rest)
-			if loaded == nil {
-				return err
-			}
-			result, err := runRepair(cmd.Context(), loaded.Config, from, dryRun)
-			if err != nil {
-				return err
-			}
-			return app.print(result, result.write)
-		},
-	}
+	}, func(cmd *cobra.Command, loaded *config.Loaded) error {
+		result, err := runRepair(cmd.Context(), loaded.Config, from, dryRun)
+		if err != nil {
+			return err
+		}
+		return app.print(result, result.write)
+	})
 	cmd.Flags().StringSliceVar(&from, "from", nil, "peer `URL` of the member to copy (default: any healthy one)")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say which state would be copied, and change nothing")
 	return cmd
 }
 
-// takeOwnFlags parses the arguments that name cmd's own flags, and returns the others.
-func takeOwnFlags(cmd *cobra.Command, args []string) (rest []string, err error) {
-	flags := cmd.Flags()
-	flags.AddFlagSet(cmd.InheritedFlags())
-	var own []string
-	for i := 0; i < len(args); i++ {
-		name, _, hasValue := strings.Cut(strings.TrimPrefix(args[i], "--"), "=")
-		flag := flags.Lookup(name)
-		if !strings.HasPrefix(args[i], "--") || flag == nil || name == "help" {
-			rest = append(rest, args[i])
-			continue
-		}
-		own = append(own, args[i])
-		if !hasValue && flag.NoOptDefVal == "" && i+1 < len(args) {
-			i++
-			own = append(own, args[i])
-		}
-	}
-	return rest, flags.Parse(own)
-}
-
 func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun bool) (repairResult, error) {
-	quiet := slog.New(slog.DiscardHandler)
-	opts := repair.Options{Storage: member.StorageOptions(cfg, quiet), Chosen: len(from) > 0}
-	keyFile, err := keyring.LoadKeyFile(cfg.EncryptionKeyFile)
+	files, err := storageOptions(cfg)
 	if err != nil {
 		return repairResult{}, err
 	}
-	opts.Storage.State.KeyFile = keyFile
+	opts := repair.Options{Storage: files, Chosen: len(from) > 0}
 	for _, url := range from {
 		opts.Candidates = append(opts.Candidates, strings.TrimRight(strings.TrimSpace(url), "/"))
 	}
 	if !opts.Chosen {
 		opts.Candidates = knownPeerURLs(cfg, opts.Storage)
 	}
-	certificates, err := tlsconf.New(cfg, quiet, prometheus.NewRegistry())
+	certificates, err := tlsconf.New(cfg, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
 	if err != nil {
 		return repairResult{}, err
 	}
@@ -113,9 +78,9 @@ func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun boo
 	if err != nil {
 		return repairResult{}, err
 	}
-	result := repairResult{From: plan.From, Name: plan.Name, Index: plan.Index, Revision: plan.Revision, DryRun: dryRun}
+	result := repairResult{FromURL: plan.From, FromName: plan.Name, Index: plan.Index, Revision: plan.Revision, DryRun: dryRun}
 	if !dryRun {
-		result.KeptAt, err = plan.Run(ctx)
+		result.SetAside, err = plan.Run(ctx)
 	}
 	return result, err
 }
@@ -138,13 +103,13 @@ func knownPeerURLs(cfg config.Config, opts storage.Options) (urls []string) {
 }
 
 func (r repairResult) write(w io.Writer) {
-	source := fmt.Sprintf("the state of %s (%s) at revision %d", escape(r.Name), escape(r.From), r.Revision)
+	source := fmt.Sprintf("the state of %s (%s) at revision %d", escape(r.FromName), escape(r.FromURL), r.Revision)
 	if r.DryRun {
 		fmt.Fprintf(w, "Would copy %s, and keep the old state aside. Nothing was changed.\n", source)
 		return
 	}
 	fmt.Fprintf(w, "Copied %s. Start the member again.\n", source)
-	if r.KeptAt != "" {
-		fmt.Fprintf(w, "Its old state is kept in %s.\n", escape(r.KeptAt))
+	if r.SetAside != "" {
+		fmt.Fprintf(w, "Its old state is kept in %s.\n", escape(r.SetAside))
 	}
 }

@@ -81,6 +81,7 @@ with nothing lost, --bump-revision=0 keeps revisions and history as they are.`,
 	flags.BoolVar(&c.opts.Force, "force", false, "set aside the data that is in the data directory")
 	flags.BoolVar(&c.ifEmpty, "if-empty", false, "succeed without doing anything if the data directory has data")
 	flags.Uint64("initial-memory-map-size", 0, "accepted for etcdutl's sake, and ignored")
+	flags.Lookup("initial-memory-map-size").Hidden = true
 	cmd.MarkFlagsMutuallyExclusive("to-revision", "to-time")
 	cmd.MarkFlagsMutuallyExclusive("force", "if-empty")
 	return cmd
@@ -124,6 +125,7 @@ type restoreReport struct {
 	DataDir string `json:"data_dir"`
 	// Restored is false after --dry-run, and when --if-empty found data.
 	Restored bool `json:"restored"`
+	DryRun   bool `json:"dry_run"`
 	// Files are those that were read, and Time is when the last of them was taken, if it says.
 	Files         []string        `json:"files,omitempty"`
 	Time          time.Time       `json:"time,omitzero"`
@@ -136,7 +138,7 @@ type restoreReport struct {
 }
 
 func (c *restoreCommand) run(ctx context.Context, from string) error {
-	report := restoreReport{DataDir: c.opts.Storage.Dir}
+	report := restoreReport{DataDir: c.opts.Storage.Dir, DryRun: c.opts.DryRun}
 	if err := c.opts.Check(); c.ifEmpty && errors.Is(err, restore.ErrOccupied) {
 		return c.app.print(report, func(w io.Writer) { fmt.Fprintf(w, "%s has data, so nothing was restored.\n", escape(report.DataDir)) })
 	} else if err != nil {
@@ -218,7 +220,7 @@ func (r restoreReport) describe(w io.Writer) {
 	fmt.Fprintf(w, "%s revision %d into %s: %v.\n", verb, r.Contents.Revision, escape(r.DataDir), r.Contents)
 	from := escape(r.Files[0])
 	if len(r.Files) > 1 {
-		from += " and " + quantity(len(r.Files)-1, "file") + " of changes"
+		from += " and " + plural(len(r.Files)-1, "file") + " of changes"
 	}
 	if !r.Time.IsZero() {
 		from += ", written up to " + formatMoment(r.Time)

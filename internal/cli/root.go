@@ -23,10 +23,31 @@ func Run(args, environ []string, stdin io.Reader, stdout, stderr io.Writer) int 
 }
 
 func (a *app) run(ctx context.Context, args []string) int {
-	if servesByDefault(args) {
+	root := newRootCommand(a)
+	if moved, ok := a.commandFirst(root, args); ok {
+		args = moved
+	} else if servesByDefault(args) {
 		args = append([]string{"serve"}, args...)
+	} else if len(args) > 1 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) && servesByDefault(args[1:]) {
+		args = slices.Insert(slices.Clone(args), 1, "serve")
 	}
-	return a.execute(ctx, newRootCommand(a), args)
+	return a.execute(ctx, root, args)
+}
+
+// commandFirst takes a line in etcdctl's habit, with connection flags before the command, and moves them behind it.
+func (a *app) commandFirst(root *cobra.Command, args []string) (moved []string, ok bool) {
+	flags := a.connectionFlags(new(cobra.Command)).flags
+	flags.Bool("json", false, "")
+	flags.SetInterspersed(false)
+	flags.SetOutput(io.Discard)
+	if flags.Parse(args) != nil || flags.NArg() == len(args) {
+		return nil, false
+	}
+	cmd, rest, err := root.Find(flags.Args())
+	if err != nil || cmd == root {
+		return nil, false
+	}
+	return slices.Concat(strings.Fields(cmd.CommandPath())[1:], args[:len(args)-flags.NArg()], rest), true
 }
 
 // servesByDefault reports whether a command line is one that etcd would take, so that a link named etcd works.
@@ -55,5 +76,6 @@ func newRootCommand(app *app) *cobra.Command {
 	group("Look after a cluster", newStatusCommand(app), newDoctorCommand(app), newTopCommand(app),
 		newUpgradeCommand(app), newKeyringCommand(app), newLeaveCommand(app), newBenchCommand(app))
 	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newCheckCommand(app), newRepairCommand(app))
+	root.AddCommand(newVersionCommand(app))
 	return root
 }

@@ -101,7 +101,7 @@ func TestEveryCommandHasExamplesAndADoc(t *testing.T) {
 	}
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
-		if cmd.Example == "" && !cmd.HasSubCommands() && !cmd.DisableFlagParsing && cmd.Parent().Example == "" {
+		if cmd.Example == "" {
 			t.Errorf("%s has no example", cmd.CommandPath())
 		}
 		for _, sub := range cmd.Commands() {

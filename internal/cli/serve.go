@@ -5,53 +5,35 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin"
-	"github.com/quoinkv/quoin/internal/api"
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/logging"
-	"github.com/quoinkv/quoin/internal/version"
 )
 
 func newServeCommand(app *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "serve [flags]",
+	cmd := app.withServerFlags(&cobra.Command{
+		Use:   "serve [SERVER FLAGS]",
 		Short: "Run a member (the default: flags alone do the same)",
-		// The flags are etcd's, in Go's own syntax, and variables and a file feed the same table.
-		DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			loaded, err := app.loadServerFlags(cmd, args)
-			if loaded == nil {
-				return err
-			}
-			return serve(cmd.Context(), loaded, app.stdout, app.stderr)
-		},
-	}
-	cmd.SetHelpFunc(func(*cobra.Command, []string) { fmt.Fprint(app.stdout, config.Help()) })
+		Example: `  quoin serve --data-dir /var/lib/quoin
+  quoin serve --config-file /etc/quoin/quoin.yaml
+  quoin serve --name a --bootstrap-expect 3 --join-token-file /etc/quoin/join-token \
+    --join http://10.0.0.1:2380,http://10.0.0.2:2380,http://10.0.0.3:2380 \
+    --listen-peer-urls http://10.0.0.1:2380 \
+    --listen-client-urls http://10.0.0.1:2379 --advertise-client-urls http://10.0.0.1:2379`,
+	}, func(cmd *cobra.Command, loaded *config.Loaded) error {
+		if app.json {
+			loaded.Config.LogFormat = "json" // the log is all that it prints
+		}
+		return serve(cmd.Context(), loaded, app.stdout, app.stderr)
+	})
+	cmd.SetHelpFunc(func(*cobra.Command, []string) {
+		fmt.Fprintf(app.stdout, "%s\n\nUsage:\n  %s\n\nExamples:\n%s\n\n%s", cmd.Short, cmd.UseLine(), cmd.Example, config.Help())
+	})
 	return cmd
-}
-
-// loadServerFlags returns nil and no error if the arguments asked for help or the version, which it has printed.
-func (a *app) loadServerFlags(cmd *cobra.Command, args []string) (*config.Loaded, error) {
-	loaded, err := config.Load(args, a.environ)
-	_, misused := errors.AsType[*config.UsageError](err)
-	switch {
-	case err == nil:
-		return loaded, nil
-	case errors.Is(err, config.ErrHelp):
-		return nil, cmd.Help()
-	case errors.Is(err, config.ErrVersion):
-		printVersion(a.stdout)
-		return nil, nil
-	case misused:
-		return nil, exitError{exitUsage, err}
-	}
-	return nil, err
 }
 
 // serve runs a member until ctx ends or the member stops by itself.
@@ -96,10 +78,4 @@ func logWarnings(loaded *config.Loaded, stdout, stderr io.Writer) error {
 
 func notifySystemd(state string) {
 	_, _ = daemon.SdNotify(false, state) // if systemd misses it, its own timeout says so
-}
-
-// printVersion leads with etcd's line, which tools read to choose the flags that they pass.
-func printVersion(w io.Writer) {
-	fmt.Fprintf(w, "etcd Version: %s\nQuoin Version: %s\nCluster levels: %d to %d\nGo Version: %s\nGo OS/Arch: %s/%s\n",
-		api.Version, version.String(), command.MinLevel, command.MaxLevel, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

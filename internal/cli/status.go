@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -10,8 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
@@ -36,7 +33,7 @@ alarm is up. It is 3 when that is not so, and 1 when no endpoint answers.`,
 		if err != nil {
 			return err
 		}
-		if err := app.print(protoJSON{c}, func(w io.Writer) { app.showStatus(w, c) }); err != nil || c.Healthy {
+		if err := app.print(newStatusResult(c), func(w io.Writer) { app.showStatus(w, c) }); err != nil || c.Healthy {
 			return err
 		}
 		return exitError{code: exitUnhealthy}
@@ -53,15 +50,6 @@ func askStatus(ctx context.Context, conn *connection) (*inspectpb.Cluster, error
 	ctx, cancel := conn.timeout(ctx)
 	defer cancel()
 	return inspectpb.NewInspectClient(client.ActiveConnection()).Status(ctx, &inspectpb.StatusRequest{})
-}
-
-// protoJSON is a message in protobuf's JSON, with every field present.
-type protoJSON struct{ proto.Message }
-
-var _ json.Marshaler = protoJSON{}
-
-func (p protoJSON) MarshalJSON() ([]byte, error) {
-	return protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(p.Message)
 }
 
 func (a *app) showStatus(w io.Writer, c *inspectpb.Cluster) {
@@ -108,15 +96,10 @@ func (a *app) showStatus(w io.Writer, c *inspectpb.Cluster) {
 }
 
 func (a *app) memberState(m *inspectpb.Member) string {
-	switch {
-	case m.Facts == nil:
-		return a.paint(bad, "down")
-	case m.Facts.Fenced != "":
-		return a.paint(bad, "fenced")
-	case m.Facts.Halted != "":
-		return a.paint(bad, "halted")
+	if state, _ := stateOf(m); state != stateUp {
+		return a.paint(bad, state)
 	}
-	return a.paint(good, "up")
+	return a.paint(good, stateUp)
 }
 
 func (a *app) agreement(c *inspectpb.Cluster) string {
@@ -151,17 +134,10 @@ func lastBackup(c *inspectpb.Cluster) string {
 		return "none known"
 	}
 	age := time.Duration(max(0, c.Time-c.LastBackup)) * time.Second
-	return fmt.Sprintf("%s (%v ago)", time.Unix(c.LastBackup, 0).UTC().Format(time.RFC3339), age)
+	return fmt.Sprintf("%s (%v ago)", formatMoment(time.Unix(c.LastBackup, 0)), age)
 }
 
 func (a *app) severity(f *inspectpb.Finding) string {
 	styles := map[inspectpb.Finding_Severity]style{inspectpb.Finding_ADVICE: dim, inspectpb.Finding_WARNING: warn, inspectpb.Finding_CRITICAL: bad}
-	return a.paint(styles[f.Severity], strings.ToLower(f.Severity.String()))
-}
-
-func plural(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
+	return a.paint(styles[f.Severity], severityOf(f))
 }

@@ -123,17 +123,3 @@ func (t *table) flush() {
 	}
 	t.rows = nil
 }
-
-func formatBytes(n int64) string {
-	if n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	size, unit := float64(n)/1024, 0
-	for ; size >= 1024; unit++ {
-		size /= 1024
-	}
-	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
-}
-
-// formatID spells a member, cluster or lease ID as etcdctl does.
-func formatID(id uint64) string { return strconv.FormatUint(id, 16) }

@@ -40,8 +40,7 @@ it has not logged in. With auth on, this needs root.`,
 		Example: `  quoin top
   quoin top /registry/ --depth 1 --sort size
   quoin top --count 1 --interval 10s --json`,
-		Args:              cobra.MaximumNArgs(1),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.MaximumNArgs(1),
 	}
 	f := cmd.Flags()
 	f.Uint32Var(&opts.depth, "depth", 2, "group keys by this many slash-separated parts after PREFIX")

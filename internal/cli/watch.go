@@ -19,8 +19,7 @@ func newWatchCommand(app *app) *cobra.Command {
 		Example: `  quoin watch /app/ --prefix
   quoin watch /app/ --prefix --rev 100 --json
   quoin watch /jobs/42/done --count 1`,
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.RangeArgs(1, 2),
 	}
 	prefix := cmd.Flags().Bool("prefix", false, "watch every key that begins with KEY")
 	from := cmd.Flags().Int64("rev", 0, "begin at this revision, not now")

@@ -30,6 +30,24 @@ func Help() string {
 	return b.String()
 }
 
+// A Flag is what a shell needs to complete one of the flags in Help.
+type Flag struct {
+	Name, Help string
+	// Choices are its values, if there are only a few, and Path is whether it takes a file's name.
+	Choices []string
+	Path    bool
+}
+
+// Flags returns the flags in Help.
+func Flags() (flags []Flag) {
+	for _, g := range newDraft().groups() {
+		for _, s := range g.settings {
+			flags = append(flags, Flag{s.name, s.help, s.value.choices, s.value.kind == kindPath})
+		}
+	}
+	return flags
+}
+
 func (s *setting) placeholder() string {
 	if len(s.value.choices) > 0 {
 		return strings.Join(s.value.choices, "|")

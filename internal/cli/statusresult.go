@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"strings"
+	"time"
+
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+)
+
+// statusResult is the cluster in the manner of the other commands' JSON. Protobuf's own would give numbers as strings.
+type statusResult struct {
+	ClusterID         string          `json:"cluster_id"`
+	Healthy           bool            `json:"healthy"`
+	LeaderID          string          `json:"leader_id,omitempty"`
+	Agree             bool            `json:"agree"`
+	ComparedIndex     uint64          `json:"compared_index"`
+	FailuresTolerated int32           `json:"failures_tolerated"`
+	Level             uint32          `json:"level"`
+	AuthEnabled       bool            `json:"auth_enabled"`
+	LastBackup        time.Time       `json:"last_backup,omitzero"`
+	Members           []statusMember  `json:"members"`
+	Alarms            []statusAlarm   `json:"alarms"`
+	Findings          []findingResult `json:"findings"`
+}
+
+type statusMember struct {
+	ID         string   `json:"id"`
+	Name       string   `json:"name"`
+	Role       string   `json:"role"`
+	State      string   `json:"state"`
+	Reason     string   `json:"reason,omitempty"`
+	PeerURLs   []string `json:"peer_urls"`
+	ClientURLs []string `json:"client_urls"`
+	// A member that is down has none.
+	*memberFacts
+}
+
+type memberFacts struct {
+	Version    string    `json:"version"`
+	Started    time.Time `json:"started"`
+	Term       uint64    `json:"term"`
+	Applied    uint64    `json:"applied"`
+	Lag        uint64    `json:"lag"`
+	Digest     string    `json:"digest,omitempty"`
+	Revision   int64     `json:"revision"`
+	Compacted  int64     `json:"compacted"`
+	Keys       int64     `json:"keys"`
+	Leases     int64     `json:"leases"`
+	SizeBytes  int64     `json:"size_bytes"`
+	QuotaBytes int64     `json:"quota_bytes"`
+	DiskBytes  int64     `json:"disk_bytes"`
+}
+
+type statusAlarm struct {
+	Type     string `json:"type"`
+	MemberID string `json:"member_id"`
+}
+
+type findingResult struct {
+	Code     string `json:"code"`
+	Severity string `json:"severity"`
+	MemberID string `json:"member_id,omitempty"`
+	Summary  string `json:"summary"`
+	Cause    string `json:"cause"`
+	Remedy   string `json:"remedy"`
+}
+
+func newStatusResult(c *inspectpb.Cluster) statusResult {
+	r := statusResult{
+		ClusterID: c.Id, Healthy: c.Healthy, LeaderID: c.Leader, Agree: c.Agree, ComparedIndex: c.ComparedIndex,
+		FailuresTolerated: c.FailuresTolerated, Level: c.Level, AuthEnabled: c.AuthEnabled,
+		Members: []statusMember{}, Alarms: []statusAlarm{}, Findings: findingResults(c),
+	}
+	if c.LastBackup != 0 {
+		r.LastBackup = time.Unix(c.LastBackup, 0).UTC()
+	}
+	for _, m := range c.Members {
+		r.Members = append(r.Members, newStatusMember(m))
+	}
+	for _, alarm := range c.Alarms {
+		r.Alarms = append(r.Alarms, statusAlarm{alarm.Type, alarm.Member})
+	}
+	return r
+}
+
+func newStatusMember(m *inspectpb.Member) statusMember {
+	r := statusMember{ID: m.Id, Name: m.Name, Role: m.Role, PeerURLs: orEmpty(m.PeerUrls), ClientURLs: orEmpty(m.ClientUrls)}
+	r.State, r.Reason = stateOf(m)
+	if f := m.Facts; f != nil {
+		r.memberFacts = &memberFacts{
+			Version: f.Version, Started: time.Unix(f.Started, 0).UTC(), Term: f.Term, Applied: f.Applied, Lag: m.Lag, Digest: f.Digest,
+			Revision: f.Revision, Compacted: f.Compacted, Keys: f.Keys, Leases: f.Leases,
+			SizeBytes: f.SizeBytes, QuotaBytes: f.QuotaBytes, DiskBytes: f.DiskBytes,
+		}
+	}
+	return r
+}
+
+const stateUp = "up"
+
+func stateOf(m *inspectpb.Member) (state, reason string) {
+	switch {
+	case m.Facts == nil:
+		return "down", m.Error
+	case m.Facts.Fenced != "":
+		return "fenced", m.Facts.Fenced
+	case m.Facts.Halted != "":
+		return "halted", m.Facts.Halted
+	}
+	return stateUp, ""
+}
+
+func findingResults(c *inspectpb.Cluster) []findingResult {
+	results := []findingResult{}
+	for _, f := range c.Findings {
+		results = append(results, findingResult{f.Code, severityOf(f), f.Member, f.Summary, f.Cause, f.Remedy})
+	}
+	return results
+}
+
+func severityOf(f *inspectpb.Finding) string { return strings.ToLower(f.Severity.String()) }
