@@ -2,7 +2,7 @@ package kv
 
 // RaiseFloor lets the history up to a compaction go: later views no longer offer its changes.
 func (k *Keyspace) RaiseFloor(compacted int64) {
-	k.floor, k.swept = compacted, 0
+	k.floor, k.swept, k.shortcuts = compacted, 0, new(shortcuts)
 	k.turnover.dropFirst(k.turnover.search(compacted + 1))
 }
 

@@ -32,6 +32,10 @@ type index struct {
 	compacted int64
 	// floor is the compaction that Collect may carry out. It follows compacted, and is this member's own affair.
 	floor int64
+	// swept is how many of the first changes, all of which lie at floor, have had their previous records collected.
+	swept int
+	// shortcuts lead only to records above floor, and so are replaced when it rises.
+	shortcuts *shortcuts
 
 	size         int64 // the weight of the records after compacted, and of those that were live at it
 	liveKeyBytes int64
@@ -55,6 +59,7 @@ func newIndex(revision, compacted int64) index {
 		revision:  revision,
 		compacted: compacted,
 		floor:     compacted,
+		shortcuts: new(shortcuts),
 	}
 }
 
@@ -78,7 +83,7 @@ func (x *index) get(key []byte, rev int64) *record {
 			return nil
 		}
 	}
-	return h.at(rev)
+	return x.at(h, rev)
 }
 
 // each calls fn, in key order and until it returns false, with the record of each key in s that is live at rev.
@@ -93,7 +98,7 @@ func (x *index) each(s span, rev int64, fn func(*record) bool) {
 		if !s.reaches(h.key) {
 			return false
 		}
-		r := h.at(rev)
+		r := x.at(h, rev)
 		return !r.live() || fn(r)
 	}
 	first := &history{key: s.key}

@@ -29,9 +29,6 @@ type Keyspace struct {
 	open           bool  // the command in progress has made a revision
 	nextSub        uint32
 
-	// swept is how many of the first changes, all of which lie at floor, have had their previous records collected.
-	swept int
-
 	probe history
 	hint  btree.PathHint
 }

@@ -44,15 +44,6 @@ type withKey[Room any] struct {
 	room Room
 }
 
-// at returns the key's last record at or before rev, which may be a tombstone, or nil.
-func (h *history) at(rev int64) *record {
-	r := h.newest.Load()
-	for r != nil && r.mod > rev {
-		r = r.prev.Load()
-	}
-	return r
-}
-
 // record is one change to a key. There is one for each revision of each key, so it is kept to 64 bytes. Only its
 // atomic fields change once it is linked in.
 type record struct {
