@@ -84,6 +84,7 @@ var ownErrors = []struct {
 	{kv.ErrReplyTooLarge, codes.ResourceExhausted},
 	{state.ErrInvalidCommand, codes.InvalidArgument},
 	{state.ErrReplyDropped, codes.ResourceExhausted},
+	{lease.ErrTooMany, codes.ResourceExhausted},
 	{auth.ErrLimit, codes.InvalidArgument},
 	{token.ErrUnsure, codes.Unavailable},
 	{keyring.ErrOff, codes.FailedPrecondition},

@@ -13,6 +13,9 @@ import (
 // leaseCost is the room that a grant needs under the quota. Leases do not count towards Size.
 const leaseCost = 64
 
+// maxLeases is part of level 1. Only tests lower it.
+var maxLeases = lease.MaxCount
+
 func (m *Machine) grantLease(p *proposal, caller *command.Caller, req *pb.LeaseGrantRequest) (proto.Message, error) {
 	if err := m.admit(p, leaseCost, m.auth.Identify(caller)); err != nil {
 		return nil, err
@@ -25,6 +28,8 @@ func (m *Machine) grantLease(p *proposal, caller *command.Caller, req *pb.LeaseG
 		return nil, lease.ErrTTLTooLarge
 	case exists:
 		return nil, lease.ErrExists
+	case m.leases.Len() >= maxLeases && caller.GetProof() != command.Caller_INTERNAL: // an import replays etcd's grants
+		return nil, lease.ErrTooMany
 	}
 	m.setLease(p, l)
 	return &pb.LeaseGrantResponse{Header: m.header(), ID: l.ID, TTL: l.TTL}, nil

@@ -14,11 +14,15 @@ import (
 // MaxTTL is the longest TTL, in seconds. In nanoseconds it still fits an int64.
 const MaxTTL = 9_000_000_000
 
+// MaxCount is the number of leases at which grants are refused. An imported state may have more.
+const MaxCount = 10_000_000
+
 // The ways in which a command on a lease is refused.
 var (
 	ErrNotFound    = errors.New("lease not found")
 	ErrExists      = errors.New("lease already exists")
 	ErrTTLTooLarge = errors.New("lease TTL is too large")
+	ErrTooMany     = fmt.Errorf("the cluster has %d leases, the most that it takes: revoke some, or let them expire", MaxCount)
 )
 
 const (
