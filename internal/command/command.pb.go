@@ -1993,8 +1993,10 @@ func (x *KeyringChange_Rewrap) GetConfirmedBy() []uint64 {
 
 // Reseal moves about this many more bytes of stored values to the active key.
 type KeyringChange_Reseal struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Bytes         uint32                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Bytes uint32                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The step is refused if history has been compacted past this revision, unless it is zero.
+	Compacted     int64 `protobuf:"varint,2,opt,name=compacted,proto3" json:"compacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2032,6 +2034,13 @@ func (*KeyringChange_Reseal) Descriptor() ([]byte, []int) {
 func (x *KeyringChange_Reseal) GetBytes() uint32 {
 	if x != nil {
 		return x.Bytes
+	}
+	return 0
+}
+
+func (x *KeyringChange_Reseal) GetCompacted() int64 {
+	if x != nil {
+		return x.Compacted
 	}
 	return 0
 }
@@ -2261,7 +2270,7 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"\x06Sealed\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x12\n" +
 	"\x04salt\x18\x02 \x01(\x06R\x04salt\x12\x10\n" +
-	"\x03box\x18\x03 \x01(\fR\x03box\"\xb8\x06\n" +
+	"\x03box\x18\x03 \x01(\fR\x03box\"\xd6\x06\n" +
 	"\rKeyringChange\x12@\n" +
 	"\adeclare\x18\x01 \x01(\v2$.quoin.command.KeyringChange.DeclareH\x00R\adeclare\x124\n" +
 	"\x03add\x18\x02 \x01(\v2 .quoin.command.KeyringChange.AddH\x00R\x03add\x12=\n" +
@@ -2280,9 +2289,10 @@ const file_quoin_internal_command_command_proto_rawDesc = "" +
 	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1aa\n" +
 	"\x06Rewrap\x124\n" +
 	"\x04keys\x18\x01 \x03(\v2 .quoin.command.KeyringChange.KeyR\x04keys\x12!\n" +
-	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1a\x1e\n" +
+	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1a<\n" +
 	"\x06Reseal\x12\x14\n" +
-	"\x05bytes\x18\x01 \x01(\rR\x05bytes\x1a6\n" +
+	"\x05bytes\x18\x01 \x01(\rR\x05bytes\x12\x1c\n" +
+	"\tcompacted\x18\x02 \x01(\x03R\tcompacted\x1a6\n" +
 	"\x06Purged\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\x06R\x06member\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\x04R\x05round\x1a\x18\n" +

@@ -67,7 +67,7 @@ var schema = []part{
 	{2, "quoin.command.KeyringChange.Key", "id wrapped"},
 	{2, "quoin.command.KeyringChange.Add", "key confirmed_by"},
 	{2, "quoin.command.KeyringChange.Rewrap", "keys confirmed_by"},
-	{2, "quoin.command.KeyringChange.Reseal", "bytes"},
+	{2, "quoin.command.KeyringChange.Reseal", "bytes compacted"},
 	{2, "quoin.command.KeyringChange.Purged", "member round"},
 	{2, "quoin.command.KeyringChange.Remove", "id"},
 }

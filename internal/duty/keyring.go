@@ -11,6 +11,9 @@ import (
 // ResealStepBytes is how much is re-sealed in each heartbeat. It holds up apply for some tens of milliseconds.
 const ResealStepBytes = 2 << 20
 
+// maxGarbageSteps is how many steps' worth of compacted history re-sealing passes through, and does not wait for.
+const maxGarbageSteps = 8
+
 // Keyring turns encryption on, and keeps it moving. Each member says which key-encryption keys it holds. Once all hold
 // the same, the leader creates the first data key, or wraps the existing ones anew. The leader also paces re-sealing.
 type Keyring struct {
@@ -40,7 +43,7 @@ func (k Keyring) lead(o *Outlook) *command.KeyringChange {
 		return nil
 	}
 	if ring.Pass().Running {
-		return &command.KeyringChange{Change: &command.KeyringChange_Reseal_{Reseal: &command.KeyringChange_Reseal{Bytes: k.StepBytes}}}
+		return k.reseal(o)
 	}
 	agreed, err := ring.Agreed(o.View.Cluster())
 	// What a member declared may date from an earlier start, so each must be running, and so able to take it back.
@@ -56,6 +59,16 @@ func (k Keyring) lead(o *Outlook) *command.KeyringChange {
 		return nil // this member has declared the key, so only Random can have failed; the next step tries again
 	}
 	return change
+}
+
+// reseal waits while there is much compacted history to delete, since a step takes all that lies in its way on top of
+// its own bytes. For the same reason, the step gives way to a compaction that gets into the log before it.
+func (k Keyring) reseal(o *Outlook) *command.KeyringChange {
+	if o.View.GarbageAhead(maxGarbageSteps * int64(k.StepBytes)) {
+		return nil
+	}
+	step := &command.KeyringChange_Reseal{Bytes: k.StepBytes, Compacted: o.View.Compacted()}
+	return &command.KeyringChange{Change: &command.KeyringChange_Reseal_{Reseal: step}}
 }
 
 func (k Keyring) wrap(ring *keyring.State, confirmedBy []uint64) (*command.KeyringChange, error) {

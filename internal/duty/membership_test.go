@@ -37,7 +37,7 @@ type panelist struct {
 
 // newPanel takes a letter for each member, from ID 1: v is a voter, l a learner and a one that joined by itself.
 // Those run; d is a voter that is down, u one that never started, and f one that has only just connected.
-func newPanel(t *testing.T, letters string) *panel {
+func newPanel(t *testing.T, letters string, options ...func(*state.Options)) *panel {
 	p := &panel{t: t, index: 1, now: time.Unix(1000, 0), leading: true, commit: 1000, running: map[uint64]*panelist{}}
 	var members []cluster.Member
 	for i, letter := range letters {
@@ -56,10 +56,14 @@ func newPanel(t *testing.T, letters string) *panel {
 	st, err := store.Open(vfs.NewMem(), "state", store.Options{Deterministic: true})
 	p.must(err)
 	t.Cleanup(func() { st.Close() })
-	builder := state.NewBuilder(st, state.Options{MaxLevel: command.MaxLevel})
+	opts := state.Options{MaxLevel: command.MaxLevel}
+	for _, option := range options {
+		option(&opts)
+	}
+	builder := state.NewBuilder(st, opts)
 	builder.SetMembers(members)
 	p.must(builder.Finish())
-	p.machine, err = state.Open(st, state.Options{MaxLevel: command.MaxLevel})
+	p.machine, err = state.Open(st, opts)
 	p.must(err)
 	t.Cleanup(p.machine.Close)
 	return p
@@ -80,6 +84,9 @@ func (p *panel) look(fn func(*Outlook)) {
 	view := p.machine.View()
 	defer view.Release()
 	o := &Outlook{Now: p.now, ElectionTimeout: time.Second, Self: 1, Leading: p.leading, Commit: p.commit, View: view}
+	if p.leading {
+		o.Leader = o.Self
+	}
 	for _, m := range view.Cluster().Members() {
 		peer := Peer{ID: m.ID, Learner: m.Learner}
 		if r := p.running[m.ID]; r != nil {
@@ -99,7 +106,7 @@ func (p *panel) apply(cmd *command.Command) {
 	encoded, err := command.Encode(cmd)
 	p.must(err)
 	p.index++
-	entry := &raftpb.Entry{Index: new(p.index), Term: new(uint64(1)), Data: command.EncodeEntry(command.Header{Level: 1, Term: 1}, [][]byte{encoded})}
+	entry := &raftpb.Entry{Index: new(p.index), Term: new(uint64(1)), Data: command.EncodeEntry(command.Header{Level: command.LevelOf(cmd), Term: 1}, [][]byte{encoded})}
 	if cmd.GetMemberChange() != nil {
 		entry.Type = raftpb.EntryConfChange.Enum()
 		entry.Data, err = proto.Marshal(&raftpb.ConfChange{Context: entry.Data})

@@ -14,6 +14,10 @@ var ErrNoKeyYet = errors.New("this member has an encryption key file, and takes 
 // Keyring returns the keys of encryption at rest.
 func (v *View) Keyring() *keyring.State { return v.keyring }
 
+// GarbageAhead reports whether re-sealing may yet meet more than limit bytes of compacted history that this member has
+// not deleted.
+func (v *View) GarbageAhead(limit int64) bool { return v.keys.GarbageAhead(v.keyring.Pass(), limit) }
+
 // Seal returns a command as it is to be proposed: sealed, if it holds a secret and encryption is on. The salt is
 // random. ErrNoKeyYet passes once a later view has the first key.
 func (v *View) Seal(c *command.Command, salt uint64) (*command.Command, error) {
@@ -69,10 +73,10 @@ func (m *Machine) changeKeyring(p *proposal, caller *command.Caller, change *com
 		return err
 	}
 	if step := change.GetReseal(); step != nil {
-		if !p.reseals || !m.keyring.Pass().Running {
+		if !p.reseals || !m.keyring.Pass().Running || step.Compacted != 0 && step.Compacted < m.keys.Compacted() {
 			return keyring.ErrOvertaken
 		}
-		pass, err := m.keys.Reseal(m.keyring.Pass(), int64(step.Bytes))
+		pass, err := m.keys.Reseal(m.keyring.Pass(), int64(step.Bytes), m.store.NewBatch())
 		if err == nil {
 			m.setKeyring(m.keyring.Advance(m.batch, pass))
 		}
