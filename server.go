@@ -106,8 +106,11 @@ func (s *Server) run() {
 			s.log.Warn("no other member took over in time", "error", err)
 		}
 	case <-s.member.Done():
-		s.err = s.member.Err()
-		s.log.Error("this member has stopped", "error", s.err)
+		if s.err = s.member.Err(); errors.Is(s.err, ErrRemoved) {
+			s.log.Warn("shutting down", "reason", s.err)
+		} else {
+			s.log.Error("this member has stopped", "error", s.err)
+		}
 	}
 	s.err = errors.Join(s.err, s.takeDown())
 }
