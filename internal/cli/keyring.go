@@ -177,6 +177,7 @@ func newKeyringStanding(status *quoinpb.KeyringStatus) keyringStanding {
 	for _, m := range status.Members {
 		s.Members = append(s.Members, keyringMember{formatID(m.Id), m.Name, orEmpty(m.Fingerprints), m.Purged})
 	}
+	slices.SortStableFunc(s.Members, func(a, b keyringMember) int { return strings.Compare(a.Name, b.Name) })
 	return s
 }
 
@@ -210,5 +211,7 @@ func (s keyringStanding) show(app *app, w io.Writer) {
 	}
 	if s.Settled {
 		fmt.Fprintln(w, "All data is sealed with the active key, and no other key-encryption key is needed.")
+	} else if s.Waiting == "" && s.Resealing == nil {
+		fmt.Fprintln(w, "The members are purging old data from their files. `quoin keyring list --wait` waits for that.")
 	}
 }

@@ -111,6 +111,10 @@ func (a *app) put(ctx context.Context, conn *connection, key, value string, opts
 		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(key), "=", opts.ifRevision))
 	}
 	reply, err := client.Txn(ctx).If(conditions...).Then(clientv3.OpPut(key, value, clientv3.WithLease(opts.lease))).Commit()
+	if err == nil && !reply.Succeeded && opts.ttl > 0 {
+		// A loop that waits for a lock would leave a lease at each try. One that is missed here still expires.
+		_, _ = client.Revoke(ctx, opts.lease)
+	}
 	switch {
 	case err != nil:
 		return err

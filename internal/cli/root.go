@@ -40,18 +40,21 @@ func (a *app) commandFirst(root *cobra.Command, args []string) (moved []string, 
 	flags.Bool("json", false, "")
 	flags.SetInterspersed(false)
 	flags.SetOutput(io.Discard)
-	if flags.Parse(args) != nil || flags.NArg() == len(args) {
+	if flags.Parse(args) != nil || flags.NArg() == 0 || flags.NArg() == len(args) {
 		return nil, false
 	}
 	cmd, rest, err := root.Find(flags.Args())
 	if err != nil || cmd == root {
-		return nil, false
+		return flags.Args()[:1], true // to be refused as an unknown command
 	}
 	return slices.Concat(strings.Fields(cmd.CommandPath())[1:], args[:len(args)-flags.NArg()], rest), true
 }
 
 // servesByDefault reports whether a command line is one that etcd would take, so that a link named etcd works.
 func servesByDefault(args []string) bool {
+	if len(args) > 1 && args[0] == "--json" {
+		args = args[1:]
+	}
 	return len(args) == 0 || strings.HasPrefix(args[0], "-") && !slices.Contains([]string{"-h", "--help", "--json"}, args[0])
 }
 
@@ -59,6 +62,7 @@ func newRootCommand(app *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "quoin",
 		Short: "Quoin is a replicated key-value store that speaks etcd's API",
+		Args:  cobra.ArbitraryArgs, // so that needSubcommand words the refusal
 		Example: `  quoin                      # one member on localhost:2379
   quoin put greeting hello
   quoin status

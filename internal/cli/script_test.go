@@ -87,6 +87,11 @@ func (s *script) given(ts *testscript.TestScript, _ bool, args []string) {
 			check(s.client.UserGrantRole(ctx, name, name))
 		}
 		check(s.client.AuthEnable(ctx))
+	case "no-lease":
+		list, err := s.client.Leases(ctx)
+		if check(list, err); len(list.Leases) > 0 {
+			ts.Fatalf("there are leases: %v", list.Leases)
+		}
 	case "added-member":
 		check(s.client.MemberAddAsLearner(ctx, []string{"unix://" + ts.MkAbs("nobody")}))
 	default:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -118,6 +120,7 @@ func newUpgradeStanding(reply *quoinpb.UpgradeStatus) upgradeStanding {
 	for _, m := range reply.Members {
 		s.Members = append(s.Members, upgradeMember{formatID(m.Id), m.Name, m.Learner, m.Version, m.MinLevel, m.MaxLevel, m.HoldsBack})
 	}
+	slices.SortStableFunc(s.Members, func(a, b upgradeMember) int { return strings.Compare(a.Name, b.Name) })
 	return s
 }
 
