@@ -25,6 +25,9 @@ contents:
     dst: /etc/default/quoin
     type: config|noreplace
     file_info: {mode: 0644}
+  - src: deploy/debian/quoin.bash
+    dst: /usr/share/bash-completion/completions/quoin
+    file_info: {mode: 0644}
   - src: LICENSE
     dst: /usr/share/doc/quoin/copyright
     file_info: {mode: 0644}
