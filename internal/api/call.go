@@ -37,6 +37,7 @@ type call struct {
 	charge   *charge
 	sent     int
 	proposed bool
+	repeated int // the bytes of stored values that its command writes again
 	spent    stages
 	// open is set for a call that may last.
 	open *openStream

@@ -54,6 +54,7 @@ var etcdErrors = []struct{ ours, etcds error }{
 	{member.ErrOutcomeUnknown, rpctypes.ErrGRPCTimeoutDueToConnectionLost},
 	{member.ErrOverloaded, errOverloaded},
 	{fair.ErrOverloaded, errOverloaded},
+	{kv.ErrEntryFull, errOverloaded},
 
 	{auth.ErrUserEmpty, rpctypes.ErrGRPCUserEmpty},
 	{auth.ErrInvalidToken, rpctypes.ErrGRPCInvalidAuthToken},
@@ -81,6 +82,7 @@ var ownErrors = []struct {
 }{
 	{kv.ErrTooDeep, codes.InvalidArgument},
 	{kv.ErrWriteTooLarge, codes.InvalidArgument},
+	{kv.ErrRepeatsTooMuch, codes.InvalidArgument},
 	{kv.ErrReplyTooLarge, codes.ResourceExhausted},
 	{state.ErrInvalidCommand, codes.InvalidArgument},
 	{state.ErrReplyDropped, codes.ResourceExhausted},

@@ -33,10 +33,7 @@ func (s kvService) put(c *call, r *pb.PutRequest) (*pb.PutResponse, error) {
 	}
 	var reads readSet
 	reads.addPut(r)
-	if err := reads.reserve(c); err != nil {
-		return nil, err
-	}
-	return apply[*pb.PutResponse](c, s.Server, &command.Command{Op: &command.Command_Put{Put: r}})
+	return write[*pb.PutResponse](c, &reads, &command.Command{Op: &command.Command_Put{Put: r}})
 }
 
 func (s kvService) deleteRange(c *call, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
@@ -45,10 +42,7 @@ func (s kvService) deleteRange(c *call, r *pb.DeleteRangeRequest) (*pb.DeleteRan
 	}
 	var reads readSet
 	reads.addDelete(r)
-	if err := reads.reserve(c); err != nil {
-		return nil, err
-	}
-	return apply[*pb.DeleteRangeResponse](c, s.Server, &command.Command{Op: &command.Command_DeleteRange{DeleteRange: r}})
+	return write[*pb.DeleteRangeResponse](c, &reads, &command.Command{Op: &command.Command_DeleteRange{DeleteRange: r}})
 }
 
 func (s kvService) txn(c *call, r *pb.TxnRequest) (*pb.TxnResponse, error) {
@@ -60,10 +54,7 @@ func (s kvService) txn(c *call, r *pb.TxnRequest) (*pb.TxnResponse, error) {
 	}
 	var reads readSet
 	reads.addTxn(r)
-	if err := reads.reserve(c); err != nil {
-		return nil, err
-	}
-	return apply[*pb.TxnResponse](c, s.Server, &command.Command{Op: &command.Command_Txn{Txn: r}})
+	return write[*pb.TxnResponse](c, &reads, &command.Command{Op: &command.Command_Txn{Txn: r}})
 }
 
 func (s kvService) readTxn(c *call, r *pb.TxnRequest) (reply *pb.TxnResponse, err error) {

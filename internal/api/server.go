@@ -186,7 +186,7 @@ func (s *Server) propose(ctx context.Context, cmd *command.Command) (proto.Messa
 	if c.received > s.opts.MaxRequestBytes {
 		return nil, errRequestTooLarge
 	}
-	turn, err := c.acquire(ctx, s.budget.writes, callBytes+c.received)
+	turn, err := c.acquire(ctx, s.budget.writes, callBytes+c.received+c.repeated)
 	if err != nil {
 		return nil, err
 	}

@@ -120,6 +120,9 @@ func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] { return v.keys.LeaseKeys(id
 // Sizes yields, in order, each live key with that prefix, and the bytes of the key and its value. It checks no permission.
 func (v *View) Sizes(prefix []byte) iter.Seq2[[]byte, int] { return v.keys.Sizes(prefix) }
 
+// Extent measures a range of more than one key for a read at rev, without walking over it. It checks no permission.
+func (v *View) Extent(key, end []byte, rev int64) kv.Extent { return v.keys.Extent(key, end, rev) }
+
 // Select checks a Range and the caller's right to it, and chooses its keys. It reads no value, unless it sorts by value.
 func (v *View) Select(c *command.Caller, req *pb.RangeRequest) (*kv.Selection, error) {
 	if err := kv.ValidateRange(req); err != nil {

@@ -25,6 +25,7 @@ type Keyspace struct {
 	// unwritten is the records of this round. Their values are resident whatever the budget.
 	unwritten      []*record
 	unwrittenBytes int64
+	repeated       int64 // the bytes of values that the entry in progress has written again
 	allowance      int64 // how much more the entry in progress may write
 	open           bool  // the command in progress has made a revision
 	nextSub        uint32

@@ -51,6 +51,26 @@ func (v *View) Sizes(prefix []byte) iter.Seq2[[]byte, int] {
 	}
 }
 
+// Extent is what a read of a range may have to pass over.
+type Extent struct {
+	// Live and Deleted count the range's keys. A deleted one counts until it has been collected.
+	Live, Deleted int64
+	// Turnover counts the creations and deletions, in any range, since the revision that is read.
+	Turnover int64
+}
+
+// Extent measures a range for a read at rev, without walking over it. Zero means the current revision, at which no
+// deleted key is in the way.
+func (v *View) Extent(key, end []byte, rev int64) Extent {
+	keys := span{key, end}
+	e := Extent{Live: int64(countIn(v.live, keys))}
+	if rev > 0 {
+		e.Deleted = int64(countIn(v.deleted, keys))
+		e.Turnover = int64(v.turnover.len() - v.turnover.search(min(rev, v.revision)+1))
+	}
+	return e
+}
+
 // reader fetches values, and opens the disk only when one is not resident. One goroutine may use it.
 type reader struct {
 	view   *View

@@ -10,7 +10,7 @@ import (
 
 const (
 	// maxEntryBytes bounds what one log entry writes, since Pebble takes no batch of 4 GiB. A small entry can reach it:
-	// by deleting a vast range, or by putting large values again with ignore_value. It is part of level 1.
+	// by deleting a vast range. It is part of level 1.
 	maxEntryBytes = 2 << 30
 	// rowOverheadBytes is the most that a change writes besides its key and value.
 	rowOverheadBytes = 96
@@ -25,16 +25,20 @@ var ErrReplyDropped = errors.New("the request was applied, but its reply exceeds
 // only if asked to, as only the member that proposed a command has someone to answer.
 
 // StartEntry begins a log entry.
-func (k *Keyspace) StartEntry() { k.allowance = maxEntryBytes }
+func (k *Keyspace) StartEntry() { k.allowance, k.repeated = maxEntryBytes, 0 }
 
 // Put applies a Put.
 func (k *Keyspace) Put(req *pb.PutRequest, leases *lease.Table, reply bool) (*pb.PutResponse, error) {
-	bytes, err := k.checkPut(req, leases)
+	var again repeats
+	bytes, err := k.checkPut(req, leases, &again)
 	if err != nil {
 		return nil, err
 	}
 	if bytes > k.allowance {
 		return nil, ErrWriteTooLarge
+	}
+	if err := k.allowRepeats(again); err != nil {
+		return nil, err
 	}
 	k.open = false
 	return k.put(req, newReplyRoom(reply))
@@ -114,13 +118,14 @@ func (k *Keyspace) Compact(rev int64) error {
 
 func (k *Keyspace) checkPath(p path, leases *lease.Table) error {
 	var total int64
-	return p.walk(func(op *pb.RequestOp) (err error) {
+	var again repeats
+	err := p.walk(func(op *pb.RequestOp) (err error) {
 		var bytes int64
 		switch op := op.GetRequest().(type) {
 		case *pb.RequestOp_RequestRange:
 			err = k.checkRange(op.RequestRange)
 		case *pb.RequestOp_RequestPut:
-			bytes, err = k.checkPut(op.RequestPut, leases)
+			bytes, err = k.checkPut(op.RequestPut, leases, &again)
 		case *pb.RequestOp_RequestDeleteRange:
 			bytes = k.deletionBytes(op.RequestDeleteRange, total)
 		}
@@ -129,10 +134,14 @@ func (k *Keyspace) checkPath(p path, leases *lease.Table) error {
 		}
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	return k.allowRepeats(again)
 }
 
-// checkPut returns the most that the put writes.
-func (k *Keyspace) checkPut(req *pb.PutRequest, leases *lease.Table) (int64, error) {
+// checkPut returns the most that the put writes, and adds to again the value that it repeats.
+func (k *Keyspace) checkPut(req *pb.PutRequest, leases *lease.Table, again *repeats) (int64, error) {
 	if id := req.GetLease(); id != 0 {
 		if _, ok := leases.Get(id); !ok {
 			return 0, lease.ErrNotFound
@@ -146,6 +155,7 @@ func (k *Keyspace) checkPut(req *pb.PutRequest, leases *lease.Table) (int64, err
 		}
 		if req.GetIgnoreValue() {
 			bytes += int64(prev.valueLen)
+			again.values, again.bytes = again.values+1, again.bytes+int64(prev.valueLen)
 		}
 	}
 	return bytes, nil
