@@ -27,7 +27,7 @@ func (s *Server) checkCondition(c *call) error {
 		return rpctypes.ErrGRPCNotSupportedForLearner
 	}
 	if status.Leader == 0 && c.requiresLeader() {
-		return member.ErrNoLeader
+		return rpctypes.ErrGRPCNoLeader
 	}
 	return nil
 }
@@ -78,7 +78,7 @@ func (s *Server) followStatus() {
 					return broken
 				}
 				if status.Leaderless && c.requiresLeader() {
-					return member.ErrNoLeader
+					return rpctypes.ErrGRPCNoLeader
 				}
 				return nil
 			})

@@ -48,7 +48,6 @@ var etcdErrors = []struct{ ours, etcds error }{
 	{store.ErrClosed, rpctypes.ErrGRPCStopped},
 
 	{member.ErrStopped, rpctypes.ErrGRPCStopped},
-	{member.ErrNoLeader, rpctypes.ErrGRPCNoLeader},
 	{member.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
 	{member.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
 	{member.ErrOutcomeUnknown, rpctypes.ErrGRPCTimeoutDueToConnectionLost},

@@ -111,13 +111,17 @@ func (c *Core) continueHandover() {
 }
 
 func (c *Core) reachesQuorum() bool {
-	o, connected := c.Outlook(), 0
-	for _, p := range o.Members {
-		if p.Connected && !p.Learner {
+	voters, connected := 0, 0
+	for _, m := range c.view.Cluster().Members() {
+		if m.Learner {
+			continue
+		}
+		voters++
+		if p := c.roster[m.ID]; p != nil && p.Connected {
 			connected++
 		}
 	}
-	return connected >= o.Quorum()
+	return connected > voters/2
 }
 
 // bestSuccessor returns the healthy voter that holds most of the log, or none.

@@ -27,7 +27,6 @@ import (
 // The ways in which a request fails here, beside its context's error and the state machine's refusals.
 var (
 	ErrStopped        = errors.New("this member has stopped")
-	ErrNoLeader       = errors.New("the cluster has no leader")
 	ErrNotLeader      = replica.ErrNotLeader
 	ErrOverloaded     = replica.ErrOverloaded
 	ErrOutcomeUnknown = replica.ErrOutcomeUnknown

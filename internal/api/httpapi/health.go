@@ -17,7 +17,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/member"
 )
 
 // quorumTimeout is how long a leader has to confirm a read, as for any other request.
@@ -174,7 +173,7 @@ func (h *health) linearizableRead(ctx context.Context) error {
 	// A probe rides through an election, and is not kept waiting by an outage.
 	timeout := 2 * h.electionTimeout
 	if status := h.member.Status(); status.Leaderless {
-		return member.ErrNoLeader
+		return errors.New("the cluster has no leader")
 	} else if status.Leader != 0 {
 		timeout += quorumTimeout
 	}
