@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -29,12 +30,20 @@ func (m *Member) do(input func(*duty.Core)) bool {
 		return false
 	}
 	if err := m.step(input); err != nil {
-		m.stopLocked(fmt.Errorf("read the Raft log: %w", err))
+		m.stopLocked(err)
 	}
 	return true
 }
 
 func (m *Member) step(input func(*duty.Core)) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			// Left to the caller, net/http or the API would swallow it, and the core would run on from half a step.
+			err = fmt.Errorf("consensus has failed on a bug: %v\n%s", cause, debug.Stack())
+		} else if err != nil {
+			err = fmt.Errorf("read the Raft log: %w", err)
+		}
+	}()
 	defer storage.RecoverRead(&err)
 	m.core.Advance(time.Now())
 	if input(m.core); m.core != nil {
