@@ -57,7 +57,7 @@ func (j *jury) finding(member int) finding {
 
 func TestTheVote(t *testing.T) {
 	for _, tc := range []struct {
-		name string
+		name   string
 		hashes string
 		want   []finding
 	}{

@@ -145,8 +145,7 @@ func (s *Service) checksCertificates() bool { return s.opts.Config.PeerTLS.Trust
 // checkFit returns why this server cannot be a member of the cluster, however long it waits.
 func (s *Service) checkFit(r *roster) error {
 	if lowest, highest := s.opts.MinLevel, s.opts.MaxLevel; r.Level < lowest || r.Level > highest {
-		return fmt.Errorf("the cluster is at level %d and this server runs levels %d to %d; start it with a binary and a --max-level that cover level %d",
-			r.Level, lowest, highest, r.Level)
+		return member.WrongLevel(r.Level, lowest, highest)
 	}
 	return s.opts.KeyFile.Admits(r.Wrapper)
 }

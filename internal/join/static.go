@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
@@ -127,7 +128,7 @@ func (s *Service) found(ctx context.Context, self server, l list) (Plan, error) 
 	// Another cluster counts only if it has a leader. One founder with a typo in its list must not stop the rest.
 	if a, running := freshest(answers, func(r *roster) bool { return r.Leader != 0 }); running {
 		if m, listed := a.Cluster.byURL(l.own.PeerURLs); listed && m.Started {
-			return Plan{}, lostDisk(self, m)
+			return Plan{}, member.LostDisk(m.ID, self.Name, self.PeerURLs)
 		} else if listed {
 			return Plan{}, fmt.Errorf("%s is a member of a running cluster, which expects this server: start it with --initial-cluster-state=existing", a.from)
 		}
@@ -164,18 +165,9 @@ func (s *Service) place(r *roster, self server, l list) (Plan, error) {
 	switch {
 	case !listed:
 		return Plan{}, fmt.Errorf("the running cluster has no member at %s; run `%s`, then start this server with --initial-cluster-state=existing",
-			strings.Join(self.PeerURLs, ","), addCommand(self))
+			strings.Join(self.PeerURLs, ","), member.AddCommand(self.Name, self.PeerURLs))
 	case m.Started:
-		return Plan{}, lostDisk(self, m)
+		return Plan{}, member.LostDisk(m.ID, self.Name, self.PeerURLs)
 	}
 	return joinerPlan(self, r.ClusterID, m.ID), s.checkFit(r)
-}
-
-func lostDisk(self server, old listing) error {
-	return fmt.Errorf("member %x has run before, but the data directory is empty, so it must not vote again; run `etcdctl member remove %x` and `%s`, "+
-		"then start this server with --initial-cluster-state=existing", old.ID, old.ID, addCommand(self))
-}
-
-func addCommand(self server) string {
-	return fmt.Sprintf("etcdctl member add %s --peer-urls=%s", self.Name, strings.Join(self.PeerURLs, ","))
 }

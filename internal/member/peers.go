@@ -2,6 +2,7 @@ package member
 
 import (
 	"fmt"
+	"strings"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
@@ -9,6 +10,7 @@ import (
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
 func (m *Member) hello() peer.Hello {
@@ -25,31 +27,41 @@ func (m *Member) hello() peer.Hello {
 // peerHandler takes what the transport receives.
 type peerHandler struct{ *Member }
 
-// Admit judges a peer by the applied state. One that is not listed yet may be newer than that state, and is let in.
 func (h peerHandler) Admit(hello peer.Hello) *peer.Refusal {
-	view := h.View()
-	defer view.Release()
-	cluster := view.Cluster()
-	listed, _ := cluster.Member(hello.MemberID)
-	self, selfListed := cluster.Member(h.id.MemberID)
-	switch level := cluster.Level(); {
-	// A removed member stops on this word, and not on applying its removal: until some voter that stays has applied
-	// it too, the others may need its vote to learn that it was committed.
-	case cluster.Removed(hello.MemberID) && selfListed && !self.Learner:
+	applied := h.cluster()
+	switch duty.Admit(applied, h.id.MemberID, duty.Applicant{ID: hello.MemberID, Incarnation: hello.Incarnation, MaxLevel: hello.MaxLevel}) {
+	case duty.RefusedAsRemoved:
 		return &peer.Refusal{Reason: peer.Removed, Message: ErrRemoved.Error()}
-	case listed.Incarnation != 0 && listed.Incarnation != hello.Incarnation:
-		return &peer.Refusal{Reason: peer.LostDisk, Message: lostDisk(hello.MemberID)}
-	case level >= command.MinLevel && (level < hello.MinLevel || level > hello.MaxLevel):
-		return &peer.Refusal{Reason: peer.WrongLevel, Message: fmt.Sprintf(
-			"the cluster is at level %d and this member runs levels %d to %d; start it with a binary and a --max-level that cover level %d",
-			level, hello.MinLevel, hello.MaxLevel, level)}
+	case duty.RefusedForLostDisk:
+		listed, _ := applied.Member(hello.MemberID)
+		return &peer.Refusal{Reason: peer.LostDisk, Message: LostDisk(listed.ID, listed.Name, listed.PeerURLs).Error()}
+	case duty.RefusedForLevel:
+		return &peer.Refusal{Reason: peer.WrongLevel, Message: WrongLevel(applied.Level(), hello.MinLevel, hello.MaxLevel).Error()}
 	}
 	return nil
 }
 
-func lostDisk(id uint64) string {
-	return fmt.Sprintf("member %x has lost data that it once held, and must not vote again; run `etcdctl member remove %x` and "+
-		"`etcdctl member add`, then start it with an empty data directory and --initial-cluster-state=existing", id, id)
+func (m *Member) cluster() *cluster.State {
+	view := m.View()
+	defer view.Release()
+	return view.Cluster()
+}
+
+// LostDisk says what to do about a member that has forgotten its log and its votes.
+func LostDisk(id uint64, name string, peerURLs []string) error {
+	return fmt.Errorf("member %x has run before and lost its data, so it must not vote again; run `etcdctl member remove %x` and `%s`, "+
+		"then start it with an empty data directory and --initial-cluster-state=existing", id, id, AddCommand(name, peerURLs))
+}
+
+// AddCommand returns the command that makes a place for a server.
+func AddCommand(name string, peerURLs []string) string {
+	return fmt.Sprintf("etcdctl member add %s --peer-urls=%s", name, strings.Join(peerURLs, ","))
+}
+
+// WrongLevel says what to do about a server that does not run the cluster's level.
+func WrongLevel(level, lowest, highest command.Level) error {
+	return fmt.Errorf("the cluster is at level %d and this server runs levels %d to %d; start it with a binary and a --max-level that cover level %d",
+		level, lowest, highest, level)
 }
 
 // Refused stops the member when a peer of its own cluster will not have it: that is committed state, and final.
@@ -66,7 +78,7 @@ func (h peerHandler) Raft(messages []*raftpb.Message) {
 	h.do(func(core *duty.Core) {
 		for _, msg := range messages {
 			if err := core.Step(msg); err != nil {
-				h.stopLocked(fmt.Errorf("%w: %s", err, lostDisk(h.id.MemberID)))
+				h.stopLocked(fmt.Errorf("%w: %w", err, LostDisk(h.id.MemberID, h.opts.Core.Self.GetName(), h.opts.PeerURLs)))
 				return
 			}
 		}

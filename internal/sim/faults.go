@@ -17,7 +17,10 @@ type fault struct {
 
 func (f fault) String() string { return f.name }
 
-const crashAtSync = "crash at a sync"
+const (
+	crashAtSync = "crash at a sync"
+	restart     = "restart"
+)
 
 var faults = []fault{
 	{"isolate", 50, func(n *node) { n.isolate(n.outage(), true, true) }},
@@ -30,7 +33,7 @@ var faults = []fault{
 	{"failed sync", 15, func(n *node) { n.disk.FailSync(1 + n.rng.IntN(8)) }},
 	{"slow disk", 25, func(n *node) { n.slowUntil = n.now + n.outage() }},
 	{"full disk", 10, (*node).fillDisk},
-	{"restart", 15, (*node).restart},
+	{restart, 15, (*node).restart},
 	{"upgrade", 15, (*node).upgradeAll},
 	{"hand-over", 20, (*node).handOver},
 	{"membership", 20, (*node).changeMembers},
@@ -60,9 +63,14 @@ func (w *world) strike() {
 	f.strike(n)
 }
 
+// hasFault reports whether a kind of fault may strike now.
+func (w *world) hasFault(name string) bool {
+	return !w.calm && slices.ContainsFunc(w.cfg.Faults, func(f fault) bool { return f.name == name })
+}
+
 // mayCrashWithin aims a crash at work that is about to begin, which a crash at a random time would seldom hit.
 func (n *node) mayCrashWithin(syncs int) {
-	if !n.calm && slices.ContainsFunc(n.cfg.Faults, func(f fault) bool { return f.name == crashAtSync }) && n.chance(25) {
+	if n.hasFault(crashAtSync) && n.chance(25) {
 		n.disk.StopAtSync(1+n.rng.IntN(syncs), n.drawStop())
 	}
 }

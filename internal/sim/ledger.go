@@ -154,6 +154,9 @@ func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err erro
 			w.failf("the level falls from %d", l.level)
 		}
 		w.reachIf(!w.calm && w.now > w.cfg.ElectionTimeout && command.Level(op.SetLevel.GetLevel()) > l.level, LevelRaised)
+		if command.Level(op.SetLevel.GetLevel()) > l.level && w.hasFault(restart) && w.chance(50) {
+			w.after(0, w.anyNode().rollBack) // just too late
+		}
 		l.level = command.Level(op.SetLevel.GetLevel())
 	case *command.Command_Keyring:
 		w.reachIf(op.Keyring.GetAdd().GetKey().GetId() == 1 && l.state.Revision > 1, EncryptedInService)

@@ -11,7 +11,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/storage"
 )
@@ -43,16 +45,27 @@ func (w *world) encode(m proto.Message) []byte {
 	return data
 }
 
-// admits is the transport's handshake: a voter that has applied another's removal tells it so, and hears no more. Until
-// then the removed member goes on voting.
+// admits is the transport's handshake. A peer that is refused is told why, and stops.
 func (p *process) admits(from *process) bool {
-	if self, listed := p.cluster.Member(p.id); !listed || self.Learner || !p.cluster.Removed(from.id) {
-		return true
+	admission := duty.Admit(p.cluster, p.id, from.applicant)
+	if admission != duty.Admitted && p.open(p.id, from.id) {
+		from.later(p.around(p.cfg.Latency), func() { from.refused(admission) })
 	}
-	if p.open(p.id, from.id) {
-		from.later(p.around(p.cfg.Latency), from.retire)
+	return admission == duty.Admitted
+}
+
+func (p *process) refused(why duty.Admission) {
+	switch {
+	case why == duty.RefusedAsRemoved:
+		p.retire()
+	case why == duty.RefusedForLevel && p.mayLag:
+		p.reach(RefusedForLevel)
+		p.crash(simdisk.Stop{})
+		p.maxLevel = command.MaxLevel
+		p.restartSoon()
+	default:
+		p.failf("%v is refused without cause, for reason %d", p, why)
 	}
-	return false
 }
 
 func (p *process) send(m *raftpb.Message) {

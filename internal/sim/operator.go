@@ -101,6 +101,12 @@ func (n *node) restart() {
 	}
 }
 
+// rollBack kills a member, and starts the oldest binary in its place.
+func (n *node) rollBack() {
+	n.crashFor(n.around(heartbeat), simdisk.Stop{})
+	n.maxLevel, n.mayLag = command.MinLevel, true
+}
+
 // upgradeAll restarts each member that runs an old binary with the new one, in quick succession.
 func (n *node) upgradeAll() {
 	for _, p := range n.running() {

@@ -46,6 +46,7 @@ const (
 	Repaired            Path = "a member was repaired"
 	LevelRaised         Path = "the level rose in a cluster that served"
 	Halted              Path = "a member halted at an entry above its level"
+	RefusedForLevel     Path = "a peer refused a member for its level"
 	EncryptedInService  Path = "stored values were sealed with a first key"
 	KeyRotated          Path = "the data key was rotated"
 	KeyRemoved          Path = "an old data key was removed"
@@ -61,7 +62,7 @@ var Paths = []Path{
 	WatchCompacted, WatchForbidden, WatchResumed, WatchFromFuture, WatchProgress, StaleToken, NoSpace,
 	MemberAdded, MemberPromoted, MemberRemoved, LeaderRemoved, FollowerFenced, LeaderFenced, NoMajority, Repaired,
 	LevelRaised, Halted, EncryptedInService, KeyRotated, KeyRemoved, CrashDuringPurge, ScrubsCompared,
-	DivergenceCopied, CopyConfirmed,
+	DivergenceCopied, CopyConfirmed, RefusedForLevel,
 }
 
 func (w *world) reach(p Path) { w.reached[p]++ }

@@ -27,6 +27,8 @@ type process struct {
 	hub     watch.Hub
 	status  duty.Status
 	links   map[uint64]duty.LinkState
+	// applicant is what it says of itself when it connects.
+	applicant duty.Applicant
 	// cluster is what the transport last learned from the state.
 	cluster *cluster.State
 
@@ -50,6 +52,7 @@ type process struct {
 
 func (n *node) boot(s *storage.Storage) {
 	p := &process{node: n, storage: s, links: map[uint64]duty.LinkState{}}
+	p.applicant = duty.Applicant{ID: n.id, Incarnation: n.identity().Incarnation, MaxLevel: n.maxLevel}
 	cfg := duty.Config{
 		Self:     &command.MemberPublish{Id: n.id, Name: n.String(), Incarnation: n.identity().Incarnation},
 		Origin:   n.rng.Uint64() | 1,

@@ -1,0 +1,80 @@
+package member
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/storage"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// startFirstOfTwo starts member 1. Member 2 has no address, and is played by the test.
+func startFirstOfTwo(t *testing.T) peerHandler {
+	cfg, log := config.Default(), slog.New(slog.DiscardHandler)
+	cfg.DataDir, cfg.MemoryBudget = "data", 64<<20
+	opts := StorageOptions(cfg, log)
+	opts.FS = vfs.NewMem()
+	check(t, storage.Create(opts, storage.Identity{ClusterID: 1, MemberID: 1, Incarnation: 11}, func(b *state.Builder) error {
+		b.SetMembers([]cluster.Member{{ID: 1}, {ID: 2, Name: "two", Incarnation: 22}})
+		return nil
+	}))
+	store, err := storage.Open(opts)
+	check(t, err)
+	t.Cleanup(func() { check(t, store.Close()) })
+	m, err := Start(Options{Core: CoreConfig(cfg), Storage: store, Logger: log, Metrics: prometheus.NewRegistry()})
+	check(t, err)
+	t.Cleanup(m.Close)
+	return peerHandler{m}
+}
+
+func TestWhomAMemberAdmits(t *testing.T) {
+	h := startFirstOfTwo(t)
+	const level = command.MinLevel
+	for name, c := range map[string]struct {
+		hello peer.Hello
+		want  peer.Reason
+	}{
+		"a member":                     {peer.Hello{MemberID: 2, Incarnation: 22, MinLevel: level, MaxLevel: level}, 0},
+		"one that is not listed yet":   {peer.Hello{MemberID: 3, Incarnation: 33, MinLevel: level, MaxLevel: level}, 0},
+		"one that has left this level": {peer.Hello{MemberID: 2, Incarnation: 22, MinLevel: level + 1, MaxLevel: level + 1}, 0},
+		"one that is below this level": {peer.Hello{MemberID: 2, Incarnation: 22, MaxLevel: level - 1}, peer.WrongLevel},
+		"a member with another disk":   {peer.Hello{MemberID: 2, Incarnation: 23, MinLevel: level, MaxLevel: level}, peer.LostDisk},
+	} {
+		var got peer.Reason
+		if refusal := h.Admit(c.hello); refusal != nil {
+			got = refusal.Reason
+		}
+		if got != c.want {
+			t.Errorf("%s: the reason for refusal is %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+// Messages arrive on net/http's goroutines, which would swallow the panic and leave Raft running, half way through a step.
+func TestABrokenRaftInvariantStopsTheMember(t *testing.T) {
+	h := startFirstOfTwo(t)
+	one := new(uint64(1))
+	h.Raft([]*raftpb.Message{{
+		Type: raftpb.MsgApp.Enum(), From: new(uint64(2)), To: one, Term: new(uint64(5)), Index: one, LogTerm: one,
+		Entries: []*raftpb.Entry{{Index: one, Term: new(uint64(5))}}, // in place of a committed entry
+	}})
+	if err := h.Err(); err == nil || !strings.Contains(err.Error(), "conflict with committed entry") {
+		t.Errorf("the member's error is %v, want it stopped with Raft's reason", err)
+	}
+}
