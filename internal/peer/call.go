@@ -64,9 +64,13 @@ func (r *replyReader) Close() error {
 // exchange opens a connection, sends the body that request writes, and waits for the reply to begin.
 // When it returns, request has returned.
 func (t *Transport) exchange(ctx context.Context, l *link, path string, request func(*wire, io.Writer) error) (*replyReader, error) {
+	if !t.enter() { // the handshake calls the handler, so Close must wait for it
+		return nil, ErrClosed
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(t.ctx, func() { cancel(ErrClosed) })
 	w, err := t.open(ctx, l, path)
+	t.requests.Done()
 	release := func() {
 		stop()
 		cancel(nil)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -110,6 +111,18 @@ func TestASnapshotThatFails(t *testing.T) {
 			t.Errorf("the sender got %v, and the receiver %v", err, readErr)
 		}
 	})
+	t.Run("because its sender stalls", func(t *testing.T) {
+		a, b := startNode(t, 1), startNode(t, 2, drain)
+		b.stallTimeout = 20 * time.Millisecond
+		connect(t, a, b)
+		err := a.SendSnapshot(t.Context(), snapshotMessage(1, 2), writerTo(func(io.Writer) error {
+			eventually(t, "the receiver gives up", func() bool { return len(read) > 0 })
+			return nil
+		}))
+		if readErr := <-read; err == nil || !errors.Is(readErr, errStalled) {
+			t.Errorf("the sender got %v, and the receiver %v", err, readErr)
+		}
+	})
 	t.Run("in another member's name", func(t *testing.T) {
 		a, _ := startPair(t)
 		wantError(t, a.SendSnapshot(t.Context(), snapshotMessage(3, 2), new(bytes.Buffer)), "not a snapshot from member 1")
@@ -167,4 +180,33 @@ func TestCalls(t *testing.T) {
 		t.Errorf("a call that Close cut short gave %v", err)
 	}
 	<-left
+}
+
+func TestCloseWaitsForTheHandlerInACallsHandshake(t *testing.T) {
+	var armed atomic.Bool
+	judging, closed := make(chan struct{}), make(chan struct{})
+	a, b := startPair(t, func(n *node, o *Options) {
+		if o.Self.MemberID != 1 {
+			return
+		}
+		n.onAdmit = func(Hello) *Refusal {
+			if armed.CompareAndSwap(true, false) {
+				close(judging)
+				<-n.ctx.Done() // after which Close has only the handler to wait for
+				select {
+				case <-closed:
+					t.Error("Close returned while the handler ran")
+				case <-time.After(100 * time.Millisecond):
+				}
+			}
+			return nil
+		}
+	})
+	b.Handle("nothing", func(context.Context, uint64, []byte, io.Writer) error { return nil })
+	armed.Store(true)
+	go func() { <-judging; a.Close(); close(closed) }()
+	if _, err := a.Call(t.Context(), 2, "nothing", nil); err == nil {
+		t.Error("a call outlived Close")
+	}
+	<-closed
 }

@@ -154,7 +154,7 @@ func (t *Transport) rejection(by uint64, resp *http.Response) error {
 
 // vet is the listener's judgement of a request. If it returns false, it has answered.
 func (t *Transport) vet(rw http.ResponseWriter, req *http.Request) (Hello, bool) {
-	if req.Header.Get("Upgrade") != protocol {
+	if !offersProtocol(req.Header) {
 		rw.Header().Set("Upgrade", protocol)
 		http.Error(rw, "this path is for Quoin's members, which speak "+protocol, http.StatusUpgradeRequired)
 		return Hello{}, false
@@ -178,6 +178,16 @@ func (t *Transport) vet(rw http.ResponseWriter, req *http.Request) (Hello, bool)
 		return Hello{}, false
 	}
 	return hello, true
+}
+
+// offersProtocol lets a later release list newer protocols beside this one. The answer names the one that is spoken.
+func offersProtocol(header http.Header) bool {
+	for offer := range strings.SplitSeq(strings.Join(header.Values("Upgrade"), ","), ",") {
+		if strings.TrimSpace(offer) == protocol {
+			return true
+		}
+	}
+	return false
 }
 
 func (t *Transport) admit(h Hello) *Refusal {

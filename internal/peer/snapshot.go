@@ -14,6 +14,26 @@ import (
 // maxSnapshots bounds the snapshots that a member receives at once: an old leader's, and a new one's.
 const maxSnapshots = 2
 
+// snapshotStallTimeout ends a snapshot whose sender still beats and sends nothing else, as when its disk hangs. The
+// receiver could otherwise never take the next leader's.
+const snapshotStallTimeout = time.Minute
+
+var errStalled = errors.New("the sender has stalled")
+
+// impatientReader closes its wire when one read has waited too long.
+type impatientReader struct {
+	bodyReader
+	patience time.Duration
+}
+
+func (r *impatientReader) Read(p []byte) (int, error) {
+	if len(r.rest) == 0 {
+		timer := time.AfterFunc(r.patience, func() { r.wire.cancel(errStalled) })
+		defer timer.Stop()
+	}
+	return r.bodyReader.Read(p)
+}
+
 // SendSnapshot sends a MsgSnap and the state that it stands for. It returns nil once the receiver's handler has.
 func (t *Transport) SendSnapshot(ctx context.Context, msg *raftpb.Message, body io.WriterTo) error {
 	err := t.metrics.snapshotsSent.observe(msg.GetTo(), func() error {
@@ -61,7 +81,7 @@ func (t *Transport) serveSnapshot(rw http.ResponseWriter, from uint64) {
 		if err != nil {
 			return err
 		}
-		return t.handler.Snapshot(msg, &bodyReader{wire: w, received: received})
+		return t.handler.Snapshot(msg, &impatientReader{bodyReader{wire: w, received: received}, t.stallTimeout})
 	})
 	if err != nil {
 		t.log.Warn("could not receive a snapshot", "peer", hex(from), "error", err)

@@ -354,3 +354,28 @@ func TestAGuestIsJudgedAgainWhileItsStreamLasts(t *testing.T) {
 	refusal.Store(&Refusal{Removed, "removed"})
 	a.awaitRefusal(t, Removed)
 }
+
+func TestALaterReleaseMayOfferMoreProtocols(t *testing.T) {
+	a, b := startNode(t, 1), startNode(t, 2)
+	for offer, want := range map[string]int{
+		"quoin-peer/2, quoin-peer/1": http.StatusSwitchingProtocols,
+		"quoin-peer/2":               http.StatusUpgradeRequired,
+		"quoin-peer/10":              http.StatusUpgradeRequired,
+	} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, b.url+pathStream, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		req.Header = a.upgradeHeader()
+		req.Header.Set("Upgrade", offer)
+		req.Header.Set(headerTo, "2")
+		resp, err := a.dialer.HTTPClient().Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		resp.Body.Close()
+		if spoken := resp.Header.Get("Upgrade"); resp.StatusCode != want || spoken != "quoin-peer/1" {
+			t.Errorf("an offer of %q got %d and %q, want %d", offer, resp.StatusCode, spoken, want)
+		}
+	}
+}

@@ -71,6 +71,7 @@ type Transport struct {
 	handler       Handler
 	dialer        *Dialer
 	timeout       time.Duration
+	stallTimeout  time.Duration
 	maxFrameBytes int
 	log           *slog.Logger
 	refusalLog    rate.Sometimes
@@ -96,6 +97,7 @@ func New(o Options) *Transport {
 		handler:       o.Handler,
 		dialer:        cmp.Or(o.Dialer, NewDialer(nil)),
 		timeout:       cmp.Or(o.Timeout, defaultTimeout),
+		stallTimeout:  snapshotStallTimeout,
 		maxFrameBytes: cmp.Or(o.MaxFrameBytes, DefaultMaxFrameBytes),
 		log:           cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		refusalLog:    rate.Sometimes{Interval: complaintInterval},
