@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/storage"
@@ -18,13 +19,16 @@ const (
 	maxReplyBytes = 4 << 10
 )
 
+var errStalled = errors.New("the other member has stopped sending")
+
 // Options name the member to repair, and where its new state may come from.
 type Options struct {
 	Storage storage.Options
 	Client  *http.Client
-	// Candidates are peer URLs, tried in order.
+	// Candidates are peer URLs. The one with the latest state is used.
 	Candidates []string
 	// Chosen says that an operator named the candidates, and so vouches for a disputed state.
+	// Then the first in the list that answers is used.
 	Chosen bool
 }
 
@@ -36,6 +40,8 @@ type Plan struct {
 
 	opts     Options
 	identity storage.Identity
+	// patience is how long the source may send nothing.
+	patience time.Duration
 }
 
 // Prepare finds a member that will send its state. It changes nothing.
@@ -47,19 +53,30 @@ func Prepare(ctx context.Context, opts Options) (*Plan, error) {
 	if len(opts.Candidates) == 0 {
 		return nil, errors.New("no other member is known to take a state from; give one's peer URL with --from, or restore a backup")
 	}
+	plans, failures := make([]*Plan, len(opts.Candidates)), make([]error, len(opts.Candidates))
+	var asking sync.WaitGroup
+	for i, url := range opts.Candidates {
+		plans[i] = &Plan{From: url, opts: opts, identity: identity, patience: stallTimeout}
+		asking.Go(func() { failures[i] = plans[i].ask(ctx) })
+	}
+	asking.Wait()
+	// A member that is behind may not know of the alarm, and its state may end before this member's log begins.
+	var best *Plan
 	var reasons []string
-	for _, url := range opts.Candidates {
-		plan := &Plan{From: url, opts: opts, identity: identity}
-		switch err := plan.ask(ctx); {
-		case err != nil:
-			reasons = append(reasons, fmt.Sprintf("%s: %v", url, err))
-		case plan.Disputed && !opts.Chosen:
-			return nil, fmt.Errorf("the members disagree and no majority says which is right; if you trust %q, add --from=%s", plan.Name, url)
-		default:
-			return plan, nil
+	for i, plan := range plans {
+		if failures[i] != nil {
+			reasons = append(reasons, fmt.Sprintf("%s: %v", plan.From, failures[i]))
+		} else if best == nil || !opts.Chosen && plan.Index > best.Index {
+			best = plan
 		}
 	}
-	return nil, fmt.Errorf("no member can send its state (%s)", strings.Join(reasons, "; "))
+	switch {
+	case best == nil:
+		return nil, fmt.Errorf("no member can send its state (%s)", strings.Join(reasons, "; "))
+	case best.Disputed && !opts.Chosen:
+		return nil, fmt.Errorf("the members disagree and no majority says which is right; if you trust %q, add --from=%s", best.Name, best.From)
+	}
+	return best, nil
 }
 
 func (p *Plan) ask(ctx context.Context) error {
@@ -75,12 +92,29 @@ func (p *Plan) ask(ctx context.Context) error {
 
 // Run replaces the state, and returns where the old one was put. If it fails, the member is as it was.
 func (p *Plan) Run(ctx context.Context) (keptAt string, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := time.AfterFunc(p.patience, func() { cancel(errStalled) })
 	body, err := p.get(ctx, statePath)
+	stalled.Stop()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", p.From, err)
 	}
 	defer body.Close()
-	return storage.Repair(p.opts.Storage, body)
+	return storage.Repair(p.opts.Storage, timedReader{body, stalled, p.patience})
+}
+
+// timedReader runs a timer during each read, and not while the local disk is at work.
+type timedReader struct {
+	body  io.Reader
+	timer *time.Timer
+	limit time.Duration
+}
+
+func (r timedReader) Read(p []byte) (int, error) {
+	r.timer.Reset(r.limit)
+	defer r.timer.Stop()
+	return r.body.Read(p)
 }
 
 func (p *Plan) get(ctx context.Context, path string) (io.ReadCloser, error) {

@@ -29,7 +29,7 @@ const (
 
 	identityHeader = "Quoin-Identity"
 	catchUpTimeout = 2 * time.Second
-	// A transfer ends if its receiver takes nothing for this long.
+	// A transfer ends if nothing moves for this long.
 	stallTimeout = time.Minute
 )
 
