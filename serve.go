@@ -40,6 +40,7 @@ func (s *Server) startMember(context.Context) (err error) {
 	s.peerMux.Handle(peer.Path, s.member.Peers())
 	s.peerMux.Handle(repair.Path, repair.NewSource(s.member, s.log))
 	s.join.Serve(s.member)
+	s.runUntilClose(func(ctx context.Context) { s.join.Guide(ctx, s.member) })
 
 	id := s.storage.Identity()
 	s.log.Info("member started", "name", s.cfg.Name, "version", version.String(), "data_dir", s.cfg.DataDir,
@@ -63,11 +64,15 @@ func (s *Server) startBackups(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	s.runUntilClose(s.backups.Run)
+	return nil
+}
+
+func (s *Server) runUntilClose(run func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { s.backups.Run(ctx) })
+	running.Go(func() { run(ctx) })
 	s.onClose(func() { cancel(); running.Wait() })
-	return nil
 }
 
 func (s *Server) serve(ctx context.Context) error {

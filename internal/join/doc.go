@@ -12,7 +12,7 @@
 //  1. Serve the Service at Path from the moment that the peer port is open, with or without data.
 //  2. If there is no data, call Form, and create the data directory from its Plan.
 //  3. Call Settle, at every start, before the member sends its first message.
-//  4. Call Serve with the running member.
+//  4. Call Serve with the running member, and run Guide beside it.
 //
 // The package promises that a server never takes the identity of a member that is known to have started, and that
 // servers with the same --join and --bootstrap-expect found one cluster at most.

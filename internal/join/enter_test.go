@@ -1,6 +1,7 @@
 package join
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/member"
 )
 
 func newSites(t *testing.T, n int) []*site {
@@ -187,6 +189,34 @@ func TestAJoinCutShortIsTakenUpAgain(t *testing.T) {
 	if anew := startAll(second)[0]; anew.MemberID == added.MemberID || len(first.roster().Members) != 2 {
 		t.Errorf("after its removal it came back as %+v", anew)
 	}
+}
+
+// Each has made its data directory, and was down before the leader could send it a state.
+func TestAMemberWithNoStateYetFindsTheCluster(t *testing.T) {
+	t.Parallel()
+	add := func(t *testing.T) (first, second *site, plan Plan) {
+		first = newSite(t, "first").joining(1)
+		startAll(first)
+		second = newSite(t, "second").joining(0, first)
+		plan, err := second.form()
+		check(t, err)
+		return first, second, plan
+	}
+	resume := func(s *site, plan Plan) {
+		s.launchWith(func(*Service, context.Context) (Plan, error) { return plan, nil })()
+	}
+	t.Run("which has removed it", func(t *testing.T) {
+		first, second, plan := add(t)
+		first.change(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: plan.MemberID})
+		resume(second, plan)
+		eventually(t, "it stops as removed", func() bool { return errors.Is(second.member.Err(), member.ErrRemoved) })
+	})
+	t.Run("from a new address", func(t *testing.T) {
+		first, _, plan := add(t)
+		moved := newSite(t, "second").joining(0, first)
+		resume(moved, plan)
+		moved.awaitReady()
+	})
 }
 
 func TestAJoinerOutsideTheLevelIsRefused(t *testing.T) {

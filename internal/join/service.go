@@ -51,6 +51,7 @@ type Member interface {
 	View() *state.View
 	Outlook(context.Context, func(*duty.Outlook)) error
 	Propose(context.Context, *command.Command) (proto.Message, error)
+	Introduce(peers map[uint64][]string)
 }
 
 // Plan is what a new data directory is to hold.
@@ -62,10 +63,10 @@ type Plan struct {
 
 // Service is one server's part in forming and growing a cluster. It is the http.Handler for Path.
 type Service struct {
-	opts       Options
-	log        *slog.Logger
-	token      *token // nil without --join-token-file
-	refusalLog rate.Sometimes
+	opts                 Options
+	log                  *slog.Logger
+	token                *token // nil without --join-token-file
+	refusalLog, guideLog rate.Sometimes
 
 	mu        sync.Mutex
 	candidate *candidate // while Form follows --join
@@ -78,7 +79,8 @@ func New(o Options) (*Service, error) {
 	o.FS = cmp.Or(o.FS, vfs.Default)
 	o.Dialer = cmp.Or(o.Dialer, peer.NewDialer(nil))
 	o.Resolver = cmp.Or[Resolver](o.Resolver, net.DefaultResolver)
-	s := &Service{opts: o, log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), refusalLog: rate.Sometimes{Interval: repeatInterval}}
+	s := &Service{opts: o, log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler))}
+	s.refusalLog.Interval, s.guideLog.Interval = repeatInterval, repeatInterval
 	if path := o.Config.JoinTokenFile; path != "" {
 		var err error
 		if s.token, err = readToken(path); err != nil {

@@ -162,24 +162,30 @@ func (s *site) form() (Plan, error) {
 }
 
 // launch starts a process. The function that it returns waits until that is a running member.
-func (s *site) launch() (await func() Plan) {
+func (s *site) launch() (await func() Plan) { return s.launchWith((*Service).Form) }
+
+func (s *site) launchWith(form func(*Service, context.Context) (Plan, error)) (await func() Plan) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	var (
-		service = s.open()
-		plan    Plan
-		store   *storage.Storage
-		err     error
-		running sync.WaitGroup
+		service          = s.open()
+		plan             Plan
+		store            *storage.Storage
+		err              error
+		running, guiding sync.WaitGroup
 	)
 	running.Go(func() {
-		if plan, err = service.Form(ctx); err == nil {
+		if plan, err = form(service, ctx); err == nil {
 			store, err = s.become(plan)
+		}
+		if m := s.member; err == nil {
+			guiding.Go(func() { service.Guide(ctx, m) })
 		}
 	})
 	s.stop = sync.OnceFunc(func() {
 		s.handler.Store(nil)
 		cancel()
 		if running.Wait(); err == nil {
+			guiding.Wait()
 			s.member.Close()
 			check(s.t, store.Close())
 		}

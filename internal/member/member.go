@@ -77,6 +77,8 @@ type Member struct {
 	// receiving is held while a snapshot comes in.
 	receiving sync.Mutex
 	keepFrom  atomic.Uint64
+	// introduced stands in for the list of members until there is a state.
+	introduced atomic.Pointer[map[uint64][]string]
 
 	board   board
 	changed signal

@@ -24,6 +24,9 @@ func (m *Member) hello() peer.Hello {
 	}
 }
 
+// Introduce names the members, with their peer URLs, to one that has no state yet. It keeps the map.
+func (m *Member) Introduce(peers map[uint64][]string) { m.introduced.Store(&peers) }
+
 // peerHandler takes what the transport receives.
 type peerHandler struct{ *Member }
 

@@ -116,6 +116,9 @@ func (m *Member) measureDisk() {
 func (m *Member) peerURLs() map[uint64][]string {
 	view := m.View()
 	defer view.Release()
+	if introduced := m.introduced.Load(); introduced != nil && view.Index() == 0 {
+		return *introduced
+	}
 	urls := map[uint64][]string{}
 	for _, other := range view.Cluster().Members() {
 		if other.ID != m.id.MemberID {
