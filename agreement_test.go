@@ -184,15 +184,13 @@ func TestTwoMembersThatDisagreeRaiseTheAlarm(t *testing.T) {
 		}
 		return nil
 	})
-	members, err := client.MemberList(t.Context())
-	check(t, err)
-	source := members.Members[slices.IndexFunc(members.Members, func(m *pb.Member) bool { return m.ID == healthy.ID() })]
+	source := peerURLOf(t, healthy)
 
 	cluster.Stop(sick)
 	if _, err := runRepair(sick); err == nil || !strings.Contains(err.Error(), "--from") {
 		t.Errorf("a repair that names no side = %v, want it to ask for --from", err)
 	}
-	_, err = runRepair(sick, "--from", source.PeerURLs[0])
+	_, err = runRepair(sick, "--from", source)
 	check(t, err)
 	cluster.Start(sick)
 	_, err = client.AlarmDisarm(t.Context(), &clientv3.AlarmMember{})
@@ -200,6 +198,50 @@ func TestTwoMembersThatDisagreeRaiseTheAlarm(t *testing.T) {
 	_, err = client.Put(t.Context(), "probe", "")
 	check(t, err)
 	wantLeasedKey(t, sick, lease)
+}
+
+func peerURLOf(t *testing.T, m *quointest.Member) string {
+	t.Helper()
+	members, err := m.Client().MemberList(t.Context())
+	check(t, err)
+	return members.Members[slices.IndexFunc(members.Members, func(listed *pb.Member) bool { return listed.ID == m.ID() })].PeerURLs[0]
+}
+
+// The copy has a good digest, and the next regular scrub is an hour away.
+func TestACopyOfHiddenDamageOutvotesNobody(t *testing.T) {
+	t.Parallel()
+	cluster := quointest.NewCluster(t, 3)
+	sick, copied, healthy := cluster.Members()[0], cluster.Members()[1], cluster.Members()[2]
+	repairFrom := func(source, m *quointest.Member) {
+		from := peerURLOf(t, source)
+		cluster.Stop(m)
+		_, err := runRepair(m, "--from", from)
+		check(t, err)
+		cluster.Start(m)
+	}
+	lease := grantEverywhere(t, cluster)
+	forgetLeases(t, cluster, sick)
+	repairFrom(sick, copied)
+	client := healthy.Client()
+	eventually(t, func() error {
+		if _, err := client.Put(t.Context(), "probe", ""); !errors.Is(err, rpctypes.ErrCorrupt) {
+			return fmt.Errorf("a put = %w, want it refused under the alarm", err)
+		}
+		return nil
+	})
+	if _, metrics := fetch(t, healthy, "/metrics"); !strings.Contains(metrics, "\nquoin_member_fenced 0\n") {
+		t.Fatal("the healthy member is fenced")
+	}
+
+	repairFrom(healthy, sick)
+	repairFrom(healthy, copied)
+	_, err := client.AlarmDisarm(t.Context(), &clientv3.AlarmMember{})
+	check(t, err)
+	_, err = client.Put(t.Context(), "key", "value", clientv3.WithLease(lease))
+	check(t, err)
+	for _, m := range cluster.Members() {
+		wantLeasedKey(t, m, lease)
+	}
 }
 
 func scrubOften(cfg *quoin.Config) { cfg.ScrubInterval = 300 * time.Millisecond }
