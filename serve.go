@@ -87,7 +87,7 @@ func (s *Server) serve(ctx context.Context) error {
 		return err
 	}
 	web := httpapi.New(httpapi.Options{
-		Config: s.cfg, Member: s.member, Conn: rpc.Conn(), Gatherer: s.metrics, Logger: s.log, Console: console.Handler(),
+		Config: s.cfg, Member: s.member, API: rpc, Gatherer: s.metrics, Logger: s.log, Console: console.Handler(),
 	})
 	s.onClose(web.Close)
 	s.onClose(rpc.Close)

@@ -2,6 +2,7 @@ package api
 
 import (
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,7 @@ const (
 	smallRepliesBytes = 32 << 20
 	largeRepliesBytes = 64 << 20
 	watchRepliesBytes = 48 << 20
+	jsonRequestsBytes = 64 << 20
 	// writesBytes keeps the log's pipeline full, yet short enough that a quiet client's write is in the next batch.
 	writesBytes = 8 << 20
 	maxExports  = 4
@@ -32,6 +34,10 @@ const (
 type budget struct {
 	// Bytes of replies, from before their values are read until gRPC has written them.
 	smallReplies, largeReplies, watchReplies *fair.Gate
+	// loans holds each *Loan by its ID.
+	loans *sync.Map
+	// jsonRequests are the bytes that the gateway takes to read and decode large requests.
+	jsonRequests *fair.Gate
 	// writes are the bytes of the commands that have been proposed and not yet answered.
 	writes *fair.Gate
 	// scans are turns at reading many keys, so that those reads leave processors for everything else.
@@ -51,6 +57,8 @@ func newBudget(memory int64) budget {
 		smallReplies: gate(smallRepliesBytes, smallRepliesBytes/4),
 		largeReplies: gate(largeRepliesBytes, largeRepliesBytes/4),
 		watchReplies: gate(watchRepliesBytes, watchRepliesBytes/4),
+		loans:        new(sync.Map),
+		jsonRequests: gate(jsonRequestsBytes, jsonRequestsBytes/4),
 		writes:       gate(writesBytes, writesBytes/4),
 		scans:        gate(max(1, runtime.GOMAXPROCS(0)-1), 1),
 		hashes:       gate(1, 0),
@@ -58,6 +66,9 @@ func newBudget(memory int64) budget {
 		streams:      gate(maxStreams, maxStreams/10),
 	}
 }
+
+// JSONRequests returns the gateway's budget for the requests that it has not yet passed on.
+func (s *Server) JSONRequests() *fair.Gate { return s.budget.jsonRequests }
 
 func (b *budget) replies(size int) *fair.Gate {
 	if size <= smallReplyBytes {
@@ -91,6 +102,9 @@ func (c *call) hold(gate *fair.Gate, grant fair.Grant, drained chan struct{}) {
 	ch := &charge{gate: gate, grant: grant, conn: c.conn, pool: c.server.buffers, drained: drained}
 	ch.refs.Store(1)
 	c.charge = ch
+	if c.conn.inProcess {
+		c.lend(ch)
+	}
 
 	c.conn.mu.Lock()
 	defer c.conn.mu.Unlock()

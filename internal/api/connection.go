@@ -178,6 +178,7 @@ func (s *Server) closeStalledConnections() {
 		select {
 		case now := <-second.C:
 			s.closeWhere("unread reply", func(c *connection) bool { return c.blocksOthers(now) })
+			s.abortStalledLoans(now)
 		case <-period.C:
 			s.closeWhere("unfinished request", (*connection).endPeriod)
 		case <-s.stopping.Done():
@@ -189,11 +190,15 @@ func (s *Server) closeStalledConnections() {
 func (s *Server) closeWhere(reason string, stalled func(*connection) bool) {
 	for _, c := range s.connections.all() {
 		if stalled(c) {
-			s.log.Warn("closing a stalled client connection", "remote", c.remote, "reason", reason)
-			s.metrics.stalled.WithLabelValues(reason).Inc()
+			s.noteStalled(c.remote, reason)
 			c.abort()
 		}
 	}
+}
+
+func (s *Server) noteStalled(remote, reason string) {
+	s.log.Warn("closing a stalled client connection", "remote", remote, "reason", reason)
+	s.metrics.stalled.WithLabelValues(reason).Inc()
 }
 
 // passThrough are credentials that do no handshake: the listener has ended TLS already.

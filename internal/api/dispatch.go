@@ -66,6 +66,7 @@ func (s *Server) register(desc *grpc.ServiceDesc, impl any) {
 		served.Streams = append(served.Streams, d)
 	}
 	s.grpc.RegisterService(&served, impl)
+	s.piped.RegisterService(&served, impl)
 }
 
 // unary describes a method that generated code does not. Its reply is a proto.Message or a *message.

@@ -48,7 +48,7 @@ func newMetrics(s *Server) (*metrics, error) {
 	for name, gate := range map[string]*fair.Gate{
 		"small_reply_bytes": s.budget.smallReplies, "large_reply_bytes": s.budget.largeReplies,
 		"watch_reply_bytes": s.budget.watchReplies, "write_bytes": s.budget.writes,
-		"scans": s.budget.scans, "streams": s.budget.streams,
+		"scans": s.budget.scans, "streams": s.budget.streams, "json_request_bytes": s.budget.jsonRequests,
 	} {
 		labels := prometheus.Labels{"budget": name}
 		all = append(all,

@@ -43,7 +43,9 @@ type Server struct {
 	log    *slog.Logger
 	access *access
 
-	grpc   *grpc.Server
+	grpc *grpc.Server
+	// piped serves the in-process connection, which carries many clients' calls and so has no limit on streams.
+	piped  *grpc.Server
 	local  *grpc.ClientConn
 	health *health.Server
 
@@ -90,9 +92,10 @@ func New(opts Options) (*Server, error) {
 	s.graceOver, s.endGrace = context.WithCancel(context.Background())
 	s.access = newAccess(s)
 	s.grpc = grpc.NewServer(s.grpcOptions()...)
+	s.piped = grpc.NewServer(append(s.grpcOptions(), grpc.MaxConcurrentStreams(0), grpc.NumStreamWorkers(0))...)
 	s.registerServices()
 
-	s.background.Go(func() { _ = s.grpc.Serve(pipe) }) // fails only if Close came first
+	s.background.Go(func() { _ = s.piped.Serve(pipe) }) // fails only if Close came first
 	s.background.Go(func() { s.watches.run(s.stopping) })
 	s.background.Go(s.followStatus)
 	s.background.Go(s.closeStalledConnections)
@@ -143,9 +146,10 @@ func (s *Server) Close() {
 		})
 		defer impatient.Stop()
 		defer s.endGrace()
+		s.background.Go(s.piped.GracefulStop)
 		s.grpc.GracefulStop()
-		_ = s.local.Close() // fails only if it is closed already
 		s.background.Wait()
+		_ = s.local.Close() // fails only if it is closed already
 		s.access.close()
 	})
 }

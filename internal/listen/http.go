@@ -9,6 +9,12 @@ import (
 	"time"
 )
 
+// A connection's window holds those of all its streams, or bodies that wait to be read would hold up the one that is.
+const (
+	http2Streams      = 250
+	http2StreamWindow = 64 << 10
+)
+
 type streamKey struct{}
 
 // newHTTPServer returns a server for streams, whose TLS has already been ended.
@@ -33,7 +39,10 @@ func (p *Ports) newHTTPServer(handler http.Handler) *http.Server {
 func (p *Ports) startClientHTTP(handler http.Handler) *handoff {
 	server := p.newHTTPServer(handler)
 	server.ReadTimeout, server.WriteTimeout = p.bodyTimeout, ReplyTimeout
-	server.HTTP2 = &http.HTTP2Config{WriteByteTimeout: ReplyTimeout}
+	server.HTTP2 = &http.HTTP2Config{
+		WriteByteTimeout: ReplyTimeout, MaxConcurrentStreams: http2Streams,
+		MaxReceiveBufferPerStream: http2StreamWindow, MaxReceiveBufferPerConnection: http2Streams * http2StreamWindow,
+	}
 	server.Protocols = new(http.Protocols)
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)

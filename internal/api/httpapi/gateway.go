@@ -13,29 +13,23 @@ import (
 	"sync"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/api"
 )
 
-const (
-	// lineTimeout bounds the sending of one reply, or one line of a stream.
-	lineTimeout = time.Minute
-	// A reply takes several times its size while it becomes JSON, so only
-	// maxLargeRanges ranges over largeRangeBytes are in hand at one time.
-	largeRangeBytes = 4 << 20
-	maxLargeRanges  = 2
-)
+// lineTimeout bounds the sending of one reply, or one line of a stream.
+const lineTimeout = time.Minute
 
 // A gateway serves gRPC methods as JSON, over HTTP or a WebSocket.
 type gateway struct {
-	conn        grpc.ClientConnInterface
-	routes      map[string]route
-	limits      jsonLimits
-	largeRanges chan struct{}
+	api    *api.Server
+	routes map[string]route
+	limits jsonLimits
 
 	stopped context.Context
 	stop    context.CancelFunc
@@ -43,8 +37,8 @@ type gateway struct {
 	sockets sync.RWMutex
 }
 
-func newGateway(conn grpc.ClientConnInterface, limits jsonLimits) *gateway {
-	g := &gateway{conn: conn, routes: routes(), limits: limits, largeRanges: make(chan struct{}, maxLargeRanges)}
+func newGateway(server *api.Server, limits jsonLimits) *gateway {
+	g := &gateway{api: server, routes: routes(), limits: limits}
 	g.stopped, g.stop = context.WithCancel(context.Background())
 	return g
 }
@@ -124,12 +118,15 @@ func callMetadata(r *http.Request) (metadata.MD, error) {
 		md.Set("authorization", strings.TrimSpace(token))
 	}
 	// Set, not appended to: the API believes this, so the caller must have no say in it.
-	host, _, err := net.SplitHostPort(r.RemoteAddr)
-	if err != nil {
-		host = "unix"
-	}
-	md.Set("x-forwarded-for", host)
+	md.Set("x-forwarded-for", remoteHost(r))
 	return md, nil
+}
+
+func remoteHost(r *http.Request) string {
+	if host, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
+		return host
+	}
+	return "unix"
 }
 
 // requests is where a call's JSON comes from.
@@ -142,13 +139,15 @@ type requests interface {
 
 // replies is where it goes.
 type replies interface {
-	send(proto.Message) error
+	// sendLine sends one reply of a stream, and sendOnly that of a unary call.
+	sendLine(body []byte) error
+	sendOnly(reply proto.Message, loan *api.Loan) error
 	fail(*status.Status) error
 }
 
 // call runs one call to its end.
-func (g *gateway) call(ctx context.Context, rt route, in requests, out replies) {
-	err := g.relay(ctx, rt, in, out)
+func (g *gateway) call(ctx context.Context, rt route, remote string, in requests, out replies) {
+	err := g.relay(ctx, rt, remote, in, out)
 	if err == nil {
 		return
 	}
@@ -159,19 +158,19 @@ func (g *gateway) call(ctx context.Context, rt route, in requests, out replies) 
 	_ = out.fail(failure) // if that fails too, the caller has gone
 }
 
-func (g *gateway) relay(ctx context.Context, rt route, in requests, out replies) error {
+func (g *gateway) relay(ctx context.Context, rt route, remote string, in requests, out replies) error {
 	first := rt.request.New().Interface()
 	firstErr := in.next(first)
 	if firstErr != nil && !errors.Is(firstErr, io.EOF) {
 		return firstErr
 	}
 	if !rt.shape.ServerStreams {
-		return g.relayUnary(ctx, rt, first, out)
+		return g.relayUnary(ctx, rt, remote, first, out)
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stream, err := g.conn.NewStream(ctx, &rt.shape, rt.method, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	stream, err := g.api.Conn().NewStream(ctx, &rt.shape, rt.method)
 	if err != nil {
 		return err
 	}
@@ -194,34 +193,24 @@ func (g *gateway) relay(ctx context.Context, rt route, in requests, out replies)
 		} else if err != nil {
 			return err
 		}
-		if err := out.send(reply); err != nil {
+		body, err := encodeReply(reply, true)
+		if err == nil {
+			err = out.sendLine(body)
+		}
+		if err != nil {
 			return err
 		}
 	}
 }
 
-func (g *gateway) relayUnary(ctx context.Context, rt route, request proto.Message, out replies) error {
-	invoke := func(maxBytes int) error {
-		reply := rt.reply.New().Interface()
-		if err := g.conn.Invoke(ctx, rt.method, request, reply, grpc.MaxCallRecvMsgSize(maxBytes)); err != nil {
-			return err
-		}
-		return out.send(reply)
-	}
-	if rt.method != pb.KV_Range_FullMethodName {
-		return invoke(math.MaxInt32)
-	}
-	// A range's size is known only from its reply. It changes nothing, so a large one is asked for again in its turn.
-	if err := invoke(largeRangeBytes); status.Code(err) != codes.ResourceExhausted {
+func (g *gateway) relayUnary(ctx context.Context, rt route, remote string, request proto.Message, out replies) error {
+	ctx, loan := g.api.Lend(ctx, remote)
+	defer loan.Return()
+	reply := rt.reply.New().Interface()
+	if err := g.api.Conn().Invoke(ctx, rt.method, request, reply); err != nil {
 		return err
 	}
-	select {
-	case g.largeRanges <- struct{}{}:
-		defer func() { <-g.largeRanges }()
-		return invoke(math.MaxInt32)
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	}
+	return out.sendOnly(reply, loan)
 }
 
 // A badRequest is a later request of a stream that could not be decoded.

@@ -18,6 +18,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/goleak"
 
+	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/quointest"
 )
 
@@ -156,19 +157,55 @@ func TestUnaryCalls(t *testing.T) {
 	s.expect("POST /v3/kv/range", `{}`, "400 …cannot be passed on…", "Grpc-Metadata-A", "é")
 }
 
-func TestLargeRangeTakesItsTurn(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it moves 20 MB of JSON")
-	}
+func TestLargeRequestsAndRepliesGiveTheirMemoryBack(t *testing.T) {
 	s := newSite(t)
-	for i := range 5 {
-		s.put(fmt.Sprint(i), strings.Repeat("x", 1<<20))
+	large := base64.StdEncoding.EncodeToString(make([]byte, 300<<10))
+	put, watch := `{"key":"YQ==","value":"`+large+`"}`, `{"create_request":{"key":"`+large+`"}}`
+	s.expect("POST /v3/kv/put", put, "200 …")
+	s.expect("POST /v3/kv/put", put[:len(put)-1], "400 …")
+	s.put("b", "1")
+	want := `{"header":{"revision":"3"},"succeeded":true,"responses":[{"response_range":{"header":{"revision":"3"},"kvs":[` +
+		`{"key":"YQ==","create_revision":"2","mod_revision":"2","version":"1","value":"` + large + `"},` +
+		`{"key":"Yg==","create_revision":"3","mod_revision":"3","version":"1","value":"MQ=="}],"count":"2"}}]}`
+	_, _, got := s.fetch("POST /v3/kv/txn", `{"success":[{"request_range":{"key":"YQ==","range_end":"Yw=="}}]}`)
+	if got = whoAnswers.ReplaceAllString(got, ""); got != want {
+		t.Errorf("got %s", strings.Replace(got, large, "…", 1))
 	}
-	for range 3 { // more than there are turns, so each must be given back
-		if code, _, text := s.fetch("POST /v3/kv/range", `{"key":"AA==","range_end":"AA=="}`); code != http.StatusOK || !strings.HasSuffix(text, `"count":"5"}`) {
-			t.Fatalf("got %d, and %d bytes", code, len(text))
+
+	later, send := io.Pipe()
+	defer send.Close()
+	duplex := s.stream("/v3/watch", io.MultiReader(strings.NewReader(watch+watch+`{"progress_request":{}}`), later))
+	duplex(`{"result":{…"created":true}}`)
+	duplex(`{"result":{…"watch_id":"1","created":true}}`)
+	duplex(`{"result":{…"watch_id":"-1"}}`)
+
+	for path, request := range map[string]string{"/v3/watch": watch, "/v3/kv/put": put, "/v3/kv/range": `{"key":"YQ=="}`} {
+		conn, _, err := websocket.Dial(t.Context(), s.url+path, &websocket.DialOptions{HTTPClient: s.client}) //nolint:bodyclose // the library owns it
+		s.check(err)
+		conn.SetReadLimit(-1)
+		s.check(conn.Write(t.Context(), websocket.MessageText, []byte(request)))
+		if _, reply, err := conn.Read(t.Context()); err != nil || !json.Valid(reply) || strings.Contains(string(reply), "error") {
+			t.Errorf("%s: %.200s, %v", path, reply, err)
 		}
+		defer conn.CloseNow() //nolint:errcheck // the test is over
 	}
+	s.await("GET /metrics", `200 …quoin_budget_held{budget="json_request_bytes"} 0`+"\n"+`quoin_budget_held{budget="large_reply_bytes"} 0`+"\n…")
+}
+
+func TestSpacesInsideStringsStay(t *testing.T) {
+	s := newSite(t)
+	for _, name := range []string{`a \" b`, `c \\`, `d , e`} {
+		s.expect("POST /v3/auth/role/add", `{"name":"`+name+`"}`, "200 …")
+	}
+	s.expect("POST /v3/auth/role/list", ``, `200 {"header":{"revision":"1"},"roles":["a \" b","c \\","d , e"]}`)
+}
+
+func TestTheLimitOnAConnectionsStreamsIsNotTheGateways(t *testing.T) {
+	s := newSite(t, func(c *quoin.Config) { c.MaxConcurrentStreams = 1 })
+	for range 2 {
+		s.stream("/v3/watch", strings.NewReader(`{"create_request":{"key":"YQ=="}}`))(`{"result":{…"created":true}}`)
+	}
+	s.expect("POST /v3/kv/put", `{"key":"YQ=="}`, "200 …")
 }
 
 func TestStreams(t *testing.T) {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/internal/api"
 	"github.com/quoinkv/quoin/internal/config"
@@ -39,8 +38,8 @@ type Member interface {
 type Options struct {
 	Config config.Config
 	Member Member
-	// Conn reaches the member's own gRPC services.
-	Conn grpc.ClientConnInterface
+	// API is the member's own gRPC services.
+	API *api.Server
 	// Gatherer is served at /metrics. If it is a Registerer too, the results
 	// of the health checks are added to it.
 	Gatherer prometheus.Gatherer
@@ -63,7 +62,7 @@ func New(opts Options) *Server {
 	return &Server{
 		opts:    opts,
 		health:  newHealth(opts.Member, opts.Config.ElectionTimeout, registerer),
-		gateway: newGateway(opts.Conn, newJSONLimits(opts.Config)),
+		gateway: newGateway(opts.API, newJSONLimits(opts.Config)),
 		metrics: promhttp.HandlerFor(opts.Gatherer, promhttp.HandlerOpts{
 			ErrorLog:            slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
 			ErrorHandling:       promhttp.ContinueOnError,

@@ -1,8 +1,10 @@
 package httpapi
 
 import (
-	"bytes"
+	"bufio"
 	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
@@ -10,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/quoinkv/quoin/internal/config"
 )
@@ -19,6 +22,9 @@ const (
 	maxJSONDepth    = 1000
 	objectsPerTxnOp = 512
 )
+
+// wholeReplyBytes is the largest reply to a unary call that becomes JSON in one piece.
+const wholeReplyBytes = 256 << 10
 
 // jsonLimits bound one request.
 type jsonLimits struct {
@@ -64,20 +70,91 @@ func errTooLarge(limit int64) error {
 
 // encodeReply returns a reply as JSON, inside {"result": …} if it is part of a stream.
 func encodeReply(reply proto.Message, streamed bool) ([]byte, error) {
-	raw, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(reply)
+	// Sized for base64, since a buffer that grows to a large reply leaves several times that as garbage.
+	out := make([]byte, 0, proto.Size(reply)*3/2+256)
+	if streamed {
+		out = append(out, `{"result":`...)
+	}
+	out, err := protojson.MarshalOptions{UseProtoNames: true}.MarshalAppend(out, reply)
 	if err != nil {
 		return nil, status.Error(codes.Internal, err.Error())
 	}
-	// protojson scatters spaces on purpose, and scripts match this output as text.
-	out := bytes.NewBuffer(make([]byte, 0, len(raw)+len(`{"result":}`)+1))
 	if streamed {
-		out.WriteString(`{"result":`)
+		out = append(out, '}')
 	}
-	err = json.Compact(out, raw)
-	if streamed {
-		out.WriteString("}")
+	return withoutSpaces(out), nil
+}
+
+// writeInParts writes what encodeReply would return, without ever holding all of it.
+func writeInParts(w io.Writer, reply proto.Message) error {
+	out := bufio.NewWriterSize(w, min(proto.Size(reply)+256, wholeReplyBytes))
+	if err := writeMessage(out, reply.ProtoReflect()); err != nil {
+		return err
 	}
-	return out.Bytes(), err
+	return out.Flush()
+}
+
+// writeMessage relies on out to keep its first error, and to return it from each later write.
+func writeMessage(out *bufio.Writer, m protoreflect.Message) error {
+	if proto.Size(m.Interface()) <= wholeReplyBytes {
+		return writeTrimmed(out, m, 0)
+	}
+	separator := "{"
+	for fields, i := m.Descriptor().Fields(), 0; i < fields.Len(); i++ {
+		field := fields.Get(i)
+		if !m.Has(field) {
+			continue
+		}
+		_, _ = out.WriteString(separator)
+		separator = ","
+		if err := writeField(out, m, field); err != nil {
+			return err
+		}
+	}
+	return out.WriteByte('}')
+}
+
+func writeField(out *bufio.Writer, m protoreflect.Message, field protoreflect.FieldDescriptor) error {
+	value := m.Get(field)
+	if field.Message() == nil || field.IsMap() {
+		alone := m.New()
+		alone.Set(field, value)
+		return writeTrimmed(out, alone, len("{"))
+	}
+	fmt.Fprintf(out, "%q:", field.TextName())
+	if !field.IsList() {
+		return writeMessage(out, value.Message())
+	}
+	separator := byte('[')
+	for list, i := value.List(), 0; i < list.Len(); i++ {
+		_ = out.WriteByte(separator)
+		separator = ','
+		if err := writeMessage(out, list.Get(i).Message()); err != nil {
+			return err
+		}
+	}
+	return out.WriteByte(']')
+}
+
+func writeTrimmed(out io.Writer, m protoreflect.Message, trim int) error {
+	body, err := encodeReply(m.Interface(), false)
+	if err == nil {
+		_, err = out.Write(body[trim : len(body)-trim])
+	}
+	return err
+}
+
+// withoutSpaces removes, in place, the spaces that protojson scatters on purpose: scripts match this output as text.
+func withoutSpaces(raw []byte) []byte {
+	out := raw[:0]
+	quoted, escaped := false, false
+	for _, c := range raw {
+		if c != ' ' || quoted {
+			out = append(out, c)
+		}
+		quoted, escaped = quoted != (c == '"' && !escaped), c == '\\' && !escaped
+	}
+	return out
 }
 
 // A failure has the fields of etcd 3.7's errors and of 3.4's, as clients of both live on.

@@ -10,9 +10,10 @@ import (
 	"strconv"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/api"
 )
 
 // serveHTTP runs a call whose requests are the body, one JSON value after another.
@@ -21,74 +22,93 @@ func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.
 	// A lock or a watch may wait for ever, so each reply has a deadline of its own.
 	_ = out.control.SetWriteDeadline(time.Time{})
 
-	in := &bodyRequests{body: r.Body, limits: g.limits}
+	reading, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	m := &meter{
+		gateway: g, ctx: reading, client: remoteHost(r), from: r.Body, length: g.limits.bytes,
+		deadline: func(t time.Time) { _ = out.control.SetReadDeadline(t) },
+	}
+	defer m.release()
 	if rt.shape.ClientStreams && r.ContentLength < 0 {
 		// The caller may go on sending while it reads. The end of the call then cuts
 		// a read short, which leaves an HTTP/1 connection unfit for another request.
-		in.control = out.control
 		if _ = out.control.EnableFullDuplex(); r.ProtoMajor == 1 {
 			w.Header().Set("Connection", "close")
 		}
-	} else {
-		// Only once the body is read to its end does net/http notice a caller leaving.
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, g.limits.bytes))
-		if err != nil {
-			_ = out.fail(status.Convert(in.explain(err)))
-			return
-		}
-		in.body = bytes.NewReader(body)
+		g.call(ctx, rt, r.RemoteAddr, &arrivingBody{meter: m, stop: stopReading}, out)
+		return
 	}
-	in.decoder = json.NewDecoder(in)
-	g.call(ctx, rt, in, out)
+	if r.ContentLength >= 0 {
+		m.length = min(m.length, r.ContentLength)
+	}
+	// Only once the body is read to its end does net/http notice a caller leaving.
+	m.from = http.MaxBytesReader(w, r.Body, g.limits.bytes)
+	body, err := m.readAll()
+	if err != nil {
+		_ = out.fail(status.Convert(err))
+		return
+	}
+	g.call(ctx, rt, r.RemoteAddr, &wholeBody{m, body}, out)
 }
 
-type bodyRequests struct {
-	body    io.Reader
-	decoder *json.Decoder
-	limits  jsonLimits
-	left    int64 // of the limit, for the request being decoded
-	// control is set if the body is still arriving.
-	control *http.ResponseController
-	started bool
+func (m *meter) nextValue(decoder *json.Decoder) (raw json.RawMessage, err error) {
+	if err = decoder.Decode(&raw); err != nil && !errors.Is(err, io.EOF) {
+		err = m.explain(err)
+	}
+	return raw, err
 }
 
-func (b *bodyRequests) Read(p []byte) (int, error) {
-	if b.left <= 0 {
-		return 0, &http.MaxBytesError{Limit: b.limits.bytes}
-	}
-	n, err := b.body.Read(p[:min(int64(len(p)), b.left)])
-	b.left -= int64(n)
-	return n, err
+// A wholeBody has been read, and holds its memory until the call ends.
+type wholeBody struct {
+	*meter
+	rest []byte
 }
 
-func (b *bodyRequests) next(into proto.Message) error {
-	b.left = b.limits.bytes
-	var raw json.RawMessage
-	if err := b.decoder.Decode(&raw); errors.Is(err, io.EOF) {
-		return io.EOF
-	} else if err != nil {
-		return b.explain(err)
+func (b *wholeBody) next(into proto.Message) (err error) {
+	raw := b.rest
+	if json.Valid(raw) { // the usual case, which saves the decoder's two copies
+		b.rest = nil
+		return b.limits.decode(raw, into)
 	}
-	if b.control != nil && !b.started {
-		// The first request came within the listener's deadline; the others may take any time.
-		b.started = true
-		_ = b.control.SetReadDeadline(time.Time{})
+	decoder := json.NewDecoder(bytes.NewReader(b.rest))
+	if raw, err = b.nextValue(decoder); err != nil {
+		return err
 	}
+	b.rest = b.rest[decoder.InputOffset():]
 	return b.limits.decode(raw, into)
 }
 
-func (b *bodyRequests) explain(err error) error {
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return errTooLarge(b.limits.bytes)
-	}
-	return status.Error(codes.InvalidArgument, err.Error())
+func (*wholeBody) abort() {}
+
+// An arrivingBody holds memory for one request at a time.
+type arrivingBody struct {
+	*meter
+	stop  context.CancelFunc
+	ahead []byte // what was read beyond the last request
 }
 
-func (b *bodyRequests) abort() {
-	if b.control != nil {
-		_ = b.control.SetReadDeadline(time.Unix(1, 0))
+func (b *arrivingBody) next(into proto.Message) error {
+	b.release()
+	// A decoder for each, because one would keep a buffer as large as the largest request.
+	ahead := bytes.NewReader(b.ahead)
+	decoder := json.NewDecoder(io.MultiReader(ahead, b.meter))
+	raw, err := b.nextValue(decoder)
+	if err != nil {
+		return err
 	}
+	b.ahead, _ = io.ReadAll(io.MultiReader(decoder.Buffered(), ahead)) // both are in memory
+	b.settle(raw)
+	// The first request came within the listener's deadline; the others may begin at any time.
+	b.deadline(time.Time{})
+	return b.limits.decode(raw, into)
 }
+
+func (b *arrivingBody) abort() {
+	b.stop()
+	b.deadline(longAgo)
+}
+
+var longAgo = time.Unix(1, 0)
 
 type httpReplies struct {
 	w        http.ResponseWriter
@@ -101,27 +121,42 @@ func newHTTPReplies(w http.ResponseWriter, streamed bool) *httpReplies {
 	return &httpReplies{w: w, control: http.NewResponseController(w), streamed: streamed}
 }
 
-func (h *httpReplies) send(reply proto.Message) error {
-	body, err := encodeReply(reply, h.streamed)
-	if err != nil {
-		return err
+func (h *httpReplies) sendLine(body []byte) error { return h.write(body, http.StatusOK) }
+
+func (h *httpReplies) sendOnly(reply proto.Message, loan *api.Loan) error {
+	w := loan.Writer(h.w, func() { _ = h.control.SetWriteDeadline(longAgo) })
+	if proto.Size(reply) > wholeReplyBytes {
+		h.begin(-1, http.StatusOK)
+		if writeInParts(w, reply) != nil {
+			panic(http.ErrAbortHandler) // or the client could take a part for the whole
+		}
+		return nil
 	}
-	return h.write(body, http.StatusOK)
+	body, err := encodeReply(reply, false)
+	if err == nil {
+		h.begin(len(body), http.StatusOK)
+		_, err = w.Write(body)
+	}
+	return err
 }
 
 func (h *httpReplies) fail(s *status.Status) error { return h.write(encodeFailure(s, h.streamed)) }
 
-func (h *httpReplies) write(body []byte, httpCode int) error {
+func (h *httpReplies) begin(length, httpCode int) {
 	if !h.started {
 		h.started = true
 		h.w.Header().Set("Content-Type", "application/json")
 		h.w.Header().Set("X-Content-Type-Options", "nosniff")
-		if !h.streamed {
-			h.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+		if !h.streamed && length >= 0 {
+			h.w.Header().Set("Content-Length", strconv.Itoa(length))
 		}
 		h.w.WriteHeader(httpCode)
 	}
 	_ = h.control.SetWriteDeadline(time.Now().Add(lineTimeout))
+}
+
+func (h *httpReplies) write(body []byte, httpCode int) error {
+	h.begin(len(body), httpCode)
 	if !h.streamed {
 		_, err := h.w.Write(body)
 		return err

@@ -11,6 +11,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/fair"
 )
 
 // firstMessageTimeout bounds the wait for a WebSocket's first request.
@@ -28,11 +31,12 @@ func (g *gateway) serveSocket(ctx context.Context, w http.ResponseWriter, r *htt
 	conn.SetReadLimit(g.limits.bytes)
 
 	ctx, cancel := context.WithCancel(ctx)
-	s := &socket{conn: conn, gateway: g, streamed: rt.shape.ServerStreams, messages: make(chan []byte), ctx: ctx, cancel: cancel}
+	s := &socket{conn: conn, gateway: g, streamed: rt.shape.ServerStreams, messages: make(chan message), ctx: ctx, cancel: cancel}
 	var reading sync.WaitGroup
-	reading.Go(func() { s.read(rt.shape.ClientStreams) })
-	g.call(ctx, rt, s, s)
+	reading.Go(func() { s.read(remoteHost(r), rt.shape.ClientStreams) })
+	g.call(ctx, rt, r.RemoteAddr, s, s)
 	cancel()
+	s.held.Release()
 	_ = conn.Close(websocket.StatusNormalClosure, "")
 	reading.Wait()
 }
@@ -41,39 +45,66 @@ type socket struct {
 	conn     *websocket.Conn
 	gateway  *gateway
 	streamed bool
-	messages chan []byte
+	messages chan message
+	held     fair.Grant      // for the request that next last returned
 	ctx      context.Context // of the call
 	cancel   context.CancelFunc
+}
+
+// A message is a request and its memory, or why it was not read.
+type message struct {
+	raw   []byte
+	grant fair.Grant
+	err   error
 }
 
 // read goes on when no more requests are wanted, to answer pings and to
 // notice that the caller has left. Its context ends only with the gateway,
 // because the library drops the connection at once when it does.
-func (s *socket) read(many bool) {
+func (s *socket) read(client string, many bool) {
 	defer s.cancel()
-	silent := time.AfterFunc(firstMessageTimeout, s.cancel)
-	defer silent.Stop()
+	late := time.AfterFunc(firstMessageTimeout, s.cancel)
+	defer late.Stop()
+	deadline := func(t time.Time) {
+		if late.Stop(); !t.IsZero() {
+			late.Reset(time.Until(t))
+		}
+	}
 	for wanted := true; ; wanted = many {
-		_, message, err := s.conn.Read(s.gateway.stopped)
-		if silent.Stop(); err != nil {
+		_, from, err := s.conn.Reader(s.gateway.stopped)
+		if err != nil {
 			return
 		}
 		if wanted {
+			m := meter{gateway: s.gateway, ctx: s.ctx, client: client, from: from, length: s.gateway.limits.bytes, deadline: deadline}
+			raw, err := m.readAll()
+			late.Stop()
 			select {
-			case s.messages <- message:
+			case s.messages <- message{raw, m.grant, err}:
 			case <-s.ctx.Done():
+				m.release()
 			}
+			if err == nil {
+				continue
+			}
+		}
+		if _, err := io.Copy(io.Discard, from); err != nil {
+			return
 		}
 	}
 }
 
 func (s *socket) next(into proto.Message) error {
+	s.held.Release()
 	select {
-	case message := <-s.messages:
-		if len(message) == 0 {
+	case m := <-s.messages:
+		switch s.held = m.grant; {
+		case m.err != nil:
+			return m.err
+		case len(m.raw) == 0:
 			return io.EOF
 		}
-		return s.gateway.limits.decode(message, into)
+		return s.gateway.limits.decode(m.raw, into)
 	case <-s.ctx.Done():
 		return status.Error(codes.Canceled, "no request came")
 	}
@@ -81,20 +112,25 @@ func (s *socket) next(into proto.Message) error {
 
 func (s *socket) abort() { s.cancel() }
 
-func (s *socket) send(reply proto.Message) error {
-	body, err := encodeReply(reply, s.streamed)
-	if err != nil {
-		return err
+func (s *socket) sendOnly(reply proto.Message, loan *api.Loan) error {
+	ctx, cancel := context.WithTimeout(s.gateway.stopped, lineTimeout)
+	defer cancel()
+	w, err := s.conn.Writer(ctx, websocket.MessageText)
+	if err == nil {
+		err = writeInParts(loan.Writer(w, cancel), reply)
 	}
-	return s.write(body)
+	if err != nil {
+		return s.conn.CloseNow() // nothing can follow a part of a message
+	}
+	return w.Close()
 }
 
 func (s *socket) fail(failure *status.Status) error {
 	body, _ := encodeFailure(failure, s.streamed)
-	return s.write(body)
+	return s.sendLine(body)
 }
 
-func (s *socket) write(body []byte) error {
+func (s *socket) sendLine(body []byte) error {
 	ctx, cancel := context.WithTimeout(s.gateway.stopped, lineTimeout)
 	defer cancel()
 	return s.conn.Write(ctx, websocket.MessageText, body)
