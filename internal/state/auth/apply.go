@@ -141,9 +141,11 @@ func (e edit) deleteUser(name string) error {
 	if e.enabled && name == Root {
 		return ErrInvalidChange
 	}
-	if _, existed := e.users.Delete(name); !existed {
+	user, existed := e.users.Delete(name)
+	if !existed {
 		return ErrUserNotFound
 	}
+	e.deleteHoldings(name, user.Roles...)
 	e.w.Delete(store.Auth, rowKey(rowUser, name))
 	e.advance()
 	return nil
@@ -164,10 +166,22 @@ func (e edit) grantRole(userName, roleName string) error {
 	if len(user.Roles) >= MaxRolesPerUser {
 		return overLimit(MaxRolesPerUser, "roles for a user")
 	}
+	if err := e.makeRoom(holdingSize(userName, roleName)); err != nil {
+		return err
+	}
 	changed := *user
 	changed.Roles = slices.Insert(slices.Clone(user.Roles), at, roleName)
-	e.putUser(userName, &changed)
+	e.users.Set(userName, &changed)
+	e.writeHolding(userName, roleName)
 	e.advance()
+	return nil
+}
+
+// makeRoom counts a change in the size of the grants. One that adds nothing always passes, even after a large import.
+func (e edit) makeRoom(bytes int) error {
+	if e.grantBytes += bytes; bytes > 0 && e.grantBytes > MaxGrantBytes {
+		return overLimit(MaxGrantBytes, "bytes of permissions and granted roles in all")
+	}
 	return nil
 }
 
@@ -188,7 +202,8 @@ func (e edit) revokeRole(userName, roleName string) error {
 
 func (e edit) takeRole(userName string, user User, roleName string) {
 	user.Roles = slices.DeleteFunc(slices.Clone(user.Roles), func(held string) bool { return held == roleName })
-	e.putUser(userName, &user)
+	e.users.Set(userName, &user)
+	e.deleteHoldings(userName, roleName)
 }
 
 func (e edit) addRole(name string) error {
@@ -216,6 +231,7 @@ func (e edit) deleteRole(name string) error {
 	if !existed {
 		return ErrRoleNotFound
 	}
+	e.grantBytes -= role.grantBytes(name)
 	e.deletePermissions(name, role.grants.Items())
 	e.w.Delete(store.Auth, rowKey(rowRole, name))
 	for userName, user := range e.users.Copy().Scan {
@@ -239,6 +255,7 @@ func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
 	if !exists {
 		return ErrRoleNotFound
 	}
+	before := role.grantBytes(r.Name)
 	role = role.clone()
 	granted, replaced := numbered{p, role.lastNumber + 1}, role.on(p.Key, p.RangeEnd)
 	if len(replaced) > 0 {
@@ -254,6 +271,9 @@ func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
 	}
 	if role.keyBytes > MaxRoleBytes {
 		return overLimit(MaxRoleBytes, "bytes of keys in a role")
+	}
+	if err := e.makeRoom(role.grantBytes(r.Name) - before); err != nil {
+		return err
 	}
 	e.deletePermissions(r.Name, replaced)
 	e.writePermission(r.Name, granted)
@@ -271,10 +291,12 @@ func (e edit) revokePermission(r *pb.AuthRoleRevokePermissionRequest) error {
 	if len(revoked) == 0 {
 		return ErrPermissionNotGranted
 	}
+	before := role.grantBytes(r.Role)
 	role = role.clone()
 	for _, g := range revoked {
 		role.remove(g)
 	}
+	e.grantBytes -= before - role.grantBytes(r.Role)
 	e.deletePermissions(r.Role, revoked)
 	e.roles.Set(r.Role, role)
 	e.advance()

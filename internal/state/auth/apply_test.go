@@ -94,7 +94,7 @@ func withAnn(t testing.TB) *State {
 }
 
 func describe(s *State) string {
-	text := fmt.Sprint(s.enabled, s.revision, string(s.signingKey), s.Roles())
+	text := fmt.Sprint(s.enabled, s.revision, string(s.signingKey), s.grantBytes, s.Roles())
 	for name, u := range s.users.Scan {
 		text += fmt.Sprint(name, *u)
 	}
@@ -223,6 +223,35 @@ func TestAGrantToALargeRoleCostsLittleMore(t *testing.T) {
 	}
 }
 
+func TestAUsersRolesAreNotWrittenAgain(t *testing.T) {
+	s := withAnn(t)
+	for i := range 100 {
+		name := fmt.Sprintf("%01000d", i)
+		s = after(t, s, addRole(name), grantRole("ann", name))
+	}
+	for _, ch := range []*change{grantRole("ann", Root), revokeRole("ann", "r"), setPassword("ann", 3), deleteRole("s")} {
+		w := tabletest.Tables{}
+		if _, _, err := s.Apply(w, command.Internal(), ch); err != nil || len(fmt.Sprint(w)) > 200 {
+			t.Errorf("%v wrote %d bytes: %v", ch, len(fmt.Sprint(w)), err)
+		}
+	}
+}
+
+func TestAllGrantsTogetherAreBounded(t *testing.T) {
+	const kind = authpb.Permission_READ
+	s := after(t, withAnn(t), grant("r", kind, "a", ""))
+	s.grantBytes = MaxGrantBytes + 1 // as after an import
+	for ch, want := range map[*change]error{
+		grant("r", kind, "b", ""): ErrLimit, grantRole("ann", Root): ErrLimit,
+		grant("r", authpb.Permission_WRITE, "a", ""): nil, revoke("r", "a", ""): nil,
+	} {
+		if _, _, err := s.Apply(tabletest.Tables{}, command.Internal(), ch); !errors.Is(err, want) {
+			t.Errorf("%v: got %v, want %v", ch, err, want)
+		}
+	}
+	after(t, s, deleteRole("r"), grantRole("ann", Root))
+}
+
 func TestARangeImportedTwiceIsReplacedAndRevokedAsOne(t *testing.T) {
 	twice := []*authpb.Permission{{Key: []byte("a")}, {Key: []byte("a"), PermType: authpb.Permission_WRITE}}
 	for ch, want := range map[*change]int{grant("r", authpb.Permission_READ, "a", ""): 1, revoke("r", "a", ""): 0} {
@@ -273,6 +302,9 @@ func TestImportKeepsRightsAndEndsLogins(t *testing.T) {
 	}
 	if got, want := fmt.Sprint(s.Revision(), s.Users(), s.Roles()), fmt.Sprint(source.Revision(), source.Users(), source.Roles()); got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+	if loaded, err := Load(first); err != nil || describe(loaded) != describe(s) {
+		t.Errorf("the rows give another state: %v", err)
 	}
 	ann, _ := s.User("ann")
 	if s.MayRead(login("ann", ann.CredentialID), []byte("b"), nil) != nil || s.Identify(login("ann", 2)) == nil || len(s.SigningKey()) > 0 {

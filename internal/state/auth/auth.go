@@ -30,6 +30,9 @@ const (
 	MaxRolesPerUser    = 10_000
 	MaxRolePermissions = 100_000
 	MaxRoleBytes       = 16 << 20
+	// MaxGrantBytes bounds the permissions of all roles and the roles of all users together. It is what keeps them in
+	// memory, and a change of all their rows within one batch.
+	MaxGrantBytes = 256 << 20
 )
 
 // The reasons for which a caller is refused.
@@ -68,6 +71,7 @@ type State struct {
 	signingKey []byte
 	users      *btree.Map[string, *User]
 	roles      *btree.Map[string, *role]
+	grantBytes int
 }
 
 // User is one user, with the credential that its tokens must match.

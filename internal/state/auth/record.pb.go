@@ -83,7 +83,7 @@ func (x *SettingsRecord) GetSigningKey() []byte {
 	return nil
 }
 
-// UserRecord is a user as it is stored, under its name.
+// UserRecord is a user as it is stored, under its name. Each role that it holds has a row of its own.
 type UserRecord struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	PasswordHash []byte                 `protobuf:"bytes,1,opt,name=password_hash,json=passwordHash,proto3" json:"password_hash,omitempty"`
@@ -92,10 +92,8 @@ type UserRecord struct {
 	CredentialId uint64 `protobuf:"fixed64,3,opt,name=credential_id,json=credentialId,proto3" json:"credential_id,omitempty"`
 	// The auth revision from which that credential has held.
 	CredentialRevision uint64 `protobuf:"varint,4,opt,name=credential_revision,json=credentialRevision,proto3" json:"credential_revision,omitempty"`
-	// Sorted.
-	Roles         []string `protobuf:"bytes,5,rep,name=roles,proto3" json:"roles,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *UserRecord) Reset() {
@@ -156,13 +154,6 @@ func (x *UserRecord) GetCredentialRevision() uint64 {
 	return 0
 }
 
-func (x *UserRecord) GetRoles() []string {
-	if x != nil {
-		return x.Roles
-	}
-	return nil
-}
-
 // RoleRecord is a role as it is stored, under its name. Each of its permissions has a row of its own.
 type RoleRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -218,15 +209,14 @@ const file_quoin_internal_state_auth_record_proto_rawDesc = "" +
 	"\aenabled\x18\x01 \x01(\bR\aenabled\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x1f\n" +
 	"\vsigning_key\x18\x03 \x01(\fR\n" +
-	"signingKey\"\xbe\x01\n" +
+	"signingKey\"\xa8\x01\n" +
 	"\n" +
 	"UserRecord\x12#\n" +
 	"\rpassword_hash\x18\x01 \x01(\fR\fpasswordHash\x12\x1f\n" +
 	"\vno_password\x18\x02 \x01(\bR\n" +
 	"noPassword\x12#\n" +
 	"\rcredential_id\x18\x03 \x01(\x06R\fcredentialId\x12/\n" +
-	"\x13credential_revision\x18\x04 \x01(\x04R\x12credentialRevision\x12\x14\n" +
-	"\x05roles\x18\x05 \x03(\tR\x05roles\"-\n" +
+	"\x13credential_revision\x18\x04 \x01(\x04R\x12credentialRevision\"-\n" +
 	"\n" +
 	"RoleRecord\x12\x1f\n" +
 	"\vlast_number\x18\x01 \x01(\x04R\n" +

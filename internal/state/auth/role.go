@@ -43,6 +43,16 @@ func (r *role) clone() *role {
 	return &next
 }
 
+// What a permission, and a user's holding of a role, count as beside their names and keys.
+const (
+	permissionBytes = 512
+	holdingBytes    = 64
+)
+
+func (r *role) grantBytes(name string) int {
+	return r.keyBytes + r.grants.Len()*(len(name)+permissionBytes)
+}
+
 func (r *role) add(g numbered) {
 	r.grants.Set(g)
 	r.count(g.Permission, 1)

@@ -15,11 +15,12 @@ import (
 	"github.com/quoinkv/quoin/internal/store"
 )
 
-// The first byte of each row's key.
+// The first byte of each row's key. No row grows with the grants, so a command writes about as much as it holds.
 const (
 	rowRole       = 'r' // name: a RoleRecord
 	rowSettings   = 's' // nothing more: a SettingsRecord
 	rowUser       = 'u' // name: a UserRecord
+	rowHolding    = 'w' // the length of a user's name (4), that name, a role's name: nothing. It sorts after its user
 	rowPermission = 'x' // its role's name, its number (8): an authpb.Permission. It sorts after its role
 )
 
@@ -44,9 +45,26 @@ func (e edit) putUser(name string, u *User) {
 
 func (e edit) writeUser(name string, u *User) {
 	e.writeRow(rowUser, name, &UserRecord{
-		PasswordHash: u.PasswordHash, NoPassword: u.NoPassword, Roles: u.Roles,
+		PasswordHash: u.PasswordHash, NoPassword: u.NoPassword,
 		CredentialId: u.CredentialID, CredentialRevision: u.CredentialRevision,
 	})
+}
+
+func holdingKey(userName, roleName string) []byte {
+	return append(binary.BigEndian.AppendUint32([]byte{rowHolding}, uint32(len(userName))), userName+roleName...)
+}
+
+func holdingSize(userName, roleName string) int { return len(userName) + len(roleName) + holdingBytes }
+
+func (e edit) writeHolding(userName, roleName string) {
+	e.w.Set(store.Auth, holdingKey(userName, roleName), nil)
+}
+
+func (e edit) deleteHoldings(userName string, roleNames ...string) {
+	for _, roleName := range roleNames {
+		e.grantBytes -= holdingSize(userName, roleName)
+		e.w.Delete(store.Auth, holdingKey(userName, roleName))
+	}
 }
 
 func (e edit) putRole(name string, r *role) {
@@ -78,6 +96,9 @@ func (s *State) Rewrite(w store.Writer) {
 	e.writeSettings()
 	for name, u := range s.users.Scan {
 		e.writeUser(name, u)
+		for _, roleName := range u.Roles {
+			e.writeHolding(name, roleName)
+		}
 	}
 	for name, r := range s.roles.Scan {
 		e.writeRole(name, r)
@@ -119,7 +140,7 @@ func (s *State) loadRow(key, value []byte) error {
 			return err
 		}
 		s.users.Set(name, &User{
-			PasswordHash: r.PasswordHash, NoPassword: r.NoPassword, Roles: r.Roles,
+			PasswordHash: r.PasswordHash, NoPassword: r.NoPassword,
 			CredentialID: r.CredentialId, CredentialRevision: r.CredentialRevision,
 		})
 	case rowRole:
@@ -128,11 +149,28 @@ func (s *State) loadRow(key, value []byte) error {
 			return err
 		}
 		s.roles.Set(name, newRole(r.LastNumber))
+	case rowHolding:
+		return s.loadHolding(key[1:])
 	case rowPermission:
 		return s.loadPermission(key[1:], value)
 	default:
 		return errors.New("unknown kind")
 	}
+	return nil
+}
+
+func (s *State) loadHolding(names []byte) error {
+	if len(names) < 4 || uint64(binary.BigEndian.Uint32(names)) > uint64(len(names)-4) {
+		return errors.New("it is cut short")
+	}
+	at := 4 + int(binary.BigEndian.Uint32(names))
+	userName, roleName := string(names[4:at]), string(names[at:])
+	u, exists := s.users.Get(userName)
+	if !exists {
+		return errors.New("no user holds that role")
+	}
+	u.Roles = append(u.Roles, roleName) // in the order of the rows
+	s.grantBytes += holdingSize(userName, roleName)
 	return nil
 }
 
@@ -142,14 +180,17 @@ func (s *State) loadPermission(name, value []byte) error {
 		return errors.New("it has no number")
 	}
 	g := numbered{new(authpb.Permission), binary.BigEndian.Uint64(name[at:])}
-	r, exists := s.roles.Get(string(name[:at]))
+	roleName := string(name[:at])
+	r, exists := s.roles.Get(roleName)
 	if !exists || g.number > r.lastNumber {
 		return errors.New("no role has that permission")
 	}
 	if err := proto.Unmarshal(value, g.Permission); err != nil {
 		return err
 	}
+	before := r.grantBytes(roleName)
 	r.add(g)
+	s.grantBytes += r.grantBytes(roleName) - before
 	return nil
 }
 
@@ -166,7 +207,7 @@ func Import(w store.Writer, enabled bool, revision uint64, users []*authpb.User,
 		e.importRole(string(r.Name), r.KeyPermission)
 	}
 	for _, u := range users {
-		e.putUser(string(u.Name), &User{
+		e.importUser(string(u.Name), &User{
 			PasswordHash: u.Password, NoPassword: u.GetOptions().GetNoPassword(),
 			CredentialID: importedCredentialID(u, e.revision), CredentialRevision: e.revision,
 			Roles: slices.Compact(slices.Sorted(slices.Values(u.Roles))),
@@ -175,8 +216,21 @@ func Import(w store.Writer, enabled bool, revision uint64, users []*authpb.User,
 	return e.State, nil
 }
 
+// importUser and importRole replace an earlier one of the same name.
+func (e edit) importUser(name string, u *User) {
+	if earlier, exists := e.users.Get(name); exists {
+		e.deleteHoldings(name, earlier.Roles...)
+	}
+	e.putUser(name, u)
+	for _, roleName := range u.Roles {
+		e.grantBytes += holdingSize(name, roleName)
+		e.writeHolding(name, roleName)
+	}
+}
+
 func (e edit) importRole(name string, permissions []*authpb.Permission) {
 	if earlier, exists := e.roles.Get(name); exists {
+		e.grantBytes -= earlier.grantBytes(name)
 		e.deletePermissions(name, earlier.grants.Items())
 	}
 	r := newRole(0)
@@ -186,6 +240,7 @@ func (e edit) importRole(name string, permissions []*authpb.Permission) {
 		r.add(g)
 		e.writePermission(name, g)
 	}
+	e.grantBytes += r.grantBytes(name)
 	e.putRole(name, r)
 }
 
