@@ -108,13 +108,14 @@ func (c *call) acquire(ctx context.Context, gate *fair.Gate, amount int) (fair.G
 }
 
 // receiveRequest reads the only request of a call. A client that never finishes it loses its connection.
+// The bytes of a KV request are borrowed: nothing may keep them past the call's end.
 func (c *call) receiveRequest(request any) error {
 	if err := c.conn.beginReceiving(c); err != nil {
 		return err
 	}
 	defer c.conn.endReceiving()
 	defer c.conn.awaitRequest().Add(-1)
-	c.inbound.message = request.(proto.Message)
+	c.inbound.message, c.inbound.mayBorrow = request.(proto.Message), true
 	err := c.receive(&c.inbound)
 	c.received = c.inbound.size
 	return err

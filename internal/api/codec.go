@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
@@ -31,6 +32,17 @@ type inbound struct {
 	size    int
 	// refusal is why the message was not decoded. gRPC would turn an error of the codec into Internal.
 	refusal error
+	// mayBorrow lets the message's keys and values lie within gRPC's buffer, which lent then holds until release.
+	mayBorrow bool
+	lent      mem.Buffer
+}
+
+// release ends the life of the message's bytes.
+func (in *inbound) release() {
+	if in.lent != nil {
+		in.lent.Free()
+		in.lent = nil
+	}
 }
 
 func (codec) Name() string { return "proto" }
@@ -48,6 +60,11 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 			in.refusal = kv.ErrTooManyOps
 			return nil
 		}
+	}
+	if in.mayBorrow && command.Borrow(whole.ReadOnlyData(), in.message) {
+		whole.Ref()
+		in.lent = whole
+		return nil
 	}
 	// The message is new, and Merge saves clearing it.
 	options := proto.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxMessageDepth, Merge: true}

@@ -174,5 +174,6 @@ func (s *Server) finish(c *call, result *error) {
 	if key := firstKey(c.inbound.message); key != nil && err == nil {
 		s.opts.Traffic.Record(traffic.Call{Client: c.client(), Key: key, Write: c.proposed, Bytes: c.received + c.sent, Took: took})
 	}
+	c.inbound.release()
 	*result = err
 }

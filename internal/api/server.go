@@ -176,10 +176,8 @@ func (s *Server) detach(c *call) (context.Context, context.CancelFunc) {
 // linearize returns once the member's view holds every write that was acknowledged before the call.
 func (s *Server) linearize(ctx context.Context) error {
 	c := callOf(ctx)
-	ctx, cancel := s.withTimeout(ctx)
-	defer cancel()
 	start := time.Since(c.started)
-	err := s.member.Linearize(ctx)
+	err := s.member.LinearizeWithin(ctx, s.opts.requestTimeout())
 	c.spent.Quorum += time.Since(c.started) - start
 	return err
 }
@@ -196,10 +194,8 @@ func (s *Server) propose(ctx context.Context, cmd *command.Command) (proto.Messa
 	}
 	defer turn.Release()
 
-	ctx, cancel := s.withTimeout(ctx)
-	defer cancel()
 	cmd.Caller, c.proposed = c.caller, true
-	reply, timing, err := s.member.ProposeTimed(ctx, cmd)
+	reply, timing, err := s.member.ProposeWithin(ctx, cmd, s.opts.requestTimeout())
 	c.spent.add(timing)
 	return reply, err
 }

@@ -24,6 +24,12 @@ const (
 	// largeBatchBytes is what it asks for when it has more than that to send.
 	largeBatchBytes = 512 << 10
 
+	// Each watch that has events costs a message, however few they are. So a stream that has just sent many messages
+	// rests for a moment, in which the next events gather. One with a few watches never does.
+	minRestingResponses = 8
+	restPerResponse     = 50 * time.Microsecond
+	maxRest             = 20 * time.Millisecond
+
 	minProgressInterval = 100 * time.Millisecond
 
 	fieldCancelReason protowire.Number = 6
@@ -45,6 +51,8 @@ type watcher struct {
 	need int
 	// drained is closed once gRPC has written the last batch that was charged.
 	drained chan struct{}
+	// rested, if not nil, fires when the stream is to look for events again.
+	rested <-chan time.Time
 }
 
 func (s watchService) Watch(stream pb.Watch_WatchServer) error {
@@ -57,6 +65,10 @@ func (s watchService) Watch(stream pb.Watch_WatchServer) error {
 	defer intervals.Stop()
 	requests := receiveAll[pb.WatchRequest](c)
 	for {
+		events := woken
+		if w.rested != nil {
+			events = nil
+		}
 		select {
 		case in := <-requests:
 			// A client that has nothing more to ask still gets its events.
@@ -71,7 +83,8 @@ func (s watchService) Watch(stream pb.Watch_WatchServer) error {
 			}
 		case <-intervals.C:
 			w.withView(w.watches.EndInterval)
-		case <-woken:
+		case <-events:
+		case <-w.rested:
 		case <-c.Done():
 			return c.Err()
 		}
@@ -137,7 +150,10 @@ func (w *watcher) sendBatch() (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	w.need = batch.Need
+	w.need, w.rested = batch.Need, nil
+	if n := len(batch.Responses); n >= minRestingResponses && batch.Need == 0 {
+		w.rested = time.After(min(time.Duration(n)*restPerResponse, maxRest))
+	}
 	if w.call.charge != nil {
 		w.call.account(batch.Bytes)
 	}

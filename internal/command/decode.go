@@ -25,6 +25,7 @@ func (e *UnreadableError) Error() string {
 func (e *UnreadableError) Unwrap() error { return e.Cause }
 
 // DecodeEntry reads an entry for a member that runs levels up to limit. Its only error is an *UnreadableError.
+// The keys and values of its commands may lie within data.
 func DecodeEntry(data []byte, limit Level) (*Entry, error) {
 	header, err := ReadHeader(data)
 	if err != nil {
@@ -33,32 +34,41 @@ func DecodeEntry(data []byte, limit Level) (*Entry, error) {
 	if header.Level > limit {
 		return nil, &UnreadableError{Level: header.Level, Max: limit}
 	}
-	entry := new(Entry)
-	if err := decode(data, entry, entryShape, limit); err != nil {
+	level, err := checkShape(data, entryShape, limit)
+	if err != nil {
 		return nil, err
+	}
+	entry := new(Entry)
+	if borrowEntry(data, entry) {
+		return entry, nil
+	}
+	if err := proto.Unmarshal(data, entry); err != nil {
+		return nil, &UnreadableError{Level: level, Max: limit, Cause: err}
 	}
 	return entry, nil
 }
 
 // Decode reads one command, as DecodeEntry does.
 func Decode(data []byte, limit Level) (*Command, error) {
-	c := new(Command)
-	if err := decode(data, c, commandShape, limit); err != nil {
+	level, err := checkShape(data, commandShape, limit)
+	if err != nil {
 		return nil, err
+	}
+	c, err := unmarshalCommand(data)
+	if err != nil {
+		return nil, &UnreadableError{Level: level, Max: limit, Cause: err}
 	}
 	return c, nil
 }
 
-func decode(data []byte, into proto.Message, s *shape, limit Level) error {
+// checkShape returns the level of a message that holds nothing unknown, and nothing above limit.
+func checkShape(data []byte, s *shape, limit Level) (Level, error) {
 	level, err := s.scan(data, 0)
 	if err != nil {
-		return &UnreadableError{Max: limit, Cause: fmt.Errorf("%w: upgrade its binary", err)}
+		return 0, &UnreadableError{Max: limit, Cause: fmt.Errorf("%w: upgrade its binary", err)}
 	}
 	if level > limit {
-		return &UnreadableError{Level: level, Max: limit}
+		return 0, &UnreadableError{Level: level, Max: limit}
 	}
-	if err := proto.Unmarshal(data, into); err != nil {
-		return &UnreadableError{Level: level, Max: limit, Cause: err}
-	}
-	return nil
+	return level, nil
 }

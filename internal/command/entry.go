@@ -39,24 +39,31 @@ func Internal() *Caller { return &Caller{Proof: Caller_INTERNAL} }
 // Encode returns a command in the form that EncodeEntry takes. It leaves out the unknown fields that a client may
 // have put in its request: in the log they would stop every member.
 func Encode(c *Command) ([]byte, error) {
-	data, err := proto.Marshal(c)
+	data, _, err := EncodeInto(nil, c)
+	return data, err
+}
+
+// EncodeInto is Encode into buffer, if that is large enough. It also returns the command's level.
+func EncodeInto(buffer []byte, c *Command) ([]byte, Level, error) {
+	data, err := proto.MarshalOptions{}.MarshalAppend(buffer[:0], c)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	if _, err := commandShape.scan(data, depthInEntry); err == nil {
-		return data, nil
+	if level, err := commandShape.scan(data, depthInEntry); err == nil {
+		return data, level, nil
 	}
 	var known Command
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, &known); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	if data, err = proto.Marshal(&known); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	if _, err := commandShape.scan(data, depthInEntry); err != nil {
-		return nil, fmt.Errorf("the command could not be read back: %w", err)
+	level, err := commandShape.scan(data, depthInEntry)
+	if err != nil {
+		return nil, 0, fmt.Errorf("the command could not be read back: %w", err)
 	}
-	return data, nil
+	return data, level, nil
 }
 
 // EncodeEntry returns the Entry that holds the encoded commands.

@@ -317,6 +317,9 @@ func (c *Core) Read(rd *replica.Read) {
 	c.again = true
 }
 
+// Current reports whether the state may be read with no call of Read. It is no input, and needs no Drain.
+func (c *Core) Current() bool { return c.fenced == "" && c.replica.Current() }
+
 // Step takes any Raft message from a peer but a MsgSnap. An error must stop the member.
 func (c *Core) Step(m *raftpb.Message) error { return c.replica.Step(m) }
 

@@ -20,8 +20,9 @@ const (
 
 // seal returns a command as it goes into the log. In a cluster that was founded with a key file, it waits for the
 // first key.
-func (m *Member) seal(ctx context.Context, cmd *command.Command) (*command.Command, error) {
+func (m *Member) seal(ctx context.Context, cmd *command.Command, timeout time.Duration) (*command.Command, error) {
 	var changed <-chan struct{}
+	var expired <-chan time.Time
 	for {
 		view := m.View()
 		sealed, err := view.Seal(cmd, rand.Uint64())
@@ -29,9 +30,14 @@ func (m *Member) seal(ctx context.Context, cmd *command.Command) (*command.Comma
 		if !errors.Is(err, state.ErrNoKeyYet) {
 			return sealed, err
 		}
+		if changed == nil && timeout > 0 {
+			expired = time.After(timeout)
+		}
 		if changed != nil {
 			select {
 			case <-changed:
+			case <-expired:
+				return nil, err
 			case <-ctx.Done():
 				return nil, err
 			case <-m.life.Done():

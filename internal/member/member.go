@@ -80,6 +80,7 @@ type Member struct {
 	// introduced stands in for the list of members until there is a state.
 	introduced atomic.Pointer[map[uint64][]string]
 
+	waiters waiters
 	board   board
 	changed signal
 

@@ -9,58 +9,35 @@ import (
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/duty"
 	"github.com/quoinkv/quoin/internal/replica"
-	"github.com/quoinkv/quoin/internal/state"
 )
 
 // Timing says where a proposal's time went.
 type Timing = replica.Timing
 
-// await gives the core a request, and waits for it to send on done. If ctx ends first, it calls cancel.
-func await[T any](ctx context.Context, m *Member, done <-chan T, ask func(*duty.Core), cancel func()) (answer T, err error) {
-	if err := ctx.Err(); err != nil {
-		return answer, err
-	}
-	if !m.do(ask) {
-		return answer, ErrStopped
-	}
-	select {
-	case answer = <-done:
-		return answer, nil
-	case <-ctx.Done():
-		m.do(func(*duty.Core) { cancel() })
-		select {
-		case answer = <-done:
-			return answer, nil
-		default:
-			return answer, ctx.Err()
-		}
-	}
-}
-
 // Propose puts a command through the log, and returns its result on this member. It rides through elections. After
 // ErrOutcomeUnknown or the context's error, the command may still take effect, once.
 func (m *Member) Propose(ctx context.Context, cmd *command.Command) (proto.Message, error) {
-	response, _, err := m.ProposeTimed(ctx, cmd)
+	response, _, err := m.ProposeWithin(ctx, cmd, 0)
 	return response, err
 }
 
-// ProposeTimed is Propose, and also says where the time went if the command was applied.
-func (m *Member) ProposeTimed(ctx context.Context, cmd *command.Command) (proto.Message, Timing, error) {
-	cmd, err := m.seal(ctx, cmd)
+// ProposeWithin is Propose with a timeout, and also says where the time went if the command was applied.
+func (m *Member) ProposeWithin(ctx context.Context, cmd *command.Command, timeout time.Duration) (proto.Message, Timing, error) {
+	cmd, err := m.seal(ctx, cmd, timeout)
 	if err != nil {
 		return nil, Timing{}, err
 	}
-	p, err := replica.NewProposal(cmd)
-	if err != nil {
+	w := m.waiters.get()
+	p := &w.proposal
+	if err := p.Load(cmd); err != nil {
 		return nil, Timing{}, err
 	}
-	done := make(chan state.Result, 1)
-	p.Done = func(result state.Result) { done <- result }
-	result, err := await(ctx, m, done, func(core *duty.Core) { core.Propose(p) }, p.Cancel)
+	result, err := w.wait(ctx, m, timeout, func(core *duty.Core) { core.Propose(p) }, p.Cancel)
 	if err != nil {
 		m.metrics.failed.Inc()
 		return nil, Timing{}, err
 	}
+	defer m.waiters.put(w)
 	if result.Err != nil && p.Timing.Apply == 0 {
 		m.metrics.failed.Inc()
 	}
@@ -68,14 +45,27 @@ func (m *Member) ProposeTimed(ctx context.Context, cmd *command.Command) (proto.
 }
 
 // Linearize returns once View holds every write that was acknowledged before the call.
-func (m *Member) Linearize(ctx context.Context) error {
-	done := make(chan error, 1)
-	read := &replica.Read{Done: func(err error) { done <- err }}
-	refusal, err := await(ctx, m, done, func(core *duty.Core) { core.Read(read) }, read.Cancel)
+func (m *Member) Linearize(ctx context.Context) error { return m.LinearizeWithin(ctx, 0) }
+
+// LinearizeWithin is Linearize with a timeout.
+func (m *Member) LinearizeWithin(ctx context.Context, timeout time.Duration) error {
+	if m.current() {
+		return ctx.Err()
+	}
+	w := m.waiters.get()
+	w.read = replica.Read{Done: w.readDone}
+	result, err := w.wait(ctx, m, timeout, func(core *duty.Core) { core.Read(&w.read) }, w.read.Cancel)
 	if err != nil {
 		return err
 	}
-	return refusal
+	m.waiters.put(w)
+	return result.Err
+}
+
+func (m *Member) current() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.core != nil && m.core.Current()
 }
 
 // RenewLease keeps a lease alive and returns its TTL in seconds, or zero if it is gone.
@@ -99,7 +89,7 @@ func (m *Member) askLease(ctx context.Context, id int64, renew bool) (time.Durat
 	query := &duty.LeaseQuery{ID: id, Renew: renew, Done: func(remaining time.Duration, found bool, err error) {
 		done <- answer{remaining, found, err}
 	}}
-	a, err := await(ctx, m, done, func(core *duty.Core) { core.AskLease(query) }, query.Cancel)
+	a, err := await(ctx, m, done, nil, func(core *duty.Core) { core.AskLease(query) }, query.Cancel)
 	if err != nil {
 		return 0, false, err
 	}
@@ -109,7 +99,7 @@ func (m *Member) askLease(ctx context.Context, id int64, renew bool) (time.Durat
 // MoveLeader hands leadership from this member to another, and returns once that one leads.
 func (m *Member) MoveLeader(ctx context.Context, to uint64) error {
 	done := make(chan error, 1)
-	refusal, err := await(ctx, m, done, func(core *duty.Core) { core.HandOver(to, func(err error) { done <- err }) }, func() {})
+	refusal, err := await(ctx, m, done, nil, func(core *duty.Core) { core.HandOver(to, func(err error) { done <- err }) }, func() {})
 	if err != nil {
 		return err
 	}
@@ -119,7 +109,7 @@ func (m *Member) MoveLeader(ctx context.Context, to uint64) error {
 // StepDown prepares for Close: it hands over if this member leads, and keeps it from leading again.
 func (m *Member) StepDown(ctx context.Context) error {
 	done := make(chan struct{}, 1)
-	_, err := await(ctx, m, done, func(core *duty.Core) { core.Leave(func() { done <- struct{}{} }) }, func() {})
+	_, err := await(ctx, m, done, nil, func(core *duty.Core) { core.Leave(func() { done <- struct{}{} }) }, func() {})
 	return err
 }
 

@@ -53,18 +53,21 @@ type Timing struct {
 
 // NewProposal encodes a command. It needs no replica, so callers do this work in parallel.
 func NewProposal(c *command.Command) (*Proposal, error) {
-	data, err := command.Encode(c)
-	if err != nil {
-		return nil, err
-	}
-	membership := c.GetMemberChange() != nil
-	return &Proposal{
-		data:       data,
-		level:      command.LevelOf(c),
-		membership: membership,
-		alone:      membership || c.GetSetLevel() != nil,
-	}, nil
+	p := new(Proposal)
+	return p, p.Load(c)
 }
+
+// Load makes p a new proposal with the same Done, in the memory of the old. That must not have been cancelled: the
+// replica lets go of a proposal when it calls Done, but keeps a cancelled one for a while.
+func (p *Proposal) Load(c *command.Command) error {
+	data, level, err := command.EncodeInto(p.data, c)
+	membership := c.GetMemberChange() != nil
+	*p = Proposal{Done: p.Done, data: data, level: level, membership: membership, alone: membership || c.GetSetLevel() != nil}
+	return err
+}
+
+// Bytes returns the memory that the proposal's command takes.
+func (p *Proposal) Bytes() int { return cap(p.data) }
 
 // Level returns the lowest cluster level at which the command may be proposed.
 func (p *Proposal) Level() command.Level { return p.level }

@@ -68,6 +68,21 @@ func (r *Replica) Read(rd *Read) {
 	}
 }
 
+// Current reports whether a read need ask nobody: this member is the only voter, and has applied all that is committed.
+// It holds between a Flush and the next input.
+func (r *Replica) Current() bool {
+	return r.leading() && !r.halted && r.commit <= r.applied && r.voters() == 1
+}
+
+func (r *Replica) voters() (n int) {
+	r.node.WithProgress(func(_ uint64, kind raft.ProgressType, _ tracker.Progress) {
+		if kind == raft.ProgressTypePeer {
+			n++
+		}
+	})
+	return n
+}
+
 func (rs *reads) tick() {
 	rs.waiting = dropCancelled(rs.waiting)
 	if rs.asking != nil {
@@ -120,16 +135,7 @@ func (r *Replica) mayAnswerReads() bool {
 	if status.RaftState != raft.StateLeader || r.standingAside {
 		return false
 	}
-	if r.appliedTerm == status.GetTerm() {
-		return true
-	}
-	voters := 0
-	r.node.WithProgress(func(_ uint64, kind raft.ProgressType, _ tracker.Progress) {
-		if kind == raft.ProgressTypePeer {
-			voters++
-		}
-	})
-	return voters > 1
+	return r.appliedTerm == status.GetTerm() || r.voters() > 1
 }
 
 func (r *Replica) confirmReads(answer raft.ReadState) {

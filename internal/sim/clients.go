@@ -209,7 +209,13 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 				p.later(p.around(p.cfg.DiskLatency/10), func() { answer(p.read(r), nil) })
 			}
 		}}
-		p.do(func(core *duty.Core) { core.Read(read) })
+		p.do(func(core *duty.Core) {
+			if core.Current() {
+				read.Done(nil)
+			} else {
+				core.Read(read)
+			}
+		})
 		return read.Cancel
 	case model.Renew, model.TimeLeft:
 		query := &duty.LeaseQuery{ID: r.Lease, Renew: r.Kind == model.Renew, Done: func(_ time.Duration, found bool, err error) {
