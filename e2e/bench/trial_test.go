@@ -49,6 +49,9 @@ func startTrial(t *testing.T, server harness.Program, size int, flags ...string)
 		harness.Quoin.Run(t, "keyring", "generate", key).OK(t)
 		options.Flags = append(options.Flags, "--encryption-key-file="+key)
 	}
+	if *profiles != "" {
+		options.Flags = append(options.Flags, "--enable-pprof")
+	}
 	tr := &trial{Cluster: harness.Start(t, options), t: t}
 	if *variant == "tls" {
 		tr.enableAuth()
@@ -93,6 +96,7 @@ func (tr *trial) run(name string, sizes bench.Sizes) (*bench.Run, bench.Result, 
 	harness.Check(tr.t, err)
 	defer run.Abandon()
 	harness.Check(tr.t, run.Prepare(tr.t.Context()))
+	defer tr.profile()()
 	before := cpuTime(tr.t, tr.Cluster)
 	result, err := run.Measure(tr.t.Context())
 	harness.Check(tr.t, err)
