@@ -52,7 +52,8 @@ func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 			},
 		},
 	}
-	o.TargetFileSizes[0] = 8 << 20
+	// A flush makes one file of its values. Pebble moves a lone file down the levels, but rewrites neighbours together.
+	o.TargetFileSizes[0], o.TargetFileSizes[1] = 4*defaultMemTableBytes, defaultMemTableBytes
 	o.Levels[0].BlockSize = blockBytes
 	o.Levels[0].IndexBlockSize = 4 * blockBytes
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
