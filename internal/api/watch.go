@@ -27,7 +27,7 @@ const (
 	// Each watch that has events costs a message, however few they are. So a stream that has just sent many messages
 	// rests for a moment, in which the next events gather. One with a few watches never does.
 	minRestingResponses = 8
-	restPerResponse     = 50 * time.Microsecond
+	restPerResponse     = 100 * time.Microsecond
 	maxRest             = 20 * time.Millisecond
 
 	minProgressInterval = 100 * time.Millisecond

@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -67,12 +68,15 @@ func EncodeInto(buffer []byte, c *Command) ([]byte, Level, error) {
 }
 
 // EncodeEntry returns the Entry that holds the encoded commands.
-func EncodeEntry(h Header, commands [][]byte) []byte {
+func EncodeEntry(h Header, commands [][]byte) []byte { return AppendEntry(nil, h, commands) }
+
+// AppendEntry appends what EncodeEntry returns.
+func AppendEntry(b []byte, h Header, commands [][]byte) []byte {
 	size := maxHeaderBytes
 	for _, c := range commands {
 		size += 1 + protowire.SizeBytes(len(c))
 	}
-	b := make([]byte, 0, size)
+	b = slices.Grow(b, size)
 	b = appendVarint(b, fieldLevel, uint64(h.Level))
 	b = appendVarint(b, fieldTerm, h.Term)
 	b = protowire.AppendFixed64(protowire.AppendTag(b, fieldMember, protowire.Fixed64Type), h.Member)

@@ -106,6 +106,8 @@ type proposals struct {
 	fresh       int
 	serial      uint64
 	held        []*raftpb.Message
+	// scratch is where a leader encodes its entries, since Raft puts a copy in its log.
+	scratch []byte
 }
 
 // Propose queues a command.
@@ -247,16 +249,18 @@ func (r *Replica) send(batch []*Proposal) bool {
 		TimeMs:     f.sentAt.UnixMilli(),
 		QuotaBytes: r.cfg.QuotaBytes,
 	}
-	data := command.EncodeEntry(header, commands)
 
 	var err error
 	switch {
-	case !batch[0].membership:
-		err = r.node.Propose(data)
-	case r.role == raft.StateLeader:
-		r.queueChange(data)
+	case batch[0].membership && r.role == raft.StateLeader:
+		r.queueChange(command.EncodeEntry(header, commands))
+	case batch[0].membership:
+		err = r.node.ProposeConfChange(confChange(command.EncodeEntry(header, commands)))
+	case f.bytes <= 2*entryBytes && r.node.BasicStatus().RaftState == raft.StateLeader:
+		ps.scratch = command.AppendEntry(ps.scratch[:0], header, commands)
+		err = r.node.Propose(ps.scratch)
 	default:
-		err = r.node.ProposeConfChange(confChange(data))
+		err = r.node.Propose(command.EncodeEntry(header, commands))
 	}
 	if err != nil {
 		return false

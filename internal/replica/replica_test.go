@@ -286,3 +286,15 @@ func TestAFullQueueRefusesUntilItsCallersLeave(t *testing.T) {
 	c.settle()
 	c.wantEnded(write, nil)
 }
+
+// A leader encodes each entry in the same buffer, which is sound only while Raft copies what it is given.
+func TestALeadersNextEntryDoesNotOverwriteItsLast(t *testing.T) {
+	c := newTestCluster(t, 3)
+	first, second := put("a"), put("b")
+	for _, cmd := range []*command.Command{first, second} {
+		cmd.GetPut().Value = make([]byte, entryBytes) // so that each is an entry of its own
+		c.propose(1, 0, cmd)
+	}
+	c.settle()
+	c.wantKeys("a", "b")
+}

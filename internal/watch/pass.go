@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"slices"
+
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
@@ -47,7 +49,7 @@ func (s *Stream) deliver(view *state.View, from, to int64, allowance int, batch 
 	if from > to {
 		return from, nil
 	}
-	p := pass{stream: s, from: from, allowance: allowance}
+	p := pass{stream: s, from: from, allowance: allowance, hits: make([]hit, 0, min(s.lastHits, allowance/hitBytes))}
 	next = to + 1
 	err = view.Changes(from, to, func(c kv.Change) bool {
 		if c.Revision() != p.revision {
@@ -66,7 +68,7 @@ func (s *Stream) deliver(view *state.View, from, to int64, allowance int, batch 
 	if !p.endRevision() {
 		next, batch.Need = p.revision, p.bytes-p.kept.bytes
 	}
-	batch.Bytes = p.kept.bytes
+	batch.Bytes, s.lastHits = p.kept.bytes, p.kept.hits+p.kept.hits/4
 	return next, p.respond(view, batch)
 }
 
@@ -120,9 +122,13 @@ func (p *pass) respond(view *state.View, batch *Batch) error {
 		}
 	}
 	hits := p.hits[:p.kept.hits]
+	watches := 0
 	for _, h := range hits {
-		h.watch.hits++
+		if h.watch.hits++; h.watch.hits == 1 {
+			watches++
+		}
 	}
+	batch.Responses = slices.Grow(batch.Responses, watches)
 	unused := make([]*Event, len(hits))
 	for _, h := range hits {
 		w := h.watch

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"encoding/binary"
 	"iter"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -102,14 +103,13 @@ func (r *Response) AppendTo(b []byte) []byte {
 	b = appendNumber(b, fieldCompactRevision, uint64(r.CompactRevision))
 	b = appendNumber(b, fieldFragment, protowire.EncodeBool(r.Fragment))
 	for _, e := range r.Events {
-		b = protowire.AppendTag(b, fieldEvents, protowire.BytesType)
-		b = protowire.AppendVarint(b, uint64(r.eventSize(e)))
+		b = appendStart(b, fieldEvents, r.eventSize(e))
 		if e.Deleted {
 			b = appendNumber(b, fieldType, uint64(mvccpb.Event_DELETE))
 		}
-		b = protowire.AppendBytes(protowire.AppendTag(b, fieldKV, protowire.BytesType), e.kv)
+		b = append(appendStart(b, fieldKV, len(e.kv)), e.kv...)
 		if r.carriesPrev(e) {
-			b = protowire.AppendBytes(protowire.AppendTag(b, fieldPrev, protowire.BytesType), e.prev)
+			b = append(appendStart(b, fieldPrev, len(e.prev)), e.prev...)
 		}
 	}
 	return b
@@ -142,6 +142,11 @@ func (r *Response) eventSize(e *Event) int {
 
 // bytesFieldSize holds for field numbers below 16, whose tag is one byte.
 func bytesFieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
+
+// appendStart appends what comes before the bytes of such a field. Unlike protowire's functions, it is inlined.
+func appendStart(b []byte, field protowire.Number, size int) []byte {
+	return binary.AppendUvarint(append(b, byte(field<<3)|byte(protowire.BytesType)), uint64(size))
+}
 
 func appendNumber(b []byte, field protowire.Number, v uint64) []byte {
 	if v == 0 {

@@ -65,6 +65,7 @@ type Stream struct {
 	next        int64    // where the watches that are not lagging stand
 	lagging     []*watch // those that stand below next, longest unserved first
 	laggingTurn bool
+	lastHits    int // the room that the last pass needed, and a little more
 
 	progressAsked, notifyDue bool
 	horizon                  int64 // the revision that progress is reported for

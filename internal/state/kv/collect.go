@@ -54,7 +54,7 @@ func (k *Keyspace) dropPrev(r *record) int64 {
 
 func (k *Keyspace) dropTombstone(r *record) int64 {
 	if h := r.of; h.newest.Load() == r {
-		k.deleted.Delete(h)
+		k.deleted.Remove(h)
 		k.keyBytes -= int64(len(h.key))
 	}
 	return k.drop(r)

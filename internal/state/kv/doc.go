@@ -4,7 +4,7 @@
 // values in another, so that a write only appends and a restart reads no values. In memory there is the metadata of
 // every record that has not been collected, reachable in two ways:
 //
-//   - by key: a B-tree of the live keys and one of the deleted keys, each key with a chain of its records, newest first;
+//   - by key: a tree of the live keys and one of the deleted keys, each key with a chain of its records, newest first;
 //   - by revision: the change log.
 //
 // Current values stay resident, as encoded mvccpb.KeyValues, while the memory budget lasts.

@@ -2,15 +2,12 @@ package kv
 
 import (
 	"bytes"
-	"sort"
 
 	"github.com/tidwall/btree"
 )
 
-// treeDegree keeps nodes small, because a batch copies one at each level for each key that it adds or deletes.
+// treeDegree keeps nodes small, because a batch copies one at each level for each key that it attaches.
 const treeDegree = 16
-
-type keyTree = btree.BTreeG[*history]
 
 // attachment ties a live key to its lease.
 type attachment struct {
@@ -20,7 +17,7 @@ type attachment struct {
 
 // index is all that is known of the keyspace without reading the disk.
 type index struct {
-	live, deleted *keyTree
+	live, deleted keyTree
 	attached      *btree.BTreeG[attachment]
 
 	// changes holds every record from floor on, and the earlier ones that Collect has yet to deal with.
@@ -45,16 +42,13 @@ type index struct {
 
 func newIndex(revision, compacted int64) index {
 	opts := btree.Options{NoLocks: true, Degree: treeDegree}
-	byKey := func(a, b *history) bool { return bytes.Compare(a.key, b.key) < 0 }
 	byLease := func(a, b attachment) bool {
 		if a.lease != b.lease {
 			return a.lease < b.lease
 		}
-		return byKey(a.key, b.key)
+		return bytes.Compare(a.key.key, b.key.key) < 0
 	}
 	return index{
-		live:      btree.NewBTreeGOptions(byKey, opts),
-		deleted:   btree.NewBTreeGOptions(byKey, opts),
 		attached:  btree.NewBTreeGOptions(byLease, opts),
 		revision:  revision,
 		compacted: compacted,
@@ -74,14 +68,19 @@ func (s span) endless() bool { return len(s.end) == 1 && s.end[0] == 0 }
 // reaches reports whether s, which is not single, goes on as far as key.
 func (s span) reaches(key []byte) bool { return s.endless() || bytes.Compare(key, s.end) < 0 }
 
+// find returns key's history, or nil.
+func (x *index) find(key []byte) *history {
+	if h := x.live.Get(key); h != nil {
+		return h
+	}
+	return x.deleted.Get(key)
+}
+
 // get returns key's last record at or before rev, which may be a tombstone, or nil.
 func (x *index) get(key []byte, rev int64) *record {
-	probe := &history{key: key}
-	h, ok := x.live.Get(probe)
-	if !ok {
-		if h, ok = x.deleted.Get(probe); !ok {
-			return nil
-		}
+	h := x.find(key)
+	if h == nil {
+		return nil
 	}
 	return x.at(h, rev)
 }
@@ -94,30 +93,21 @@ func (x *index) each(s span, rev int64, fn func(*record) bool) {
 		}
 		return
 	}
-	visit := func(h *history) bool {
-		if !s.reaches(h.key) {
-			return false
-		}
-		r := x.at(h, rev)
-		return !r.live() || fn(r)
+	live, deleted := x.live.From(s.key), cursor{}
+	if n := x.turnover.len(); n > 0 && x.turnover.at(n-1).mod > rev { // else no key has been deleted since rev
+		deleted = x.deleted.From(s.key)
 	}
-	first := &history{key: s.key}
-	if n := x.turnover.len(); n == 0 || x.turnover.at(n-1).mod <= rev {
-		x.live.Ascend(first, visit) // no key has been deleted since rev
-		return
-	}
-	live, deleted := x.live.Iter(), x.deleted.Iter()
-	moreLive, moreDeleted := live.Seek(first), deleted.Seek(first)
-	for moreLive || moreDeleted {
+	for nextLive, nextDeleted := live.Next(), deleted.Next(); nextLive != nil || nextDeleted != nil; {
 		var h *history
-		if !moreDeleted || moreLive && x.live.Less(live.Item(), deleted.Item()) {
-			h = live.Item()
-			moreLive = live.Next()
+		if nextDeleted == nil || nextLive != nil && bytes.Compare(nextLive.key, nextDeleted.key) < 0 {
+			h, nextLive = nextLive, live.Next()
 		} else {
-			h = deleted.Item()
-			moreDeleted = deleted.Next()
+			h, nextDeleted = nextDeleted, deleted.Next()
 		}
-		if !visit(h) {
+		if !s.reaches(h.key) {
+			return
+		}
+		if r := x.at(h, rev); r.live() && !fn(r) {
 			return
 		}
 	}
@@ -149,20 +139,12 @@ func (x *index) count(s span, rev int64) (n int64) {
 	return n
 }
 
-func countIn(t *keyTree, s span) int {
+func countIn(t keyTree, s span) int {
 	end := t.Len()
 	if !s.endless() {
-		end = rank(t, s.end)
+		end = t.Rank(s.end)
 	}
-	return max(end-rank(t, s.key), 0)
-}
-
-// rank returns the number of keys below key.
-func rank(t *keyTree, key []byte) int {
-	return sort.Search(t.Len(), func(i int) bool {
-		h, _ := t.GetAt(i)
-		return bytes.Compare(h.key, key) >= 0
-	})
+	return max(end-t.Rank(s.key), 0)
 }
 
 // eachAttached calls fn, in key order and until it returns false, with each key that the lease holds.

@@ -1,15 +1,13 @@
 package kv
 
 import (
-	"github.com/tidwall/btree"
-
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/store"
 )
 
 // What the index costs in memory beyond the bytes of the keys, measured on amd64.
 const (
-	bytesPerKey    = 56
+	bytesPerKey    = 64
 	bytesPerRecord = 80
 )
 
@@ -29,9 +27,6 @@ type Keyspace struct {
 	allowance      int64 // how much more the entry in progress may write
 	open           bool  // the command in progress has made a revision
 	nextSub        uint32
-
-	probe history
-	hint  btree.PathHint
 }
 
 // Load reads the index from disk, which is all of the store. Changes will be written to batch. The index and the
@@ -62,16 +57,10 @@ func Load(disk *store.Snapshot, batch *store.Batch, budget int64) (*Keyspace, er
 
 // historyOf returns key's history, which is new and in no tree if the key has none.
 func (k *Keyspace) historyOf(key []byte) *history {
-	k.probe.key = key
-	h, ok := k.live.GetHint(&k.probe, &k.hint)
-	if !ok {
-		h, ok = k.deleted.Get(&k.probe)
+	if h := k.find(key); h != nil {
+		return h
 	}
-	k.probe.key = nil
-	if !ok {
-		h = newHistory(key)
-	}
-	return h
+	return newHistory(key)
 }
 
 // link makes r the newest record of h. Every record enters the index here, whether it is loaded or applied.
@@ -104,16 +93,16 @@ func (k *Keyspace) place(h *history, prev, r *record) {
 	case prev.live() == r.live():
 		return
 	case prev.live():
-		k.live.DeleteHint(h, &k.hint)
+		k.live.Remove(h)
 		k.liveKeyBytes -= keyBytes
 	default:
-		k.deleted.Delete(h)
+		k.deleted.Remove(h)
 	}
 	if r.live() {
-		k.live.SetHint(h, &k.hint)
+		k.live.Add(h)
 		k.liveKeyBytes += keyBytes
 	} else {
-		k.deleted.Set(h)
+		k.deleted.Add(h)
 	}
 }
 
@@ -161,7 +150,7 @@ func (k *Keyspace) Publish(disk *store.Snapshot) *View {
 	k.unwrittenBytes = 0
 
 	v := k.View
-	v.live, v.deleted, v.attached = k.live.Copy(), k.deleted.Copy(), k.attached.Copy()
+	v.live, v.deleted, v.attached = k.live.Snapshot(), k.deleted.Snapshot(), k.attached.Copy()
 	return &v
 }
 

@@ -14,8 +14,8 @@ type history struct {
 	newest atomic.Pointer[record]
 }
 
-// newHistory copies key. One of a usual length shares the history's allocation: a search of the tree then misses the
-// cache once at each step and not twice, and the collector has one object less to find.
+// newHistory copies key. One of a usual length shares the history's allocation: a look at the key then misses the
+// cache once and not twice, and the collector has one object less to find.
 func newHistory(key []byte) *history {
 	var h *history
 	var room []byte
