@@ -9,6 +9,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/quoinkv/quoin/quointest"
 )
 
 func TestNamingARevisionDoesNotLiftTheBoundOnVisits(t *testing.T) {
@@ -69,6 +71,33 @@ func TestPutsThatRepeatALargeValueArePacedAndAllSucceed(t *testing.T) {
 		t.Errorf("%d MiB were written by %d entries", puts, n)
 	}
 	s.awaitEmptyBudgets()
+}
+
+// The puts are measured while the value is small, and wait for a quorum behind the write that makes it large.
+func TestPutsThatFillTheirEntryAreProposedAgain(t *testing.T) {
+	c := quointest.NewCluster(t, 2)
+	s := dialStubs(t, c.Leader())
+	const puts = 80
+	first := s.put("k", "small")
+	follower := slices.DeleteFunc(c.Members(), func(m *quointest.Member) bool { return m == s.member })
+	c.Stop(follower...)
+
+	var calls []func() (*pb.PutResponse, error)
+	send := func(n int, r *pb.PutRequest) {
+		for range n {
+			calls = append(calls, async(func() (*pb.PutResponse, error) { return s.Put(s.ctx, r) }))
+		}
+		s.await("the puts are proposed", func() bool { return s.metric("etcd_server_proposals_pending") >= float64(len(calls)) })
+	}
+	send(1, &pb.PutRequest{Key: []byte("k"), Value: make([]byte, 1<<20)})
+	send(puts, &pb.PutRequest{Key: []byte("k"), IgnoreValue: true})
+	c.Start(follower...)
+	for _, wait := range calls {
+		got(wait())(t)
+	}
+	if last := s.put("k", ""); last != first+puts+2 {
+		t.Errorf("%d puts took the revision from %d to %d", puts+2, first, last)
+	}
 }
 
 func TestATxnMayNotRepeatValuesWithoutBound(t *testing.T) {
