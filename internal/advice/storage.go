@@ -127,7 +127,7 @@ func noBackup(s *survey) []*pb.Finding {
 		Severity: advice,
 		Summary:  "The cluster does not back itself up",
 		Cause:    "Replication copies a mistaken delete as faithfully as any other write.",
-		Remedy:   "Restart the members with `--backup-url=DIRECTORY` or an s3:// URL, or run `quoin backup save` on a schedule.",
+		Remedy:   "Restart the members with `--backup-url=DIRECTORY` or an s3:// URL. If `quoin backup save` runs on a schedule, ignore this: members cannot see that.",
 	}
 	switch {
 	case len(without) == 0:
