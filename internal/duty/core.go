@@ -105,6 +105,7 @@ type Core struct {
 	roster    roster
 	failover  failover
 	handover  *handover
+	outrun    outrun
 	leases    leaseKeeper
 	asker     leaseAsker
 	agreement agreement

@@ -2,6 +2,7 @@ package duty
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -145,10 +146,27 @@ func (c *Core) stalled() bool {
 // yieldIfUnfit moves leadership off a member that is fenced, halted, or stuck on its disk. It cannot wait for
 // lease checkpoints, so the next leader gives each lease a full TTL.
 func (c *Core) yieldIfUnfit(o *Outlook) {
-	if c.seen.Role != raft.StateLeader || c.fit() && !c.stalled() {
+	outrun := c.outrun.note(o, c.replica.Applying())
+	appending, _ := c.replica.Waited()
+	if c.seen.Role != raft.StateLeader || c.fit() && appending < c.cfg.ElectionTimeout && outrun < applyPatience*c.cfg.ElectionTimeout {
 		return
 	}
 	if to := bestSuccessor(o); to != raft.None {
 		c.replica.TransferLeadership(to)
 	}
+}
+
+// outrun tells a stuck apply from a large command, which takes as long on every member.
+type outrun struct {
+	index uint64
+	since time.Time
+}
+
+// note returns for how long another voter has been done with the entries up to index, which this member is applying.
+func (r *outrun) note(o *Outlook, index uint64) time.Duration {
+	done := slices.ContainsFunc(o.Members, func(p Peer) bool { return !p.Learner && p.ID != o.Self && p.Report.GetApplied() >= index })
+	if index == 0 || index != r.index || !done {
+		*r = outrun{index, o.Now}
+	}
+	return o.Now.Sub(r.since)
 }

@@ -34,6 +34,7 @@ type leaseKeeper struct {
 	// An inquiry waits for a read round, and is answered only if this member led throughout.
 	arrived, confirmed []leaseInquiry
 	confirming         int
+	ahead              lookahead
 	// gone are inquiries about leases whose end has just been applied.
 	gone []leaseInquiry
 }
@@ -93,6 +94,7 @@ func (c *Core) keepLeases() {
 	k.gone = nil
 	c.confirmInquiries()
 	c.answerInquiries()
+	c.renewAheadOfApply()
 	// Under the CORRUPT alarm apply refuses expiries.
 	if k.term != 0 && k.due && k.commandsInFlight == 0 && !c.view.Cluster().HasAlarm(pb.AlarmType_CORRUPT) {
 		k.due = false
@@ -146,17 +148,21 @@ func (c *Core) takeLeaseQuestion(from uint64, question *LeaseQuestion) {
 
 func (c *Core) confirmInquiries() {
 	k := &c.leases
-	batch := k.arrived
-	if len(batch) == 0 {
+	if len(k.arrived) == 0 {
 		return
 	}
-	k.arrived, k.confirming = nil, k.confirming+len(batch)
-	c.Read(&replica.Read{Done: func(err error) {
-		k.confirming -= len(batch)
-		if err == nil {
-			k.confirmed = append(k.confirmed, batch...)
-		}
-	}})
+	round := &inquiryRound{inquiries: k.arrived}
+	k.arrived, k.confirming = nil, k.confirming+len(round.inquiries)
+	c.Read(&replica.Read{
+		Confirmed: func(index uint64) { round.index, k.ahead.rounds = index, append(k.ahead.rounds, round) },
+		Done: func(err error) {
+			k.confirming -= len(round.inquiries)
+			if err == nil {
+				k.confirmed = append(k.confirmed, round.inquiries...)
+			}
+			round.inquiries = nil
+		},
+	})
 }
 
 func (c *Core) answerInquiries() {

@@ -71,20 +71,22 @@ func newKey(i int) *command.Command {
 }
 
 func TestAFullIndexRefusesWritesUntilTheBudgetIsRaised(t *testing.T) {
-	for name, c := range map[string]struct {
-		write func(int) *command.Command
-		taken int
-	}{
-		"keys":      {newKey, 40},
-		"revisions": {func(int) *command.Command { return newKey(0) }, 70},
-		"leases": {func(i int) *command.Command {
+	for name, write := range map[string]func(int) *command.Command{
+		"keys":      newKey,
+		"revisions": func(int) *command.Command { return newKey(0) },
+		"leases": func(i int) *command.Command {
 			return &command.Command{Op: &command.Command_LeaseGrant{LeaseGrant: &pb.LeaseGrantRequest{ID: int64(i + 1), TTL: 600}}}
-		}, 22},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newTightRig(t)
-			if taken := r.fill(c.write); taken != c.taken {
-				t.Errorf("%d were taken, want %d", taken, c.taken)
+			var before []int64
+			taken := r.fill(func(i int) *command.Command {
+				before = append(before, r.view().IndexBytes())
+				return write(i)
+			})
+			if limit := r.tight.indexLimit; before[taken-1] >= limit || before[taken] < limit {
+				t.Errorf("a write was taken at %d bytes and refused at %d, with a limit of %d", before[taken-1], before[taken], limit)
 			}
 			r.setLimit(r.tight.indexLimit * 21 / 20)
 			r.wantAlarm(command.AlarmChange_MEMORY)

@@ -1,7 +1,9 @@
 package replica
 
 import (
+	"iter"
 	"slices"
+	"sort"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -128,6 +130,28 @@ func (r *Replica) Waited() (appending, applying time.Duration) {
 		applying = r.cfg.Now().Sub(r.disk.applyStarted)
 	}
 	return appending, applying
+}
+
+// Applying returns the last index of the apply that is out, or zero.
+func (r *Replica) Applying() uint64 {
+	if n := len(r.disk.applying); n > 0 {
+		return r.disk.applying[n-1].GetIndex()
+	}
+	return 0
+}
+
+// Unapplied yields, in order, the entries past an index that Raft has handed over and apply has not finished.
+func (r *Replica) Unapplied(past uint64) iter.Seq[*raftpb.Entry] {
+	return func(yield func(*raftpb.Entry) bool) {
+		for _, entries := range [][]*raftpb.Entry{r.disk.applying, r.disk.committed} {
+			first := sort.Search(len(entries), func(i int) bool { return entries[i].GetIndex() > past })
+			for _, e := range entries[first:] {
+				if !yield(e) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // NextApply returns the entries to apply next, or nil. Of those that are committed, it takes as many as take says,

@@ -18,8 +18,10 @@ const (
 // Read waits until the applied state holds every write that was acknowledged before the read began.
 type Read struct {
 	// Done is called once, unless the read is cancelled first.
-	Done    func(error)
-	settled bool
+	Done func(error)
+	// Confirmed, if set, is told the index that the read waits for, once a quorum has confirmed it.
+	Confirmed func(index uint64)
+	settled   bool
 }
 
 // Cancel says that the caller has left.
@@ -144,6 +146,11 @@ func (r *Replica) confirmReads(answer raft.ReadState) {
 		return
 	}
 	rs.asking.index = answer.Index
+	for _, rd := range rs.asking.reads {
+		if rd.Confirmed != nil {
+			rd.Confirmed(answer.Index)
+		}
+	}
 	rs.confirmed, rs.asking = append(rs.confirmed, rs.asking), nil
 	r.releaseReads()
 }
