@@ -34,7 +34,7 @@ func (h peerHandler) Admit(hello peer.Hello) *peer.Refusal {
 	applied := h.cluster()
 	switch duty.Admit(applied, h.id.MemberID, duty.Applicant{ID: hello.MemberID, Incarnation: hello.Incarnation, MaxLevel: hello.MaxLevel}) {
 	case duty.RefusedAsRemoved:
-		return &peer.Refusal{Reason: peer.Removed, Message: ErrRemoved.Error()}
+		return &peer.Refusal{Reason: peer.Removed, Message: fmt.Sprintf("member %x has been removed from the cluster", hello.MemberID)}
 	case duty.RefusedForLostDisk:
 		listed, _ := applied.Member(hello.MemberID)
 		return &peer.Refusal{Reason: peer.LostDisk, Message: LostDisk(listed.ID, listed.Name, listed.PeerURLs).Error()}
