@@ -144,7 +144,8 @@ func (m *Machine) read(e *raftpb.Entry) (proposal, error) {
 
 	// Only a rise that takes effect stops a member that cannot follow it. One that is refused must not.
 	if len(p.commands) == 1 && !p.isConfChange {
-		if set := p.commands[0].GetSetLevel(); command.Level(set.GetLevel()) > m.opts.MaxLevel {
+		c := p.commands[0]
+		if set := c.GetSetLevel(); command.Level(set.GetLevel()) > m.opts.MaxLevel && m.auth.RequireRoot(c.GetCaller()) == nil {
 			if _, err := m.cluster.SetLevel(discard{}, set); err == nil {
 				return p, &command.UnreadableError{Level: command.Level(set.GetLevel()), Max: m.opts.MaxLevel}
 			}
@@ -226,6 +227,9 @@ func (m *Machine) applyCommand(p *proposal, c *command.Command) (proto.Message, 
 	case *command.Command_MemberPublish:
 		return nil, m.setCluster(m.cluster.Publish(m.batch, op.MemberPublish))
 	case *command.Command_SetLevel:
+		if err := m.auth.RequireRoot(caller); err != nil {
+			return nil, err
+		}
 		return nil, m.setCluster(m.cluster.SetLevel(m.batch, op.SetLevel))
 	case *command.Command_Keyring:
 		return nil, m.changeKeyring(p, caller, op.Keyring)

@@ -99,6 +99,19 @@ func TestRefusedRiseOfLevelStopsNobody(t *testing.T) {
 	newFixture(t, Options{}).refuse(cluster.ErrLevelUnconfirmed, fmt.Sprintf(`set_level {level: %d confirmed_by: 9}`, command.MaxLevel+1))
 }
 
+func TestOnlyRootAndMembersRaiseTheLevel(t *testing.T) {
+	f := newFixture(t, Options{})
+	f.do(`auth {user_add {user: "root" password_hash: "x" id: 1}}`, `auth {user_grant_role {user: "root" role: "root"}}`,
+		`auth {user_add {user: "ann" password_hash: "y" id: 2}}`, `auth {enable {signing_key: "0123456789abcdef0123456789abcdef"}}`)
+	// The second would stop this member, were it not refused.
+	for _, level := range []command.Level{command.MaxLevel, command.MaxLevel + 1} {
+		f.refuse(auth.ErrPermissionDenied,
+			fmt.Sprintf(`caller {proof: CREDENTIAL user: "ann" credential_id: 2} set_level {level: %d confirmed_by: 1}`, level))
+	}
+	f.do(`caller {proof: INTERNAL} set_level {level: 1 confirmed_by: 1}`,
+		`caller {proof: CREDENTIAL user: "root" credential_id: 1} set_level {level: 2 confirmed_by: 1}`)
+}
+
 func TestEntriesMustFollowEachOther(t *testing.T) {
 	f := newFixture(t, Options{})
 	for _, index := range []uint64{1, 2} { // the second fails because the machine has stopped
