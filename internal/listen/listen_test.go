@@ -396,3 +396,13 @@ func TestRevocationEndsOpenConnections(t *testing.T) {
 		t.Errorf("%q connected anew", <-f.rpcUsers)
 	}
 }
+
+// Closing TLS itself writes an alert, and waits for a client that does not read.
+func TestGRPCCanCloseAConnectionBelowItsTLS(t *testing.T) {
+	near, far := net.Pipe()
+	defer far.Close()
+	var given net.Conn = secureStream{&stream{Conn: tls.Server(near, nil)}}
+	if secured, ok := given.(interface{ NetConn() net.Conn }); !ok || secured.NetConn() != near {
+		t.Error("the connection below TLS is out of reach")
+	}
+}

@@ -119,6 +119,9 @@ type secureStream struct{ *stream }
 
 func (s secureStream) ConnectionState() tls.ConnectionState { return *s.tls }
 
+// NetConn returns the connection below TLS, which closes without writing anything.
+func (s secureStream) NetConn() net.Conn { return s.Conn.(*tls.Conn).NetConn() }
+
 // peek returns the first n bytes of the stream.
 func (s *stream) peek(n int) ([]byte, error) {
 	for len(s.peeked) < n {
