@@ -28,10 +28,8 @@ func (s *Server) startMember(context.Context) (err error) {
 		Damage:   s.damage,
 		PeerURLs: s.cfg.AdvertisePeerURLs,
 		Dialer:   s.dialer,
-		// Another member may take larger requests than this one does.
-		MaxFrameBytes: max(peer.DefaultMaxFrameBytes, 2*s.cfg.MaxRequestBytes),
-		Logger:        s.log,
-		Metrics:       s.metrics,
+		Logger:   s.log,
+		Metrics:  s.metrics,
 	})
 	if err != nil {
 		return err

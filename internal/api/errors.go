@@ -51,6 +51,7 @@ var etcdErrors = []struct{ ours, etcds error }{
 	{member.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
 	{member.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
 	{member.ErrOutcomeUnknown, rpctypes.ErrGRPCTimeoutDueToConnectionLost},
+	{member.ErrTooLarge, errRequestTooLarge},
 	{member.ErrOverloaded, errOverloaded},
 	{fair.ErrOverloaded, errOverloaded},
 	{kv.ErrEntryFull, errOverloaded},

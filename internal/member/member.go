@@ -29,6 +29,7 @@ var (
 	ErrStopped        = errors.New("this member has stopped")
 	ErrNotLeader      = replica.ErrNotLeader
 	ErrOverloaded     = replica.ErrOverloaded
+	ErrTooLarge       = replica.ErrTooLarge
 	ErrOutcomeUnknown = replica.ErrOutcomeUnknown
 	ErrHalted         = replica.ErrHalted
 	ErrFenced         = duty.ErrFenced
@@ -48,9 +49,8 @@ type Options struct {
 	// Damage reports a checksum that failed in the stored state.
 	Damage <-chan error
 
-	PeerURLs      []string
-	Dialer        *peer.Dialer
-	MaxFrameBytes int
+	PeerURLs []string
+	Dialer   *peer.Dialer
 
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
@@ -112,7 +112,7 @@ func Start(opts Options) (*Member, error) {
 		Handler:       peerHandler{m},
 		Dialer:        opts.Dialer,
 		Timeout:       opts.Core.ElectionTimeout,
-		MaxFrameBytes: opts.MaxFrameBytes,
+		MaxFrameBytes: replica.MaxMessageBytes,
 		Logger:        opts.Logger,
 		Metrics:       opts.Metrics,
 	})

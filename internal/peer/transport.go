@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	// DefaultMaxFrameBytes is well above a default entry, so that members whose --max-request-bytes differ
-	// still understand each other.
+	// DefaultMaxFrameBytes is the limit if Options give none.
 	DefaultMaxFrameBytes = 64 << 20
 	defaultTimeout       = time.Second
 	// maxGuests bounds the links to members that SetPeers has not named.

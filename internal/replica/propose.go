@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -26,6 +27,16 @@ const (
 	// Bounds the peers' proposals that wait on a leader that is holding.
 	maxHeldMessages = 256
 )
+
+const (
+	// MaxCommandBytes has room for the largest request that any member may be set to take, with its caller and its seal.
+	MaxCommandBytes = 257 << 20
+	// MaxMessageBytes is what the transport must carry. An entry that it could not would stop all commits for good.
+	MaxMessageBytes = MaxCommandBytes + maxMessageBytes
+)
+
+// ErrTooLarge refuses a command of more than MaxCommandBytes.
+var ErrTooLarge = errors.New("the command is too large to be replicated")
 
 // Proposal is one command on its way through the log.
 type Proposal struct {
@@ -61,6 +72,9 @@ func NewProposal(c *command.Command) (*Proposal, error) {
 // replica lets go of a proposal when it calls Done, but keeps a cancelled one for a while.
 func (p *Proposal) Load(c *command.Command) error {
 	data, level, err := command.EncodeInto(p.data, c)
+	if len(data) > MaxCommandBytes {
+		return ErrTooLarge
+	}
 	membership := c.GetMemberChange() != nil
 	*p = Proposal{Done: p.Done, data: data, level: level, membership: membership, alone: membership || c.GetSetLevel() != nil}
 	return err

@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/config"
 )
 
 func (c *testCluster) wantEnded(call *call, want error) {
@@ -297,4 +298,14 @@ func TestALeadersNextEntryDoesNotOverwriteItsLast(t *testing.T) {
 	}
 	c.settle()
 	c.wantKeys("a", "b")
+}
+
+func TestACommandThatNoFrameCouldCarryIsRefused(t *testing.T) {
+	put := &pb.PutRequest{Key: []byte("k"), Value: make([]byte, MaxCommandBytes)}
+	if _, err := NewProposal(&command.Command{Op: &command.Command_Put{Put: put}}); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("got %v", err)
+	}
+	if spare := MaxCommandBytes - config.MaxRequestLimit; spare < 1<<20 {
+		t.Errorf("the largest request leaves %d bytes for the rest of its command", spare)
+	}
 }
