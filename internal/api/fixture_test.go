@@ -166,3 +166,12 @@ func async[T any](call func() (T, error)) func() (T, error) {
 		return result, err
 	}
 }
+
+func followerAndLeader(t *testing.T, cluster *quointest.Cluster) (follower, leader *stubs) {
+	t.Helper()
+	members, leading := cluster.Members(), cluster.Leader()
+	if members[0] == leading {
+		members = members[1:]
+	}
+	return dialStubs(t, members[0]), dialStubs(t, leading)
+}

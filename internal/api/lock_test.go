@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -13,7 +14,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/quointest"
 )
 
 func (s *stubs) awaitWaiters(prefix string, n int64) {
@@ -115,7 +118,8 @@ func TestElection(t *testing.T) {
 	wantLeader("a")
 	second := async(func() (*lockpb.CampaignResponse, error) { return campaign(0, "b") })
 	s.awaitWaiters("e/", 2)
-	got(campaign(first.Lease, "a"))(t) // no change, so nothing to observe
+	got(campaign(first.Lease, "a"))(t)
+	wantLeader("a")
 	got(campaign(first.Lease, "a2"))(t)
 	wantLeader("a2")
 	got(s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: first, Value: []byte("a3")}))(t)
@@ -128,4 +132,68 @@ func TestElection(t *testing.T) {
 	wantLeader("b")
 	wantStatus(t, failure(s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: first})), status.Error(codes.Unknown, "election: not leader"))
 	wantStatus(t, failure(s.Resign(s.ctx, &lockpb.ResignRequest{})), status.Error(codes.Unknown, `"leader" field must be provided`))
+}
+
+func TestALockIsAsLargeAsTheTxnThatItMakes(t *testing.T) {
+	s := startOne(t, func(cfg *quoin.Config) { cfg.MaxRequestBytes = 100_000 })
+	large, lease := []byte(strings.Repeat("n", 70_000)), s.grant()
+	tooLarge := status.Error(codes.Unknown, "etcdserver: request is too large")
+	wantStatus(t, failure(s.Lock(s.ctx, &lockpb.LockRequest{Name: large, Lease: lease})), tooLarge)
+	wantStatus(t, failure(s.Campaign(s.ctx, &lockpb.CampaignRequest{Name: large, Lease: lease})), tooLarge)
+	leader := &lockpb.LeaderKey{Key: large, Lease: lease}
+	wantStatus(t, failure(s.Proclaim(s.ctx, &lockpb.ProclaimRequest{Leader: leader})), tooLarge)
+	wantStatus(t, failure(s.Resign(s.ctx, &lockpb.ResignRequest{Leader: leader})), tooLarge)
+	got(s.Campaign(s.ctx, &lockpb.CampaignRequest{Name: []byte("e"), Value: large, Lease: lease}))(t)
+}
+
+// The first call is made on a member that is cut off while its client tries again through another.
+func TestACanceledLockDoesNotReleaseItsRetry(t *testing.T) {
+	t.Parallel()
+	cluster := quointest.NewCluster(t, 3)
+	near, far := followerAndLeader(t, cluster)
+	held := got(far.Lock(far.ctx, &lockpb.LockRequest{Name: []byte("l")}))(t)
+	request := &lockpb.LockRequest{Name: []byte("l"), Lease: far.grant()}
+	impatient, leave := context.WithCancel(near.ctx)
+	defer leave()
+	async(func() (*lockpb.LockResponse, error) { return near.Lock(impatient, request) })
+	near.awaitWaiters("l/", 2)
+
+	cluster.Partition(near.member)
+	got(far.Unlock(far.ctx, &lockpb.UnlockRequest{Key: held.Key}))(t)
+	got(far.Lock(far.ctx, request))(t)
+	leave()
+	near.await("the place is being given up", func() bool { return near.metric("etcd_server_proposals_pending") == 1 })
+	// A new term has the cut-off member propose again whatever was lost.
+	for _, m := range cluster.Members() {
+		if m != near.member && m != far.member {
+			got(far.MoveLeader(far.ctx, &pb.MoveLeaderRequest{TargetID: m.ID()}))(t)
+		}
+	}
+	cluster.Heal()
+	near.awaitEmptyBudgets()
+	if far.count("l/") != 1 {
+		t.Fatal("the holder's key is gone")
+	}
+}
+
+func TestAPlaceEndsWithTheLastCallThatWaitedInIt(t *testing.T) {
+	s := startOne(t)
+	got(s.Lock(s.ctx, &lockpb.LockRequest{Name: []byte("l")}))(t)
+	request := &lockpb.LockRequest{Name: []byte("l"), Lease: s.grant()}
+	place := &pb.RangeRequest{Key: fmt.Appendf(nil, "l/%x", request.Lease)}
+	var leave [2]context.CancelFunc
+	for i := range leave {
+		ctx, cancel := context.WithCancel(s.ctx)
+		leave[i] = cancel
+		async(func() (*lockpb.LockResponse, error) { return s.Lock(ctx, request) })
+		s.await("it has joined", func() bool {
+			kvs := got(s.Range(s.ctx, place))(t).Kvs
+			return len(kvs) == 1 && kvs[0].Version == int64(i+1)
+		})
+	}
+	leave[0]()
+	s.await("the first has left", func() bool { return s.metric(`quoin_budget_held{budget="streams"}`) == 1 })
+	s.awaitWaiters("l/", 2)
+	leave[1]()
+	s.awaitWaiters("l/", 1)
 }

@@ -8,6 +8,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
@@ -31,7 +32,7 @@ type ticket struct {
 	key     []byte
 	lease   int64
 	created int64
-	// joined is the revision of the call that took the place, or found it taken by the same lease.
+	// joined is the revision at which this call wrote the key. It is above created if the lease had the place already.
 	joined int64
 }
 
@@ -52,10 +53,24 @@ func (l waitlist) acquire(lease int64, value []byte, overwrite bool) (t ticket, 
 	return t, revision, err
 }
 
+// leave gives up a place, unless another call with the same lease may be counting on it. It can take effect long after
+// the client has tried again elsewhere, and been given the lock.
 func (l waitlist) leave(t ticket) {
 	ctx, cancel := l.detach(l.call)
 	defer cancel()
-	_, _ = l.vacate(ctx, t.key, t.created) // if this fails, the place ends with its lease
+	remove := deleteOp(t.key)
+	if t.joined != t.created {
+		// An earlier call may have been told that the place is first, unless it still is not.
+		noneOlder := &pb.Compare{
+			Key: l.prefix, RangeEnd: l.end, Target: pb.Compare_CREATE, Result: pb.Compare_GREATER,
+			TargetUnion: &pb.Compare_CreateRevision{CreateRevision: t.created - 1},
+		}
+		remove = txnOp(&pb.TxnRequest{Compare: []*pb.Compare{noneOlder}, Failure: []*pb.RequestOp{remove}})
+	}
+	noLaterCall := &pb.Compare{Key: t.key, Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: t.joined}}
+	txn := &pb.TxnRequest{Compare: []*pb.Compare{noLaterCall}, Success: []*pb.RequestOp{remove}}
+	// Not transact: this is about as large as joining was, and must not be refused for a few bytes more.
+	_, _ = l.propose(ctx, &command.Command{Op: &command.Command_Txn{Txn: txn}}) // if this fails, the place ends with its lease
 }
 
 func (l waitlist) join(lease int64, value []byte, overwrite bool) (t ticket, first bool, err error) {
@@ -70,24 +85,21 @@ func (l waitlist) join(lease int64, value []byte, overwrite bool) (t ticket, fir
 		lease = granted.ID
 	}
 	t = ticket{key: fmt.Appendf(nil, "%s%x", l.prefix, lease), lease: lease}
+	// The key is written even if it is there, which tells an earlier call's leave that it comes too late.
 	put := putOp(t.key, value, lease)
-	reads := []*pb.RequestOp{rangeOp(&pb.RangeRequest{Key: t.key, KeysOnly: true}), rangeOp(l.oldest(true))}
-	txn := &pb.TxnRequest{Compare: createdAt(t.key, 0), Success: append([]*pb.RequestOp{put}, reads...), Failure: reads}
-	if overwrite {
-		differs := &pb.Compare{
-			Key: t.key, Target: pb.Compare_VALUE, Result: pb.Compare_NOT_EQUAL, TargetUnion: &pb.Compare_Value{Value: value},
-		}
-		update := &pb.TxnRequest{Compare: []*pb.Compare{differs}, Success: []*pb.RequestOp{put}}
-		txn.Failure = append([]*pb.RequestOp{{Request: &pb.RequestOp_RequestTxn{RequestTxn: update}}}, reads...)
+	if !overwrite {
+		touch := putOp(t.key, nil, lease)
+		touch.GetRequestPut().IgnoreValue = true
+		put = txnOp(&pb.TxnRequest{Compare: createdAt(t.key, 0), Success: []*pb.RequestOp{put}, Failure: []*pb.RequestOp{touch}})
 	}
-	reply, err := l.transact(ctx, txn)
+	ops := []*pb.RequestOp{put, rangeOp(&pb.RangeRequest{Key: t.key, KeysOnly: true}), rangeOp(l.oldest(true))}
+	reply, err := l.transact(ctx, &pb.TxnRequest{Success: ops})
 	if err != nil {
 		return t, false, err
 	}
-	found := reply.Responses[len(reply.Responses)-len(reads):]
-	own, oldest := found[0].GetResponseRange().Kvs[0], found[1].GetResponseRange().Kvs[0]
-	t.created, t.joined = own.CreateRevision, reply.Header.Revision
-	if err := l.call.Err(); err != nil && reply.Succeeded {
+	own, oldest := reply.Responses[1].GetResponseRange().Kvs[0], reply.Responses[2].GetResponseRange().Kvs[0]
+	t.created, t.joined = own.CreateRevision, own.ModRevision
+	if err := l.call.Err(); err != nil {
 		l.leave(t)
 		return t, false, err
 	}
@@ -151,11 +163,14 @@ func (l waitlist) oldest(keysOnly bool) *pb.RangeRequest {
 
 // vacate deletes a key, unless it has been created anew.
 func (s *Server) vacate(ctx context.Context, key []byte, created int64) (*pb.TxnResponse, error) {
-	remove := &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: key}}}
-	return s.transact(ctx, &pb.TxnRequest{Compare: createdAt(key, created), Success: []*pb.RequestOp{remove}})
+	return s.transact(ctx, &pb.TxnRequest{Compare: createdAt(key, created), Success: []*pb.RequestOp{deleteOp(key)}})
 }
 
+// transact proposes a txn that was made from a request. It repeats the request's name, so the call is from then on
+// limited and charged as if it had sent the txn.
 func (s *Server) transact(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
+	c := callOf(ctx)
+	c.received = max(c.received, proto.Size(txn))
 	return apply[*pb.TxnResponse](ctx, s, &command.Command{Op: &command.Command_Txn{Txn: txn}})
 }
 
@@ -169,4 +184,12 @@ func putOp(key, value []byte, lease int64) *pb.RequestOp {
 
 func rangeOp(r *pb.RangeRequest) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: r}}
+}
+
+func deleteOp(key []byte) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: key}}}
+}
+
+func txnOp(txn *pb.TxnRequest) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: txn}}
 }
