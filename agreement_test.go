@@ -2,6 +2,7 @@ package quoin_test
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,8 +19,11 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/quoinkv/quoin"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/cli"
 	"github.com/quoinkv/quoin/internal/store"
 	"github.com/quoinkv/quoin/quointest"
@@ -121,6 +125,37 @@ func wantLeasedKey(t *testing.T, m *quointest.Member, lease clientv3.LeaseID) {
 	got, err := m.Client().Get(t.Context(), "key")
 	if err != nil || len(got.Kvs) != 1 || got.Kvs[0].Lease != int64(lease) {
 		t.Fatalf("%s has %v, %v; want the key with its lease", m.Name(), got, err)
+	}
+}
+
+func TestABackupFailsIfItsMemberIsFencedMeanwhile(t *testing.T) {
+	t.Parallel()
+	cluster := quointest.NewCluster(t, 3)
+	sick, client := cluster.Members()[0], cluster.Members()[1].Client()
+	incompressible := make([]byte, 1<<20)
+	_, _ = rand.Read(incompressible) // it never fails
+	_, err := client.Put(t.Context(), "large", string(incompressible))
+	check(t, err)
+	lease := grantEverywhere(t, cluster)
+	forgetLeases(t, cluster, sick)
+
+	conn, err := grpc.NewClient("passthrough:///"+strings.TrimPrefix(sick.Endpoint(), "http://"),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(64<<10))
+	check(t, err)
+	defer conn.Close()
+	backup, err := quoinpb.NewBackupClient(conn).Save(t.Context(), &quoinpb.SaveRequest{})
+	check(t, err)
+	_, err = backup.Recv()
+	check(t, err)
+
+	_, err = client.Put(t.Context(), "key", "value", clientv3.WithLease(lease))
+	check(t, err)
+	awaitFence(t, sick, "running digest")
+	for err == nil {
+		_, err = backup.Recv()
+	}
+	if !strings.Contains(err.Error(), "fenced at index") {
+		t.Errorf("the backup ended with %v", err)
 	}
 }
 

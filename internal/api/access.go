@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"strings"
 
@@ -82,6 +83,26 @@ func (a *access) admit(c *call, request proto.Message) error {
 	}
 	c.session.turnedAway = true
 	return cmp.Or(a.malformed(request), err)
+}
+
+// permittedView returns the applied state, if the call meets its method's rule on that very state. Admit saw an earlier
+// one, which may have been stale already. The caller must release the view.
+func (s *Server) permittedView(ctx context.Context) (*state.View, error) {
+	c, view := callOf(ctx), s.member.View()
+	if err := c.meets(c.session.rule.needFor(c.request), view.Auth()); err != nil {
+		view.Release()
+		c.session.turnedAway = true
+		return nil, err
+	}
+	return view, nil
+}
+
+// latestView is permittedView, with every write that was acknowledged before the call.
+func (s *Server) latestView(ctx context.Context) (*state.View, error) {
+	if err := s.linearize(ctx); err != nil {
+		return nil, err
+	}
+	return s.permittedView(ctx)
 }
 
 // malformed returns what is wrong with a request in itself, which etcd reports before it looks at the caller.

@@ -21,11 +21,21 @@ import (
 
 	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/quointest"
 )
 
 // withUsers starts a member with auth on, and returns the contexts of root and of a user who has no permission.
 func withUsers(t *testing.T) (s *stubs, root, nobody context.Context) {
-	s = startOne(t, func(cfg *quoin.Config) { cfg.BcryptCost = 4 })
+	s = startOne(t, cheapPasswords)
+	root, nobody = s.addUsers()
+	return s, root, nobody
+}
+
+func cheapPasswords(cfg *quoin.Config) { cfg.BcryptCost = 4 }
+
+func (s *stubs) addUsers() (root, nobody context.Context) {
+	t := s.t
 	auth := pb.NewAuthClient(s.conn)
 	for _, name := range []string{"root", "nobody"} {
 		got(auth.UserAdd(s.ctx, &pb.AuthUserAddRequest{Name: name, Password: "pw"}))(t)
@@ -36,7 +46,7 @@ func withUsers(t *testing.T) (s *stubs, root, nobody context.Context) {
 		token := got(auth.Authenticate(s.ctx, &pb.AuthenticateRequest{Name: name, Password: "pw"}))(t).Token
 		return metadata.AppendToOutgoingContext(s.ctx, "token", token)
 	}
-	return s, login("root"), login("nobody")
+	return login("root"), login("nobody")
 }
 
 // everyMethod returns the methods of all services that are linked into the server.
@@ -160,4 +170,54 @@ func TestLoginsThatFail(t *testing.T) {
 	got(auth.AuthDisable(root, &pb.AuthDisableRequest{}))(t)
 	wantStatus(t, failure(auth.Authenticate(s.ctx, &pb.AuthenticateRequest{Name: "root", Password: "pw"})), rpctypes.ErrGRPCAuthNotEnabled)
 	got(s.Put(root, &pb.PutRequest{Key: []byte("a token is ignored while auth is off")}))(t)
+}
+
+func TestACallThatWaitedIsJudgedOnTheStateThatItIsGiven(t *testing.T) {
+	t.Parallel()
+	cluster := quointest.NewCluster(t, 3, cheapPasswords)
+	behind, leader := followerAndLeader(t, cluster)
+	root, former := leader.addUsers()
+	auth := pb.NewAuthClient(leader.conn)
+	got(auth.UserGrantRole(root, &pb.AuthUserGrantRoleRequest{User: "nobody", Role: "root"}))(t)
+	got(behind.Range(former, under("caught up")))(t)
+
+	cluster.Partition(behind.member)
+	got(auth.UserDelete(root, &pb.AuthUserDeleteRequest{Name: "nobody"}))(t)
+	started := behind.metric("grpc_server_started_total")
+	calls := map[string]func() (any, error){"MemberList": async(func() (any, error) {
+		return pb.NewClusterClient(behind.conn).MemberList(former, &pb.MemberListRequest{Linearizable: true})
+	})}
+	names := strings.Fields("Keyring.List Keyring.Rotate Upgrade.Finalize Inspect.Top Maintenance.Alarm Lease.LeaseTimeToLive")
+	for _, method := range everyMethod() {
+		if name := fmt.Sprintf("%s.%s", method.Parent().Name(), method.Name()); slices.Contains(names, name) {
+			calls[name] = async(func() (any, error) { return nil, callAny(former, behind, method) })
+		}
+	}
+	behind.await("all wait", func() bool { return behind.metric("grpc_server_started_total") == started+float64(1+len(names)) })
+	cluster.Heal()
+	for name, call := range calls {
+		if _, err := call(); !errors.Is(err, rpctypes.ErrGRPCInvalidAuthToken) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestAnExportThatWaitedItsTurnNeedsRootStill(t *testing.T) {
+	s := startOne(t, cheapPasswords)
+	s.fill("k", 1, 1<<20)
+	root, former := s.addUsers()
+	auth := pb.NewAuthClient(s.conn)
+	got(auth.UserGrantRole(root, &pb.AuthUserGrantRoleRequest{User: "nobody", Role: "root"}))(t)
+	deaf := dialStubs(t, s.member, grpc.WithStaticStreamWindowSize(64<<10))
+	for range 4 {
+		got(got(deaf.Snapshot(root, &pb.SnapshotRequest{}))(t).Recv())(t)
+	}
+	snapshot := got(s.Snapshot(former, &pb.SnapshotRequest{}))(t)
+	backup := got(quoinpb.NewBackupClient(s.conn).Save(former, &quoinpb.SaveRequest{}))(t)
+	s.await("both have come", func() bool { return s.metric(`quoin_budget_held{budget="streams"}`) == 6 })
+
+	got(auth.UserRevokeRole(root, &pb.AuthUserRevokeRoleRequest{Name: "nobody", Role: "root"}))(t)
+	deaf.conn.Close()
+	wantStatus(t, failure(snapshot.Recv()), rpctypes.ErrGRPCPermissionDenied)
+	wantStatus(t, failure(backup.Recv()), rpctypes.ErrGRPCPermissionDenied)
 }

@@ -53,7 +53,12 @@ func (s clusterService) MemberList(ctx context.Context, r *pb.MemberListRequest)
 			return nil, err
 		}
 	}
-	return &pb.MemberListResponse{Header: s.header(0), Members: s.members()}, nil
+	view, err := s.permittedView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer view.Release()
+	return &pb.MemberListResponse{Header: s.header(0), Members: membersOf(view.Cluster())}, nil
 }
 
 func (s clusterService) MemberAdd(ctx context.Context, r *pb.MemberAddRequest) (*pb.MemberAddResponse, error) {
@@ -138,8 +143,11 @@ func (s clusterService) newMemberID(urls []string) uint64 {
 func (s clusterService) members() []*pb.Member {
 	view := s.member.View()
 	defer view.Release()
-	var members []*pb.Member
-	for _, m := range view.Cluster().Members() {
+	return membersOf(view.Cluster())
+}
+
+func membersOf(c *cluster.State) (members []*pb.Member) {
+	for _, m := range c.Members() {
 		members = append(members, &pb.Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, IsLearner: m.Learner})
 	}
 	return members

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/quoinkv/quoin/internal/api/fair"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/member"
 )
 
@@ -45,7 +46,7 @@ func outOfService(status member.Status) error {
 
 // diagnoses is true of the methods through which an operator learns what is wrong with a member.
 func (m *method) diagnoses() bool {
-	return m.own || m.name == pb.Maintenance_Status_FullMethodName ||
+	return m.own && m.name != quoinpb.Backup_Save_FullMethodName || m.name == pb.Maintenance_Status_FullMethodName ||
 		strings.HasPrefix(m.name, "/"+grpc_health_v1.Health_ServiceDesc.ServiceName+"/")
 }
 

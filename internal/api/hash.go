@@ -35,7 +35,10 @@ func hashed[R any](ctx context.Context, s *Server, hash func(*state.View) (*R, e
 		return nil, err
 	}
 	defer turn.Release()
-	view := s.member.View()
+	view, err := s.permittedView(ctx)
+	if err != nil {
+		return nil, err
+	}
 	defer view.Release()
 	return hash(view)
 }

@@ -24,18 +24,22 @@ func (s keyringService) current() (*keyring.State, *cluster.State) {
 }
 
 func (s keyringService) List(ctx context.Context, _ *quoinpb.ListKeysRequest) (*quoinpb.KeyringStatus, error) {
-	if err := s.linearize(ctx); err != nil {
+	view, err := s.latestView(ctx)
+	if err != nil {
 		return nil, err
 	}
-	return keyringStatus(s.current()), nil
+	defer view.Release()
+	return keyringStatus(view.Keyring(), view.Cluster()), nil
 }
 
 // active returns the latest keyring, or why encryption is not on.
 func (s keyringService) active(ctx context.Context) (*keyring.State, error) {
-	if err := s.linearize(ctx); err != nil {
+	view, err := s.latestView(ctx)
+	if err != nil {
 		return nil, err
 	}
-	ring, members := s.current()
+	defer view.Release()
+	ring, members := view.Keyring(), view.Cluster()
 	if !ring.Active() {
 		return nil, fmt.Errorf("%w: %s", keyring.ErrOff, keyringStatus(ring, members).Waiting)
 	}

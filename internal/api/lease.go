@@ -49,10 +49,10 @@ func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLive
 	if err != nil {
 		return nil, err
 	}
-	if err := s.linearize(ctx); err != nil {
+	view, err := s.latestView(ctx)
+	if err != nil {
 		return nil, err
 	}
-	view := s.member.View()
 	defer view.Release()
 	reply := &pb.LeaseTimeToLiveResponse{Header: s.header(view.Revision()), ID: r.ID, TTL: -1}
 	granted, exists := view.Lease(r.ID)
@@ -76,7 +76,10 @@ func (s leaseService) LeaseLeases(ctx context.Context, _ *pb.LeaseLeasesRequest)
 		return nil, err
 	}
 	defer turn.Release()
-	view := s.member.View()
+	view, err := s.permittedView(ctx)
+	if err != nil {
+		return nil, err
+	}
 	defer view.Release()
 	reply := &pb.LeaseLeasesResponse{Header: s.header(view.Revision())}
 	for l := range view.Leases() {

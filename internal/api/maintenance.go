@@ -72,10 +72,10 @@ func (s maintenanceService) Alarm(ctx context.Context, r *pb.AlarmRequest) (*pb.
 }
 
 func (s maintenanceService) listAlarms(ctx context.Context, kind pb.AlarmType) (*pb.AlarmResponse, error) {
-	if err := s.linearize(ctx); err != nil {
+	view, err := s.latestView(ctx)
+	if err != nil {
 		return nil, err
 	}
-	view := s.member.View()
 	defer view.Release()
 	reply := &pb.AlarmResponse{Header: s.header(view.Revision())}
 	for _, alarm := range view.Cluster().Alarms() {

@@ -23,6 +23,6 @@ func (s *Server) registerServices() {
 	s.register(electionService{s}.describe(), nil)
 	s.register(&grpc_health_v1.Health_ServiceDesc, s.health)
 	if s.opts.Inspect != nil {
-		s.register(&inspectpb.Inspect_ServiceDesc, s.opts.Inspect)
+		s.register(&inspectpb.Inspect_ServiceDesc, inspectService{s.opts.Inspect, s})
 	}
 }

@@ -2,11 +2,16 @@ package api
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"io"
 	"slices"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/backup"
@@ -15,8 +20,14 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 )
 
-// exportChunkBytes is the size of etcd's snapshot messages.
-const exportChunkBytes = 32 << 10
+const (
+	// exportChunkBytes is the size of etcd's snapshot messages.
+	exportChunkBytes = 32 << 10
+	// exportSendTimeout is how long one of them may wait for the client. No history is collected meanwhile.
+	exportSendTimeout = time.Minute
+)
+
+var errExportUnread = status.Error(codes.Aborted, "quoin: the snapshot was given up, because its client stopped reading it")
 
 // Snapshot sends the state as a snapshot that etcd restores. It is made as it is sent, and touches no disk.
 func (s maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_SnapshotServer) error {
@@ -30,7 +41,7 @@ func (s maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenanc
 		var trailer []byte
 		err = inChunks(func(blob []byte) error {
 			remaining -= uint64(len(blob))
-			return stream.Send(&pb.SnapshotResponse{RemainingBytes: remaining, Blob: blob, Version: etcdfile.StorageVersion})
+			return callOf(ctx).sendChunk(&pb.SnapshotResponse{RemainingBytes: remaining, Blob: blob, Version: etcdfile.StorageVersion})
 		}, func(out io.Writer) (err error) {
 			trailer, err = snapshot.Write(ctx, out)
 			return err
@@ -38,7 +49,7 @@ func (s maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenanc
 		if err != nil {
 			return err
 		}
-		return stream.Send(&pb.SnapshotResponse{Blob: trailer, Version: etcdfile.StorageVersion})
+		return callOf(ctx).sendChunk(&pb.SnapshotResponse{Blob: trailer, Version: etcdfile.StorageVersion})
 	})
 }
 
@@ -52,7 +63,7 @@ func (s backupService) Save(_ *quoinpb.SaveRequest, stream quoinpb.Backup_SaveSe
 	ctx := stream.Context()
 	return s.export(ctx, func(view *state.View) error {
 		return inChunks(func(data []byte) error {
-			return stream.Send(&quoinpb.SaveResponse{Data: data})
+			return callOf(ctx).sendChunk(&quoinpb.SaveResponse{Data: data})
 		}, func(out io.Writer) error {
 			return backup.Save(ctx, out, s.member.Status(), view, backup.KeyOf(s.opts.KeyFile))
 		})
@@ -75,9 +86,37 @@ func (s *Server) export(ctx context.Context, send func(*state.View) error) error
 	if err := outOfService(s.member.Status()); err != nil {
 		return err
 	}
-	view := s.member.View()
+	view, err := s.permittedView(ctx)
+	if err != nil {
+		return err
+	}
 	defer view.Release()
-	return send(view)
+	if err := send(view); err != nil {
+		return err
+	}
+	// The last chunk may have gone out before a fence ended the stream.
+	return outOfService(s.member.Status())
+}
+
+// sendChunk is send for a call that holds a view, and so must not wait for its client for ever. After an error the
+// handler must return, which is the only thing that ends a send in gRPC.
+func (c *call) sendChunk(chunk proto.Message) error {
+	m, err := c.encode(chunk)
+	if err != nil {
+		return err
+	}
+	sent, sender := make(chan error, 1), *c // a copy, since the send may outlive the handler
+	go func() { sent <- sender.send(m) }()
+	patience := time.NewTimer(exportSendTimeout)
+	defer patience.Stop()
+	select {
+	case err := <-sent:
+		return cmp.Or(err, c.Err())
+	case <-c.Done():
+		return c.Err()
+	case <-patience.C:
+		return errExportUnread
+	}
 }
 
 // inChunks sends what write writes. Each chunk has been encoded by the time that send returns.

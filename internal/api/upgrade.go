@@ -28,14 +28,16 @@ func (s upgradeService) Status(ctx context.Context, _ *quoinpb.UpgradeStatusRequ
 }
 
 func (s upgradeService) Finalize(ctx context.Context, _ *quoinpb.FinalizeRequest) (*quoinpb.FinalizeResponse, error) {
-	if err := s.linearize(ctx); err != nil {
+	view, err := s.latestView(ctx)
+	if err != nil {
 		return nil, err
 	}
+	view.Release()
 	var (
 		standing *quoinpb.UpgradeStatus
 		raise    *command.SetLevel
 	)
-	err := s.member.Outlook(ctx, func(o *duty.Outlook) { standing, raise = upgradeStatus(o, s.opts.Levels), duty.ConfirmLevel(o) })
+	err = s.member.Outlook(ctx, func(o *duty.Outlook) { standing, raise = upgradeStatus(o, s.opts.Levels), duty.ConfirmLevel(o) })
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,30 @@
+package api
+
+import (
+	"context"
+
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+)
+
+// inspectService guards package inspect's service, which knows nothing of callers.
+type inspectService struct {
+	inspectpb.InspectServer
+	server *Server
+}
+
+// Top checks its caller at the end too: it reports on up to a minute, and from members that may be ahead of this one.
+func (s inspectService) Top(ctx context.Context, r *inspectpb.TopRequest) (*inspectpb.TopResponse, error) {
+	top, err := s.InspectServer.Top(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if s.server.member.Status().Leader != 0 {
+		_ = s.server.linearize(ctx) // it must answer without a quorum too
+	}
+	view, err := s.server.permittedView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view.Release()
+	return top, nil
+}
