@@ -93,7 +93,7 @@ type charge struct {
 
 	// Only closeStalledConnections uses these.
 	seenMoves uint32
-	seenAt    time.Time
+	moved     sighting
 }
 
 // hold makes a grant the call's charge, which its next replies count against.
@@ -204,10 +204,10 @@ func (ch *charge) giveBack() {
 	}
 }
 
-// unmovedFor returns for how long gRPC has been seen to hold buffers of the charge and write none.
-func (ch *charge) unmovedFor(now time.Time) time.Duration {
-	if moves := ch.moves.Load(); moves != ch.seenMoves || ch.queued.Load() == 0 || ch.seenAt.IsZero() {
-		ch.seenMoves, ch.seenAt = moves, now
+// lastMoved returns since when gRPC has been seen to hold buffers of the charge and write none.
+func (ch *charge) lastMoved(now sighting) sighting {
+	if moves := ch.moves.Load(); moves != ch.seenMoves || ch.queued.Load() == 0 || ch.moved.at.IsZero() {
+		ch.seenMoves, ch.moved = moves, now
 	}
-	return now.Sub(ch.seenAt)
+	return ch.moved
 }

@@ -158,36 +158,3 @@ type callStream struct {
 func (s callStream) Context() context.Context  { return s.call }
 func (s callStream) SendMsg(reply any) error   { return s.call.send(reply) }
 func (s callStream) RecvMsg(request any) error { return s.call.receiveRequest(request) }
-
-// received is one request of a two-way stream, or why there are no more.
-type received[Request any] struct {
-	request *Request
-	err     error
-}
-
-// receiveAll reads the requests of a two-way stream, so that its handler can wait for them and for other things at
-// once. The goroutine ends with the stream.
-func receiveAll[Request any, P interface {
-	*Request
-	proto.Message
-}](c *call) <-chan received[Request] {
-	requests := make(chan received[Request], readAheadRequests)
-	go func() {
-		for {
-			request := new(Request)
-			err := c.receive(&inbound{message: P(request)})
-			select {
-			case requests <- received[Request]{request, err}:
-			case <-c.Done():
-				return
-			}
-			if err != nil {
-				return
-			}
-		}
-	}()
-	return requests
-}
-
-// readAheadRequests bounds the requests of a two-way stream that are decoded before their turn.
-const readAheadRequests = 4

@@ -24,6 +24,11 @@ const (
 	maxReceiving = 64
 	// stalledAfter is how long a reply may lie unread while others wait for its memory.
 	stalledAfter = 5 * time.Second
+	// gRPC writes a little of each reply in turn, so many large ones all seem to lie unread until they end together. A
+	// connection that takes flowingBytes within stalledAfter is spared, until it has taken overtakenBytes past one reply.
+	// That is more than all the budgets hold, so that reply is not waiting its turn.
+	flowingBytes   = 1 << 20
+	overtakenBytes = 256 << 20
 )
 
 // connection is one client connection. It is also gRPC's AuthInfo for it, which is how a call finds it.
@@ -35,14 +40,24 @@ type connection struct {
 	inProcess   bool
 	certificate *x509.Certificate
 
-	receiving chan struct{}
+	receiving, largeRequests chan struct{}
 	// awaited counts the calls whose request has not arrived, by the parity of the period in which they began.
 	// That finds one that is overdue, without a timer for each call.
 	awaited [2]atomic.Int32
 	period  atomic.Uint32
 
+	written atomic.Int64
+	// flowed is when another flowingBytes were last seen written. Only closeStalledConnections uses it.
+	flowed sighting
+
 	mu      sync.Mutex
 	charges map[*charge]struct{} // nil once closed
+}
+
+// sighting is a time, and the bytes that a connection had written by then.
+type sighting struct {
+	at      time.Time
+	written int64
 }
 
 func connectionOf(ctx context.Context) *connection {
@@ -52,6 +67,13 @@ func connectionOf(ctx context.Context) *connection {
 
 // AuthType implements credentials.AuthInfo.
 func (*connection) AuthType() string { return "quoin" }
+
+// Write counts what the client has made room for. gRPC calls it once for many frames.
+func (c *connection) Write(b []byte) (int, error) {
+	n, err := c.Conn.Write(b)
+	c.written.Add(int64(n))
+	return n, err
+}
 
 // Close also gives back the memory of unwritten replies, which gRPC leaves to the collector.
 func (c *connection) Close() error {
@@ -100,9 +122,14 @@ func (c *connection) endPeriod() (overdue bool) {
 func (c *connection) blocksOthers(now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	blocks := false
+	seen := sighting{now, c.written.Load()}
+	if seen.written-c.flowed.written >= flowingBytes {
+		c.flowed = seen
+	}
+	blocks, flowing := false, now.Sub(c.flowed.at) < stalledAfter
 	for ch := range c.charges {
-		if ch.unmovedFor(now) >= stalledAfter {
+		moved := ch.lastMoved(seen)
+		if now.Sub(moved.at) >= stalledAfter && (!flowing || seen.written-moved.written >= overtakenBytes) {
 			_, waiting := ch.gate.Usage()
 			blocks = blocks || waiting > 0
 		}
@@ -119,6 +146,7 @@ type connections struct {
 func (cs *connections) add(raw net.Conn) *connection {
 	c := &connection{Conn: raw, owner: cs, remote: raw.RemoteAddr().String(), charges: map[*charge]struct{}{}}
 	c.host, c.receiving = hostOf(c.remote), make(chan struct{}, maxReceiving)
+	c.largeRequests = make(chan struct{}, maxLargeRequests)
 	_, c.inProcess = raw.(pipeConn)
 	if secure, ok := raw.(interface{ ConnectionState() tls.ConnectionState }); ok {
 		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {

@@ -11,6 +11,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin"
@@ -259,5 +261,19 @@ func TestWatchesOfManyStreamsSeeConcurrentWritesInOrder(t *testing.T) {
 	}
 	if err := all.Wait(); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestWatchRequestsMayBeLargeOrCompressed(t *testing.T) {
+	s := startOne(t)
+	key := []byte(strings.Repeat("k", 200_000))
+	for _, compressor := range []string{encoding.Identity, gzip.Name} {
+		w := dialStubs(t, s.member, grpc.WithDefaultCallOptions(grpc.UseCompressor(compressor))).watch()
+		for range 20 { // more than a connection has places for, so each must be given back
+			w.create(&pb.WatchCreateRequest{Key: key})
+		}
+		if s.put(string(key), "v"); len(w.next().Events) != 1 {
+			t.Errorf("%s: no event", compressor)
+		}
 	}
 }
