@@ -311,3 +311,15 @@ func TestTokensAndWebSockets(t *testing.T) {
 
 	cluster.Stop(cluster.Members()...) // with the watch still open
 }
+
+func TestLeavingEndsAWebSocketThatWentOnAfterItsLastRequest(t *testing.T) {
+	s := newSite(t)
+	conn, _, err := websocket.Dial(t.Context(), s.url+"/v3/watch", &websocket.DialOptions{HTTPClient: s.client}) //nolint:bodyclose // the library owns it
+	s.check(err)
+	for _, message := range []string{`{"create_request":{"key":"YQ=="}}`, "", "{}"} {
+		s.check(conn.Write(t.Context(), websocket.MessageText, []byte(message)))
+	}
+	s.await("GET /metrics", "200 …\netcd_debugging_mvcc_watcher_total 1\n…")
+	s.check(conn.CloseNow())
+	s.await("GET /metrics", "200 …\netcd_debugging_mvcc_watcher_total 0\n…")
+}

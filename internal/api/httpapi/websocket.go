@@ -79,6 +79,7 @@ func (s *socket) read(client string, many bool) {
 			m := meter{gateway: s.gateway, ctx: s.ctx, client: client, from: from, length: s.gateway.limits.bytes, deadline: deadline}
 			raw, err := m.readAll()
 			late.Stop()
+			many = many && len(raw) > 0 // an empty message is the last that next takes
 			select {
 			case s.messages <- message{raw, m.grant, err}:
 			case <-s.ctx.Done():
