@@ -170,7 +170,9 @@ func (s *Server) vacate(ctx context.Context, key []byte, created int64) (*pb.Txn
 // limited and charged as if it had sent the txn.
 func (s *Server) transact(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	c := callOf(ctx)
-	c.received = max(c.received, proto.Size(txn))
+	var reads readSet
+	reads.addTxn(txn)
+	c.received, c.repeated = max(c.received, proto.Size(txn)), reads.repeatedBytes(c)
 	return apply[*pb.TxnResponse](ctx, s, &command.Command{Op: &command.Command_Txn{Txn: txn}})
 }
 
