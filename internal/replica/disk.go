@@ -63,7 +63,7 @@ func (r *Replica) respond(responses, outbox []*raftpb.Message) []*raftpb.Message
 	for _, m := range responses {
 		if m.GetTo() == r.cfg.ID {
 			r.step(m)
-		} else {
+		} else if !r.acks.spares(m) {
 			outbox = append(outbox, m)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 )
 
@@ -56,6 +57,8 @@ type reads struct {
 	asking    *round
 	confirmed []*round // in order of asking
 	serial    uint64
+	// answers are for peers, and leave with the next Flush.
+	answers []*raftpb.Message
 }
 
 // Read queues a read. It never joins a round that has begun, whose answer may be older than the read.
@@ -73,16 +76,21 @@ func (r *Replica) Read(rd *Read) {
 // Current reports whether a read need ask nobody: this member is the only voter, and has applied all that is committed.
 // It holds between a Flush and the next input.
 func (r *Replica) Current() bool {
-	return r.leading() && !r.halted && r.commit <= r.applied && r.voters() == 1
+	if !r.leading() || r.halted || r.commit > r.applied {
+		return false
+	}
+	voters, votes := r.voters(r.cfg.ID)
+	return voters == 1 && votes
 }
 
-func (r *Replica) voters() (n int) {
-	r.node.WithProgress(func(_ uint64, kind raft.ProgressType, _ tracker.Progress) {
+// voters returns how many there are, and whether a member is one.
+func (r *Replica) voters(member uint64) (n int, included bool) {
+	r.node.WithProgress(func(id uint64, kind raft.ProgressType, _ tracker.Progress) {
 		if kind == raft.ProgressTypePeer {
-			n++
+			n, included = n+1, included || id == member
 		}
 	})
-	return n
+	return n, included
 }
 
 func (rs *reads) tick() {
@@ -130,14 +138,29 @@ func (r *Replica) sendReads() {
 	}
 }
 
-// mayAnswerReads says whether a peer's question may go to Raft. Raft holds questions until its commit index is
-// current, except on a lone voter, which would answer with the stale one that it restarted with.
-func (r *Replica) mayAnswerReads() bool {
+// takeQuestion takes a peer's MsgReadIndex.
+//
+// A leader must hear that a quorum was still in its term after the read began. The question names the term that its
+// asker was in then. Where the two are a quorum, that is proof enough, and saves a round of heartbeats.
+func (r *Replica) takeQuestion(m *raftpb.Message) {
 	status := r.node.BasicStatus()
 	if status.RaftState != raft.StateLeader || r.standingAside {
-		return false
+		return
 	}
-	return r.appliedTerm == status.GetTerm() || r.voters() > 1
+	term := status.GetTerm()
+	voters, askerVotes := r.voters(m.GetFrom())
+	switch current := r.appliedTerm == term; {
+	case current && m.GetTerm() == term && askerVotes && voters <= 3:
+		r.reads.answers = append(r.reads.answers, &raftpb.Message{
+			Type: raftpb.MsgReadIndexResp.Enum(), From: new(r.cfg.ID), To: m.From, Term: new(term),
+			Index: new(status.GetCommit()), Entries: m.Entries,
+		})
+	// Raft holds questions until its commit index is current, except on a lone voter, which would answer with the stale
+	// one that it restarted with.
+	case current || voters > 1:
+		m.Term = nil
+		r.step(m)
+	}
 }
 
 func (r *Replica) confirmReads(answer raft.ReadState) {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -84,6 +85,7 @@ type Replica struct {
 	changes   changes
 	reads     reads
 	disk      disk
+	acks      acks
 	outbox    []*raftpb.Message
 }
 
@@ -150,10 +152,10 @@ func (r *Replica) Step(m *raftpb.Message) error {
 		if len(r.disk.queued) >= maxQueuedAppends {
 			return nil
 		}
+		r.acks.expect(m, r.commit)
 	case raftpb.MsgReadIndex:
-		if !r.mayAnswerReads() {
-			return nil
-		}
+		r.takeQuestion(m)
+		return nil
 	case raftpb.MsgTimeoutNow:
 		if r.standingAside {
 			return nil
@@ -208,7 +210,8 @@ func (r *Replica) Tick() {
 // Flush hands waiting proposals and reads to Raft, and returns the messages to send. They are valid until the next call.
 func (r *Replica) Flush() []*raftpb.Message {
 	clear(r.outbox)
-	r.outbox = r.outbox[:0]
+	r.outbox = append(r.outbox[:0], r.reads.answers...)
+	r.reads.answers = slices.Delete(r.reads.answers, 0, len(r.reads.answers))
 	r.takeReady()
 	for {
 		r.sendProposals()
@@ -239,6 +242,9 @@ func (r *Replica) takeReady() bool {
 			case raft.LocalApplyThread:
 				r.disk.committed = append(r.disk.committed, m.GetEntries()...)
 			default:
+				if m.GetType() == raftpb.MsgReadIndex {
+					m.Term = new(r.term) // see takeQuestion
+				}
 				r.outbox = append(r.outbox, m)
 			}
 		}

@@ -309,3 +309,59 @@ func TestACommandThatNoFrameCouldCarryIsRefused(t *testing.T) {
 		t.Errorf("the largest request leaves %d bytes for the rest of its command", spare)
 	}
 }
+
+// count has the cluster count the messages that it delivers, by type.
+func (c *testCluster) count() map[raftpb.MessageType]int {
+	sent := map[raftpb.MessageType]int{}
+	c.drop = func(m *raftpb.Message) bool { sent[m.GetType()]++; return false }
+	return sent
+}
+
+func TestAFollowersReadNeedsHeartbeatsOnlyIfItAndTheLeaderAreNoQuorum(t *testing.T) {
+	for size, heartbeats := range map[int]int{2: 0, 3: 0, 4: 3, 5: 4} {
+		c := newTestCluster(t, size)
+		sent, read := c.count(), c.read(2)
+		c.settle()
+		if c.wantEnded(read, nil); sent[raftpb.MsgHeartbeat] != heartbeats {
+			t.Errorf("with %d voters a read took %d heartbeats, want %d", size, sent[raftpb.MsgHeartbeat], heartbeats)
+		}
+	}
+}
+
+func TestADeposedLeaderDoesNotAnswerAFollowerOfALaterTerm(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.isolate(1)
+	c.elect(2)
+	c.read(3)
+	var question *raftpb.Message
+	for _, m := range c.node(3).Flush() {
+		question = m
+	}
+	question.To = new(uint64(1))
+	c.check(c.node(1).Step(question))
+	for _, m := range c.node(1).Flush() {
+		if m.GetType() == raftpb.MsgReadIndexResp {
+			t.Fatalf("the leader of term %d answered %v", m.GetTerm(), question)
+		}
+	}
+}
+
+func TestACommitIsNotAcknowledgedYetALostAcknowledgementIsMadeGood(t *testing.T) {
+	c := newTestCluster(t, 3)
+	sent := c.count()
+	c.propose(1, 0, put("a"))
+	c.settle()
+	if c.wantKeys("a"); sent[raftpb.MsgAppResp] != 2 {
+		t.Errorf("one write took %d acknowledgements, want 2", sent[raftpb.MsgAppResp])
+	}
+
+	c.drop = func(m *raftpb.Message) bool { return m.GetFrom() == 3 }
+	c.propose(1, 0, put("b"))
+	c.settle()
+	c.heal(1)
+	c.node(1).Progress(func(member, match uint64) {
+		if commit := c.node(1).Status().Commit; match != commit {
+			t.Errorf("member %d is known to hold %d entries of %d", member, match, commit)
+		}
+	})
+}
