@@ -1,6 +1,6 @@
 GOLANGCI_LINT ?= golangci-lint
 
-.PHONY: build test race race-build lint generate e2e e2e-clients e2e-full bench
+.PHONY: build test race race-build lint generate e2e e2e-clients e2e-full bench pgo
 
 build:
 	CGO_ENABLED=0 go build -o bin/quoin ./cmd/quoin
@@ -31,5 +31,9 @@ e2e e2e-clients e2e-full:
 # Quoin and etcd in turn: see docs/performance.md.
 bench:
 	cd e2e && go test ./bench -v -count=1 -timeout 0 -run SideBySide -rounds 3
+
+# The profile that the compiler optimises the binary for. Take it again after a change to the path of a request.
+pgo:
+	cd e2e && go test ./bench -count=1 -timeout 0 -run SideBySide -rounds 1 -servers quoin -profile $(abspath cmd/quoin/default.pgo)
 
 -include dist.mk

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/pprof/profile"
+
 	"github.com/quoinkv/quoin/e2e/harness"
 	"github.com/quoinkv/quoin/internal/bench"
 )
@@ -87,6 +89,7 @@ func TestSideBySide(t *testing.T) {
 		by, programs = tiny, []harness.Program{harness.Quoin}
 	}
 	var results report
+	var profiles []*profile.Profile
 	for _, s := range scenarios(by) {
 		if !chosen.MatchString(s.name) {
 			continue
@@ -101,10 +104,12 @@ func TestSideBySide(t *testing.T) {
 					tr := startTrial(t, server, s.members, flags...)
 					s.run(tr)
 					results.add(s.name, server, tr.figures)
+					profiles = append(profiles, tr.profiles...)
 				})
 			}
 			slices.Reverse(programs) // so that neither always runs on a machine that the other has just warmed
 		}
 	}
 	results.print(os.Stdout)
+	writeProfile(t, profiles)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/pprof/profile"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
@@ -20,9 +21,11 @@ const connections = 9
 // trial is a new cluster of one kind of server, and the figures taken on it.
 type trial struct {
 	*harness.Cluster
-	t       *testing.T
-	login   []harness.ClientOption
-	figures []figure
+	t        *testing.T
+	server   harness.Program
+	login    []harness.ClientOption
+	figures  []figure
+	profiles []*profile.Profile
 }
 
 type figure struct {
@@ -49,10 +52,11 @@ func startTrial(t *testing.T, server harness.Program, size int, flags ...string)
 		harness.Quoin.Run(t, "keyring", "generate", key).OK(t)
 		options.Flags = append(options.Flags, "--encryption-key-file="+key)
 	}
-	if *profiles != "" {
+	tr := &trial{t: t, server: server}
+	if tr.profiled() {
 		options.Flags = append(options.Flags, "--enable-pprof")
 	}
-	tr := &trial{Cluster: harness.Start(t, options), t: t}
+	tr.Cluster = harness.Start(t, options)
 	if *variant == "tls" {
 		tr.enableAuth()
 	}
