@@ -1,6 +1,8 @@
 GOLANGCI_LINT ?= golangci-lint
+GOVULNCHECK   ?= go run golang.org/x/vuln/cmd/govulncheck@v1.11.0
+VULNDB        ?= https://vuln.go.dev
 
-.PHONY: build test race race-build lint generate e2e e2e-clients e2e-full bench pgo
+.PHONY: build test race race-build lint vuln generate e2e e2e-clients e2e-full bench pgo
 
 build:
 	CGO_ENABLED=0 go build -o bin/quoin ./cmd/quoin
@@ -21,6 +23,12 @@ lint:
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
 	cd e2e && go vet ./... && $(GOLANGCI_LINT) run ./...
+
+# Findings fail this. A machine that cannot reach the database says so, and goes on.
+vuln:
+	@curl --version >/dev/null
+	@if why=$$(curl -fsS -m 10 -o /dev/null $(VULNDB)/index/db.json 2>&1); then $(GOVULNCHECK) -db $(VULNDB) ./...; \
+	else echo "SKIPPED govulncheck: its database at $(VULNDB) is out of reach ($$why)"; fi
 
 generate:
 	go generate ./...
