@@ -19,8 +19,9 @@ export async function showHistory(place, key, signal) {
   }
 }
 
+// A watch does not say when it has read all of the past, which takes a moment in a large store.
 async function follow(place, key, from, signal) {
-  const none = empty('Nothing is known of this key.'), list = h('div');
+  const none = empty('No version has been found so far.'), list = h('div');
   const older = empty(from === '1' ? '' : `The history before revision ${count(from)} has been compacted.`);
   let before = '';
   const add = events => events.forEach(({type, kv}, i) => {
