@@ -85,7 +85,7 @@ type rawClient struct {
 
 func newRawClient(t *testing.T) *rawClient {
 	s := &Server{
-		opts: Options{MaxRequestBytes: 1 << 20, MaxTxnOps: 1}, buffers: new(bufferPool),
+		opts: Options{MaxRequestBytes: 1 << 20, MaxTxnOps: 1, KeepaliveMinTime: time.Nanosecond}, buffers: new(bufferPool),
 		metrics: &metrics{receivedBytes: prometheus.NewCounter(prometheus.CounterOpts{Name: "received"})},
 	}
 	r := &rawClient{t: t, server: s, requests: make(chan received[pb.WatchRequest], 1000)}
@@ -147,7 +147,8 @@ func (r *rawClient) next() received[pb.WatchRequest] {
 
 func (r *rawClient) overdue() bool {
 	conn := r.server.connections.all()[0]
-	return conn.endPeriod() || conn.endPeriod()
+	conn.endPeriod()
+	return conn.endPeriod()
 }
 
 func TestUnfinishedRequestsOfTwoWayStreamsAreBounded(t *testing.T) {
