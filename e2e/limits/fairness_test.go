@@ -6,13 +6,15 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quoinkv/quoin/e2e/harness"
 )
+
+// listedKeys is the size of the range that floods read.
+const listedKeys = 10_000
 
 // A flood is many calls of one client at once.
 type flood struct {
@@ -61,35 +63,26 @@ func enableAuth(t testing.TB, m *harness.Member) (root, other context.Context) {
 	return login(users[0]), login(users[1])
 }
 
-// start floods a member until stop, which returns how many calls were answered and fails the test if any was refused.
-func (f flood) start(ctx context.Context, t testing.TB, m *harness.Member) (stop func() int64) {
-	stubs := m.Dial(nil)
-	harness.Check(t, fill(ctx, stubs.KV, "k", 10_000, 100))
+// start floods until stop, which returns the first refusal.
+func (f flood) start(ctx context.Context, stubs *harness.Stubs) (stop func() error) {
 	var stopped atomic.Bool
-	var answered atomic.Int64
 	var callers errgroup.Group
 	for range f.callers {
 		callers.Go(func() (err error) {
 			for err == nil && !stopped.Load() {
 				err = f.call(ctx, stubs)
-				answered.Add(1)
 			}
 			return err
 		})
 	}
-	return func() int64 {
+	return func() error {
 		stopped.Store(true)
-		harness.Check(t, callers.Wait())
-		return answered.Load()
+		return callers.Wait()
 	}
 }
 
-// quietCalls are a put and a get.
-func quietCalls(ctx context.Context, kv pb.KVClient) error {
-	if err := put(ctx, kv, "quiet"); err != nil {
-		return err
-	}
-	_, err := kv.Range(ctx, &pb.RangeRequest{Key: []byte("quiet")})
+func get(ctx context.Context, kv pb.KVClient, key string) error {
+	_, err := kv.Range(ctx, &pb.RangeRequest{Key: []byte(key)})
 	return err
 }
 
@@ -99,37 +92,14 @@ func TestAFlooderWaitsAndNobodyIsRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := startOne(t, "--memory-budget=256MiB", "--bcrypt-cost=8")
 			flooder, ctx := enableAuth(t, m)
-			quiet, stop := m.Stubs().KV, floods[name].start(flooder, t, m)
+			harness.Check(t, fill(ctx, m.Stubs().KV, "k", listedKeys, 100))
+			quiet, stop := m.Stubs().KV, floods[name].start(flooder, m.Dial(nil))
 			for range 10 {
-				harness.Check(t, quietCalls(ctx, quiet))
+				harness.Check(t, put(ctx, quiet, "quiet"))
+				harness.Check(t, get(ctx, quiet, "quiet"))
 			}
-			stop()
+			harness.Check(t, stop())
 			await(t, "all is given back", func() bool { return m.Metric("quoin_budget_held") == 0 })
-		})
-	}
-}
-
-// BenchmarkQuietClient times a put and a get of one client, alone and beside another's flood.
-func BenchmarkQuietClient(b *testing.B) {
-	for _, name := range append([]string{"idle"}, slices.Sorted(maps.Keys(floods))...) {
-		b.Run(name, func(b *testing.B) {
-			m := startOne(b, "--auto-compaction-retention=1s")
-			flooder, ctx := enableAuth(b, m)
-			quiet, stop := m.Stubs().KV, floods[name].start(flooder, b, m)
-			began := time.Now()
-			var took []time.Duration
-			for b.Loop() {
-				start := time.Now()
-				harness.Check(b, quietCalls(ctx, quiet))
-				took = append(took, time.Since(start))
-			}
-			rate := float64(stop()) / time.Since(began).Seconds()
-			slices.Sort(took)
-			b.ReportMetric(took[len(took)/2].Seconds()*1000, "p50-ms")
-			b.ReportMetric(took[len(took)*99/100].Seconds()*1000, "p99-ms")
-			if rate > 0 {
-				b.ReportMetric(float64(floods[name].callers)/rate*1000, "flooder-ms")
-			}
 		})
 	}
 }
