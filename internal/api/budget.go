@@ -20,10 +20,12 @@ const (
 	largeRepliesBytes = 64 << 20
 	watchRepliesBytes = 48 << 20
 	jsonRequestsBytes = 64 << 20
-	// writesBytes keeps the log's pipeline full, yet short enough that a quiet client's write is in the next batch.
-	writesBytes = 8 << 20
-	maxExports  = 4
-	maxStreams  = 100_000
+	// writesBytes keeps the log's pipeline full. A write waits for all that entered it earlier, so a client that is not
+	// alone gets only writesPortion.
+	writesBytes   = 8 << 20
+	writesPortion = 1 << 20
+	maxExports    = 4
+	maxStreams    = 100_000
 
 	// minQueueBytes bounds the calls that wait at one gate, unless a quarter of the memory budget is more.
 	minQueueBytes = 256 << 20
@@ -48,18 +50,19 @@ type budget struct {
 }
 
 func newBudget(memory int64) budget {
-	gate := func(capacity, reserve int) *fair.Gate {
-		return fair.NewGate(fair.Limits{
-			Capacity: capacity, Reserve: reserve, QueueBytes: max(minQueueBytes, int(memory/4)), MaxWait: maxQueueWait,
-		})
+	limits := func(capacity, reserve int) fair.Limits {
+		return fair.Limits{Capacity: capacity, Reserve: reserve, QueueBytes: max(minQueueBytes, int(memory/4)), MaxWait: maxQueueWait}
 	}
+	gate := func(capacity, reserve int) *fair.Gate { return fair.NewGate(limits(capacity, reserve)) }
+	writes := limits(writesBytes, writesBytes/4)
+	writes.Portion = writesPortion
 	return budget{
 		smallReplies: gate(smallRepliesBytes, smallRepliesBytes/4),
 		largeReplies: gate(largeRepliesBytes, largeRepliesBytes/4),
 		watchReplies: gate(watchRepliesBytes, watchRepliesBytes/4),
 		loans:        new(sync.Map),
 		jsonRequests: gate(jsonRequestsBytes, jsonRequestsBytes/4),
-		writes:       gate(writesBytes, writesBytes/4),
+		writes:       fair.NewGate(writes),
 		scans:        gate(max(1, runtime.GOMAXPROCS(0)-1), 1),
 		hashes:       gate(1, 0),
 		exports:      gate(maxExports, 0),

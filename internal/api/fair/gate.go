@@ -16,12 +16,18 @@ import (
 // ErrOverloaded is the answer to a client that has too much waiting, or has waited too long.
 var ErrOverloaded = errors.New("too many requests are waiting")
 
+// lately is for how long a client's claim holds the others to their Portion.
+const lately = time.Second
+
 // Limits are the bounds of a Gate.
 type Limits struct {
 	// Capacity is how much may be held at once. A claim of more than half of it is let in once half is free.
 	Capacity int
 	// Reserve may be held beyond Capacity, by clients that hold nothing or next to nothing.
 	Reserve int
+	// Portion, if not zero, is what one client may hold while others have lately come too. It is for a gate before a
+	// queue, where whatever is let in delays all that follows.
+	Portion int
 	// QueueBytes bounds the memory of the calls that wait. One client may take as much as it leaves free.
 	QueueBytes int
 	// MaxWait bounds one wait.
@@ -47,6 +53,9 @@ type Gate struct {
 	spare  *share // saves an allocation for each call of a client that makes one at a time
 	line   line
 	turns  uint64
+	// last is the client of the latest claim, and changedAt when that became another.
+	last      string
+	changedAt time.Time
 }
 
 // share is one client's standing. It exists while the client holds or waits.
@@ -177,6 +186,9 @@ func (g *Gate) mayEnter(s *share, amount int) bool {
 }
 
 func (g *Gate) fits(s *share, amount int) bool {
+	if p := g.limits.Portion; p > 0 && s.held >= p && time.Since(g.changedAt) < lately {
+		return false
+	}
 	room := g.limits.Capacity - g.held
 	if amount <= g.limits.Reserve && (s.held == 0 || s.held+amount <= g.limits.Reserve/8) {
 		room += g.limits.Reserve
@@ -236,6 +248,12 @@ func (g *Gate) reorder(s *share) {
 }
 
 func (g *Gate) shareOf(client string) *share {
+	if g.limits.Portion > 0 && client != g.last {
+		if g.last != "" {
+			g.changedAt = time.Now()
+		}
+		g.last = client
+	}
 	s := g.shares[client]
 	if s == nil {
 		if s, g.spare = g.spare, nil; s == nil {

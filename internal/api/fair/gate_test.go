@@ -159,3 +159,26 @@ func TestNothingLeaksUnderChurn(t *testing.T) {
 		}
 	})
 }
+
+func TestAClientKeepsToItsPortionWhileOthersCome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewGate(Limits{Capacity: 10, Portion: 3, QueueBytes: 100, MaxWait: time.Minute})
+		takeAll := func() int {
+			for n := 0; ; n++ {
+				grant, ok := g.Try("flooder", 1)
+				if !ok {
+					return n
+				}
+				defer grant.Release()
+			}
+		}
+		alone := takeAll()
+		quiet, _ := g.Try("quiet", 1)
+		quiet.Release()
+		beside := takeAll()
+		time.Sleep(lately)
+		if again := takeAll(); alone != 10 || beside != 3 || again != 10 {
+			t.Errorf("it got %d alone, %d beside another, and %d once that had gone", alone, beside, again)
+		}
+	})
+}
