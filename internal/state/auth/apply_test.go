@@ -237,6 +237,39 @@ func TestAUsersRolesAreNotWrittenAgain(t *testing.T) {
 	}
 }
 
+func TestCountsAreBounded(t *testing.T) {
+	name := func(i int) []byte { return fmt.Append(nil, i) }
+	users, roles := make([]*authpb.User, MaxUsers), make([]*authpb.Role, MaxRoles)
+	for i := range users {
+		users[i] = &authpb.User{Name: name(i)}
+	}
+	for i := range roles {
+		roles[i] = &authpb.Role{Name: name(i)}
+	}
+	for i := range MaxRolesPerUser {
+		users[0].Roles = append(users[0].Roles, string(name(i)))
+	}
+	const coversNothing = authpb.Permission_Type(9) // which makes so many quick to import
+	for i := range MaxRolePermissions {
+		roles[0].KeyPermission = append(roles[0].KeyPermission, &authpb.Permission{PermType: coversNothing, Key: name(i)})
+	}
+	s, err := Import(tabletest.Tables{}, false, 1, users, roles)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for refused, makesRoom := range map[*change]*change{
+		addUser("new", 1):    deleteUser("1"),
+		addRole("new"):       deleteRole("1"),
+		grantRole("0", Root): revokeRole("0", "1"),
+		grant("0", authpb.Permission_READ, "new", ""): revoke("0", "1", ""),
+	} {
+		if _, _, err := s.Apply(tabletest.Tables{}, nil, refused); !errors.Is(err, ErrLimit) {
+			t.Errorf("%v: got %v", refused, err)
+		}
+		after(t, s, makesRoom, refused)
+	}
+}
+
 func TestAllGrantsTogetherAreBounded(t *testing.T) {
 	const kind = authpb.Permission_READ
 	s := after(t, withAnn(t), grant("r", kind, "a", ""))
