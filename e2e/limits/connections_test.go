@@ -6,6 +6,9 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,8 +82,19 @@ func TestMoreConnectionsThanFileDescriptors(t *testing.T) {
 	for range 300 {
 		crowd = append(crowd, connect(t, m.ClientURL, "GET /version HTTP/1.1\r\nHost: a\r\n\r\n"), connect(t, m.PeerURL, ""))
 	}
-	// Enough to need new files for both the log and the state.
+	m.WaitLog("too many connections are open")
+	files := func(pattern string) []string {
+		found, _ := filepath.Glob(filepath.Join(m.DataDir, "quoin", pattern)) // fails only on a bad pattern
+		return found
+	}
+	segments, tables := files("log/*.log"), files("state-*/*.sst")
 	harness.Check(t, fill(ctx, m.Stubs().KV, "k", 100, megabyte))
+	await(t, "the log and the state have new files", func() bool {
+		return !slices.Equal(files("log/*.log"), segments) && !slices.Equal(files("state-*/*.sst"), tables)
+	})
+	if strings.Contains(m.Log(), "waiting for a file descriptor") {
+		t.Error("connections took the descriptors of the disk")
+	}
 	for _, conn := range crowd {
 		conn.Close()
 	}

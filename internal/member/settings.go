@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"log/slog"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/duty"
@@ -23,6 +25,7 @@ func MaxLevel(cfg config.Config) command.Level {
 // StorageOptions says where a member with this resolved Config keeps its files, and how.
 func StorageOptions(cfg config.Config, log *slog.Logger) storage.Options {
 	opts := storage.Options{
+		FS:             patientFS{vfs.Default, log},
 		Dir:            cfg.DataDir,
 		LogDir:         cfg.WALDir,
 		State:          state.Options{MaxLevel: MaxLevel(cfg), Linger: true},
