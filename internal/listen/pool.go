@@ -28,10 +28,15 @@ func openFileLimit() int {
 	return int(min(limit.Cur, mostFiles))
 }
 
+func reservedOf(files int) int { return min(reservedFiles, files/2) }
+
+// StoreFiles is how many of the reserved descriptors one stored state may keep open. A snapshot brings a second.
+func StoreFiles() int { return reservedOf(openFileLimit()) / 4 }
+
 // connectionLimits gives each role a limit of its own, so that a crowd of
 // clients shuts out neither the peers nor the health checks.
 func connectionLimits(files int) map[role]int {
-	reserved := min(reservedFiles, files/2)
+	reserved := reservedOf(files)
 	return map[role]int{clients: files - reserved, peers: max(16, reserved/4), scrapes: max(4, reserved/16)}
 }
 

@@ -11,7 +11,7 @@ const ampleStateMemory = 256 << 20
 func shareMemory(opts *storage.Options, budget int64) {
 	opts.State.MemoryBudget = min(budget/3, max(budget/32, ampleStateMemory))
 	opts.Store.MemTableBytes = min(budget/32, 16<<20)
-	opts.Store.CacheBytes = min(budget/32, max(budget/256, 16<<20))
+	opts.Store.CacheBytes = min(budget/32, max(budget/128, 16<<20))
 }
 
 // IndexLimit is the size of index at which a member refuses writes. The other half of its budget is for requests, for

@@ -9,6 +9,7 @@ import (
 	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/listen"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/storage"
 	"github.com/quoinkv/quoin/internal/version"
@@ -36,6 +37,7 @@ func StorageOptions(cfg config.Config, log *slog.Logger) storage.Options {
 	}
 	opts.Store.Logger = log
 	shareMemory(&opts, cfg.MemoryBudget)
+	opts.Store.OpenFiles = listen.StoreFiles()
 	return opts
 }
 

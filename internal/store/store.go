@@ -36,6 +36,8 @@ type Options struct {
 	// MemTableBytes is how much is written to memory between flushes. Up to three times as much is held while the
 	// disk is behind. Zero means 16 MiB.
 	MemTableBytes int64
+	// OpenFiles bounds the files that are kept open. Zero means 500.
+	OpenFiles int
 	// ReadOnly opens an existing store and changes no file.
 	ReadOnly bool
 	// MustExist refuses to make a new store.

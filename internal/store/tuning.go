@@ -15,8 +15,9 @@ const (
 	defaultMemTableBytes = 16 << 20
 	// deterministicMemTableBytes is more than a simulation writes between two flushes. Memtables start small.
 	deterministicMemTableBytes = 256 << 20
-	blockBytes                 = 8 << 10
-	maxOpenFiles               = 500
+	// A list reads values from all over the files, a block and often a block of the index for each. So both are small.
+	blockBytes       = 4 << 10
+	defaultOpenFiles = 500
 
 	// fileFormat is fixed, so that a newer Pebble does not write files that the previous release cannot read.
 	fileFormat = pebble.FormatTableFormatV6
@@ -31,7 +32,7 @@ func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 		DisableWAL:         true,
 		ReadOnly:           opts.ReadOnly,
 		ErrorIfNotExists:   opts.MustExist || opts.ReadOnly,
-		MaxOpenFiles:       maxOpenFiles,
+		MaxOpenFiles:       cmp.Or(opts.OpenFiles, defaultOpenFiles),
 		// Pebble charges its memtables to the cache: the one being written, and one kept for reuse.
 		CacheSize:                   cmp.Or(opts.CacheBytes, defaultCacheBytes) + 2*memTable,
 		MemTableSize:                uint64(memTable),
@@ -55,7 +56,7 @@ func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 	// A flush makes one file of its values. Pebble moves a lone file down the levels, but rewrites neighbours together.
 	o.TargetFileSizes[0], o.TargetFileSizes[1] = 4*defaultMemTableBytes, defaultMemTableBytes
 	o.Levels[0].BlockSize = blockBytes
-	o.Levels[0].IndexBlockSize = 4 * blockBytes
+	o.Levels[0].IndexBlockSize = blockBytes
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
 	o.Experimental.SpanPolicyFunc = splitAtTables
 	// Reads are served from memory, so the few that come here say little about which files are worth merging.
