@@ -60,7 +60,7 @@ func (s kvService) encodeRange(c *call, revision int64, keys *kv.Selection) (*me
 			s.stamp(&h)
 			*b = appendHeader(*b, &h)
 		}
-		if *b, err = part.AppendTo(*b); err != nil {
+		if *b, err = appendKeys(*b, part, diskLatency); err != nil {
 			m.buffers.Free()
 			return err
 		}

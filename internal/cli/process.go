@@ -25,7 +25,7 @@ const (
 func tuneProcess(cfg config.Config) {
 	signal.Ignore(syscall.SIGPIPE) // or a reader of the log that goes away would take the member with it
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(cfg.MemoryBudget)
+		debug.SetMemoryLimit(cfg.MemoryBudget - cfg.MemoryBudget/16) // the limit is soft, and leaves out the binary
 	}
 	if os.Getenv("GOGC") == "" {
 		paceCollector(min(garbageRoom, cfg.MemoryBudget/8))

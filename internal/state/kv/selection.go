@@ -28,9 +28,11 @@ type Selection struct {
 
 	view     *View
 	records  []*record
+	listing  bool       // it is part of a longer one
 	one      [1]*record // the room for records, when there is only one
 	keysOnly bool
 	size     int
+	onDisk   bool
 }
 
 // Select chooses the keys of a valid Range.
@@ -67,6 +69,7 @@ func (v *View) newSelection(keysOnly bool) *Selection {
 func (s *Selection) add(r *record) {
 	s.records = append(s.records, r)
 	s.size += 1 + protowire.SizeBytes(s.encodedSize(r))
+	s.onDisk = s.onDisk || !s.keysOnly && r.valueLen > 0 && r.data.Load() == nil
 }
 
 func (s *Selection) encodedSize(r *record) int {
@@ -179,7 +182,12 @@ func (s *Selection) Len() int { return len(s.records) }
 // Size returns the number of bytes that AppendTo appends.
 func (s *Selection) Size() int { return s.size }
 
-func (s *Selection) reader() reader { return reader{view: s.view, listing: len(s.records) > 1} }
+// OnDisk reports whether any value was not resident when it was chosen.
+func (s *Selection) OnDisk() bool { return s.onDisk }
+
+func (s *Selection) reader() reader {
+	return reader{view: s.view, listing: s.listing || len(s.records) > 1}
+}
 
 // AppendTo appends the kvs field of an encoded RangeResponse.
 func (s *Selection) AppendTo(b []byte) (_ []byte, err error) {
@@ -219,13 +227,14 @@ func (s *Selection) KeyValues() (kvs []*mvccpb.KeyValue, err error) {
 }
 
 // Chunks yields the selection in parts of at most maxBytes, or of one key where that is larger. An empty selection is
-// one empty part. Each part has the Count and More of the whole.
+// one empty part. Each part has the Count, More and OnDisk of the whole.
 func (s *Selection) Chunks(maxBytes int) iter.Seq[*Selection] {
 	return func(yield func(*Selection) bool) {
 		start, size := 0, 0
 		part := func(end int) *Selection {
 			return &Selection{
-				Count: s.Count, More: s.More, view: s.view, records: s.records[start:end], keysOnly: s.keysOnly, size: size,
+				Count: s.Count, More: s.More, view: s.view, records: s.records[start:end], size: size,
+				keysOnly: s.keysOnly, onDisk: s.onDisk, listing: s.reader().listing,
 			}
 		}
 		for i, r := range s.records {
