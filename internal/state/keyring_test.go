@@ -34,7 +34,7 @@ func holding(opts Options, keys ...int) Options {
 	return opts
 }
 
-const raiseToKeyring = `set_level {level: 2 confirmed_by: 1}`
+const raiseToKeyring = `caller {proof: INTERNAL} set_level {level: 2 confirmed_by: 1}`
 
 func keyringCommand(change *command.KeyringChange) *command.Command {
 	return &command.Command{Caller: command.Internal(), Op: &command.Command_Keyring{Keyring: change}}

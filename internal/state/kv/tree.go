@@ -228,7 +228,7 @@ func (t *keyTree) remove(n *node, key []byte) {
 		if !found {
 			panic("kv: a key is missing from its tree")
 		}
-		n.run.remove(at)
+		n.remove(at)
 		return
 	}
 	at := n.childFor(key)
