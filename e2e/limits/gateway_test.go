@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"bufio"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quoinkv/quoin/e2e/harness"
@@ -93,5 +95,54 @@ func TestJSONRepliesThatNobodyReadsMakeWayForOthers(t *testing.T) {
 	harness.Check(t, postJSON(ctx, m.HTTPClient(), m.ClientURL+"/v3/kv/range", jsonList, http.StatusOK, rangeBytes))
 	if closed := m.Metric("quoin_client_connections_stalled_total"); closed != 2 {
 		t.Errorf("%v connections were closed", closed)
+	}
+}
+
+func TestAJSONWatchThatIsNotReadIsEndedAlone(t *testing.T) {
+	t.Parallel()
+	m, ctx := startOne(t), harness.Context(t)
+	kv := m.Stubs().KV
+	watch := func(create string) *bufio.Reader {
+		body := `{"create_request":` + create + `}`
+		lines := bufio.NewReader(connect(t, m.ClientURL, fmt.Sprintf("POST /v3/watch HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s", len(body), body)))
+		awaitLine(t, lines, `"created":true`)
+		return lines
+	}
+	live := watch(`{"key":"bGl2ZQ=="}`)
+
+	// A deletion is one revision. The first fills the socket, and the second then holds over half of the budget.
+	harness.Check(t, fill(ctx, kv, "k1", 10, megabyte))
+	harness.Check(t, fill(ctx, kv, "k2", 25, megabyte))
+	watch(`{"key":"aw==","range_end":"bA==","prev_kv":true}`)
+	var again pb.WatchCreateRequest
+	for _, p := range []string{"k1", "k2"} {
+		again.Key, again.RangeEnd = prefix(p)
+		deleted, err := kv.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: again.Key, RangeEnd: again.RangeEnd})
+		harness.Check(t, err)
+		again.StartRevision, again.PrevKv = deleted.Header.Revision, true
+	}
+	await(t, "both are held", func() bool { return m.Metric("quoin_budget_held", "budget=watch_reply_bytes") > 35*megabyte })
+
+	reader, err := m.Stubs().Watch.Watch(ctx)
+	harness.Check(t, err)
+	harness.Check(t, reader.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: &again}}))
+	receiveEvents(t, reader, 25)
+	if ended := m.Metric("quoin_client_connections_stalled_total"); ended != 1 {
+		t.Errorf("%v streams were ended", ended)
+	}
+	harness.Check(t, put(ctx, kv, "live"))
+	awaitLine(t, live, `"events"`)
+}
+
+func awaitLine(t *testing.T, lines *bufio.Reader, text string) {
+	t.Helper()
+	for {
+		line, err := lines.ReadString('\n')
+		if err != nil || strings.Contains(line, `"error"`) {
+			t.Fatalf("no line has %s: %s %v", text, line, err)
+		}
+		if strings.Contains(line, text) {
+			return
+		}
 	}
 }

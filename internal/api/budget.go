@@ -89,6 +89,8 @@ type charge struct {
 	pool  *bufferPool
 	// drained, if set, is closed when the grant has gone back.
 	drained chan struct{}
+	// relayed, if set, is the gateway's stream that the replies are for.
+	relayed *Loan
 
 	refs   atomic.Int32
 	queued atomic.Int32  // buffers that gRPC has yet to write

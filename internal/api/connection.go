@@ -131,6 +131,10 @@ func (c *connection) blocksOthers(now time.Time) bool {
 		moved := ch.lastMoved(seen)
 		if now.Sub(moved.at) >= stalledAfter && (!flowing || seen.written-moved.written >= overtakenBytes) {
 			_, waiting := ch.gate.Usage()
+			if waiting > 0 && ch.relayed != nil {
+				ch.relayed.endStream() // the connection carries other clients' calls
+				continue
+			}
 			blocks = blocks || waiting > 0
 		}
 	}

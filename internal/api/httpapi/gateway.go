@@ -143,6 +143,8 @@ type replies interface {
 	sendLine(body []byte) error
 	sendOnly(reply proto.Message, loan *api.Loan) error
 	fail(*status.Status) error
+	// cut makes a blocked send fail.
+	cut()
 }
 
 // call runs one call to its end.
@@ -170,6 +172,8 @@ func (g *gateway) relay(ctx context.Context, rt route, remote string, in request
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	ctx, loan := g.api.LendStream(ctx, remote, func() { cancel(ending{errUnread}) })
+	defer loan.Return()
 	stream, err := g.api.Conn().NewStream(ctx, &rt.shape, rt.method)
 	if err != nil {
 		return err
@@ -181,21 +185,21 @@ func (g *gateway) relay(ctx context.Context, rt route, remote string, in request
 			first = nil // an empty body is an empty request only where one is required
 		}
 		if err := sendAll(stream, rt, first, in); err != nil {
-			cancel(badRequest{err})
+			cancel(ending{err})
 		}
 	})
 	for {
 		reply := rt.reply.New().Interface()
 		if err := stream.RecvMsg(reply); errors.Is(err, io.EOF) {
 			return nil
-		} else if bad, ok := errors.AsType[badRequest](context.Cause(ctx)); err != nil && ok {
-			return bad.error
+		} else if why, ok := errors.AsType[ending](context.Cause(ctx)); err != nil && ok {
+			return why.error
 		} else if err != nil {
 			return err
 		}
 		body, err := encodeReply(reply, true)
 		if err == nil {
-			err = out.sendLine(body)
+			err = loan.Line(len(body), func() error { return out.sendLine(body) }, out.cut)
 		}
 		if err != nil {
 			return err
@@ -213,8 +217,10 @@ func (g *gateway) relayUnary(ctx context.Context, rt route, remote string, reque
 	return out.sendOnly(reply, loan)
 }
 
-// A badRequest is a later request of a stream that could not be decoded.
-type badRequest struct{ error }
+// An ending is why the gateway itself has ended a stream.
+type ending struct{ error }
+
+var errUnread = status.Error(codes.Unavailable, "quoin: the stream was not read while others waited for its memory")
 
 func sendAll(stream grpc.ClientStream, rt route, request proto.Message, in requests) error {
 	// Why a send failed is for RecvMsg to say.

@@ -124,7 +124,7 @@ func newHTTPReplies(w http.ResponseWriter, streamed bool) *httpReplies {
 func (h *httpReplies) sendLine(body []byte) error { return h.write(body, http.StatusOK) }
 
 func (h *httpReplies) sendOnly(reply proto.Message, loan *api.Loan) error {
-	w := loan.Writer(h.w, func() { _ = h.control.SetWriteDeadline(longAgo) })
+	w := loan.Writer(h.w, h.cut)
 	if proto.Size(reply) > wholeReplyBytes {
 		h.begin(-1, http.StatusOK)
 		if writeInParts(w, reply) != nil {
@@ -139,6 +139,8 @@ func (h *httpReplies) sendOnly(reply proto.Message, loan *api.Loan) error {
 	}
 	return err
 }
+
+func (h *httpReplies) cut() { _ = h.control.SetWriteDeadline(longAgo) }
 
 func (h *httpReplies) fail(s *status.Status) error { return h.write(encodeFailure(s, h.streamed)) }
 

@@ -32,6 +32,8 @@ func (g *gateway) serveSocket(ctx context.Context, w http.ResponseWriter, r *htt
 
 	ctx, cancel := context.WithCancel(ctx)
 	s := &socket{conn: conn, gateway: g, streamed: rt.shape.ServerStreams, messages: make(chan message), ctx: ctx, cancel: cancel}
+	s.writing, s.stopWriting = context.WithCancel(g.stopped)
+	defer s.cut()
 	var reading sync.WaitGroup
 	reading.Go(func() { s.read(remoteHost(r), rt.shape.ClientStreams) })
 	g.call(ctx, rt, r.RemoteAddr, s, s)
@@ -49,6 +51,9 @@ type socket struct {
 	held     fair.Grant      // for the request that next last returned
 	ctx      context.Context // of the call
 	cancel   context.CancelFunc
+
+	writing     context.Context
+	stopWriting context.CancelFunc
 }
 
 // A message is a request and its memory, or why it was not read.
@@ -113,12 +118,14 @@ func (s *socket) next(into proto.Message) error {
 
 func (s *socket) abort() { s.cancel() }
 
+func (s *socket) cut() { s.stopWriting() }
+
 func (s *socket) sendOnly(reply proto.Message, loan *api.Loan) error {
-	ctx, cancel := context.WithTimeout(s.gateway.stopped, lineTimeout)
+	ctx, cancel := context.WithTimeout(s.writing, lineTimeout)
 	defer cancel()
 	w, err := s.conn.Writer(ctx, websocket.MessageText)
 	if err == nil {
-		err = writeInParts(loan.Writer(w, cancel), reply)
+		err = writeInParts(loan.Writer(w, s.cut), reply)
 	}
 	if err != nil {
 		return s.conn.CloseNow() // nothing can follow a part of a message
@@ -132,7 +139,7 @@ func (s *socket) fail(failure *status.Status) error {
 }
 
 func (s *socket) sendLine(body []byte) error {
-	ctx, cancel := context.WithTimeout(s.gateway.stopped, lineTimeout)
+	ctx, cancel := context.WithTimeout(s.writing, lineTimeout)
 	defer cancel()
 	return s.conn.Write(ctx, websocket.MessageText, body)
 }
