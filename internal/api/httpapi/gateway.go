@@ -174,7 +174,7 @@ func (g *gateway) relay(ctx context.Context, rt route, remote string, in request
 	defer cancel(nil)
 	ctx, loan := g.api.LendStream(ctx, remote, func() { cancel(ending{errUnread}) })
 	defer loan.Return()
-	stream, err := g.api.Conn().NewStream(ctx, &rt.shape, rt.method)
+	stream, err := g.api.Conn().NewStream(ctx, &rt.shape, rt.method, inParts)
 	if err != nil {
 		return err
 	}
@@ -211,7 +211,7 @@ func (g *gateway) relayUnary(ctx context.Context, rt route, remote string, reque
 	ctx, loan := g.api.Lend(ctx, remote)
 	defer loan.Return()
 	reply := rt.reply.New().Interface()
-	if err := g.api.Conn().Invoke(ctx, rt.method, request, reply); err != nil {
+	if err := g.api.Conn().Invoke(ctx, rt.method, request, reply, inParts); err != nil {
 		return err
 	}
 	return out.sendOnly(reply, loan)
