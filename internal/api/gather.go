@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -31,8 +32,13 @@ func appendKeys(b []byte, keys *kv.Selection, slow time.Duration) ([]byte, error
 		start, end := len(b), len(b)+part.Size()
 		room := b[start:start:end]
 		b = b[:end]
-		read := func() error {
-			_, err := part.AppendTo(room)
+		read := func() (err error) {
+			defer func() { // the call's own recovery does not reach other goroutines
+				if cause := recover(); cause != nil {
+					err = fmt.Errorf("reading a value panicked: %v", cause)
+				}
+			}()
+			_, err = part.AppendTo(room)
 			return err
 		}
 		if overlap {

@@ -20,6 +20,7 @@ type unconfirmed struct {
 func (c *Core) adoptState() {
 	c.agreement = agreement{digests: newLedger(digestsKept), scrubs: newLedger(scrubsKept)}
 	c.agreement.digests.record(c.view.Index(), c.view.Digest())
+	c.scrub.stateSince = c.view.Index()
 	c.agreement.setCopy(unconfirmed{generation: c.cfg.Store.Unconfirmed(), since: c.view.Index()})
 }
 

@@ -176,6 +176,17 @@ func TestTheQuotaAlarmClearsWithNoWriteOnceTheStoreShrinks(t *testing.T) {
 	}
 }
 
+func TestAScrubOfAnEarlierStateFencesNobody(t *testing.T) {
+	r := newRig(t, 3, nil)
+	r.check(r.write(aPut()))
+	n := r.follower()
+	r.kill(n)
+	r.start(n)
+	if n.Scrubbed(1, 0, fmt.Errorf("%w: a block", store.ErrDamaged)); n.Status().Fenced != "" {
+		t.Errorf("fenced for a state that it no longer has: %s", n.Status().Fenced)
+	}
+}
+
 func TestOnlyDamageToTheStateFencesAMember(t *testing.T) {
 	r := newRig(t, 3, nil)
 	n := r.leader()

@@ -163,9 +163,11 @@ func (m *Member) stopLocked(cause error) {
 		return
 	}
 	m.timer.Stop()
-	m.core.Close(ErrStopped)
+	// In this order, a core that is too broken to close is stopped all the same.
+	core := m.core
 	m.core = nil
-	m.end(cause)
+	defer m.end(cause)
+	core.Close(ErrStopped)
 }
 
 func (m *Member) fail(doing string, err error) { m.stop(fmt.Errorf("%s: %w", doing, err)) }

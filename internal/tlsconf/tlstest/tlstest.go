@@ -91,13 +91,13 @@ func (ca *CA) sign(template *x509.Certificate) Pair {
 	}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
 	ca.check(err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	keyDER, err := x509.MarshalECPrivateKey(key) // the one form that kube-apiserver takes a public key from
 	ca.check(err)
 
 	dir := ca.t.TempDir()
 	p := Pair{CertFile: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem")}
 	ca.check(os.WriteFile(p.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}), 0o600))
-	ca.check(os.WriteFile(p.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	ca.check(os.WriteFile(p.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}), 0o600))
 	p.Certificate, err = tls.LoadX509KeyPair(p.CertFile, p.KeyFile)
 	ca.check(err)
 	return p
