@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -188,8 +189,14 @@ func encryptedHistory(t *testing.T, f *fixture, g *generator, length int) (entri
 	}
 	add(commandOf(raiseToKeyring))
 	add(keyringCommand(f.keyring.Declaration(self)))
-	for _, c := range []*command.Command{commandOf(`auth {user_add {user: "ann" password_hash: "x" id: 1}}`), putOf("first", []byte("v"))} {
-		add(c)
+	for _, text := range []string{
+		`auth {user_add {user: "ann" password_hash: "x" id: 1}}`, `auth {role_add {name: "a"}}`,
+		`auth {role_grant_permission {name: "a" perm {permType: READWRITE key: "k0" range_end: "k6"}}}`,
+		`auth {role_grant_permission {name: "a" perm {permType: READ key: "k7"}}}`,
+		`auth {user_grant_role {user: "ann" role: "a"}}`, `put {key: "first" value: "v"}`,
+	} {
+		c := commandOf(text)
+		check(t, add(c).Results[0].Err)
 		plain.run(c)
 	}
 	for i := range length {
@@ -275,14 +282,7 @@ const (
 func TestLevel2IsAsRecorded(t *testing.T) {
 	opts := holding(Options{}, 2, 1)
 	if _, err := os.Stat(level2Log); *record && errors.Is(err, os.ErrNotExist) {
-		f := newFixture(t, opts)
-		entries, digests := encryptedHistory(t, f, newGenerator(1), 100)
-		var log bytes.Buffer
-		for i, e := range entries {
-			fmt.Fprintf(&log, "%016x %s\n", digests[i], base64.StdEncoding.EncodeToString(must(proto.Marshal(e))))
-		}
-		check(t, os.WriteFile(level2Log, log.Bytes(), 0o644))
-		check(t, os.WriteFile(level2Rows, f.stream(), 0o644))
+		recordLevel2(t, newFixture(t, opts))
 	}
 	f := newFixture(t, opts)
 	for line := range strings.Lines(string(must(os.ReadFile(level2Log)))) {
@@ -293,13 +293,47 @@ func TestLevel2IsAsRecorded(t *testing.T) {
 			t.Fatalf("entry %d gives digest %s, and gave %s when it was recorded", e.GetIndex(), got, want)
 		}
 	}
-	hash := f.hash()
+	hash, pass := f.hash(), f.keyring.Pass()
+	if !pass.Running {
+		t.Error("the recorded log does not end in the middle of a pass")
+	}
 	if slices.ContainsFunc(f.keyring.Keys(), func(k keyring.Key) bool { return k.ID == 1 }) {
 		t.Error("the recorded log never rotates and removes a key")
 	}
 	f.fs = vfs.NewCrashableMem()
 	check(t, store.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level2Rows)))))
-	if f.reopen(opts); f.hash() != hash {
+	if f.reopen(opts); f.hash() != hash || !reflect.DeepEqual(f.keyring.Pass(), pass) {
 		t.Fatal("the recorded state is not the one that its log gives")
 	}
+	values := f.hashKV()
+	if f.finishPass(); f.hashKV() != values {
+		t.Error("the rest of the recorded pass changes values")
+	}
+}
+
+func recordLevel2(t *testing.T, f *fixture) {
+	entries, digests := encryptedHistory(t, f, newGenerator(1), 100)
+	expect := func(want error, c *command.Command) {
+		e := entryOf(f.position.Index+1, f.entryHeader(), c)
+		outcome := must(f.Apply([]*raftpb.Entry{e})).Entries[0]
+		if got := outcome.Results[0].Err; !errors.Is(got, want) {
+			t.Fatalf("%v: got %v, want %v", c, got, want)
+		}
+		entries, digests = append(entries, e), append(digests, outcome.Digest)
+	}
+	for i := range 4 {
+		expect(nil, f.sealed(putOf(fmt.Sprint("last", i), bytes.Repeat([]byte{'v'}, 100))))
+	}
+	expect(nil, f.addition(1000))
+	compacted := f.keys.Revision() - 2
+	expect(nil, internalCommand(`compact {revision: %d}`, compacted))
+	expect(keyring.ErrOvertaken, internalCommand(`keyring {reseal {bytes: 100 compacted: %d}}`, compacted-1))
+	expect(nil, internalCommand(`keyring {reseal {bytes: 100 compacted: %d}}`, compacted))
+
+	var log bytes.Buffer
+	for i, e := range entries {
+		fmt.Fprintf(&log, "%016x %s\n", digests[i], base64.StdEncoding.EncodeToString(must(proto.Marshal(e))))
+	}
+	check(t, os.WriteFile(level2Log, log.Bytes(), 0o644))
+	check(t, os.WriteFile(level2Rows, f.stream(), 0o644))
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/store"
 )
 
@@ -63,9 +64,17 @@ func recordLevel1(t *testing.T) {
 	f, g := newFixture(t, Options{}), newGenerator(1)
 	g.keys = 12
 	var log, rows bytes.Buffer
-	add := func(e *raftpb.Entry) {
-		digest := must(f.Apply([]*raftpb.Entry{e})).Entries[0].Digest
-		fmt.Fprintf(&log, "%016x %s\n", digest, base64.StdEncoding.EncodeToString(must(proto.Marshal(e))))
+	add := func(e *raftpb.Entry) Outcome {
+		outcome := must(f.Apply([]*raftpb.Entry{e})).Entries[0]
+		fmt.Fprintf(&log, "%016x %s\n", outcome.Digest, base64.StdEncoding.EncodeToString(must(proto.Marshal(e))))
+		return outcome
+	}
+	expect := func(want error, texts ...string) {
+		for _, text := range texts {
+			if got := add(entryOf(f.position.Index+1, f.entryHeader(), commandOf(text))).Results[0].Err; !errors.Is(got, want) {
+				t.Fatalf("%s: got %v, want %v", text, got, want)
+			}
+		}
 	}
 	script := func(texts ...string) {
 		for _, text := range texts {
@@ -106,7 +115,27 @@ func recordLevel1(t *testing.T) {
 	script(root+`auth {user_change_password {user: "ann" password_hash: "z" id: 4}}`, root+`auth {role_revoke_permission {role: "a" key: "k7"}}`,
 		root+`auth {role_delete {role: "b"}}`, root+`auth {user_revoke_role {name: "ann" role: "a"}}`, root+`auth {user_delete {name: "bob"}}`)
 	random(3, ann)
-	script(root+`auth {disable {}}`, `alarm {member: 1 type: NOSPACE active: true cause: DISK}`)
+	expect(auth.ErrPermissionDenied, `caller {proof: CREDENTIAL user: "ann" credential_id: 4} set_level {level: 1 confirmed_by: [1, 2]}`)
+	const internal = `caller {proof: INTERNAL} `
+	expect(nil, internal+`auth {supply_signing_key {signing_key: "this one replaces no key"}}`, root+`auth {disable {}}`)
+	// Auth that is on with no key is what a restore leaves.
+	expect(nil, `auth {enable {}}`, internal+`auth {supply_signing_key {signing_key: "fedcba9876543210fedcba9876543210"}}`, root+`auth {disable {}}`)
+
+	expect(nil, `auth {role_add {name: "c"}}`, `auth {user_add {user: "cy" password_hash: "w" id: 5}}`,
+		`auth {role_grant_permission {name: "c" perm {permType: READ key: "k1" range_end: "k3"}}}`,
+		`auth {role_grant_permission {name: "c" perm {permType: WRITE key: "k4"}}}`,
+		`auth {role_grant_permission {name: "c" perm {permType: READWRITE key: "k1" range_end: "k3"}}}`,
+		`auth {role_grant_permission {name: "a" perm {permType: READWRITE key: "k0" range_end: "k6"}}}`,
+		`auth {role_grant_permission {name: "a" perm {permType: WRITE key: "k0" range_end: "k6"}}}`,
+		`auth {user_grant_role {user: "cy" role: "a"}}`, `auth {user_grant_role {user: "cy" role: "c"}}`,
+		`auth {user_grant_role {user: "ann" role: "c"}}`, `auth {user_delete {name: "cy"}}`, `auth {role_delete {role: "c"}}`)
+
+	expect(nil, `member_change {kind: ADD_LEARNER id: 4 peer_urls: "http://four:2380"}`,
+		`alarm {member: 4 type: NOSPACE active: true cause: DISK}`, `member_change {kind: REMOVE id: 4}`,
+		`member_change {kind: ADD_LEARNER id: 5 peer_urls: "http://five:2380"}`,
+		`alarm {member: 5 type: NOSPACE active: true cause: MEMORY}`, `member_change {kind: REMOVE id: 5}`,
+		`alarm {member: 2 type: NOSPACE active: true cause: MEMORY}`)
+	script(`put {key: "no memory"}`, `alarm {member: 1 type: NOSPACE active: true cause: DISK}`)
 
 	f.view(func(v *View) { must(v.disk.WriteTo(&rows)) })
 	check(t, os.MkdirAll("testdata", 0o755))
