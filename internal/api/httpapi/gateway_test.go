@@ -192,6 +192,21 @@ func TestLargeRequestsAndRepliesGiveTheirMemoryBack(t *testing.T) {
 	s.await("GET /metrics", `200 …quoin_budget_held{budget="json_request_bytes"} 0`+"\n"+`quoin_budget_held{budget="large_reply_bytes"} 0`+"\n…")
 }
 
+func TestAWatchGivesBackTheMemoryOfItsBodyWhileItRuns(t *testing.T) {
+	s := newSite(t)
+	key := strings.Repeat("k", 32<<10)
+	watch := `{"create_request":{"key":"` + base64.StdEncoding.EncodeToString([]byte(key)) + `"}}`
+	one, two := s.stream("/v3/watch", strings.NewReader(watch)), s.stream("/v3/watch", strings.NewReader(watch+watch+"\n"))
+	for _, expectLine := range []func(string){one, two, two} {
+		expectLine(`{"result":{…"created":true}}`)
+	}
+	s.await("GET /metrics", `200 …quoin_budget_held{budget="json_request_bytes"} 0`+"\n…")
+	s.put(key, "1")
+	for _, expectLine := range []func(string){one, two, two} {
+		expectLine(`{"result":{…"value":"MQ=="}}]}}`)
+	}
+}
+
 func TestSpacesInsideStringsStay(t *testing.T) {
 	s := newSite(t)
 	for _, name := range []string{`a \" b`, `c \\`, `d , e`} {

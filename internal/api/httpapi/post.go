@@ -58,7 +58,7 @@ func (m *meter) nextValue(decoder *json.Decoder) (raw json.RawMessage, err error
 	return raw, err
 }
 
-// A wholeBody has been read, and holds its memory until the call ends.
+// A wholeBody has been read, and holds its memory until the call ends or asks for more than it has.
 type wholeBody struct {
 	*meter
 	rest []byte
@@ -72,6 +72,10 @@ func (b *wholeBody) next(into proto.Message) (err error) {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(b.rest))
 	if raw, err = b.nextValue(decoder); err != nil {
+		if errors.Is(err, io.EOF) { // a watch may go on for ever
+			b.rest = nil
+			b.release()
+		}
 		return err
 	}
 	b.rest = b.rest[decoder.InputOffset():]
