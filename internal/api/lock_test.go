@@ -197,3 +197,52 @@ func TestAPlaceEndsWithTheLastCallThatWaitedInIt(t *testing.T) {
 	leave[1]()
 	s.awaitWaiters("l/", 1)
 }
+
+// Both calls are made on a member that is cut off, so neither has joined when the first is canceled.
+func TestARetryJoinsOnlyOnceTheCanceledLockHasLeft(t *testing.T) {
+	t.Parallel()
+	for name, retryFails := range map[string]bool{"the retry fails too": true, "the retry waits": false} {
+		t.Run(name, func(t *testing.T) {
+			cluster := quointest.NewCluster(t, 3)
+			near, far := followerAndLeader(t, cluster)
+			request := &lockpb.LockRequest{Name: []byte("l"), Lease: near.grant()}
+			lock := func(calls float64) (cancel func(), result func() (*lockpb.LockResponse, error)) {
+				ctx, stop := context.WithCancel(near.ctx)
+				t.Cleanup(stop)
+				result = async(func() (*lockpb.LockResponse, error) { return near.Lock(ctx, request) })
+				near.await("the call has arrived", func() bool {
+					return near.metric(`quoin_budget_held{budget="streams"}`) == calls && near.metric("etcd_server_proposals_pending") > 0
+				})
+				return func() {
+					stop()
+					wantStatus(t, failure(result()), status.FromContextError(context.Canceled).Err())
+					// This follows the cancellation on the connection.
+					got(near.Range(near.ctx, &pb.RangeRequest{Key: request.Name, Serializable: true}))(t)
+				}, result
+			}
+			cluster.Partition(near.member)
+			cancel, _ := lock(1)
+			cancel()
+			cancel, retry := lock(2)
+			if retryFails {
+				cancel()
+			}
+			// A new term has the cut-off member propose again whatever was lost.
+			for _, m := range cluster.Members() {
+				if m != near.member && m != far.member {
+					got(far.MoveLeader(far.ctx, &pb.MoveLeaderRequest{TargetID: m.ID()}))(t)
+				}
+			}
+			cluster.Heal()
+			near.awaitEmptyBudgets()
+
+			kvs := got(far.Range(far.ctx, under("l/")))(t).Kvs
+			if retryFails && len(kvs) > 0 {
+				t.Errorf("both calls failed, and left %v", kvs)
+			}
+			if !retryFails && (failure(retry()) != nil || len(kvs) != 1 || kvs[0].Version != 1) {
+				t.Errorf("the retry got %v and %v, want a place of its own", failure(retry()), kvs)
+			}
+		})
+	}
+}

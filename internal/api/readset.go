@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"math"
 
@@ -107,10 +108,16 @@ func write[R reply](c *call, reads *readSet, cmd *command.Command) (resp R, err 
 	if err := reads.reserve(c); err != nil {
 		return resp, err
 	}
+	return applyRepeating[R](c, reads, cmd)
+}
+
+// applyRepeating applies a command, charged for the values that it repeats, and again if its entry had no room for them.
+func applyRepeating[R reply](ctx context.Context, reads *readSet, cmd *command.Command) (resp R, err error) {
+	c := callOf(ctx)
 	for range maxWriteAttempts {
 		c.repeated = reads.repeatedBytes(c)
 		// An entry fills up only if values have grown since they were measured. Nothing was applied.
-		if resp, err = apply[R](c, c.server, cmd); !errors.Is(err, kv.ErrEntryFull) {
+		if resp, err = apply[R](ctx, c.server, cmd); !errors.Is(err, kv.ErrEntryFull) {
 			break
 		}
 	}

@@ -53,6 +53,7 @@ type Server struct {
 	budget      budget
 	connections connections
 	streams     openStreams
+	places      places
 	watches     *watchHub
 	hashes      recentHashes
 	metrics     *metrics

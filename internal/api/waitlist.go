@@ -43,11 +43,34 @@ func (s *Server) waitlist(c *call, name []byte) waitlist {
 // acquire takes a place with a value, and waits until it is the first. It gives up the place if the caller does not
 // wait that long. A place that the lease has already keeps its value, unless overwrite is set.
 func (l waitlist) acquire(lease int64, value []byte, overwrite bool) (t ticket, revision int64, err error) {
-	t, first, err := l.join(lease, value, overwrite)
-	if err != nil || first {
+	if lease == 0 {
+		ctx, cancel := l.detach(l.call)
+		defer cancel()
+		granted, err := l.grant(ctx, 0, defaultSessionTTL)
+		if err != nil {
+			return t, 0, err
+		}
+		lease = granted.ID
+	}
+	t = ticket{key: fmt.Appendf(nil, "%s%x", l.prefix, lease), lease: lease}
+	place, done := l.places.use(string(t.key))
+	defer done()
+	trying, giveUp := context.WithCancel(l.call)
+	defer giveUp()
+	ended := make(chan struct{})
+	defer close(ended)
+
+	var first bool
+	patience, cancel := l.withTimeout(l.call)
+	err = place.admit(patience, attempt{trying.Done(), ended}, func() (err error) {
+		first, err = l.join(&t, value, overwrite)
+		return err
+	})
+	if cancel(); err != nil || first {
 		return t, t.joined, err
 	}
 	if revision, err = l.awaitTurn(t); err != nil {
+		giveUp()
 		l.leave(t)
 	}
 	return t, revision, err
@@ -73,37 +96,29 @@ func (l waitlist) leave(t ticket) {
 	_, _ = l.propose(ctx, &command.Command{Op: &command.Command_Txn{Txn: txn}}) // if this fails, the place ends with its lease
 }
 
-func (l waitlist) join(lease int64, value []byte, overwrite bool) (t ticket, first bool, err error) {
+func (l waitlist) join(t *ticket, value []byte, overwrite bool) (first bool, err error) {
 	// Not canceled with the call: a place that was taken without its caller's knowledge would block all behind it.
 	ctx, cancel := l.detach(l.call)
 	defer cancel()
-	if lease == 0 {
-		granted, err := l.grant(ctx, 0, defaultSessionTTL)
-		if err != nil {
-			return t, false, err
-		}
-		lease = granted.ID
-	}
-	t = ticket{key: fmt.Appendf(nil, "%s%x", l.prefix, lease), lease: lease}
 	// The key is written even if it is there, which tells an earlier call's leave that it comes too late.
-	put := putOp(t.key, value, lease)
+	put := putOp(t.key, value, t.lease)
 	if !overwrite {
-		touch := putOp(t.key, nil, lease)
+		touch := putOp(t.key, nil, t.lease)
 		touch.GetRequestPut().IgnoreValue = true
 		put = txnOp(&pb.TxnRequest{Compare: createdAt(t.key, 0), Success: []*pb.RequestOp{put}, Failure: []*pb.RequestOp{touch}})
 	}
 	ops := []*pb.RequestOp{put, rangeOp(&pb.RangeRequest{Key: t.key, KeysOnly: true}), rangeOp(l.oldest(true))}
 	reply, err := l.transact(ctx, &pb.TxnRequest{Success: ops})
 	if err != nil {
-		return t, false, err
+		return false, err
 	}
 	own, oldest := reply.Responses[1].GetResponseRange().Kvs[0], reply.Responses[2].GetResponseRange().Kvs[0]
 	t.created, t.joined = own.CreateRevision, own.ModRevision
 	if err := l.call.Err(); err != nil {
-		l.leave(t)
-		return t, false, err
+		l.leave(*t)
+		return false, err
 	}
-	return t, oldest.CreateRevision == t.created, nil
+	return oldest.CreateRevision == t.created, nil
 }
 
 // awaitTurn returns a revision at which the ticket is alive and no older one is.
@@ -168,12 +183,12 @@ func (s *Server) vacate(ctx context.Context, key []byte, created int64) (*pb.Txn
 
 // transact proposes a txn that was made from a request. It repeats the request's name, so the call is from then on
 // limited and charged as if it had sent the txn.
-func (s *Server) transact(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
+func (*Server) transact(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	c := callOf(ctx)
 	var reads readSet
 	reads.addTxn(txn)
-	c.received, c.repeated = max(c.received, proto.Size(txn)), reads.repeatedBytes(c)
-	return apply[*pb.TxnResponse](ctx, s, &command.Command{Op: &command.Command_Txn{Txn: txn}})
+	c.received = max(c.received, proto.Size(txn))
+	return applyRepeating[*pb.TxnResponse](ctx, &reads, &command.Command{Op: &command.Command_Txn{Txn: txn}})
 }
 
 func createdAt(key []byte, revision int64) []*pb.Compare {
