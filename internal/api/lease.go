@@ -13,6 +13,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state"
 )
 
 // maxRenewals bounds the keep-alives of one stream that wait for the leader at once. One at a time, a client with many
@@ -42,7 +43,32 @@ func (s leaseService) LeaseRevoke(ctx context.Context, r *pb.LeaseRevokeRequest)
 	return apply[*pb.LeaseRevokeResponse](ctx, s.Server, &command.Command{Op: &command.Command_LeaseRevoke{LeaseRevoke: r}})
 }
 
+// What an item of a reply takes in memory, from when it is listed until it has been encoded.
+const (
+	bytesPerListedKey   = 32
+	bytesPerListedLease = 80
+)
+
+// reserveFor waits, with no view in hand, until there is memory for a reply of about the size that the present state gives.
+func reserveFor(c *call, size func(*state.View) int) error {
+	view := c.server.member.View()
+	need := size(view)
+	view.Release()
+	return c.reserve(need)
+}
+
 func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error) {
+	if r.Keys {
+		err := reserveFor(callOf(ctx), func(view *state.View) (size int) {
+			for key := range view.LeaseKeys(r.ID) {
+				size += len(key) + bytesPerListedKey
+			}
+			return size
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
 	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
 	left, found, err := s.member.LeaseTimeLeft(ctx, r.ID)
@@ -71,6 +97,9 @@ func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLive
 
 func (s leaseService) LeaseLeases(ctx context.Context, _ *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {
 	c := callOf(ctx)
+	if err := reserveFor(c, func(view *state.View) int { return view.LeaseCount() * bytesPerListedLease }); err != nil {
+		return nil, err
+	}
 	turn, err := c.acquire(ctx, s.budget.scans, 1)
 	if err != nil {
 		return nil, err

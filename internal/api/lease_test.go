@@ -1,12 +1,14 @@
 package api_test
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/internal/command"
 )
@@ -71,5 +73,28 @@ func TestKeepAlivesAreAnsweredInOrderAndWriteNothing(t *testing.T) {
 	}
 	if now := got(s.Status(s.ctx, &pb.StatusRequest{}))(t).RaftIndex; now != index {
 		t.Errorf("the log grew from %d to %d", index, now)
+	}
+}
+
+func TestTheKeysOfALeaseWaitForMemory(t *testing.T) {
+	const keys = 34 // MiB, so that two replies do not fit the budget
+	s := startOne(t)
+	ask := &pb.LeaseTimeToLiveRequest{ID: s.grant(), Keys: true}
+	for n := range byte(keys) {
+		got(s.Put(s.ctx, &pb.PutRequest{Key: bytes.Repeat([]byte{n}, 1<<20), Lease: ask.ID}))(t)
+	}
+	stalled := dialStubs(t, s.member, grpc.WithStaticStreamWindowSize(64<<10))
+	unread := got(stalled.conn.NewStream(stalled.ctx, &grpc.StreamDesc{}, pb.Lease_LeaseTimeToLive_FullMethodName))(t)
+	if err := unread.SendMsg(ask); err != nil {
+		t.Fatal(err)
+	}
+	s.await("the first reply is stuck", func() bool { return s.metric(`quoin_budget_held{budget="large_reply_bytes"}`) > 0 })
+
+	answered := make(chan error)
+	go func() { answered <- failure(s.LeaseTimeToLive(s.ctx, ask, grpc.MaxCallRecvMsgSize(2*keys<<20))) }()
+	s.await("the second waits", func() bool { return s.metric(`quoin_budget_waiting_clients{budget="large_reply_bytes"}`) == 1 })
+	stalled.conn.Close()
+	if err := <-answered; err != nil {
+		t.Error(err)
 	}
 }
