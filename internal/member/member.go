@@ -123,6 +123,7 @@ func Start(opts Options) (*Member, error) {
 
 	m.workers.Go(m.appendLoop)
 	m.workers.Go(m.applyLoop)
+	m.workers.Go(m.pruneLoop)
 	m.workers.Go(m.watchLoop)
 	m.workers.Go(m.keyringLoop)
 	return m, nil

@@ -16,6 +16,7 @@ import (
 const (
 	// The storage is looked after this often, and without a pause while it has more to do.
 	maintenanceInterval = 50 * time.Millisecond
+	pruneInterval       = 200 * time.Millisecond
 	// Compacted history lingers for one or two of these, so that live watches can finish with it.
 	agingInterval = time.Second
 )
@@ -79,6 +80,14 @@ func (m *Member) applyLoop() {
 			} else {
 				maintenance.Reset(maintenanceInterval)
 			}
+		}
+	}
+}
+
+func (m *Member) pruneLoop() {
+	for m.sleep(pruneInterval) {
+		if err := m.storage.Prune(); err != nil {
+			m.fail("maintain the data directory", err)
 		}
 	}
 }

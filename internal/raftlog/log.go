@@ -229,12 +229,20 @@ func (l *Log) Reach(upTo uint64, limit int64) uint64 {
 	return x.base.Index + uint64(sort.Search(len(x.slots), func(n int) bool { return x.total(x.base.Index+uint64(n)) >= floor }))
 }
 
-// Cut forgets the entries up to index, and deletes the segments that hold no others. Those that share a segment with a
-// later entry come back at the next Open.
-func (l *Log) Cut(index uint64) error {
+// Cut forgets the entries up to index. They come back at the next Open, until Prune has deleted their segment.
+func (l *Log) Cut(index uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if index = min(index, l.index.last().Index); index > l.index.base.Index {
+		l.index.cut(index)
+	}
+}
+
+// Prune deletes the segments that hold only entries which have been cut. It holds up neither reads nor writes.
+func (l *Log) Prune() error {
 	l.cutMu.Lock()
 	defer l.cutMu.Unlock()
-	for seg := l.forget(index); seg != nil; seg = l.forget(index) {
+	for seg := l.takeUnused(); seg != nil; seg = l.takeUnused() {
 		// One at a time and oldest first, so that a crash leaves no gap.
 		if err := errors.Join(seg.file.Close(), l.opts.FS.Remove(seg.path), durable.SyncDir(l.opts.FS, l.opts.Dir)); err != nil {
 			return l.fail(fmt.Errorf("delete the Raft log file %s: %w", seg.path, err))
@@ -243,13 +251,10 @@ func (l *Log) Cut(index uint64) error {
 	return nil
 }
 
-// forget cuts the index, and takes out the oldest segment if that leaves it unused.
-func (l *Log) forget(index uint64) *segment {
+// takeUnused takes out the oldest segment, if nothing uses it.
+func (l *Log) takeUnused() *segment {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if index = min(index, l.index.last().Index); index > l.index.base.Index {
-		l.index.cut(index)
-	}
 	if l.tail.stopped() != nil || len(l.segments) < 2 || l.segments[1].after > l.index.base.Index {
 		return nil
 	}

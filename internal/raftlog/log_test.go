@@ -144,7 +144,8 @@ func TestPowerCutKeepsWholeBatches(t *testing.T) {
 				l = resume(t, opts)
 			case step%4 == 3 && n > 0 && m.entries[n-1].GetIndex() <= m.hard.Commit:
 				m.base, m.entries = Position{m.entries[n-1].GetIndex(), m.entries[n-1].GetTerm()}, m.entries[n:]
-				must(t, l.Cut(m.base.Index))
+				l.Cut(m.base.Index)
+				must(t, l.Prune())
 			default:
 				var b Batch
 				b, m = m.next(rng)
@@ -224,7 +225,8 @@ func TestReadsFollowRaftsContract(t *testing.T) {
 	l := resume(t, create(t, Options{FS: vfs.NewMem(), SegmentBytes: 2000, CacheBytes: 3000}))
 	fill(t, l, 40, 500)
 	before := l.DiskBytes()
-	must(t, l.Cut(20))
+	l.Cut(20)
+	must(t, l.Prune())
 	if l.DiskBytes() > before*2/3 {
 		t.Errorf("cutting half the log left %d of %d bytes", l.DiskBytes(), before)
 	}
@@ -272,7 +274,8 @@ func TestReadsDoNotWaitForASync(t *testing.T) {
 	var seen []*raftpb.Entry
 	duringSync = func() { // would deadlock if a read needed the writer's lock
 		_, last := l.Bounds()
-		must(t, errors.Join(l.Cut(2), l.Verify()))
+		l.Cut(2)
+		must(t, errors.Join(l.Prune(), l.Verify()))
 		seen, _ = l.Entries(3, last.Index+1, math.MaxUint64)
 	}
 	_, err := l.Append(Batch{Entries: []*raftpb.Entry{entry(5, 1, 10)}})

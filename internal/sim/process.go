@@ -297,6 +297,10 @@ func (p *process) upkeep() {
 			return
 		}
 	}
+	// Files go on another goroutine, and so may go late.
+	if !p.chance(20) {
+		p.survives("prune", p.storage.Prune(), CrashDuringFlush)
+	}
 }
 
 func (p *process) scrub() {

@@ -30,7 +30,8 @@ func (s *Storage) FinishPurge(ctx context.Context, through uint64) error {
 	if s.current != compacted || durable < through {
 		return ErrPurgeOvertaken
 	}
-	return s.log.Cut(through)
+	s.log.Cut(through)
+	return s.log.Prune()
 }
 
 // checkKeyFile fails with keyring.ErrWrongKey if a store is encrypted, and this member lacks its key.

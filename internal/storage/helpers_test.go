@@ -134,6 +134,7 @@ func maintain(t testing.TB, s *Storage, keepFrom uint64) {
 		var err error
 		more, err = s.Maintain(keepFrom)
 		must(t, err)
+		must(t, s.Prune())
 	}
 }
 

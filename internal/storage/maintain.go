@@ -39,12 +39,14 @@ func (s *Storage) Maintain(keepFrom uint64) (more bool, err error) {
 	if keepFrom != 0 {
 		cut = min(cut, max(keepFrom, s.log.Reach(applied, maxHeldBytes)))
 	}
-	if err := s.log.Cut(min(cut, s.current.flushed)); err != nil {
-		return false, err
-	}
+	s.log.Cut(min(cut, s.current.flushed))
 	more, err = s.current.machine.Collect()
 	return more || dropping, err
 }
+
+// Prune deletes the files of the log that Maintain has done with. That can take a file system tens of milliseconds, so
+// it belongs on a goroutine of its own, where it holds up nothing.
+func (s *Storage) Prune() error { return s.log.Prune() }
 
 // Age is state.Machine.Age, for Apply's goroutine.
 func (s *Storage) Age() {
