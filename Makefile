@@ -2,10 +2,13 @@ GOLANGCI_LINT ?= golangci-lint
 GOVULNCHECK   ?= go run golang.org/x/vuln/cmd/govulncheck@v1.11.0
 VULNDB        ?= https://vuln.go.dev
 
+# What the compiler optimises the binary for. Named default.pgo, it would make `go test ./...` compile everything twice.
+PROFILE := cmd/quoin/cpu.pgo
+
 .PHONY: build test race race-build lint vuln generate e2e e2e-clients e2e-full bench pgo
 
 build:
-	CGO_ENABLED=0 go build -o bin/quoin ./cmd/quoin
+	CGO_ENABLED=0 go build -pgo=$(PROFILE) -o bin/quoin ./cmd/quoin
 
 test:
 	go test ./...
@@ -37,11 +40,13 @@ e2e e2e-clients e2e-full:
 	$(MAKE) -C e2e $@
 
 # Quoin and etcd in turn: see docs/performance.md.
-bench:
-	cd e2e && go test ./bench -v -count=1 -timeout 0 -run SideBySide -rounds 3
+BENCH ?= -run SideBySide -rounds 3
 
-# The profile that the compiler optimises the binary for. Take it again after a change to the path of a request.
+bench: build
+	cd e2e && QUOIN_E2E_BIN=$(abspath bin) go test ./bench -v -count=1 -timeout 0 $(BENCH)
+
+# Takes the profile again, which is due after a change to the path of a request.
 pgo:
-	cd e2e && go test ./bench -count=1 -timeout 0 -run SideBySide -rounds 1 -servers quoin -profile $(abspath cmd/quoin/default.pgo)
+	$(MAKE) bench BENCH='-run SideBySide -rounds 1 -servers quoin -profile $(abspath $(PROFILE))'
 
 -include dist.mk

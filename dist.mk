@@ -19,7 +19,7 @@ dist: $(BINARIES) $(DEBS)
 deb: dist/quoin_$(VERSION)_$(shell go env GOARCH).deb
 
 $(BINARIES): dist/quoin_$(VERSION)_%:
-	CGO_ENABLED=0 GOOS=$(word 1,$(subst _, ,$*)) GOARCH=$(word 2,$(subst _, ,$*)) go build -trimpath \
+	CGO_ENABLED=0 GOOS=$(word 1,$(subst _, ,$*)) GOARCH=$(word 2,$(subst _, ,$*)) go build -trimpath -pgo=$(PROFILE) \
 		-ldflags '-s -w -X github.com/quoinkv/quoin/internal/version.release=$(VERSION)' -o $@ ./cmd/quoin
 
 $(DEBS): dist/quoin_$(VERSION)_%.deb: dist/quoin_$(VERSION)_linux_%

@@ -5,7 +5,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH VERSION=dev
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath \
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -pgo=cmd/quoin/cpu.pgo \
       -ldflags "-s -w -X github.com/quoinkv/quoin/internal/version.release=$VERSION" \
       -o /image/usr/local/bin/quoin ./cmd/quoin \
  && ln -s quoin /image/usr/local/bin/etcd \

@@ -25,7 +25,7 @@ e2e-full: export QUOIN_E2E_FULL = 1
 e2e-full: e2e e2e-clients
 
 programs:
-	cd .. && go build -o $(BIN)/quoin ./cmd/quoin
+	cd .. && go build -pgo=cmd/quoin/cpu.pgo -o $(BIN)/quoin ./cmd/quoin
 	go build -o $(BIN)/etcd go.etcd.io/etcd/server/v3
 	go build -o $(BIN)/etcdctl go.etcd.io/etcd/etcdctl/v3
 	go build -o $(BIN)/etcdutl go.etcd.io/etcd/etcdutl/v3
