@@ -3,11 +3,9 @@ package limits
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -25,14 +23,6 @@ func denyDescriptors(t *testing.T, m *harness.Member) (allow func()) {
 	return func() { harness.Check(t, unix.Prlimit(m.Pid(), unix.RLIMIT_NOFILE, &usual, nil)) }
 }
 
-func holdsOpen(m *harness.Member, suffix string) bool {
-	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", m.Pid())) // fails only on a bad pattern
-	return slices.ContainsFunc(descriptors, func(descriptor string) bool {
-		target, _ := os.Readlink(descriptor) // it may have been closed meanwhile
-		return strings.HasSuffix(target, suffix)
-	})
-}
-
 func TestNoFileDescriptorIsLeft(t *testing.T) {
 	for _, c := range []struct {
 		name, file string
@@ -46,27 +36,42 @@ func TestNoFileDescriptorIsLeft(t *testing.T) {
 			m, ctx := startOne(t, c.flags...), harness.Context(t)
 			kv := m.Stubs().KV
 			harness.Check(t, put(ctx, kv, "before"))
-			// Or that would be the open that waits.
-			await(t, "the state's first table is open", func() bool { return holdsOpen(m, ".sst") })
 
 			allow := denyDescriptors(t, m)
 			connect(t, m.ClientURL, "")
 			m.WaitLog("cannot accept a connection")
-			const writes = 40
+			var writes atomic.Int64
+			var enough atomic.Bool
 			var writer errgroup.Group
 			putOf := func(key []byte, valueBytes int) []*pb.RequestOp {
 				return []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: key, Value: make([]byte, valueBytes)}}}}
 			}
 			writer.Go(func() (err error) {
-				for i := 0; i < writes && err == nil; i++ {
+				for err == nil && !enough.Load() {
 					// The branch that is not taken fills the log and not the state.
-					key := fmt.Appendf(nil, "k%d", i)
+					key := fmt.Appendf(nil, "k%d", writes.Load())
 					_, err = kv.Txn(ctx, &pb.TxnRequest{Success: putOf(key, 1), Failure: putOf(key, c.logBytes)})
+					writes.Add(1)
 				}
 				return err
 			})
 			waiting := regexp.MustCompile("waiting for a file descriptor.*" + c.file)
-			await(t, "an open waits", func() bool { return waiting.MatchString(m.Log()) })
+			others := 0
+			await(t, "an open waits", func() bool {
+				log := m.Log()
+				if waiting.MatchString(log) {
+					return true
+				}
+				// The open of another file may come first, and hold up the writes that lead to this one.
+				if n := strings.Count(log, "waiting for a file descriptor"); n > others {
+					before := writes.Load()
+					allow()
+					await(t, "writes go on", func() bool { return writes.Load() > before })
+					others, allow = n, denyDescriptors(t, m)
+				}
+				return false
+			})
+			enough.Store(true)
 			allow()
 			harness.Check(t, writer.Wait())
 			harness.Check(t, put(ctx, m.Dial(nil).KV, "after"))
@@ -77,8 +82,8 @@ func TestNoFileDescriptorIsLeft(t *testing.T) {
 			m.Restart()
 			harness.Eventually(t, "every write is there", func(ctx context.Context) error {
 				found, err := count(ctx, kv, "k")
-				if err == nil && found != writes {
-					t.Fatalf("%d of %d keys are left", found, writes)
+				if err == nil && found != writes.Load() {
+					t.Fatalf("%d of %d keys are left", found, writes.Load())
 				}
 				return err
 			})
