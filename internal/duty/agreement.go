@@ -30,6 +30,8 @@ func (v Verdict) String() string {
 
 // agreement compares the running digest and the scrub's hash with the other members'.
 type agreement struct {
+	// since is the index from which the ledgers speak of this state, and not of the one that it replaced.
+	since           uint64
 	digests, scrubs ledger
 	copy            unconfirmed
 	// deadlockedSince is when the members were first seen to differ with no majority, or zero.

@@ -9,8 +9,6 @@ import "time"
 // unconfirmed is a copy that has no say yet. The zero value stands for none.
 type unconfirmed struct {
 	generation uint64
-	// since is the index from which the ledgers speak of this state, and not of the one that it replaced.
-	since uint64
 	// notice is how far ahead it last asked for a scrub, and askAgainAt when that one counts as missed.
 	notice     time.Duration
 	askAgainAt time.Time
@@ -18,10 +16,9 @@ type unconfirmed struct {
 
 // adoptState starts the ledgers on the state in use, after a start or a snapshot.
 func (c *Core) adoptState() {
-	c.agreement = agreement{digests: newLedger(digestsKept), scrubs: newLedger(scrubsKept)}
+	c.agreement = agreement{since: c.view.Index(), digests: newLedger(digestsKept), scrubs: newLedger(scrubsKept)}
 	c.agreement.digests.record(c.view.Index(), c.view.Digest())
-	c.scrub.stateSince = c.view.Index()
-	c.agreement.setCopy(unconfirmed{generation: c.cfg.Store.Unconfirmed(), since: c.view.Index()})
+	c.agreement.setCopy(unconfirmed{generation: c.cfg.Store.Unconfirmed()})
 }
 
 func (a *agreement) setCopy(u unconfirmed) {
@@ -33,8 +30,8 @@ func (a *agreement) setCopy(u unconfirmed) {
 func (c *Core) confirmCopy(o *Outlook) {
 	a := &c.agreement
 	switch {
-	case a.copy.generation == 0 || c.fenced != "" || !a.digests.confirmed(o, a.copy.since):
-	case c.cfg.ScrubInterval <= 0 || a.scrubs.confirmed(o, a.copy.since):
+	case a.copy.generation == 0 || c.fenced != "" || !a.digests.confirmed(o, a.since):
+	case c.cfg.ScrubInterval <= 0 || a.scrubs.confirmed(o, a.since):
 		c.cfg.Logger.Info("the voters have confirmed the state that this member copied", "index", c.view.Index())
 		c.out.Confirm = a.copy.generation
 		a.setCopy(unconfirmed{})

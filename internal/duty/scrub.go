@@ -18,8 +18,6 @@ type scrubSchedule struct {
 	// period is the last one that has had its scrub.
 	period  int64
 	running bool
-	// stateSince is the index at which the present state was loaded, or replaced another.
-	stateSince uint64
 	// extraMs is the time of a scrub that a copy has asked for, until it begins and becomes lastExtraMs.
 	extraMs, lastExtraMs int64
 }
@@ -92,7 +90,7 @@ func (c *Core) startScrub(period int64, extra bool) {
 func (c *Core) Scrubbed(index, hash uint64, err error) {
 	c.scrub.running = false
 	switch {
-	case index < c.scrub.stateSince: // what was wrong with a replaced state says nothing of this one
+	case index < c.agreement.since: // what was wrong with a replaced state says nothing of this one
 	case err == nil:
 		c.agreement.scrubs.record(index, hash)
 	case errors.Is(err, store.ErrDamaged):
