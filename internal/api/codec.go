@@ -1,11 +1,8 @@
 package api
 
 import (
-	"iter"
-
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/command"
@@ -77,34 +74,15 @@ func countTxnParts(txn []byte, depth int) (parts int) {
 	if 2*depth > maxMessageDepth {
 		return 0
 	}
-	for field, part := range nestedFields(txn) {
+	for field, part := range command.NestedFields(txn) {
 		if parts++; field == fieldCompare {
 			continue
 		}
-		for field, nested := range nestedFields(part) {
+		for field, nested := range command.NestedFields(part) {
 			if field == fieldNestedTxn {
 				parts += countTxnParts(nested, depth+1)
 			}
 		}
 	}
 	return parts
-}
-
-// nestedFields yields the length-delimited fields of an encoded message.
-func nestedFields(b []byte) iter.Seq2[protowire.Number, []byte] {
-	return func(yield func(protowire.Number, []byte) bool) {
-		for len(b) > 0 {
-			field, kind, n := protowire.ConsumeField(b)
-			if n < 0 {
-				return
-			}
-			if kind == protowire.BytesType {
-				_, _, tag := protowire.ConsumeTag(b)
-				if value, _ := protowire.ConsumeBytes(b[tag:]); !yield(field, value) {
-					return
-				}
-			}
-			b = b[n:]
-		}
-	}
 }

@@ -4,6 +4,8 @@ import (
 	"iter"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/quoinkv/quoin/internal/command"
 )
 
 // The way from a WatchResponse to the key of each event.
@@ -30,17 +32,10 @@ func (m *Meter) RecordEvents(client string, response []byte) {
 // fields yields the contents of a message's length-delimited fields that have one number.
 func fields(message []byte, want protowire.Number) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		for len(message) > 0 {
-			number, kind, size := protowire.ConsumeField(message)
-			if size < 0 {
+		for number, content := range command.NestedFields(message) {
+			if number == want && !yield(content) {
 				return
 			}
-			if number == want && kind == protowire.BytesType {
-				if content, _ := protowire.ConsumeBytes(message[protowire.SizeTag(number):]); !yield(content) {
-					return
-				}
-			}
-			message = message[size:]
 		}
 	}
 }
