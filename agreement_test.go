@@ -301,6 +301,12 @@ func TestBytesThatRotUnderARunningMemberFenceIt(t *testing.T) {
 	check(t, err)
 	cluster.Stop(sick) // which flushes
 	cluster.Start(sick)
+	eventually(t, func() error { // a scrub leaves every block in Pebble's cache
+		if _, metrics := fetch(t, sick, "/metrics"); strings.Contains(metrics, "\nquoin_scrubs_total 0\n") {
+			return errors.New("there has been no scrub")
+		}
+		return nil
+	})
 
 	eventually(t, func() error { // Pebble may be replacing its tables
 		tables, err := filepath.Glob(filepath.Join(stateDir(t, sick), "*.sst"))

@@ -55,6 +55,7 @@ type Options struct {
 type Store struct {
 	db            *pebble.DB
 	health        *health
+	tables        tableFiles
 	deterministic bool
 	reclaimer     reclaimer
 
@@ -75,7 +76,9 @@ type durableMark struct{ flushes, index uint64 }
 // Open opens the store in dir, or makes an empty one.
 func Open(fs vfs.FS, dir string, opts Options) (*Store, error) {
 	s := &Store{health: newHealth(opts), deterministic: opts.Deterministic, closed: make(chan struct{})}
-	db, err := s.openPebble(dir, s.pebbleOptions(fs, opts))
+	tuned := s.pebbleOptions(fs, opts)
+	s.tables = tableFilesOf(dir, tuned)
+	db, err := s.openPebble(dir, tuned)
 	if err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, classify(err))
 	}
@@ -232,21 +235,6 @@ func (s *Store) DiskBytes() int64 {
 	}
 	defer s.done()
 	return int64(s.db.Metrics().DiskSpaceUsage())
-}
-
-// Verify reads every row of every file, those that are overwritten too, and checks their order. Ending ctx
-// is for a shutdown: Pebble's check cannot be cancelled, so every read of a file fails until it has returned.
-func (s *Store) Verify(ctx context.Context) error {
-	if err := s.acquire(); err != nil {
-		return err
-	}
-	defer s.done()
-	s.health.verifying.Store(&ctx)
-	defer s.health.verifying.Store(nil)
-	if err := s.db.CheckLevels(nil); err != nil {
-		return fmt.Errorf("verify the state: %w", classify(err))
-	}
-	return nil
 }
 
 // classify marks Pebble's reports of corruption as ErrDamaged.

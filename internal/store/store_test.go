@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -170,11 +171,7 @@ func TestDamageIsReportedAndNeverServed(t *testing.T) {
 	fs := vfs.NewMem()
 	s := must(Open(fs, "", quiet))
 	check(t, errors.Join(write(s, 1, 20<<10), s.Flush(), s.Close()))
-	for _, name := range must(fs.List("")) {
-		if f := must(fs.OpenReadWrite(name, vfs.WriteCategoryUnspecified)); must(f.Stat()).Size() > 20<<10 {
-			must(f.WriteAt([]byte("rot"), 1000))
-		}
-	}
+	check(t, overwrite(fs, tableOfValues(t, fs), 1000))
 	var heard atomic.Bool
 	s = must(Open(fs, "", Options{Deterministic: true, OnDamage: func(error) { heard.Store(true) }}))
 	defer s.Close()
@@ -258,4 +255,41 @@ func TestVerifyEndsWithItsContext(t *testing.T) {
 		t.Errorf("Verify = %v, want the context's error and no damage", err)
 	}
 	check(t, s.Verify(t.Context()))
+}
+
+func TestVerifyReadsTheFilesAndNotTheCache(t *testing.T) {
+	for name, spoil := range map[string]func(fs vfs.FS, table string) error{
+		"a row": func(fs vfs.FS, table string) error { return overwrite(fs, table, 1000) },
+		"the footer": func(fs vfs.FS, table string) error {
+			return overwrite(fs, table, must(fs.Stat(table)).Size()-3)
+		},
+		"the whole file": vfs.FS.Remove,
+	} {
+		t.Run(name, func(t *testing.T) {
+			var heard atomic.Bool
+			fs := vfs.NewMem()
+			s := must(Open(fs, "", Options{Deterministic: true, OnDamage: func(error) { heard.Store(true) }}))
+			defer s.Close()
+			check(t, errors.Join(write(s, 1, 20<<10), s.Flush(), s.Verify(t.Context())))
+			check(t, spoil(fs, tableOfValues(t, fs)))
+			if err := s.Verify(t.Context()); !errors.Is(err, ErrDamaged) || !heard.Load() {
+				t.Errorf("Verify = %v, OnDamage called: %v", err, heard.Load())
+			}
+		})
+	}
+}
+
+func tableOfValues(t *testing.T, fs vfs.FS) string {
+	names := must(fs.List(""))
+	i := slices.IndexFunc(names, func(name string) bool { return must(fs.Stat(name)).Size() > 20<<10 })
+	if i < 0 {
+		t.Fatalf("none of %q holds the value", names)
+	}
+	return names[i]
+}
+
+func overwrite(fs vfs.FS, name string, offset int64) error {
+	f := must(fs.OpenReadWrite(name, vfs.WriteCategoryUnspecified))
+	_, err := f.WriteAt([]byte("rot"), offset)
+	return errors.Join(err, f.Close())
 }
