@@ -107,7 +107,9 @@ func (s *Server) openData(ctx context.Context) error {
 	}
 	s.damage = make(chan error, 1)
 	opts := member.StorageOptions(s.cfg, s.log)
-	opts.State.KeyFile = s.keyFile
+	trash := member.NewTrash(opts.FS)
+	s.onClose(trash.Close)
+	opts.FS, opts.State.KeyFile = trash, s.keyFile
 	opts.Store.OnDamage = func(err error) {
 		select {
 		case s.damage <- err:
