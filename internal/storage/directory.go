@@ -193,13 +193,17 @@ func (d *directory) dropSome(generation uint64, maxFiles int) (done bool, err er
 		return false, err
 	case slices.Contains(names, keepName):
 		return true, durable.Rename(d.FS, path, d.keptPath(generation))
-	case len(names) <= maxFiles:
-		return true, d.FS.RemoveAll(path)
 	}
-	for _, name := range names[:maxFiles] {
-		err = errors.Join(err, d.FS.RemoveAll(d.FS.PathJoin(path, name)))
+	for _, name := range names[:min(len(names), maxFiles)] {
+		// Remove, unlike RemoveAll, lets the file system free a large file gently.
+		if file := d.FS.PathJoin(path, name); d.FS.Remove(file) != nil {
+			err = errors.Join(err, d.FS.RemoveAll(file))
+		}
 	}
-	return false, err
+	if err != nil || len(names) > maxFiles {
+		return false, err
+	}
+	return true, d.FS.RemoveAll(path)
 }
 
 // Root returns the directory that holds a member's files.

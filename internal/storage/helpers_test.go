@@ -135,6 +135,7 @@ func maintain(t testing.TB, s *Storage, keepFrom uint64) {
 		more, err = s.Maintain(keepFrom)
 		must(t, err)
 		must(t, s.Prune())
+		more = more || slices.ContainsFunc(s.retired, (*loaded).released)
 	}
 }
 

@@ -16,15 +16,14 @@ const (
 	maxHeldBytes = 1 << 30
 )
 
-// filesPerStep keeps the deletion of a large state from holding up apply.
-const filesPerStep = 8
+// filesPerStep keeps the deletion of a large state from holding up the log's, or a shutdown.
+const filesPerStep = 4
 
 // Maintain does one short step of upkeep, and reports whether there is more to do at once. It should be called a few
 // times a second. If keepFrom is not zero, the entries after it are kept if there is room.
 func (s *Storage) Maintain(keepFrom uint64) (more bool, err error) {
 	s.applyMu.Lock()
 	defer s.applyMu.Unlock()
-	dropping := s.dropRetired()
 	view := s.current.machine.View()
 	applied, stateBytes := view.Index(), view.Size()
 	view.Release()
@@ -40,13 +39,15 @@ func (s *Storage) Maintain(keepFrom uint64) (more bool, err error) {
 		cut = min(cut, max(keepFrom, s.log.Reach(applied, maxHeldBytes)))
 	}
 	s.log.Cut(min(cut, s.current.flushed))
-	more, err = s.current.machine.Collect()
-	return more || dropping, err
+	return s.current.machine.Collect()
 }
 
-// Prune deletes the files of the log that Maintain has done with. That can take a file system tens of milliseconds, so
-// it belongs on a goroutine of its own, where it holds up nothing.
-func (s *Storage) Prune() error { return s.log.Prune() }
+// Prune deletes the files of the log that Maintain has done with, and some of a replaced state. That can take a file
+// system tens of milliseconds, so it belongs on one goroutine of its own, where it holds up nothing.
+func (s *Storage) Prune() error {
+	s.dropRetired()
+	return s.log.Prune()
+}
 
 // Age is state.Machine.Age, for Apply's goroutine.
 func (s *Storage) Age() {
@@ -72,17 +73,21 @@ func (s *Storage) flushIfDue(applied uint64) (err error) {
 }
 
 // dropRetired deletes a few files of a replaced state that nobody reads any more.
-func (s *Storage) dropRetired() (more bool) {
-	i := slices.IndexFunc(s.retired, (*loaded).released)
+func (s *Storage) dropRetired() {
+	s.mu.RLock()
+	retired := slices.Clone(s.retired)
+	s.mu.RUnlock()
+	i := slices.IndexFunc(retired, (*loaded).released)
 	if i < 0 {
-		return false
+		return
 	}
-	done, err := s.dir.dropSome(s.retired[i].generation, filesPerStep)
+	done, err := s.dir.dropSome(retired[i].generation, filesPerStep)
 	if err != nil {
 		s.dir.Logger.Warn("a replaced state stays on disk until the next start", "error", err)
 	}
 	if done || err != nil {
-		s.retired = slices.Delete(s.retired, i, i+1)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.retired = slices.Delete(s.retired, i, i+1) // others only append
 	}
-	return !done && err == nil
 }

@@ -240,8 +240,7 @@ func (s *Storage) install(snapshot *raftpb.Snapshot, batch raftlog.Batch) error 
 	}
 	s.mu.Lock()
 	old := s.current
-	s.current = next
+	s.current, s.retired = next, append(s.retired, old)
 	s.mu.Unlock()
-	s.retired = append(s.retired, old)
 	return old.close()
 }

@@ -28,13 +28,13 @@ type Storage struct {
 
 	// applyMu is held by whatever changes the state: Apply, Maintain and a swap. It is taken before mu.
 	applyMu sync.Mutex
-	// retired holds replaced states until their last views are released.
-	retired []*loaded
 
 	// mu is never held across I/O.
 	mu sync.RWMutex
 	// current changes under both locks, so either is enough to read it.
 	current *loaded
+	// retired holds replaced states until Prune has deleted them.
+	retired []*loaded
 	// staged has a nil for each snapshot that is still arriving.
 	staged         map[uint64]*loaded
 	lastGeneration uint64
