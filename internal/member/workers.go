@@ -3,6 +3,7 @@ package member
 import (
 	"errors"
 	"maps"
+	"runtime"
 	"slices"
 	"time"
 
@@ -76,6 +77,7 @@ func (m *Member) applyLoop() {
 				return
 			}
 			if more {
+				runtime.Gosched() // the calls that apply has answered may be waiting for this very processor
 				maintenance.Reset(0)
 			} else {
 				maintenance.Reset(maintenanceInterval)

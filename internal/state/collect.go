@@ -3,7 +3,7 @@ package state
 import "sync/atomic"
 
 const (
-	defaultCollectStep = 1024
+	defaultCollectStep = 256
 	// The files are rewritten once the history deleted from them is this much, and a quarter of what is left. So each
 	// deleted byte pays for the rewriting of four at most.
 	minReclaimBytes = 1 << 20
@@ -18,6 +18,9 @@ type collector struct {
 
 	// ripe is the compaction that has lingered long enough, and ripening the one that will have at the next Age.
 	ripe, ripening int64
+
+	// changesLeft is how many the last step left, if it left garbage too.
+	changesLeft int
 
 	unreclaimed int64 // bytes deleted since the last Reclaim
 	renewed     bool  // a commit has renewed the view since the last Collect
@@ -65,7 +68,7 @@ func (m *Machine) collect() (more bool, err error) {
 		return false, nil
 	}
 	if m.keys.HasGarbage() {
-		m.unreclaimed += m.keys.Collect(m.opts.CollectStep)
+		m.unreclaimed += m.collectStep()
 		if err := m.commit(); err != nil {
 			return false, err
 		}
@@ -80,4 +83,17 @@ func (m *Machine) collect() (more bool, err error) {
 		m.unreclaimed = 0
 	}
 	return false, err
+}
+
+// collectStep outruns Apply, however many changes that makes between two steps.
+func (m *Machine) collectStep() (bytes int64) {
+	limit := m.opts.CollectStep
+	if m.changesLeft > 0 {
+		limit += 2 * (m.keys.Changes() - m.changesLeft)
+	}
+	bytes, m.changesLeft = m.keys.Collect(limit), 0
+	if m.keys.HasGarbage() {
+		m.changesLeft = m.keys.Changes()
+	}
+	return bytes
 }

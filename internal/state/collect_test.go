@@ -116,3 +116,20 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 		t.Fatalf("with 30 MB of values the machine holds %d bytes, want about its budget of %d", held, budget)
 	}
 }
+
+func TestCollectOutrunsEntriesThatAreLargerThanItsStep(t *testing.T) {
+	const perEntry = 50
+	f := newFixture(t, Options{CollectStep: 2})
+	puts := make([]*command.Command, perEntry)
+	for i := range puts {
+		puts[i] = putOf("key", nil)
+	}
+	for range 40 {
+		f.run(puts...)
+		f.do(fmt.Sprintf("compact: {revision: %d}", f.keys.Revision()))
+		must(f.Collect())
+		if kept := f.keys.Changes(); kept > 5*perEntry {
+			t.Fatalf("%d changes are kept at revision %d", kept, f.keys.Revision())
+		}
+	}
+}

@@ -44,7 +44,7 @@ type Options struct {
 	// Linger keeps compacted changes readable until the second call of Age, so that a watch which is a moment behind
 	// is not cancelled by a compaction at the current revision.
 	Linger bool
-	// CollectStep is the most changes that one Collect deals with. Zero means 1024.
+	// CollectStep is how many changes one Collect deals with, if none have been applied since the last. Zero means 256.
 	CollectStep int
 }
 

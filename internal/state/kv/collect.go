@@ -17,6 +17,9 @@ func (k *Keyspace) HasGarbage() bool {
 	return k.swept < k.changes.len() && k.changes.at(k.swept).mod <= k.floor
 }
 
+// Changes returns how many are kept, garbage included.
+func (k *Keyspace) Changes() int { return k.changes.len() }
+
 // Collect deletes, from memory and in the batch, what up to limit changes have made obsolete. It returns the bytes of
 // keys and values deleted. No view whose OldestChange is below the Keyspace's may be open.
 //
