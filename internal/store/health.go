@@ -21,10 +21,13 @@ type health struct {
 	onDamage   func(error)
 	pause      time.Duration
 	maxBacklog int64
+	demand     demand
 
 	retrying atomic.Bool
 	// abandoned is set when Open has failed and Pebble does not know.
 	abandoned atomic.Bool
+	// givenUp is set by Close. Damage that an old snapshot finds later says nothing of the store that took its place.
+	givenUp atomic.Bool
 	// closing cuts short the compaction in progress, which Pebble's Close waits for.
 	closing atomic.Bool
 	// verifying is the context of the Verify in progress, if any.
@@ -82,6 +85,7 @@ func (h *health) admit(bytes int) error {
 	h.backlog += int64(bytes)
 	h.mu.Unlock()
 	if flushing != nil && behind {
+		defer h.demand.hurry()()
 		select {
 		case <-flushing:
 		case <-h.stopped:
@@ -128,7 +132,7 @@ func (h *health) gate(op errorfs.Op) error {
 }
 
 func (h *health) damaged(err error) {
-	if h.onDamage != nil {
+	if h.onDamage != nil && !h.givenUp.Load() {
 		h.onDamage(err)
 	}
 }

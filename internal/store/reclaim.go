@@ -48,6 +48,7 @@ func (s *Store) Compact(ctx context.Context) error {
 	if err := s.Flush(); err != nil {
 		return err
 	}
+	defer s.health.demand.hurry()()
 	return s.compact(ctx, []byte{0}, []byte{0xff})
 }
 

@@ -45,7 +45,7 @@ type Options struct {
 	// Deterministic leaves nothing to the background: flushes and compactions happen when asked for, and are over
 	// when the call returns. It ignores MemTableBytes.
 	Deterministic bool
-	// OnDamage is told of each read that finds damage. It runs on any goroutine and must not block.
+	// OnDamage is told of each read of a row that finds damage, until Close. It runs on any goroutine and must not block.
 	OnDamage func(error)
 	// Logger receives Pebble's errors.
 	Logger *slog.Logger
@@ -110,6 +110,7 @@ func (s *Store) openPebble(dir string, opts *pebble.Options) (*pebble.DB, error)
 // Close gives up the store. The files are let go when the last snapshot is closed: see Closed.
 func (s *Store) Close() (err error) {
 	s.closeOnce.Do(func() {
+		s.health.givenUp.Store(true)
 		s.reclaimer.stop()
 		err = s.release()
 	})
@@ -138,6 +139,7 @@ func (s *Store) release() error {
 	}
 	defer close(s.closed)
 	s.health.closing.Store(true)
+	defer s.health.demand.hurry()()
 	return s.db.Close()
 }
 
@@ -157,6 +159,7 @@ func (s *Store) Flush() error {
 	if err := s.health.fatal(); err != nil {
 		return err
 	}
+	defer s.health.demand.hurry()()
 	flushed, err := s.db.AsyncFlush()
 	if err != nil {
 		return fmt.Errorf("flush the state: %w", err)

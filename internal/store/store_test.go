@@ -188,6 +188,18 @@ func TestDamageIsReportedAndNeverServed(t *testing.T) {
 	}
 }
 
+func TestDamageInAClosedStoreIsOnlyItsReadersNews(t *testing.T) {
+	fs := vfs.NewMem()
+	s := must(Open(fs, "", Options{Deterministic: true, OnDamage: func(err error) { t.Errorf("heard of %v", err) }}))
+	check(t, errors.Join(write(s, 1, 20<<10), s.Flush()))
+	snap := must(s.Snapshot())
+	defer snap.Close()
+	check(t, errors.Join(s.Close(), overwrite(fs, tableOfValues(t, fs), 1000)))
+	if _, err := count(snap, Values); !errors.Is(err, ErrDamaged) {
+		t.Errorf("the scan gave %v", err)
+	}
+}
+
 func TestImportMakesADurableCopy(t *testing.T) {
 	s := must(Open(vfs.NewMem(), "", quiet))
 	defer s.Close()
@@ -266,14 +278,13 @@ func TestVerifyReadsTheFilesAndNotTheCache(t *testing.T) {
 		"the whole file": vfs.FS.Remove,
 	} {
 		t.Run(name, func(t *testing.T) {
-			var heard atomic.Bool
 			fs := vfs.NewMem()
-			s := must(Open(fs, "", Options{Deterministic: true, OnDamage: func(error) { heard.Store(true) }}))
+			s := must(Open(fs, "", quiet))
 			defer s.Close()
 			check(t, errors.Join(write(s, 1, 20<<10), s.Flush(), s.Verify(t.Context())))
 			check(t, spoil(fs, tableOfValues(t, fs)))
-			if err := s.Verify(t.Context()); !errors.Is(err, ErrDamaged) || !heard.Load() {
-				t.Errorf("Verify = %v, OnDamage called: %v", err, heard.Load())
+			if err := s.Verify(t.Context()); !errors.Is(err, ErrDamaged) {
+				t.Errorf("Verify = %v", err)
 			}
 		})
 	}

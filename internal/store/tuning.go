@@ -26,7 +26,7 @@ const (
 func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 	memTable := cmp.Or(opts.MemTableBytes, defaultMemTableBytes)
 	o := &pebble.Options{
-		FS:                 errorfs.Wrap(gatheringFS{fs}, errorfs.InjectorFunc(s.health.gate)),
+		FS:                 errorfs.Wrap(gatheringFS{fs, &s.health.demand}, errorfs.InjectorFunc(s.health.gate)),
 		Logger:             s.health,
 		FormatMajorVersion: fileFormat,
 		DisableWAL:         true,

@@ -40,20 +40,16 @@ func (s *Store) verifyChecksums(ctx context.Context) error {
 	}
 	for _, path := range paths {
 		err := s.tables.verify(ctx, path)
-		if errors.Is(err, fs.ErrNotExist) {
-			now, listErr := s.tables.inUse(s.db)
-			if listErr != nil {
-				return listErr
-			}
-			if !slices.Contains(now, path) {
-				continue // a compaction has replaced it
-			}
+		if err == nil {
+			continue
 		}
-		if errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err) {
-			err = damagedFile(pebble.DataCorruptionInfo{Path: path, Details: err})
-			s.health.damaged(err)
-		}
-		if err != nil {
+		switch now, listErr := s.tables.inUse(s.db); {
+		case listErr != nil:
+			return listErr
+		case !slices.Contains(now, path): // a compaction has replaced it
+		case errors.Is(err, fs.ErrNotExist) || pebble.IsCorruptionError(err):
+			return damagedFile(pebble.DataCorruptionInfo{Path: path, Details: err})
+		default:
 			return err
 		}
 	}
