@@ -114,6 +114,7 @@ func (s *Server) apiOptions() api.Options {
 		MaxTxnOps:              s.cfg.MaxTxnOps,
 		QuotaBytes:             s.cfg.QuotaBytes,
 		MemoryBudget:           s.cfg.MemoryBudget,
+		PaceFloods:             s.cfg.PaceFloods,
 		ProgressNotifyInterval: s.cfg.WatchProgressNotifyInterval,
 		MaxConcurrentStreams:   s.cfg.MaxConcurrentStreams,
 		KeepaliveMinTime:       s.cfg.GRPCKeepaliveMinTime,

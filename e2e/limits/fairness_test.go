@@ -22,9 +22,11 @@ type flood struct {
 	call    func(context.Context, *harness.Stubs) error
 }
 
+var largeValue = randomBytes(64 << 10)
+
 var floods = map[string]flood{
 	"writes": {200, func(ctx context.Context, s *harness.Stubs) error {
-		_, err := s.KV.Put(ctx, &pb.PutRequest{Key: []byte("flood"), Value: make([]byte, 64<<10)})
+		_, err := s.KV.Put(ctx, &pb.PutRequest{Key: []byte("flood"), Value: largeValue})
 		return err
 	}},
 	"small writes": {2000, func(ctx context.Context, s *harness.Stubs) error { return put(ctx, s.KV, "flood") }},
@@ -102,4 +104,55 @@ func TestAFlooderWaitsAndNobodyIsRefused(t *testing.T) {
 			await(t, "all is given back", func() bool { return m.Metric("quoin_budget_held") == 0 })
 		})
 	}
+}
+
+// floodedMember is a member of two processors, with a flood running and a quiet user at hand.
+type floodedMember struct {
+	*harness.Member
+	t     *testing.T
+	flood flood
+	quiet context.Context
+}
+
+func withFlood(t *testing.T, name string, flags []string, test func(floodedMember)) {
+	m := harness.Start(t, harness.Options{Flags: append(flags, "--bcrypt-cost=4"), Env: []string{"GOMAXPROCS=2"}}).Members[0]
+	flooder, quiet := enableAuth(t, m)
+	harness.Check(t, fill(flooder, m.Stubs().KV, "k", listedKeys, 100))
+	stop := floods[name].start(flooder, m.Dial(nil))
+	test(floodedMember{m, t, floods[name], quiet})
+	harness.Check(t, stop())
+}
+
+// isPaced waits until each of the flood's callers could have been answered twice, and reports whether any was held back.
+func (m floodedMember) isPaced(besideQuiet bool) bool {
+	const handled, paced = "grpc_server_handled_total", "quoin_paced_waits_total"
+	goal, before := m.Metric(handled)+2*float64(m.flood.callers), m.Metric(paced)
+	await(m.t, "the flood goes on", func() bool {
+		if besideQuiet {
+			harness.Check(m.t, get(m.quiet, m.Stubs().KV, "quiet"))
+			goal++
+		}
+		return m.Metric(handled) > goal
+	})
+	return m.Metric(paced) > before
+}
+
+func TestAFloodIsPacedOnlyBesideAQuietClient(t *testing.T) {
+	for _, name := range []string{"lists", "scans", "writes"} {
+		t.Run(name, func(t *testing.T) {
+			withFlood(t, name, nil, func(m floodedMember) {
+				await(t, "it runs freely alone", func() bool { return !m.isPaced(false) })
+				await(t, "it is paced", func() bool { return m.isPaced(true) })
+				await(t, "it runs freely again", func() bool { return !m.isPaced(false) })
+			})
+		})
+	}
+}
+
+func TestPacingCanBeTurnedOff(t *testing.T) {
+	withFlood(t, "writes", []string{"--pace-floods=false"}, func(m floodedMember) {
+		if m.isPaced(true) || m.isPaced(true) {
+			t.Error("the flood was paced")
+		}
+	})
 }

@@ -2,6 +2,7 @@ package limits
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -15,6 +16,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/quoinkv/quoin/e2e/harness"
@@ -34,8 +38,14 @@ func TestMain(m *testing.M) {
 	}
 }
 
+// deafCodec drops replies. Decoding a list would take the flooder more of the machine than making it takes the member.
+type deafCodec struct{ encoding.CodecV2 }
+
+func (deafCodec) Unmarshal(mem.BufferSlice, any) error { return nil }
+
 func floodUntilStopped(f flood, address, token string) error {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(deafCodec{encoding.GetCodecV2(proto.Name)})))
 	if err != nil {
 		return err
 	}
@@ -56,7 +66,8 @@ func floodFromOutside(ctx context.Context, b *testing.B, m *harness.Member, name
 	harness.Check(b, err)
 	md, _ := metadata.FromOutgoingContext(ctx)
 	orders := strings.Join([]string{name, strings.TrimPrefix(m.ClientURL, "http://"), md.Get("token")[0]}, "\n")
-	flooder := harness.Command{Path: "nice", Args: []string{"-n", "19", self}, Env: []string{floodVariable + "=" + orders}}.Start(b, "flooder")
+	env := []string{floodVariable + "=" + orders, "GOGC=1000"} // its collector would take both processors, often
+	flooder := harness.Command{Path: "nice", Args: []string{"-n", "19", self}, Env: env}.Start(b, "flooder")
 	flooder.WaitLog("flooding")
 	return func() {
 		if flooder.Stop() != 0 {
@@ -78,36 +89,73 @@ func work(m *harness.Member) (since func() (calls float64, batch time.Duration))
 	}
 }
 
-// BenchmarkQuietClient times a put and a get of one client, alone and beside another's flood.
+var quietFlags = flag.String("flags", "", "more flags for the member of BenchmarkQuietClient")
+
+const (
+	idleRounds = 1000
+	// settleRounds come before the timed ones. A quiet client's first calls meet the flood at its full rate.
+	settleRounds = 50
+	aloneFor     = 2 * time.Second
+)
+
+// timings are how long each kind of a quiet client's calls took.
+type timings map[string][]time.Duration
+
+func (t timings) round(ctx context.Context, b *testing.B, kv pb.KVClient) {
+	timed := func(call string, do func(context.Context, pb.KVClient, string) error) {
+		time.Sleep(5 * time.Millisecond)
+		start := time.Now()
+		harness.Check(b, do(ctx, kv, "quiet"))
+		t[call] = append(t[call], time.Since(start))
+	}
+	timed("put", put)
+	timed("get", get)
+}
+
+func (t timings) percentile(call string, p int) time.Duration {
+	slices.Sort(t[call])
+	return t[call][len(t[call])*p/100]
+}
+
+// BenchmarkQuietClient times a put and a get of one client, alone and then beside another's flood. The goal is a p99
+// of at most three times the idle one, and one batch.
 func BenchmarkQuietClient(b *testing.B) {
-	for _, name := range append([]string{"idle"}, slices.Sorted(maps.Keys(floods))...) {
+	for _, name := range slices.Sorted(maps.Keys(floods)) {
 		b.Run(name, func(b *testing.B) {
-			m := startOne(b, "--auto-compaction-retention=1s")
+			m := startOne(b, strings.Fields(*quietFlags)...)
 			flooder, ctx := enableAuth(b, m)
 			kv := m.Stubs().KV
-			harness.Check(b, fill(ctx, kv, "k", listedKeys, 100))
-			if name != "idle" {
-				defer floodFromOutside(flooder, b, m, name)()
+			harness.Check(b, fill(flooder, kv, "k", listedKeys, 100))
+			idle, settling, flooded := timings{}, timings{}, timings{}
+			for range idleRounds {
+				idle.round(ctx, b, kv)
 			}
-			done, took := work(m), map[string][]time.Duration{}
-			timed := func(call string, do func(context.Context, pb.KVClient, string) error) {
-				time.Sleep(5 * time.Millisecond) // a quiet client leaves the processors to the flood
-				start := time.Now()
-				harness.Check(b, do(ctx, kv, "quiet"))
-				took[call] = append(took[call], time.Since(start))
+
+			defer floodFromOutside(flooder, b, m, name)()
+			time.Sleep(aloneFor) // the member takes a second to see that the quiet client has gone
+			done := work(m)
+			time.Sleep(aloneFor)
+			callsAlone, _ := done()
+
+			for range settleRounds {
+				settling.round(ctx, b, kv)
 			}
+			done = work(m)
 			for b.Loop() {
-				timed("put", put)
-				timed("get", get)
+				flooded.round(ctx, b, kv)
 			}
 			calls, batch := done()
+
+			report := func(unit string, d time.Duration) { b.ReportMetric(d.Seconds()*1000, unit+"-ms") }
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(batch.Seconds()*1000, "batch-ms")
+			b.ReportMetric(callsAlone/aloneFor.Seconds(), "alone/s")
 			b.ReportMetric(max(calls-float64(2*b.N), 0)/b.Elapsed().Seconds(), "flood/s")
-			for call, times := range took {
-				slices.Sort(times)
-				b.ReportMetric(times[len(times)/2].Seconds()*1000, call+"-p50-ms")
-				b.ReportMetric(times[len(times)*99/100].Seconds()*1000, call+"-p99-ms")
+			report("batch", batch)
+			for call := range flooded {
+				report(call+"-p50", flooded.percentile(call, 50))
+				report(call+"-p99", flooded.percentile(call, 99))
+				report(call+"-idle-p99", idle.percentile(call, 99))
+				report(call+"-goal", 3*idle.percentile(call, 99)+batch)
 			}
 		})
 	}

@@ -47,11 +47,14 @@ type budget struct {
 	// hashes are turns at reading the whole state, and exports at sending it.
 	hashes, exports *fair.Gate
 	streams         *fair.Gate
+	// processors are kept partly free while a quiet client calls.
+	processors *fair.Pacer
 }
 
 func newBudget(memory int64) budget {
+	queueBytes := max(minQueueBytes, int(memory/4))
 	limits := func(capacity, reserve int) fair.Limits {
-		return fair.Limits{Capacity: capacity, Reserve: reserve, QueueBytes: max(minQueueBytes, int(memory/4)), MaxWait: maxQueueWait}
+		return fair.Limits{Capacity: capacity, Reserve: reserve, QueueBytes: queueBytes, MaxWait: maxQueueWait}
 	}
 	gate := func(capacity, reserve int) *fair.Gate { return fair.NewGate(limits(capacity, reserve)) }
 	writes := limits(writesBytes, writesBytes/4)
@@ -67,6 +70,9 @@ func newBudget(memory int64) budget {
 		hashes:       gate(1, 0),
 		exports:      gate(maxExports, 0),
 		streams:      gate(maxStreams, maxStreams/10),
+		processors: fair.NewPacer(fair.PaceLimits{
+			Processors: runtime.GOMAXPROCS(0), CPU: processCPU, QueueBytes: queueBytes, MaxWait: maxQueueWait,
+		}),
 	}
 }
 
@@ -127,16 +133,23 @@ func (c *call) tryReserve(size int) bool {
 	}
 	gate := c.server.budget.replies(size)
 	grant, ok := gate.Try(c.client(), size)
-	if ok {
-		c.hold(gate, grant, nil)
+	if !ok || size > smallReplyBytes && !c.tryPace(c.replying(size)) {
+		grant.Release()
+		return false
 	}
-	return ok
+	c.hold(gate, grant, nil)
+	return true
 }
 
 // reserve waits until there is memory for a reply.
 func (c *call) reserve(size int) error {
 	if size <= tinyReplyBytes {
 		return nil
+	}
+	if size > smallReplyBytes {
+		if err := c.pace(c, c.replying(size)); err != nil {
+			return err
+		}
 	}
 	gate := c.server.budget.replies(size)
 	grant, err := c.acquire(c, gate, size)

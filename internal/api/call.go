@@ -37,8 +37,10 @@ type call struct {
 	charge   *charge
 	sent     int
 	proposed bool
-	repeated int // the bytes of stored values that its command writes again
-	spent    stages
+	// writePaced is set between the pacing of a write and its proposal.
+	writePaced bool
+	repeated   int // the bytes of stored values that its command writes again
+	spent      stages
 	// open is set for a call that may last.
 	open *openStream
 }

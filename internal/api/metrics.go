@@ -16,6 +16,7 @@ type metrics struct {
 	seconds                  *prometheus.HistogramVec // nil unless metrics are extensive
 	receivedBytes, sentBytes prometheus.Counter
 	stalled                  *prometheus.CounterVec
+	paced                    prometheus.Counter
 }
 
 func newMetrics(s *Server) (*metrics, error) {
@@ -33,9 +34,10 @@ func newMetrics(s *Server) (*metrics, error) {
 		sentBytes:     prometheus.NewCounter(counter("etcd_network_client_grpc_sent_bytes_total", "Bytes of replies.")),
 		stalled: prometheus.NewCounterVec(counter("quoin_client_connections_stalled_total",
 			"Client connections that were closed because they had stalled."), []string{"reason"}),
+		paced: prometheus.NewCounter(counter("quoin_paced_waits_total", "Times that a busy client's call was held back for a quiet client.")),
 	}
 	all := []prometheus.Collector{
-		m.started, m.handled, m.receivedBytes, m.sentBytes, m.stalled, s.slow.count,
+		m.started, m.handled, m.receivedBytes, m.sentBytes, m.stalled, m.paced, s.slow.count,
 		gauge("etcd_debugging_mvcc_watch_stream_total", "Open watch streams.", nil, func() int {
 			streams, _ := s.watches.Count()
 			return streams

@@ -37,6 +37,7 @@ type Options struct {
 	MaxLearners     int
 	QuotaBytes      int64
 	MemoryBudget    int64
+	PaceFloods      bool
 
 	ProgressNotifyInterval time.Duration
 	MaxConcurrentStreams   uint32

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/quoinkv/quoin/internal/api/fair"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
@@ -33,6 +34,9 @@ type reading[P plan] struct {
 // read builds a reply within the budget. If there is no memory for it, the read lets go of its view, its plan and its
 // turn, waits with nothing in hand, and starts again.
 func read[P plan](c *call, r reading[P]) error {
+	if err := c.pace(c, c.reading()); err != nil {
+		return err
+	}
 	need, err := r.attempt(c, false)
 	if need == 0 {
 		return err
@@ -47,12 +51,14 @@ func read[P plan](c *call, r reading[P]) error {
 func (r reading[P]) attempt(c *call, reserved bool) (need int, err error) {
 	s := c.server
 	view := s.member.View()
-	if visits, limit := r.visits(view), maxVisits(view); visits > shortReadKeys {
+	visits := r.visits(view)
+	if visits > shortReadKeys {
+		limit := maxVisits(view)
 		view.Release()
 		if visits > limit {
 			return 0, errTooManyVisits
 		}
-		turn, err := c.acquire(c, s.budget.scans, 1)
+		turn, err := c.awaitScan(visits, reserved)
 		if err != nil {
 			return 0, err
 		}
@@ -61,7 +67,13 @@ func (r reading[P]) attempt(c *call, reserved bool) (need int, err error) {
 	}
 	defer view.Release()
 	start := time.Since(c.started)
-	defer func() { c.spent.Read += time.Since(c.started) - start }()
+	defer func() {
+		took := time.Since(c.started) - start
+		c.spent.Read += took
+		if visits <= shortReadKeys && (visits > 1 || c.charge != nil) { // more than the one small value that readCost is for
+			c.forcePace(c.work(fair.Reads, min(took, maxReadCost)))
+		}
+	}()
 
 	planned, err := r.plan(view)
 	if err != nil {
@@ -76,6 +88,16 @@ func (r reading[P]) attempt(c *call, reserved bool) (need int, err error) {
 		return size, nil
 	}
 	return 0, r.build(view, planned)
+}
+
+// awaitScan waits for a turn among the scans. One that has memory reserved was paced at its first attempt.
+func (c *call) awaitScan(visits int64, reserved bool) (fair.Grant, error) {
+	if !reserved {
+		if err := c.pace(c, c.scanning(visits)); err != nil {
+			return fair.Grant{}, err
+		}
+	}
+	return c.acquire(c, c.server.budget.scans, 1)
 }
 
 func maxVisits(view *state.View) int64 { return spareVisits + 2*int64(view.KeyCount()) }

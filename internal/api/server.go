@@ -189,6 +189,11 @@ func (s *Server) propose(ctx context.Context, cmd *command.Command) (proto.Messa
 	if c.received > s.opts.MaxRequestBytes {
 		return nil, errRequestTooLarge
 	}
+	if err := c.paceWrite(ctx); err != nil {
+		return nil, err
+	}
+	c.writePaced = false
+	c.forcePace(c.repeating())
 	turn, err := c.acquire(ctx, s.budget.writes, callBytes+c.received+c.repeated)
 	if err != nil {
 		return nil, err

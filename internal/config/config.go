@@ -111,6 +111,9 @@ type Config struct {
 	MaxTxnOps int
 	// MaxConcurrentStreams bounds the open calls on one connection.
 	MaxConcurrentStreams uint32
+	// PaceFloods slows the busiest clients while a quiet one calls, to keep
+	// processors free for it.
+	PaceFloods bool
 	// WatchProgressNotifyInterval is the time between progress notifications.
 	WatchProgressNotifyInterval time.Duration
 	// GRPCKeepaliveMinTime is the shortest time allowed between a client's pings.
@@ -255,6 +258,7 @@ func Default() Config {
 		MaxRequestBytes:             1536 << 10,
 		MaxTxnOps:                   128,
 		MaxConcurrentStreams:        math.MaxUint32,
+		PaceFloods:                  true,
 		WatchProgressNotifyInterval: 10 * time.Minute,
 		GRPCKeepaliveMinTime:        5 * time.Second,
 		GRPCKeepaliveInterval:       2 * time.Hour,
