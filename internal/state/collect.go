@@ -4,6 +4,8 @@ import "sync/atomic"
 
 const (
 	defaultCollectStep = 256
+	// maxStepGrowth bounds a step that is catching up with Apply, as a multiple of the usual one.
+	maxStepGrowth = 128
 	// The files are rewritten once the history deleted from them is this much, and a quarter of what is left. So each
 	// deleted byte pays for the rewriting of four at most.
 	minReclaimBytes = 1 << 20
@@ -19,8 +21,8 @@ type collector struct {
 	// ripe is the compaction that has lingered long enough, and ripening the one that will have at the next Age.
 	ripe, ripening int64
 
-	// changesLeft is how many the last step left, if it left garbage too.
-	changesLeft int
+	// changesLeft is how many the last step left, if it left garbage too. overdue is what the next steps must add.
+	changesLeft, overdue int
 
 	unreclaimed int64 // bytes deleted since the last Reclaim
 	renewed     bool  // a commit has renewed the view since the last Collect
@@ -85,15 +87,16 @@ func (m *Machine) collect() (more bool, err error) {
 	return false, err
 }
 
-// collectStep outruns Apply, however many changes that makes between two steps.
+// collectStep outruns Apply, by taking two more changes for each that has been applied since the last step.
 func (m *Machine) collectStep() (bytes int64) {
-	limit := m.opts.CollectStep
 	if m.changesLeft > 0 {
-		limit += 2 * (m.keys.Changes() - m.changesLeft)
+		m.overdue += 2 * (m.keys.Changes() - m.changesLeft)
 	}
-	bytes, m.changesLeft = m.keys.Collect(limit), 0
-	if m.keys.HasGarbage() {
-		m.changesLeft = m.keys.Changes()
+	extra := min(m.overdue, maxStepGrowth*m.opts.CollectStep)
+	bytes = m.keys.Collect(m.opts.CollectStep + extra)
+	m.changesLeft, m.overdue = m.keys.Changes(), m.overdue-extra
+	if !m.keys.HasGarbage() {
+		m.changesLeft, m.overdue = 0, 0
 	}
 	return bytes
 }

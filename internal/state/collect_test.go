@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -120,16 +121,30 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 func TestCollectOutrunsEntriesThatAreLargerThanItsStep(t *testing.T) {
 	const perEntry = 50
 	f := newFixture(t, Options{CollectStep: 2})
-	puts := make([]*command.Command, perEntry)
-	for i := range puts {
-		puts[i] = putOf("key", nil)
-	}
+	puts := slices.Repeat([]*command.Command{putOf("key", nil)}, perEntry)
 	for range 40 {
 		f.run(puts...)
 		f.do(fmt.Sprintf("compact: {revision: %d}", f.keys.Revision()))
 		must(f.Collect())
 		if kept := f.keys.Changes(); kept > 5*perEntry {
 			t.Fatalf("%d changes are kept at revision %d", kept, f.keys.Revision())
+		}
+	}
+}
+
+func TestAHugeEntryMakesNoHugeStep(t *testing.T) {
+	f := newFixture(t, Options{CollectStep: 1})
+	puts := slices.Repeat([]*command.Command{putOf("key", nil)}, 4*maxStepGrowth)
+	f.run(puts...)
+	f.do(fmt.Sprintf("compact: {revision: %d}", f.keys.Revision()))
+	for before := f.keys.Changes(); f.keys.Changes() == before; {
+		must(f.Collect())
+	}
+	f.run(puts...)
+	for range 2 {
+		before := f.keys.Changes()
+		if must(f.Collect()); before-f.keys.Changes() != 1+maxStepGrowth {
+			t.Errorf("a step took %d changes", before-f.keys.Changes())
 		}
 	}
 }
