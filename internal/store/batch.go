@@ -105,7 +105,6 @@ func (b *Batch) Commit() error {
 		return err
 	}
 	defer s.done()
-	s.noteCommit(b.Bytes())
 	if err := s.health.admit(b.Bytes()); err != nil {
 		return err
 	}

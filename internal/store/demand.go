@@ -14,9 +14,8 @@ type demand struct {
 	committed atomic.Int64 // bytes
 	// waiters counts the callers that wait for a flush or a compaction.
 	waiters atomic.Int32
-	behind  atomic.Bool
-	// flushesSeen is Store.flushes when behind was last set. It belongs to the goroutine that commits.
-	flushesSeen uint64
+	// behind is set by DiskBytes. To look at level 0 can mean waiting for an fsync, which no commit should.
+	behind atomic.Bool
 }
 
 // hurry allows no pause until the function that it returns is called.
@@ -28,14 +27,4 @@ func (d *demand) hurry() (done func()) {
 // allowsPause judges a table of which so much is written, and that was begun when committed stood at committedBefore.
 func (d *demand) allowsPause(written, committedBefore int64) bool {
 	return d.waiters.Load() == 0 && !d.behind.Load() && written > tableLead*(d.committed.Load()-committedBefore)
-}
-
-// noteCommit also looks at level 0, once after each flush.
-func (s *Store) noteCommit(bytes int) {
-	d := &s.health.demand
-	d.committed.Add(int64(bytes))
-	if flushes := s.flushes.Load(); flushes != d.flushesSeen {
-		d.flushesSeen = flushes
-		d.behind.Store(s.db.Metrics().Levels[0].Sublevels > maxCalmSublevels)
-	}
 }

@@ -84,6 +84,7 @@ func (h *health) admit(bytes int) error {
 	flushing, behind := h.flushing, h.backlog > h.maxBacklog
 	h.backlog += int64(bytes)
 	h.mu.Unlock()
+	h.demand.committed.Add(int64(bytes))
 	if flushing != nil && behind {
 		defer h.demand.hurry()()
 		select {

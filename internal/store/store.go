@@ -231,13 +231,16 @@ func (s *Store) DurableIndex() (uint64, error) {
 	return p.Index, nil
 }
 
-// DiskBytes returns the size of the store's files, or zero once it is closed.
+// DiskBytes returns the size of the store's files, or zero once it is closed. It also finds out whether compactions
+// must hurry, so a store that is long in use needs it called every second or so.
 func (s *Store) DiskBytes() int64 {
 	if s.acquire() != nil {
 		return 0
 	}
 	defer s.done()
-	return int64(s.db.Metrics().DiskSpaceUsage())
+	metrics := s.db.Metrics()
+	s.health.demand.behind.Store(metrics.Levels[0].Sublevels > maxCalmSublevels)
+	return int64(metrics.DiskSpaceUsage())
 }
 
 // classify marks Pebble's reports of corruption as ErrDamaged.
