@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -24,9 +25,10 @@ type Trash struct {
 	// rest gives the disk a pause after a step that took so long.
 	rest func(time.Duration)
 
+	// mu keeps a send on files from meeting its close.
 	mu      sync.Mutex
 	files   chan *os.File
-	closed  bool
+	closed  atomic.Bool
 	emptied sync.WaitGroup
 }
 
@@ -60,7 +62,7 @@ func (t *Trash) Remove(path string) error {
 func (t *Trash) take(file *os.File) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.closed || len(t.files) == cap(t.files) {
+	if t.closed.Load() || len(t.files) == cap(t.files) {
 		return false
 	}
 	t.files <- file
@@ -73,7 +75,7 @@ func (t *Trash) shrink(file *os.File) {
 	if err != nil || durable.SyncDir(t.FS, filepath.Dir(file.Name())) != nil || !unreachable(file, info) {
 		return
 	}
-	for size := info.Size() - shrinkStepBytes; size > 0; size -= shrinkStepBytes {
+	for size := info.Size() - shrinkStepBytes; size > 0 && !t.closed.Load(); size -= shrinkStepBytes {
 		began := time.Now()
 		if file.Truncate(size) != nil {
 			return
@@ -85,10 +87,10 @@ func (t *Trash) shrink(file *os.File) {
 // Unwrap implements vfs.FS.
 func (t *Trash) Unwrap() vfs.FS { return t.FS }
 
-// Close waits until the trash is empty. Files that are removed later are freed at once.
+// Close frees at once what is left, and whatever is removed later.
 func (t *Trash) Close() {
 	t.mu.Lock()
-	t.closed = true
+	t.closed.Store(true)
 	close(t.files)
 	t.mu.Unlock()
 	t.emptied.Wait()

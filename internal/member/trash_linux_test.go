@@ -34,7 +34,8 @@ func stepsToRemove(t *testing.T, disk vfs.FS, path string) (steps int) {
 	if _, gone := os.Stat(path); err != nil || !errors.Is(gone, fs.ErrNotExist) {
 		t.Errorf("Remove gave %v, and then Stat %v", err, gone)
 	}
-	trash.Close()
+	close(trash.files) // Close would cut the steps short
+	trash.emptied.Wait()
 	return steps
 }
 
