@@ -2,12 +2,14 @@ package limits
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync/atomic"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quoinkv/quoin/e2e/harness"
@@ -106,53 +108,54 @@ func TestAFlooderWaitsAndNobodyIsRefused(t *testing.T) {
 	}
 }
 
-// floodedMember is a member of two processors, with a flood running and a quiet user at hand.
-type floodedMember struct {
+// sharedMember has two processors, a user who floods and a quiet one.
+type sharedMember struct {
 	*harness.Member
-	t     *testing.T
-	flood flood
-	quiet context.Context
+	t              *testing.T
+	flooder, quiet context.Context
 }
 
-func withFlood(t *testing.T, name string, flags []string, test func(floodedMember)) {
+func startShared(t *testing.T, flags ...string) sharedMember {
 	m := harness.Start(t, harness.Options{Flags: append(flags, "--bcrypt-cost=4"), Env: []string{"GOMAXPROCS=2"}}).Members[0]
 	flooder, quiet := enableAuth(t, m)
 	harness.Check(t, fill(flooder, m.Stubs().KV, "k", listedKeys, 100))
-	stop := floods[name].start(flooder, m.Dial(nil))
-	test(floodedMember{m, t, floods[name], quiet})
-	harness.Check(t, stop())
+	return sharedMember{m, t, flooder, quiet}
 }
 
-// isPaced waits until each of the flood's callers could have been answered twice, and reports whether any was held back.
-func (m floodedMember) isPaced(besideQuiet bool) bool {
-	const handled, paced = "grpc_server_handled_total", "quoin_paced_waits_total"
-	goal, before := m.Metric(handled)+2*float64(m.flood.callers), m.Metric(paced)
-	await(m.t, "the flood goes on", func() bool {
-		if besideQuiet {
-			harness.Check(m.t, get(m.quiet, m.Stubs().KV, "quiet"))
-			goal++
-		}
-		return m.Metric(handled) > goal
-	})
+// paces makes one call for each of a flood's callers, all at once, and reports whether any was held back.
+func (m sharedMember) paces(f flood, besideQuiet bool) bool {
+	const paced = "quoin_paced_waits_total"
+	before, stubs := m.Metric(paced), m.Stubs()
+	if besideQuiet {
+		harness.Check(m.t, errors.Join(get(m.quiet, stubs.KV, "quiet"), get(m.quiet, stubs.KV, "quiet")))
+	}
+	var callers errgroup.Group
+	for range f.callers {
+		callers.Go(func() error { return f.call(m.flooder, stubs) })
+	}
+	harness.Check(m.t, errors.Join(callers.Wait(), ignoreCompacted(compactAll(m.flooder, stubs.KV))))
 	return m.Metric(paced) > before
+}
+
+func ignoreCompacted(err error) error {
+	if errors.Is(err, rpctypes.ErrGRPCCompacted) {
+		return nil
+	}
+	return err
 }
 
 func TestAFloodIsPacedOnlyBesideAQuietClient(t *testing.T) {
 	for _, name := range []string{"lists", "scans", "writes"} {
 		t.Run(name, func(t *testing.T) {
-			withFlood(t, name, nil, func(m floodedMember) {
-				await(t, "it runs freely alone", func() bool { return !m.isPaced(false) })
-				await(t, "it is paced", func() bool { return m.isPaced(true) })
-				await(t, "it runs freely again", func() bool { return !m.isPaced(false) })
-			})
+			m := startShared(t)
+			await(t, "it is paced", func() bool { return m.paces(floods[name], true) })
+			await(t, "it runs freely alone", func() bool { return !m.paces(floods[name], false) })
 		})
 	}
 }
 
 func TestPacingCanBeTurnedOff(t *testing.T) {
-	withFlood(t, "writes", []string{"--pace-floods=false"}, func(m floodedMember) {
-		if m.isPaced(true) || m.isPaced(true) {
-			t.Error("the flood was paced")
-		}
-	})
+	if startShared(t, "--pace-floods=false").paces(floods["writes"], true) {
+		t.Error("the flood was paced")
+	}
 }

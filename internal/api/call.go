@@ -37,7 +37,7 @@ type call struct {
 	charge   *charge
 	sent     int
 	proposed bool
-	// writePaced is set between the pacing of a write and its proposal.
+	// writePaced is set once the pacer has let its first write through.
 	writePaced bool
 	repeated   int // the bytes of stored values that its command writes again
 	spent      stages

@@ -54,7 +54,7 @@ func (c *call) forcePace(work fair.Work) {
 	}
 }
 
-// paceWrite waits for the call's next proposal, unless it has done so already.
+// paceWrite waits once, before the call's first write. By a later one it holds memory, or has a place to give up.
 func (c *call) paceWrite(ctx context.Context) error {
 	if c.writePaced {
 		return nil

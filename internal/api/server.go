@@ -192,7 +192,9 @@ func (s *Server) propose(ctx context.Context, cmd *command.Command) (proto.Messa
 	if err := c.paceWrite(ctx); err != nil {
 		return nil, err
 	}
-	c.writePaced = false
+	if c.proposed {
+		c.forcePace(c.writing())
+	}
 	c.forcePace(c.repeating())
 	turn, err := c.acquire(ctx, s.budget.writes, callBytes+c.received+c.repeated)
 	if err != nil {

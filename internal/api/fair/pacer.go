@@ -23,6 +23,8 @@ const (
 const (
 	// A client may owe the work of this long at the least rate before it waits. A quiet one owes under half of that.
 	creditFor = 100 * time.Millisecond
+	// Work that was not waited for may come all at once, so it puts a client no deeper in debt than this.
+	maxForcedCredits = 4
 	// groupCost is the work that goes on after each rest, so that small calls share an fsync and a packet.
 	groupCost = time.Millisecond
 )
@@ -117,10 +119,12 @@ func (p *Pacer) Force(w Work) {
 	defer p.mu.Unlock()
 	now := time.Now()
 	a := p.accountOf(w.Client, now)
-	if p.book(a, w, now) > 0 {
-		a.lanes[w.Lane].owed += w.Cost
-		p.observe(a, w, now)
+	if p.anotherIsQuiet(a, now) {
+		l := &a.lanes[w.Lane]
+		l.pay(now, p.governor.rateAt(now))
+		l.owed = max(l.owed, min(l.owed+w.Cost, maxForcedCredits*p.credit))
 	}
+	p.observe(a, w, now)
 }
 
 // Wait books the work when its time has come. It fails with ErrOverloaded, or with the context's error.

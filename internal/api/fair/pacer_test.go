@@ -165,12 +165,25 @@ func TestAFloodGoesOnInAProcessThatIsBusyAnyway(t *testing.T) {
 	})
 }
 
+func TestWorkThatWasNotWaitedForDelaysTheNextCallALittle(t *testing.T) {
+	onMachine(t, 1, func(t *testing.T, m *machine) {
+		m.quiet("quiet")
+		time.Sleep(lately)
+		for range 1000 {
+			m.Force(workOf("flood", Reads, time.Second))
+		}
+		began := time.Now()
+		if err := m.Wait(t.Context(), workOf("flood", Reads, testCost)); err != nil || time.Since(began) == 0 || time.Since(began) > maxForcedCredits*creditFor {
+			t.Errorf("it got %v after %v", err, time.Since(began))
+		}
+	})
+}
+
 func TestAWaitEndsWithItsBounds(t *testing.T) {
 	onMachine(t, 1, func(t *testing.T, m *machine) {
 		quiet := m.quiet("quiet")
 		time.Sleep(lately)
-		m.Force(workOf("flood", Writes, testCost))
-		m.Force(workOf("flood", Writes, time.Hour))
+		m.Try(workOf("flood", Writes, time.Hour))
 		wait := func(ctx context.Context, bytes int) <-chan error {
 			w, ended := workOf("flood", Writes, testCost), make(chan error, 1)
 			w.Bytes = bytes
