@@ -25,7 +25,7 @@ import (
 	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/cli"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/quointest"
 )
 
@@ -55,13 +55,13 @@ func stateDir(t *testing.T, m *quointest.Member) string {
 func forgetLeases(t *testing.T, cluster *quointest.Cluster, m *quointest.Member) {
 	t.Helper()
 	cluster.Stop(m)
-	db, err := store.Open(vfs.Default, stateDir(t, m), store.Options{MustExist: true})
+	db, err := pebblestore.Open(vfs.Default, stateDir(t, m), pebblestore.Options{MustExist: true})
 	check(t, err)
 	snapshot, err := db.Snapshot()
 	check(t, err)
 	batch := db.NewBatch()
-	check(t, snapshot.Scan(store.Leases, func(key, _ []byte) error {
-		batch.Delete(store.Leases, key)
+	check(t, snapshot.Scan(pebblestore.Leases, func(key, _ []byte) error {
+		batch.Delete(pebblestore.Leases, key)
 		return nil
 	}))
 	check(t, errors.Join(snapshot.Close(), batch.Commit(), db.Flush(), db.Close()))

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const guardInterval = 100 * time.Millisecond

@@ -6,10 +6,10 @@ import (
 	"io"
 
 	"github.com/quoinkv/quoin/internal/api"
-	"github.com/quoinkv/quoin/internal/convert"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/inspect"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/transfer/convert"
 )
 
 const (
@@ -21,12 +21,12 @@ const (
 type diskInspector struct {
 	*inspect.Service
 	member *member.Member
-	files  storage.Options
+	files  datadir.Options
 }
 
 var _ api.LeftoverFinder = diskInspector{}
 
-func newDiskInspector(service *inspect.Service, m *member.Member, files storage.Options) diskInspector {
+func newDiskInspector(service *inspect.Service, m *member.Member, files datadir.Options) diskInspector {
 	m.Peers().Handle(methodLeftovers, func(_ context.Context, _ uint64, _ []byte, reply io.Writer) error {
 		paths, err := convert.Leftovers(files)
 		if err != nil {

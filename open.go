@@ -7,19 +7,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/api/httpapi"
-	"github.com/quoinkv/quoin/internal/audit"
-	"github.com/quoinkv/quoin/internal/backup/target"
 	"github.com/quoinkv/quoin/internal/boot"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/convert"
-	"github.com/quoinkv/quoin/internal/listen"
 	"github.com/quoinkv/quoin/internal/logging"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/net/listen"
+	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/tlsconf"
-	"github.com/quoinkv/quoin/internal/token"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/convert"
 )
 
 func (s *Server) openLog(context.Context) error {

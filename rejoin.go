@@ -3,8 +3,8 @@ package quoin
 import (
 	"context"
 
-	"github.com/quoinkv/quoin/internal/restore"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 // rejoinIfReplaced finishes etcd's way to replace a member: remove it, add it, delete member/, and start it as existing.
@@ -17,19 +17,19 @@ func (s *Server) rejoinIfReplaced(ctx context.Context) (inDoubt bool, err error)
 	if s.cfg.InitialClusterState != "existing" {
 		return true, nil // the operator may have yet to set it
 	}
-	id, err := storage.ReadIdentity(s.files)
+	id, err := datadir.ReadIdentity(s.files)
 	if err != nil {
 		return false, err
 	}
 	if !s.node.Join.Replaced(ctx, id) {
 		return true, ctx.Err()
 	}
-	lock, err := storage.Hold(s.files)
+	lock, err := datadir.Hold(s.files)
 	if err != nil {
 		return false, err
 	}
 	defer lock.Close()
-	aside, err := restore.SetAside(s.files, storage.Root(s.files))
+	aside, err := restore.SetAside(s.files, datadir.Root(s.files))
 	if err == nil {
 		s.log.Warn("this member was removed and added again, so it starts with no data", "old_data", aside)
 	}

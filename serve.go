@@ -4,10 +4,10 @@ import (
 	"context"
 
 	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/console"
 	"github.com/quoinkv/quoin/internal/api/httpapi"
-	"github.com/quoinkv/quoin/internal/console"
 	"github.com/quoinkv/quoin/internal/inspect"
-	"github.com/quoinkv/quoin/internal/traffic"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
 )
 
 func (s *Server) serve(ctx context.Context) error {

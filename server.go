@@ -10,18 +10,18 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/api/httpapi"
-	"github.com/quoinkv/quoin/internal/audit"
-	"github.com/quoinkv/quoin/internal/backup/target"
 	"github.com/quoinkv/quoin/internal/boot"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/convert"
-	"github.com/quoinkv/quoin/internal/listen"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/net/listen"
+	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/storage"
-	"github.com/quoinkv/quoin/internal/tlsconf"
-	"github.com/quoinkv/quoin/internal/token"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/convert"
 )
 
 // ErrRemoved is what a Server stops with when its cluster has removed it.
@@ -42,7 +42,7 @@ type Server struct {
 	ports        *listen.Ports
 	tls          *tlsconf.Set
 	probes       *httpapi.Startup
-	files        storage.Options
+	files        datadir.Options
 	convert      *convert.Converter
 	audit        *audit.Log
 	node         *boot.Node

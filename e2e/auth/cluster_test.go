@@ -19,7 +19,7 @@ import (
 
 	"github.com/quoinkv/quoin/e2e/harness"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // cluster has auth on, a user root, and whichever users a test adds. A user's password is its name and "-secret".

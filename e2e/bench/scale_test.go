@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quoinkv/quoin/e2e/harness"
-	"github.com/quoinkv/quoin/internal/bench"
+	"github.com/quoinkv/quoin/internal/cli/bench"
 )
 
 var (

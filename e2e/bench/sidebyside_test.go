@@ -12,7 +12,7 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/quoinkv/quoin/e2e/harness"
-	"github.com/quoinkv/quoin/internal/bench"
+	"github.com/quoinkv/quoin/internal/cli/bench"
 )
 
 var (

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/e2e/harness"
-	"github.com/quoinkv/quoin/internal/bench"
+	"github.com/quoinkv/quoin/internal/cli/bench"
 )
 
 const connections = 9

@@ -21,10 +21,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/quoinkv/quoin/e2e/harness"
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/join"
-	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/member/join"
+	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const topLevel = int(command.MaxLevel)

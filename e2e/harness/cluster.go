@@ -12,7 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/quoinkv/quoin/internal/tlsconf/tlstest"
+	"github.com/quoinkv/quoin/internal/net/tlsconf/tlstest"
 )
 
 // Options describes a cluster. The zero value is one member of the server under test.

@@ -11,7 +11,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/tlsconf/tlstest"
+	"github.com/quoinkv/quoin/internal/net/tlsconf/tlstest"
 )
 
 // Member is one server of a cluster, over all its restarts. Binary, Args and

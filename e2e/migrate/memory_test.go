@@ -16,8 +16,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/quoinkv/quoin/e2e/harness"
-	"github.com/quoinkv/quoin/internal/etcdfile"
-	"github.com/quoinkv/quoin/internal/image"
+	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
+	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
 const megabyte = 1_000_000

@@ -18,7 +18,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"github.com/quoinkv/quoin/e2e/harness"
-	"github.com/quoinkv/quoin/internal/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 )
 
 // severalParts is the size of a file that is uploaded in two.

@@ -12,10 +12,10 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
-	"github.com/quoinkv/quoin/internal/token"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 var errNoRule = status.Error(codes.PermissionDenied, "quoin: this method has no access rule, so nobody may call it")

@@ -11,11 +11,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/lockpb"
-	"github.com/quoinkv/quoin/internal/audit"
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // membershipInterval is how often the audit log looks for members that came or went without a call to this API.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"io"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // tokenTable names the table of token deadlines, as a call between members and as a file.

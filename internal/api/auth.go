@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/state/auth"
-	"github.com/quoinkv/quoin/internal/token"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 var (

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // sessionService logs callers out.

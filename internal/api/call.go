@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/fair"
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // call is one RPC, and the context that its service is given. It belongs to the handler's goroutine.

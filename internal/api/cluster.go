@@ -13,11 +13,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // Limits on a member's peer URLs, which every member holds in memory and dials.
@@ -36,9 +36,9 @@ var membershipErrors = []struct{ ours, theirs error }{
 	{cluster.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
 	{cluster.ErrLastVoter, withoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
 	{cluster.ErrTooManyMembers, status.Errorf(codes.FailedPrecondition, "quoin: a cluster has at most %d members", cluster.MaxMembers)},
-	{duty.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
-	{duty.ErrNotEnoughStarted, withoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
-	{duty.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
+	{core.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
+	{core.ErrNotEnoughStarted, withoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
+	{core.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
 }
 
 // clusterService is etcd's Cluster service. Its headers carry no revision.
@@ -91,7 +91,7 @@ func (s clusterService) MemberRemove(ctx context.Context, r *pb.MemberRemoveRequ
 
 // stoppedAsRemoved reports whether a peer has told this member of its removal, which can come before it applies that.
 func (s clusterService) stoppedAsRemoved(ctx context.Context) bool {
-	stopped := s.member.Outlook(ctx, func(*duty.Outlook) {}) != nil // waits for a stop that is under way
+	stopped := s.member.Outlook(ctx, func(*core.Outlook) {}) != nil // waits for a stop that is under way
 	return stopped && errors.Is(s.member.Err(), member.ErrRemoved)
 }
 

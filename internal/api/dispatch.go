@@ -13,7 +13,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/lockpb"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
-	"github.com/quoinkv/quoin/internal/traffic"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
 )
 
 // method is what is known of an RPC before it is called, so that a call looks nothing up.

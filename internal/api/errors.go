@@ -8,15 +8,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/api/fair"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
-	"github.com/quoinkv/quoin/internal/store"
-	"github.com/quoinkv/quoin/internal/token"
 )
 
 var (
@@ -24,7 +24,7 @@ var (
 	errTooManyStreams  = status.Error(codes.ResourceExhausted, "quoin: this member has too many open streams")
 	errPanicked        = status.Error(codes.Internal, "quoin: the call failed on a bug, which the member has logged")
 	// The store's own report may quote rows that the caller may not read.
-	damaged = status.New(codes.Unavailable, "quoin: "+store.ErrDamaged.Error()+"; the member's log says where")
+	damaged = status.New(codes.Unavailable, "quoin: "+pebblestore.ErrDamaged.Error()+"; the member's log says where")
 	// etcd sends this text without its code.
 	errOverloaded = withoutCode(rpctypes.ErrGRPCRequestTooManyRequests)
 )
@@ -47,7 +47,7 @@ var etcdErrors = []struct{ ours, etcds error }{
 
 	{state.ErrNoSpace, rpctypes.ErrGRPCNoSpace},
 	{state.ErrCorrupt, rpctypes.ErrGRPCCorrupt},
-	{store.ErrClosed, rpctypes.ErrGRPCStopped},
+	{pebblestore.ErrClosed, rpctypes.ErrGRPCStopped},
 
 	{member.ErrStopped, rpctypes.ErrGRPCStopped},
 	{member.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
@@ -121,7 +121,7 @@ func statusOf(err error) *status.Status {
 			return status.Convert(row.etcds)
 		}
 	}
-	if errors.Is(err, store.ErrDamaged) {
+	if errors.Is(err, pebblestore.ErrDamaged) {
 		return damaged
 	}
 	for _, row := range ownErrors {

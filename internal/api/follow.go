@@ -5,7 +5,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/quoinkv/quoin/internal/state/kv"
-	"github.com/quoinkv/quoin/internal/watch"
+	"github.com/quoinkv/quoin/internal/state/watch"
 )
 
 // follow watches keys on a call's behalf, and gives each event to visit until that returns false or an error.

@@ -11,8 +11,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 func TestValuesOnDiskAreTheSameWhetherTheirReadsOverlapOrNot(t *testing.T) {
@@ -22,7 +22,7 @@ func TestValuesOnDiskAreTheSameWhetherTheirReadsOverlapOrNot(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	disk, err := store.Open(vfs.NewMem(), "state", store.Options{})
+	disk, err := pebblestore.Open(vfs.NewMem(), "state", pebblestore.Options{})
 	check(err)
 	defer disk.Close()
 	opts := state.Options{MemoryBudget: 1}
@@ -57,7 +57,7 @@ func TestValuesOnDiskAreTheSameWhetherTheirReadsOverlapOrNot(t *testing.T) {
 	defer closed.Release()
 	keys, err = closed.Select(nil, everything)
 	check(err)
-	if _, err := appendKeys(nil, keys, 0); !errors.Is(err, store.ErrClosed) {
+	if _, err := appendKeys(nil, keys, 0); !errors.Is(err, pebblestore.ErrClosed) {
 		t.Errorf("without a disk: %v", err)
 	}
 }

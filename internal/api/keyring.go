@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // maxRenewals bounds the keep-alives of one stream that wait for the leader at once. One at a time, a client with many

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/inspect"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // StorageVersion is what etcd of the served Version reports for its storage and its cluster.

@@ -7,13 +7,13 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/quoinkv/quoin/internal/audit"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/api/access/token"
+	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/token"
-	"github.com/quoinkv/quoin/internal/traffic"
 )
 
 // Options configure a Server. Those named as in config.Config mean the same.
@@ -22,7 +22,7 @@ type Options struct {
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 	// Levels is the duty that the member runs, if it does.
-	Levels *duty.Levels
+	Levels *core.Levels
 
 	// Inspect, if not nil, answers quoin status and quoin top.
 	Inspect inspectpb.InspectServer

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/fair"
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // Version is the release of etcd whose API is served.

@@ -14,10 +14,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/etcdfile"
-	"github.com/quoinkv/quoin/internal/image"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
+	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
 const (

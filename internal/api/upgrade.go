@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // upgradeService shows and raises the cluster's level.
@@ -23,7 +23,7 @@ type upgradeService struct {
 
 func (s upgradeService) Status(ctx context.Context, _ *quoinpb.UpgradeStatusRequest) (*quoinpb.UpgradeStatus, error) {
 	var standing *quoinpb.UpgradeStatus
-	err := s.member.Outlook(ctx, func(o *duty.Outlook) { standing = upgradeStatus(o, s.opts.Levels) })
+	err := s.member.Outlook(ctx, func(o *core.Outlook) { standing = upgradeStatus(o, s.opts.Levels) })
 	return standing, err
 }
 
@@ -37,7 +37,7 @@ func (s upgradeService) Finalize(ctx context.Context, _ *quoinpb.FinalizeRequest
 		standing *quoinpb.UpgradeStatus
 		raise    *command.SetLevel
 	)
-	err = s.member.Outlook(ctx, func(o *duty.Outlook) { standing, raise = upgradeStatus(o, s.opts.Levels), duty.ConfirmLevel(o) })
+	err = s.member.Outlook(ctx, func(o *core.Outlook) { standing, raise = upgradeStatus(o, s.opts.Levels), core.ConfirmLevel(o) })
 	if err != nil {
 		return nil, err
 	}
@@ -66,9 +66,9 @@ func heldBack(standing *quoinpb.UpgradeStatus) error {
 	return status.Errorf(codes.FailedPrecondition, "quoin: the cluster stays at level %d: %s", standing.Level, strings.Join(reasons, "; "))
 }
 
-func upgradeStatus(o *duty.Outlook, levels *duty.Levels) *quoinpb.UpgradeStatus {
+func upgradeStatus(o *core.Outlook, levels *core.Levels) *quoinpb.UpgradeStatus {
 	level := uint32(o.View.Cluster().Level())
-	standing := &quoinpb.UpgradeStatus{Level: level, HighestLevel: level, ReadyLevel: max(level, duty.ConfirmLevel(o).GetLevel())}
+	standing := &quoinpb.UpgradeStatus{Level: level, HighestLevel: level, ReadyLevel: max(level, core.ConfirmLevel(o).GetLevel())}
 	for _, p := range o.Members {
 		standing.HighestLevel = max(standing.HighestLevel, p.Report.GetMaxLevel())
 	}
@@ -91,7 +91,7 @@ func upgradeStatus(o *duty.Outlook, levels *duty.Levels) *quoinpb.UpgradeStatus 
 			m.HoldsBack = "does not answer: start it, or remove it"
 		case m.MaxLevel < standing.HighestLevel:
 			m.HoldsBack = fmt.Sprintf("runs levels up to %d: upgrade it, or raise its --max-level", m.MaxLevel)
-		case !duty.Confirms(o, p):
+		case !core.Confirms(o, p):
 			m.HoldsBack = "is stopping, or has stopped applying the log"
 		}
 		standing.Members = append(standing.Members, m)

@@ -15,7 +15,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/kv"
-	"github.com/quoinkv/quoin/internal/watch"
+	"github.com/quoinkv/quoin/internal/state/watch"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/watch"
+	"github.com/quoinkv/quoin/internal/state/watch"
 )
 
 // watchHub keeps a watch.Hub up with its member.

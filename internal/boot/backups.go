@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/target"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 )
 
 const (

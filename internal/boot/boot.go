@@ -16,17 +16,17 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/quoinkv/quoin/internal/audit"
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/target"
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/join"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/peer"
-	"github.com/quoinkv/quoin/internal/repair"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/member/join"
+	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/repair"
 	"github.com/quoinkv/quoin/internal/version"
 )
 
@@ -34,7 +34,7 @@ import (
 type Options struct {
 	// Config must be resolved.
 	Config  config.Config
-	Storage storage.Options
+	Storage datadir.Options
 	// Backups is nil without a backup URL.
 	Backups target.Target
 	Dialer  *peer.Dialer
@@ -52,9 +52,9 @@ type Node struct {
 	Join   *join.Service
 	Prover *peer.Prover
 
-	Storage *storage.Storage
+	Storage *datadir.Dir
 	Member  *member.Member
-	Levels  *duty.Levels
+	Levels  *core.Levels
 	// Backups is nil without a backup URL.
 	Backups *backup.Scheduler
 
@@ -120,11 +120,11 @@ func (n *Node) Start(ctx context.Context) error {
 
 func (n *Node) startMember() (err error) {
 	cfg := n.opts.Config
-	core := member.CoreConfig(cfg)
-	n.Levels = duty.NewLevels(cfg.UpgradeSoak)
-	core.Duties, core.Committed = append(core.Duties, n.Levels), n.committed
+	c := member.CoreConfig(cfg)
+	n.Levels = core.NewLevels(cfg.UpgradeSoak)
+	c.Duties, c.Committed = append(c.Duties, n.Levels), n.committed
 	n.Member, err = member.Start(member.Options{
-		Core:         core,
+		Core:         c,
 		Storage:      n.Storage,
 		Damage:       n.damage,
 		PeerURLs:     cfg.AdvertisePeerURLs,

@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // supersededName is the file aside that keeps a member from serving again, and holds the reason.
@@ -19,7 +19,7 @@ const supersededName = "superseded"
 // openData opens the data directory, after making it if there is none.
 func (n *Node) openData(ctx context.Context) error {
 	opts := n.opts.Storage
-	existed, err := storage.Exists(opts)
+	existed, err := datadir.Exists(opts)
 	if err == nil && !existed {
 		err = n.createData(ctx)
 	}
@@ -27,13 +27,13 @@ func (n *Node) openData(ctx context.Context) error {
 		return err
 	}
 	n.Join.HasData()
-	if n.Storage, err = storage.Open(opts); errors.Is(err, storage.ErrDamaged) {
+	if n.Storage, err = datadir.Open(opts); errors.Is(err, datadir.ErrDamaged) {
 		return fmt.Errorf("%w; `quoin check` lists the damage", err)
 	} else if err != nil {
 		return err
 	}
 	// A restore that was cut short has left the old data whole, or the new.
-	if err := storage.EndRestore(opts); err != nil {
+	if err := datadir.EndRestore(opts); err != nil {
 		return fmt.Errorf("tidy the data directory: %w", err)
 	}
 	if err := n.Join.Settle(); err != nil {
@@ -66,9 +66,9 @@ func (n *Node) createData(ctx context.Context) error {
 	opts := n.opts.Storage
 	n.peers = plan.Peers
 	if opts.Origin = plan.Origin; plan.Founders == nil {
-		return storage.Create(opts, plan.Identity, nil)
+		return datadir.Create(opts, plan.Identity, nil)
 	}
-	return storage.Create(opts, plan.Identity, func(b *state.Builder) error {
+	return datadir.Create(opts, plan.Identity, func(b *state.Builder) error {
 		b.SetMembers(plan.Founders)
 		return nil
 	})

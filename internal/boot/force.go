@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // forcedName is the file aside that exists while --force-new-cluster has been given at every start since it acted.
@@ -33,7 +33,7 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool) error {
 	}
 	own := member.Standing(n.Storage)
 	restored := own.History.GetCause() == command.History_RESTORED
-	switch fresh := own.Applied.Founding() && duty.Chosen(own.History); {
+	switch fresh := own.Applied.Founding() && core.Chosen(own.History); {
 	case !hadData, fresh && len(own.Applied.Members()) == 1:
 		return n.spendFlag() // it is a new cluster as it is
 	case fresh && restored:
@@ -43,7 +43,7 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool) error {
 	if err := n.Join.CheckForce(ctx, own, n.Storage.Identity().ClusterID, n.Storage.LastIndex()); err != nil {
 		return fmt.Errorf("--force-new-cluster was refused, and nothing was changed: %w", err)
 	}
-	force := storage.Force{ID: member.RandomID(), Now: time.Now()}
+	force := datadir.Force{ID: member.RandomID(), Now: time.Now()}
 	found := n.askBackups(ctx)
 	if last := n.Storage.LastIndex(); found.reached.Index > last && found.successor == nil && len(own.Applied.ConfState().GetVoters()) > 1 {
 		return fmt.Errorf("--force-new-cluster was refused, and nothing was changed: this member's log ends at index %d, and the backups go further, "+

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/format"
-	"github.com/quoinkv/quoin/internal/image/imagetest"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/image/imagetest"
 )
 
 func TestVerifyFindsChangesWithoutTheirBackup(t *testing.T) {

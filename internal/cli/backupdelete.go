@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
 )
 
 type deleteReport struct {

@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/format"
-	"github.com/quoinkv/quoin/internal/backup/target"
-	"github.com/quoinkv/quoin/internal/restore"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 type saveReport struct {

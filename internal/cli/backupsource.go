@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/format"
-	"github.com/quoinkv/quoin/internal/backup/target"
-	"github.com/quoinkv/quoin/internal/restore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 // A backupReader opens the files and locations that restore and backup are given.

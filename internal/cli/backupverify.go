@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/format"
-	"github.com/quoinkv/quoin/internal/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 )
 
 type verifyReport struct {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/bench"
+	"github.com/quoinkv/quoin/internal/cli/bench"
 )
 
 const maxBenchConnections = 1000

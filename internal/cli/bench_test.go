@@ -11,7 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/quoinkv/quoin"
-	"github.com/quoinkv/quoin/internal/bench"
+	"github.com/quoinkv/quoin/internal/cli/bench"
 )
 
 func runBench(t *testing.T, args ...string) (code int, stdout, stderr string) {

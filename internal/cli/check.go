@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/storage"
 )
 
 type checkResult struct {
@@ -72,7 +72,7 @@ func (a *app) check(cmd *cobra.Command, loaded *config.Loaded) error {
 	if err != nil {
 		return err
 	}
-	report, err := storage.Check(cmd.Context(), opts)
+	report, err := datadir.Check(cmd.Context(), opts)
 	if err != nil {
 		return err
 	}
@@ -84,13 +84,13 @@ func (a *app) check(cmd *cobra.Command, loaded *config.Loaded) error {
 }
 
 // storageOptions opens a stopped member's files as the member would, with no log.
-func storageOptions(cfg config.Config) (opts storage.Options, err error) {
+func storageOptions(cfg config.Config) (opts datadir.Options, err error) {
 	opts = member.StorageOptions(cfg, slog.New(slog.DiscardHandler))
 	opts.State.KeyFile, err = keyring.LoadKeyFile(cfg.EncryptionKeyFile)
 	return opts, err
 }
 
-func checkResultOf(report storage.Report) checkResult {
+func checkResultOf(report datadir.Report) checkResult {
 	r := checkResult{Problems: []string{}, SetAside: report.Kept}
 	for _, problem := range report.Problems {
 		r.Problems = append(r.Problems, problem.Error())

@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
-	"github.com/quoinkv/quoin/internal/storage"
 )
 
 func TestCheck(t *testing.T) {
-	opts := storage.Options{Dir: t.TempDir()}
+	opts := datadir.Options{Dir: t.TempDir()}
 	expect := func(wantCode int, want string, flags ...string) string {
 		t.Helper()
 		var out strings.Builder
@@ -37,7 +37,7 @@ func TestCheck(t *testing.T) {
 	expect(exitFailure, "holds no Quoin data")
 	expect(exitUsage, "no-such-flag", "--no-such-flag")
 
-	must(storage.Create(opts, storage.Identity{ClusterID: 0xc1, MemberID: 0xa, Incarnation: 1}, func(b *state.Builder) error {
+	must(datadir.Create(opts, datadir.Identity{ClusterID: 0xc1, MemberID: 0xa, Incarnation: 1}, func(b *state.Builder) error {
 		b.SetMembers([]cluster.Member{{ID: 0xa, PeerURLs: []string{"http://a.test:2380"}}})
 		return nil
 	}))
@@ -48,12 +48,12 @@ func TestCheck(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 
-	s, err := storage.Open(opts)
+	s, err := datadir.Open(opts)
 	must(err)
 	expect(exitFailure, "in use by another process")
-	must(errors.Join(s.Fence(storage.FenceRecord{Index: 1, Reason: "outvoted\x1b[2J"}), s.Close()))
+	must(errors.Join(s.Fence(datadir.FenceRecord{Index: 1, Reason: "outvoted\x1b[2J"}), s.Close()))
 	expect(exitUnhealthy, "fenced at index 1")
 
-	must(os.WriteFile(filepath.Join(storage.Root(opts), "log", "0000000000000001.log"), []byte("rot"), 0o600))
+	must(os.WriteFile(filepath.Join(datadir.Root(opts), "log", "0000000000000001.log"), []byte("rot"), 0o600))
 	expect(exitUnhealthy, "0000000000000001.log is damaged")
 }

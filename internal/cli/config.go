@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/tlsconf"
-	"github.com/quoinkv/quoin/internal/token"
 )
 
 type configResult struct {

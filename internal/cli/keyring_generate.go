@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/durable"
+	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 

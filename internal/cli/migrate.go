@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/convert"
-	"github.com/quoinkv/quoin/internal/peer"
-	"github.com/quoinkv/quoin/internal/tlsconf"
+	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/tlsconf"
+	"github.com/quoinkv/quoin/internal/transfer/convert"
 )
 
 func newMigrateCommand(app *app) *cobra.Command {

@@ -15,12 +15,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/listen"
-	"github.com/quoinkv/quoin/internal/peer"
-	"github.com/quoinkv/quoin/internal/repair"
-	"github.com/quoinkv/quoin/internal/restore"
-	"github.com/quoinkv/quoin/internal/storage"
-	"github.com/quoinkv/quoin/internal/tlsconf"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/net/listen"
+	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/tlsconf"
+	"github.com/quoinkv/quoin/internal/transfer/repair"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 type repairResult struct {
@@ -104,7 +104,7 @@ func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun boo
 }
 
 // listenAsMember takes the stopped member's peer port, to show the source that it is that member.
-func listenAsMember(cfg config.Config, files storage.Options) (*listen.Ports, error) {
+func listenAsMember(cfg config.Config, files datadir.Options) (*listen.Ports, error) {
 	if urls := repair.RememberedURLs(files); urls != nil && slices.Equal(cfg.ListenPeerURLs, config.Default().ListenPeerURLs) {
 		cfg.ListenPeerURLs = urls
 	}
@@ -119,7 +119,7 @@ func onlyAt(path string, handler http.Handler) http.Handler {
 }
 
 // knownPeerURLs returns the other members' URLs, from the state as far as it can be read, and from the settings.
-func knownPeerURLs(cfg config.Config, opts storage.Options) (urls []string) {
+func knownPeerURLs(cfg config.Config, opts datadir.Options) (urls []string) {
 	add := func(more []string) {
 		for _, url := range more {
 			if !config.ShareURL(slices.Concat(urls, cfg.AdvertisePeerURLs), []string{url}) {
@@ -127,7 +127,7 @@ func knownPeerURLs(cfg config.Config, opts storage.Options) (urls []string) {
 			}
 		}
 	}
-	add(storage.OtherPeerURLs(opts))
+	add(datadir.OtherPeerURLs(opts))
 	for _, name := range slices.Sorted(maps.Keys(cfg.InitialCluster)) {
 		add(cfg.InitialCluster[name])
 	}

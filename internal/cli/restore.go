@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/image"
-	"github.com/quoinkv/quoin/internal/restore"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/image"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 type restoreCommand struct {

@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/restore"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 // restoreMemberFlags mean what the server's do, and go through its parser.
@@ -52,7 +52,7 @@ func (c *restoreCommand) loadMember(cmd *cobra.Command) (err error) {
 	}
 	cfg := c.member.Config
 	c.reader.keyFile = cfg.EncryptionKeyFile
-	c.opts.Storage = storage.Options{Dir: cfg.DataDir, LogDir: cfg.WALDir}
+	c.opts.Storage = datadir.Options{Dir: cfg.DataDir, LogDir: cfg.WALDir}
 	c.opts.Storage.State.MaxLevel = min(command.Level(cfg.MaxLevel), command.MaxLevel)
 	c.opts.Name, c.opts.Founders, c.opts.Token = cfg.Name, cfg.InitialCluster, cfg.InitialClusterToken
 	return nil
@@ -86,7 +86,7 @@ func (c *restoreCommand) checkOldMembers() error {
 		return nil
 	}
 	known := slices.Concat(slices.Collect(maps.Values(c.opts.Founders))...)
-	others := slices.DeleteFunc(storage.OtherPeerURLs(c.opts.Storage), func(url string) bool { return config.ShareURL(known, []string{url}) })
+	others := slices.DeleteFunc(datadir.OtherPeerURLs(c.opts.Storage), func(url string) bool { return config.ShareURL(known, []string{url}) })
 	if len(others) == 0 {
 		return nil
 	}

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/quoinkv/quoin/internal/backup/format"
-	"github.com/quoinkv/quoin/internal/image/imagetest"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/image/imagetest"
 )
 
 func TestRestoreFollowsTheServicesSettings(t *testing.T) {
@@ -51,7 +51,7 @@ func TestRestoreFollowsTheServicesSettings(t *testing.T) {
 			t.Fatalf("%+v: exit code %d: %s", step, code, &out)
 		}
 	}
-	if _, err := storage.Open(storage.Options{Dir: data}); !errors.Is(err, keyring.ErrWrongKey) {
+	if _, err := datadir.Open(datadir.Options{Dir: data}); !errors.Is(err, keyring.ErrWrongKey) {
 		t.Errorf("without the key: %v", err)
 	}
 }

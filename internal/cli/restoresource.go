@@ -9,12 +9,12 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/format"
-	"github.com/quoinkv/quoin/internal/backup/target"
-	"github.com/quoinkv/quoin/internal/image"
-	"github.com/quoinkv/quoin/internal/restore"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/image"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 func (c *restoreCommand) cut(report *restoreReport) image.Cut {
@@ -60,7 +60,7 @@ func (c *restoreCommand) endsIn(h *format.Header, index uint64, report *restoreR
 		report.Notes = append(report.Notes, unconfirmedText)
 	}
 	// Data that cannot be read is what a restore is for.
-	id, end, err := storage.LogEnd(c.opts.Storage)
+	id, end, err := datadir.LogEnd(c.opts.Storage)
 	same := slices.ContainsFunc(h.Members, func(m *format.Member) bool { return m.Incarnation == id.Incarnation })
 	if err == nil && same && end > h.Index && c.point == (backup.Point{}) {
 		report.Notes = append(report.Notes, fmt.Sprintf("The data that this replaces is further on than the backup, by %d of its log's entries, "+

@@ -14,8 +14,8 @@ import (
 
 	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/logging"
-	"github.com/quoinkv/quoin/internal/storage"
 )
 
 func newServeCommand(app *app) *cobra.Command {
@@ -81,7 +81,7 @@ func checkDefaultDataDir(loaded *config.Loaded) error {
 // hasData reports whether a directory holds Quoin's files or etcd's. One that is closed to this account, as an image's
 // is to most, holds none of its own.
 func hasData(dir string) bool {
-	for _, path := range []string{storage.Root(storage.Options{FS: vfs.Default, Dir: dir}), filepath.Join(dir, "member")} {
+	for _, path := range []string{datadir.Root(datadir.Options{FS: vfs.Default, Dir: dir}), filepath.Join(dir, "member")} {
 		if _, err := os.Stat(path); err == nil {
 			return true
 		}

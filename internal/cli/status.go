@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/advice"
+	"github.com/quoinkv/quoin/internal/inspect/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 

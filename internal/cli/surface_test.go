@@ -24,7 +24,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/quoinkv/quoin"
-	"github.com/quoinkv/quoin/internal/bench"
+	"github.com/quoinkv/quoin/internal/cli/bench"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/quointest"
 )

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
-	"github.com/quoinkv/quoin/internal/traffic"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
 )
 
 const (

@@ -18,12 +18,12 @@ import (
 	"golang.org/x/sync/singleflight"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/backup"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/tlsconf"
-	"github.com/quoinkv/quoin/internal/traffic"
+	"github.com/quoinkv/quoin/internal/net/tlsconf"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
 )
 
 // The calls between members.

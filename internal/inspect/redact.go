@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/quoinkv/quoin/internal/advice"
+	"github.com/quoinkv/quoin/internal/inspect/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 

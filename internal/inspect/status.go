@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/advice"
+	"github.com/quoinkv/quoin/internal/inspect/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/cluster"

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
-	"github.com/quoinkv/quoin/internal/traffic"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
 )
 
 // A request's figures are brought within these.

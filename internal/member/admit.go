@@ -8,11 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/state/cluster"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // A refusal counts for this many election timeouts. One that still holds is repeated once in each.
@@ -32,15 +32,15 @@ type refusals struct {
 func Seat(name, token string) uint64 { return cluster.MemberID([]string{name}, token) }
 
 // Standing returns what a member with this storage judges its peers by.
-func Standing(s *storage.Storage) duty.Standing {
+func Standing(s *datadir.Dir) core.Standing {
 	view := s.View()
 	defer view.Release()
 	id := s.Identity()
-	return duty.Standing{Applied: view.Cluster(), History: s.History(), ID: id.MemberID, Incarnation: id.Incarnation}
+	return core.Standing{Applied: view.Cluster(), History: s.History(), ID: id.MemberID, Incarnation: id.Incarnation}
 }
 
-func applicant(h peer.Hello) duty.Applicant {
-	return duty.Applicant{
+func applicant(h peer.Hello) core.Applicant {
+	return core.Applicant{
 		ID: h.MemberID, Incarnation: h.Incarnation, MaxLevel: h.MaxLevel, PeerURLs: h.PeerURLs, Expects: h.Expects,
 		History: &command.History{Start: h.Start, Root: h.Root, Cause: h.Cause},
 	}
@@ -61,14 +61,14 @@ func (h peerHandler) Admit(hello peer.Hello) *peer.Refusal {
 		return &peer.Refusal{Reason: peer.OtherCluster, Message: fmt.Sprintf("member %x was founded in error, and has stopped", own.ID)}
 	}
 	switch own.Admit(applicant(hello)) {
-	case duty.RefusedAsRemoved:
+	case core.RefusedAsRemoved:
 		return &peer.Refusal{Reason: peer.Removed, Message: fmt.Sprintf("member %x has been removed from the cluster", hello.MemberID)}
-	case duty.RefusedForLostDisk:
+	case core.RefusedForLostDisk:
 		listed, _ := own.Applied.Member(hello.MemberID)
 		return &peer.Refusal{Reason: peer.LostDisk, Message: LostDisk(listed.ID, listed.Name, listed.PeerURLs).Error()}
-	case duty.RefusedForLevel:
+	case core.RefusedForLevel:
 		return &peer.Refusal{Reason: peer.WrongLevel, Message: WrongLevel(own.Applied.Level(), hello.MinLevel, hello.MaxLevel).Error()}
-	case duty.RefusedAsStale:
+	case core.RefusedAsStale:
 		listed, _ := own.Applied.Member(hello.MemberID)
 		return &peer.Refusal{Reason: peer.Stale, Message: fmt.Sprintf(
 			"member %x has the data of another history than member %x, so one of them is from before a restore or a new start. "+
@@ -76,7 +76,7 @@ func (h peerHandler) Admit(hello peer.Hello) *peer.Refusal {
 				"To make %[1]x a member of the other's cluster instead, start it with an empty data directory and --initial-cluster-state=existing; "+
 				"if it has run in that cluster, or is not listed there, first run `etcdctl member remove %[1]x` and `%[3]s`",
 			hello.MemberID, own.ID, AddCommand(cmp.Or(listed.Name, "NAME"), hello.PeerURLs))}
-	case duty.RefusedAsStranger:
+	case core.RefusedAsStranger:
 		return &peer.Refusal{Reason: peer.OtherCluster, Message: fmt.Sprintf(
 			"members %x and %x started from different states: give every founder the same --initial-cluster, with the same names",
 			hello.MemberID, own.ID)}
@@ -94,7 +94,7 @@ func (h peerHandler) Misdirected(hello peer.Hello) {
 }
 
 // yield stops the member if it must give way to a peer. sameID says that the peer knows it by its present ID.
-func (h peerHandler) yield(own duty.Standing, to peer.Hello, sameID bool) bool {
+func (h peerHandler) yield(own core.Standing, to peer.Hello, sameID bool) bool {
 	if !own.Yields(applicant(to)) {
 		return false
 	}
@@ -148,7 +148,7 @@ func (h peerHandler) Refused(refusal *peer.Refusal) {
 }
 
 // add reports whether the member is now outnumbered.
-func (r *refusals) add(by uint64, own duty.Standing, lasts time.Duration) bool {
+func (r *refusals) add(by uint64, own core.Standing, lasts time.Duration) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(r.at, func(_ uint64, at time.Time) bool { return time.Since(at) > lasts })

@@ -11,8 +11,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 )
 
 // RandomID returns a number that is not zero, and that no other member or start will draw.
@@ -23,7 +23,7 @@ func RandomID() uint64 {
 }
 
 // do gives the core one input, and reports false if the member has stopped.
-func (m *Member) do(input func(*duty.Core)) bool {
+func (m *Member) do(input func(*core.Core)) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.core == nil {
@@ -35,7 +35,7 @@ func (m *Member) do(input func(*duty.Core)) bool {
 	return true
 }
 
-func (m *Member) step(input func(*duty.Core)) (err error) {
+func (m *Member) step(input func(*core.Core)) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			// Left to the caller, net/http or the API would swallow it, and the core would run on from half a step.
@@ -44,7 +44,7 @@ func (m *Member) step(input func(*duty.Core)) (err error) {
 			err = fmt.Errorf("read the Raft log: %w", err)
 		}
 	}()
-	defer storage.RecoverRead(&err)
+	defer datadir.RecoverRead(&err)
 	m.core.Advance(time.Now())
 	if input(m.core); m.core != nil {
 		m.dispatch()
@@ -80,7 +80,7 @@ func (m *Member) dispatch() {
 }
 
 func (m *Member) wake() {
-	m.do(func(core *duty.Core) {
+	m.do(func(core *core.Core) {
 		if !m.wakeAt.IsZero() && time.Since(m.wakeAt) > m.opts.Core.Heartbeat && core.Status().Leader == m.id.MemberID {
 			m.metrics.lateHeartbeats.Inc()
 		}
@@ -88,7 +88,7 @@ func (m *Member) wake() {
 	})
 }
 
-func (m *Member) send(out *duty.Output) {
+func (m *Member) send(out *core.Output) {
 	messages := slices.DeleteFunc(out.Messages, func(msg *raftpb.Message) bool {
 		if msg.GetType() != raftpb.MsgSnap {
 			return false
@@ -107,8 +107,8 @@ func (m *Member) send(out *duty.Output) {
 	}
 }
 
-func (m *Member) saveFence(verdict duty.Verdict) {
-	if err := m.storage.Fence(storage.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}); err != nil {
+func (m *Member) saveFence(verdict core.Verdict) {
+	if err := m.storage.Fence(datadir.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}); err != nil {
 		m.fail("record that this member is fenced", err)
 	}
 }

@@ -1,4 +1,4 @@
-// Package member runs one duty.Core: it gives it a clock, a disk and a network, and lets callers wait on it.
+// Package member runs one core.Core: it gives it a clock, a disk and a network, and lets callers wait on it.
 //
 // The core sits behind one mutex, and whichever goroutine has an input feeds it in and passes the output on. So a
 // request crosses no goroutine on its way to a peer or to the log. Nothing blocks under that mutex: sends are
@@ -17,13 +17,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quoinkv/quoin/internal/audit"
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/peer"
-	"github.com/quoinkv/quoin/internal/replica"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/logging/audit"
+	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // The ways in which a request fails here, beside its context's error and the state machine's refusals.
@@ -34,10 +34,10 @@ var (
 	ErrTooLarge       = replica.ErrTooLarge
 	ErrOutcomeUnknown = replica.ErrOutcomeUnknown
 	ErrHalted         = replica.ErrHalted
-	ErrFenced         = duty.ErrFenced
-	ErrLevelTooLow    = duty.ErrLevelTooLow
-	ErrBadTransferee  = duty.ErrBadTransferee
-	ErrHandoverFailed = duty.ErrHandoverFailed
+	ErrFenced         = core.ErrFenced
+	ErrLevelTooLow    = core.ErrLevelTooLow
+	ErrBadTransferee  = core.ErrBadTransferee
+	ErrHandoverFailed = core.ErrHandoverFailed
 )
 
 // ErrRemoved is why a member stops when the cluster has removed it. Bitnami's entry point looks for its first words.
@@ -46,8 +46,8 @@ var ErrRemoved = errors.New("the member has been permanently removed from the cl
 // Options are a member's settings and parts.
 type Options struct {
 	// Core needs no Self.Id, Self.Incarnation, Origin, History, Fenced, Store or Logger: the member fills them in.
-	Core    duty.Config
-	Storage *storage.Storage
+	Core    core.Config
+	Storage *datadir.Dir
 	// Damage reports a checksum that failed in the stored state.
 	Damage <-chan error
 
@@ -67,15 +67,15 @@ type Options struct {
 // Member is a running member. Its methods may be called from any goroutine.
 type Member struct {
 	opts    Options
-	id      storage.Identity
-	storage *storage.Storage
+	id      datadir.Identity
+	storage *datadir.Dir
 	peers   *peer.Transport
 	log     *slog.Logger
 	metrics *metrics
 
 	// mu guards the core and the timer that wakes it. core is nil once the member has stopped.
 	mu     sync.Mutex
-	core   *duty.Core
+	core   *core.Core
 	timer  *time.Timer
 	wakeAt time.Time
 
@@ -112,7 +112,7 @@ func Start(opts Options) (*Member, error) {
 	m.life, m.end = context.WithCancelCause(context.Background())
 	m.board.start(m.id, m.log)
 
-	core, err := duty.New(m.coreConfig(), time.Now())
+	c, err := core.New(m.coreConfig(), time.Now())
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func Start(opts Options) (*Member, error) {
 		Metrics:       opts.Metrics,
 	})
 	m.mu.Lock()
-	m.core, m.timer = core, time.AfterFunc(time.Hour, m.wake)
+	m.core, m.timer = c, time.AfterFunc(time.Hour, m.wake)
 	m.mu.Unlock()
 	m.wake()
 
@@ -140,12 +140,12 @@ func Start(opts Options) (*Member, error) {
 	return m, nil
 }
 
-func (m *Member) coreConfig() duty.Config {
+func (m *Member) coreConfig() core.Config {
 	cfg := m.opts.Core
 	cfg.Self.Id, cfg.Self.Incarnation = m.id.MemberID, m.id.Incarnation
 	cfg.Origin, cfg.History, cfg.Store, cfg.Logger = RandomID(), m.storage.History(), m.storage, m.log
 	if record, fenced := m.storage.Fenced(); fenced {
-		cfg.Fenced = &duty.Verdict{Index: record.Index, Reason: record.Reason}
+		cfg.Fenced = &core.Verdict{Index: record.Index, Reason: record.Reason}
 	}
 	return cfg
 }
@@ -187,7 +187,7 @@ func (m *Member) fail(doing string, err error) { m.stop(fmt.Errorf("%s: %w", doi
 // View returns the applied state. The caller must release it.
 func (m *Member) View() *state.View { return m.storage.View() }
 
-// History returns the history of the applied state: see storage.Storage.History.
+// History returns the history of the applied state: see datadir.Dir.History.
 func (m *Member) History() *command.History { return m.storage.History() }
 
 // Changed returns a channel that is closed when the applied state next changes. Take it before the View.
@@ -197,4 +197,4 @@ func (m *Member) Changed() <-chan struct{} { return m.changed.wait() }
 func (m *Member) Peers() *peer.Transport { return m.peers }
 
 // Storage returns the member's storage.
-func (m *Member) Storage() *storage.Storage { return m.storage }
+func (m *Member) Storage() *datadir.Dir { return m.storage }

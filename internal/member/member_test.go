@@ -9,12 +9,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 func check(t *testing.T, err error) {
@@ -30,11 +30,11 @@ func startFirstOfTwo(t *testing.T) peerHandler {
 	cfg.DataDir, cfg.MemoryBudget = "data", 64<<20
 	opts := StorageOptions(cfg, log)
 	opts.FS = vfs.NewMem()
-	check(t, storage.Create(opts, storage.Identity{ClusterID: 1, MemberID: 1, Incarnation: 11}, func(b *state.Builder) error {
+	check(t, datadir.Create(opts, datadir.Identity{ClusterID: 1, MemberID: 1, Incarnation: 11}, func(b *state.Builder) error {
 		b.SetMembers([]cluster.Member{{ID: 1}, {ID: 2, Name: "two", Incarnation: 22}})
 		return nil
 	}))
-	store, err := storage.Open(opts)
+	store, err := datadir.Open(opts)
 	check(t, err)
 	t.Cleanup(func() { check(t, store.Close()) })
 	m, err := Start(Options{Core: CoreConfig(cfg), Storage: store, Logger: log, Metrics: prometheus.NewRegistry()})

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/state"
 )
 
@@ -64,7 +64,7 @@ func registerStatus(factory promauto.Factory, m *Member) {
 	gauge("quoin_index_limit_bytes", "The size of index at which writes are refused.", func(Status) float64 { return float64(m.opts.Core.IndexLimit) })
 	gauge("quoin_disk_bytes", "Bytes that the log and the state take on disk.", func(Status) float64 { return float64(m.storage.DiskBytes()) })
 	gauge("etcd_server_proposals_pending", "Proposals that wait for their result.", func(Status) (pending float64) {
-		m.do(func(core *duty.Core) { pending = float64(core.Pending()) })
+		m.do(func(core *core.Core) { pending = float64(core.Pending()) })
 		return pending
 	})
 	factory.NewCounterFunc(prometheus.CounterOpts{Name: "etcd_server_leader_changes_seen_total", Help: "Leaders that this member has seen elected."},

@@ -8,9 +8,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 func (m *Member) hello() peer.Hello {
@@ -43,7 +43,7 @@ func (h peerHandler) AdmitsReleased() bool {
 }
 
 func (h peerHandler) Raft(messages []*raftpb.Message) {
-	h.do(func(core *duty.Core) {
+	h.do(func(core *core.Core) {
 		for _, msg := range messages {
 			if err := core.Step(msg); err != nil {
 				h.stopLocked(fmt.Errorf("%w: %w", err, LostDisk(h.id.MemberID, h.opts.Core.Self.GetName(), h.opts.PeerURLs)))
@@ -54,19 +54,19 @@ func (h peerHandler) Raft(messages []*raftpb.Message) {
 }
 
 func (h peerHandler) Note(from uint64, data []byte) {
-	note := &duty.Note{}
+	note := &core.Note{}
 	if err := proto.Unmarshal(data, note); err != nil {
 		h.log.Debug("dropped a peer's note", "error", err)
 		return
 	}
-	h.do(func(core *duty.Core) { core.Note(from, note) })
+	h.do(func(core *core.Core) { core.Note(from, note) })
 }
 
-var linkStates = map[peer.LinkState]duty.LinkState{peer.Up: duty.LinkUp, peer.Down: duty.LinkDown, peer.Dead: duty.LinkDead}
+var linkStates = map[peer.LinkState]core.LinkState{peer.Up: core.LinkUp, peer.Down: core.LinkDown, peer.Dead: core.LinkDead}
 
 func (h peerHandler) Link(id uint64, link peer.LinkState) {
 	if link == peer.Up {
 		h.refusals.forget(id)
 	}
-	h.do(func(core *duty.Core) { core.Link(id, linkStates[link]) })
+	h.do(func(core *core.Core) { core.Link(id, linkStates[link]) })
 }

@@ -6,9 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/replica"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // Timing says where a proposal's time went.
@@ -32,7 +32,7 @@ func (m *Member) ProposeWithin(ctx context.Context, cmd *command.Command, timeou
 	if err := p.Load(cmd); err != nil {
 		return nil, Timing{}, err
 	}
-	result, err := w.wait(ctx, m, timeout, func(core *duty.Core) { core.Propose(p) }, p.Cancel)
+	result, err := w.wait(ctx, m, timeout, func(core *core.Core) { core.Propose(p) }, p.Cancel)
 	if err != nil {
 		m.metrics.failed.Inc()
 		return nil, Timing{}, err
@@ -54,7 +54,7 @@ func (m *Member) LinearizeWithin(ctx context.Context, timeout time.Duration) err
 	}
 	w := m.waiters.get()
 	w.read = replica.Read{Done: w.readDone}
-	result, err := w.wait(ctx, m, timeout, func(core *duty.Core) { core.Read(&w.read) }, w.read.Cancel)
+	result, err := w.wait(ctx, m, timeout, func(core *core.Core) { core.Read(&w.read) }, w.read.Cancel)
 	if err != nil {
 		return err
 	}
@@ -89,10 +89,10 @@ func (m *Member) askLease(ctx context.Context, id int64, renew bool) (time.Durat
 		err       error
 	}
 	done := make(chan answer, 1)
-	query := &duty.LeaseQuery{ID: id, Renew: renew, Done: func(remaining time.Duration, found bool, err error) {
+	query := &core.LeaseQuery{ID: id, Renew: renew, Done: func(remaining time.Duration, found bool, err error) {
 		done <- answer{remaining, found, err}
 	}}
-	a, err := await(ctx, m, done, nil, func(core *duty.Core) { core.AskLease(query) }, query.Cancel)
+	a, err := await(ctx, m, done, nil, func(core *core.Core) { core.AskLease(query) }, query.Cancel)
 	if err != nil {
 		return 0, false, err
 	}
@@ -102,7 +102,7 @@ func (m *Member) askLease(ctx context.Context, id int64, renew bool) (time.Durat
 // MoveLeader hands leadership from this member to another, and returns once that one leads.
 func (m *Member) MoveLeader(ctx context.Context, to uint64) error {
 	done := make(chan error, 1)
-	refusal, err := await(ctx, m, done, nil, func(core *duty.Core) { core.HandOver(to, func(err error) { done <- err }) }, func() {})
+	refusal, err := await(ctx, m, done, nil, func(core *core.Core) { core.HandOver(to, func(err error) { done <- err }) }, func() {})
 	if err != nil {
 		return err
 	}
@@ -112,16 +112,16 @@ func (m *Member) MoveLeader(ctx context.Context, to uint64) error {
 // StepDown prepares for Close: it hands over if this member leads, and keeps it from leading again.
 func (m *Member) StepDown(ctx context.Context) error {
 	done := make(chan struct{}, 1)
-	_, err := await(ctx, m, done, nil, func(core *duty.Core) { core.Leave(func() { done <- struct{}{} }) }, func() {})
+	_, err := await(ctx, m, done, nil, func(core *core.Core) { core.Leave(func() { done <- struct{}{} }) }, func() {})
 	return err
 }
 
 // Outlook calls look with what this member knows of the cluster. It holds up the member, so look must be brief.
-func (m *Member) Outlook(ctx context.Context, look func(*duty.Outlook)) error {
+func (m *Member) Outlook(ctx context.Context, look func(*core.Outlook)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !m.do(func(core *duty.Core) { look(core.Outlook()) }) {
+	if !m.do(func(core *core.Core) { look(core.Outlook()) }) {
 		return ErrStopped
 	}
 	return nil
@@ -129,12 +129,12 @@ func (m *Member) Outlook(ctx context.Context, look func(*duty.Outlook)) error {
 
 // DigestAt returns the running digest after a recent entry, which members that agree have in common.
 func (m *Member) DigestAt(index uint64) (digest uint64, found bool) {
-	m.do(func(core *duty.Core) { digest, found = core.DigestAt(index) })
+	m.do(func(core *core.Core) { digest, found = core.DigestAt(index) })
 	return digest, found
 }
 
-// Witnessed is duty.Core.Witnessed. It needs no leader, and is false once the member has stopped.
+// Witnessed is core.Core.Witnessed. It needs no leader, and is false once the member has stopped.
 func (m *Member) Witnessed(index uint64) (witnessed, disputed bool) {
-	m.do(func(core *duty.Core) { witnessed, disputed = core.Witnessed(index) })
+	m.do(func(core *core.Core) { witnessed, disputed = core.Witnessed(index) })
 	return witnessed, disputed
 }

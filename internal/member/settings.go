@@ -7,12 +7,12 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/listen"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/net/listen"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/version"
 )
 
@@ -25,8 +25,8 @@ func MaxLevel(cfg config.Config) command.Level {
 }
 
 // StorageOptions says where a member with this resolved Config keeps its files, and how.
-func StorageOptions(cfg config.Config, log *slog.Logger) storage.Options {
-	opts := storage.Options{
+func StorageOptions(cfg config.Config, log *slog.Logger) datadir.Options {
+	opts := datadir.Options{
 		FS:             patientFS{vfs.Default, log},
 		Dir:            cfg.DataDir,
 		LogDir:         cfg.WALDir,
@@ -46,8 +46,8 @@ func StorageOptions(cfg config.Config, log *slog.Logger) storage.Options {
 }
 
 // CoreConfig returns Options.Core for a resolved Config, with the duties that its settings ask for.
-func CoreConfig(cfg config.Config) duty.Config {
-	core := duty.Config{
+func CoreConfig(cfg config.Config) core.Config {
+	c := core.Config{
 		Self:            &command.MemberPublish{Name: cfg.Name, ClientUrls: cfg.AdvertiseClientURLs},
 		Version:         version.String(),
 		MinLevel:        command.MinLevel,
@@ -58,16 +58,16 @@ func CoreConfig(cfg config.Config) duty.Config {
 		IndexLimit:      IndexLimit(cfg.MemoryBudget),
 		StrictReconfig:  cfg.StrictReconfigCheck,
 		ScrubInterval:   cfg.ScrubInterval,
-		Duties: []duty.Duty{
-			duty.NewAutopilot(duty.AutopilotOptions{RemoveDeadAfter: cfg.RemoveDeadAfter, MinVoters: cfg.BootstrapExpect}),
-			duty.Keyring{Random: rand.Reader, StepBytes: duty.ResealStepBytes},
+		Duties: []core.Duty{
+			core.NewAutopilot(core.AutopilotOptions{RemoveDeadAfter: cfg.RemoveDeadAfter, MinVoters: cfg.BootstrapExpect}),
+			core.Keyring{Random: rand.Reader, StepBytes: core.ResealStepBytes},
 		},
 	}
 	if cfg.CompactAfter > 0 {
-		core.Duties = append(core.Duties, duty.KeepHistory(cfg.CompactAfter))
+		c.Duties = append(c.Duties, core.KeepHistory(cfg.CompactAfter))
 	}
 	if cfg.CompactKeepRevisions > 0 {
-		core.Duties = append(core.Duties, duty.KeepRevisions(cfg.CompactKeepRevisions))
+		c.Duties = append(c.Duties, core.KeepRevisions(cfg.CompactKeepRevisions))
 	}
-	return core
+	return c
 }

@@ -8,8 +8,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/audit"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
@@ -20,7 +20,7 @@ func (m *Member) sendSnapshot(request *raftpb.Message) {
 	if err != nil && m.Err() == nil {
 		m.log.Warn("could not send a snapshot", "to", fmt.Sprintf("%x", request.GetTo()), "error", err)
 	}
-	m.do(func(core *duty.Core) { core.SnapshotSent(request.GetTo(), err == nil) })
+	m.do(func(core *core.Core) { core.SnapshotSent(request.GetTo(), err == nil) })
 }
 
 func (m *Member) streamSnapshot(request *raftpb.Message) error {
@@ -43,7 +43,7 @@ func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
 	}
 	defer h.receiving.Unlock()
 	busy := true
-	if h.do(func(core *duty.Core) { busy = core.AwaitsSnapshot() }); busy {
+	if h.do(func(core *core.Core) { busy = core.AwaitsSnapshot() }); busy {
 		return errSnapshotBusy
 	}
 	staged, err := h.storage.Stage(body)
@@ -55,7 +55,7 @@ func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
 	}
 	msg.Snapshot = staged
 	accepted := false
-	h.do(func(core *duty.Core) { accepted = core.OfferSnapshot(msg) })
+	h.do(func(core *core.Core) { accepted = core.OfferSnapshot(msg) })
 	if !accepted {
 		return h.storage.Discard(staged)
 	}

@@ -7,8 +7,8 @@ import (
 
 	"go.etcd.io/raft/v3"
 
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 )
 
 // Status is where a member stands.
@@ -53,12 +53,12 @@ type board struct {
 	log      *slog.Logger
 }
 
-func (b *board) start(id storage.Identity, log *slog.Logger) {
+func (b *board) start(id datadir.Identity, log *slog.Logger) {
 	b.status.Store(&Status{ClusterID: id.ClusterID, ID: id.MemberID})
 	b.ready, b.log = make(chan struct{}), log
 }
 
-func (b *board) post(core duty.Status) {
+func (b *board) post(core core.Status) {
 	b.commit.Store(core.Commit)
 	b.applied.Store(core.Applied)
 	old := b.status.Load()

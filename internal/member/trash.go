@@ -9,7 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/quoinkv/quoin/internal/durable"
+	"github.com/quoinkv/quoin/internal/disk/durable"
 )
 
 const (

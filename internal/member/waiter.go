@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/replica"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/state"
 )
 
@@ -15,7 +15,7 @@ const maxKeptBytes = 256 << 10
 
 // await gives the core a request, and waits for it to send on done. If ctx ends or expired fires first, it calls cancel.
 func await[T any](
-	ctx context.Context, m *Member, done <-chan T, expired <-chan time.Time, ask func(*duty.Core), cancel func(),
+	ctx context.Context, m *Member, done <-chan T, expired <-chan time.Time, ask func(*core.Core), cancel func(),
 ) (answer T, err error) {
 	if err := ctx.Err(); err != nil {
 		return answer, err
@@ -31,7 +31,7 @@ func await[T any](
 	case <-expired:
 		err = context.DeadlineExceeded
 	}
-	m.do(func(*duty.Core) { cancel() })
+	m.do(func(*core.Core) { cancel() })
 	select {
 	case answer = <-done:
 		return answer, nil
@@ -70,7 +70,7 @@ func (ws *waiters) put(w *waiter) {
 }
 
 // wait is await with a timeout, of which zero means none.
-func (w *waiter) wait(ctx context.Context, m *Member, timeout time.Duration, ask func(*duty.Core), cancel func()) (state.Result, error) {
+func (w *waiter) wait(ctx context.Context, m *Member, timeout time.Duration, ask func(*core.Core), cancel func()) (state.Result, error) {
 	var expired <-chan time.Time
 	if timeout > 0 {
 		w.timer.Reset(timeout)

@@ -9,9 +9,9 @@ import (
 
 	"go.etcd.io/raft/v3"
 
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 const (
@@ -43,7 +43,7 @@ func (m *Member) appendLoop() {
 				m.log.Info("caught up by snapshot", "index", snapshot.GetMetadata().GetIndex())
 				m.changed.notify()
 			}
-			m.do((*duty.Core).Appended)
+			m.do((*core.Core).Appended)
 		}
 	}
 }
@@ -63,7 +63,7 @@ func (m *Member) applyLoop() {
 			took := time.Since(began)
 			m.metrics.apply.Observe(took.Seconds())
 			m.metrics.applied(&applied.Tally, took)
-			m.do(func(core *duty.Core) { err = core.Applied(applied, err) })
+			m.do(func(core *core.Core) { err = core.Applied(applied, err) })
 			if err != nil {
 				m.fail("apply the log", err)
 				return
@@ -73,9 +73,9 @@ func (m *Member) applyLoop() {
 			m.storage.Age()
 		case <-maintenance.C:
 			more, err := m.storage.Maintain(m.keepFrom.Load())
-			if errors.Is(err, store.ErrDamaged) {
+			if errors.Is(err, pebblestore.ErrDamaged) {
 				// As for a read that finds damage: the member keeps its vote, and stays up to say what to do.
-				m.do(func(core *duty.Core) { core.Damaged(err) })
+				m.do(func(core *core.Core) { core.Damaged(err) })
 			} else if err != nil {
 				m.fail("maintain the data directory", err)
 				return
@@ -114,7 +114,7 @@ func (m *Member) watchLoop() {
 		case <-m.life.Done():
 			return
 		case err := <-m.opts.Damage:
-			m.do(func(core *duty.Core) { core.Damaged(err) })
+			m.do(func(core *core.Core) { core.Damaged(err) })
 		case <-ticker.C:
 		}
 	}
@@ -124,7 +124,7 @@ func (m *Member) measureDisk() {
 	// Where the file system cannot say, there is no reserve, and a full disk stops the member.
 	if free, err := m.storage.FreeBytes(); err == nil {
 		used := uint64(m.storage.DiskBytes())
-		m.do(func(core *duty.Core) { core.DiskSpace(used, free) })
+		m.do(func(core *core.Core) { core.DiskSpace(used, free) })
 	}
 }
 
@@ -150,7 +150,7 @@ func (m *Member) scrub(view *state.View) {
 	if err == nil {
 		err = m.storage.Verify(m.life)
 	}
-	if !m.do(func(core *duty.Core) { core.Scrubbed(view.Index(), hash, err) }) {
+	if !m.do(func(core *core.Core) { core.Scrubbed(view.Index(), hash, err) }) {
 		return
 	}
 	if m.metrics.scrubs.Inc(); err != nil {

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/replica"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // call is one request: what its caller saw, and what the log made of it.
@@ -223,7 +223,7 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 				p.later(p.around(p.cfg.DiskLatency/10), func() { answer(p.read(r), nil) })
 			}
 		}}
-		p.do(func(core *duty.Core) {
+		p.do(func(core *core.Core) {
 			if core.Current() {
 				read.Done(nil)
 			} else {
@@ -232,14 +232,14 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 		})
 		return read.Cancel
 	case model.Renew, model.TimeLeft:
-		query := &duty.LeaseQuery{ID: r.Lease, Renew: r.Kind == model.Renew, Done: func(_ time.Duration, found bool, err error) {
+		query := &core.LeaseQuery{ID: r.Lease, Renew: r.Kind == model.Renew, Done: func(_ time.Duration, found bool, err error) {
 			if found {
 				answer(model.Reply{}, err)
 			} else {
 				answer(model.Reply{Refusal: model.NoLease}, err)
 			}
 		}}
-		p.do(func(core *duty.Core) { core.AskLease(query) })
+		p.do(func(core *core.Core) { core.AskLease(query) })
 		return query.Cancel
 	}
 	sealed, err := p.seal(p.commandOf(r))
@@ -257,13 +257,13 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 			answer(p.replyOf(result.Response, result.Err), nil)
 		}
 	}
-	p.do(func(core *duty.Core) { core.Propose(proposal) })
+	p.do(func(core *core.Core) { core.Propose(proposal) })
 	return proposal.Cancel
 }
 
 func isTurnedAway(err error) bool {
-	return errors.Is(err, errStopped) || errors.Is(err, duty.ErrFenced) || errors.Is(err, replica.ErrHalted) ||
-		errors.Is(err, state.ErrNoKeyYet) || errors.Is(err, duty.ErrLevelTooLow) || errors.Is(err, state.ErrLevelTooLow)
+	return errors.Is(err, errStopped) || errors.Is(err, core.ErrFenced) || errors.Is(err, replica.ErrHalted) ||
+		errors.Is(err, state.ErrNoKeyYet) || errors.Is(err, core.ErrLevelTooLow) || errors.Is(err, state.ErrLevelTooLow)
 }
 
 // read answers from the member's state as it is, and checks that and an older revision against the model at that index.

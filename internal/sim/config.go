@@ -3,8 +3,8 @@ package sim
 import (
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const (
@@ -59,7 +59,7 @@ func (w *world) drawConfig() config {
 		FoundingLevel:   pick(w, command.MinLevel, command.MaxLevel-1, command.MaxLevel, command.MaxLevel, command.MaxLevel),
 		Restored:        w.chance(20),
 		Encrypt:         w.chance(25),
-		ResealBytes:     pick[uint32](w, 200, duty.ResealStepBytes),
+		ResealBytes:     pick[uint32](w, 200, core.ResealStepBytes),
 		QuotaBytes:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 2000),
 		ScrubInterval:   pick(w, 0, 0, time.Hour, 2*time.Second),
 		KeepHistory:     pick(w, 0, 0, 0, 0, time.Second),

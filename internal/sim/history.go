@@ -3,10 +3,10 @@ package sim
 import (
 	"cmp"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/raftlog"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // origin returns how a new data directory came about. A joiner is told that by the cluster.

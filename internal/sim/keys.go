@@ -6,11 +6,11 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/storage"
 )
 
 // keyFile returns the member's key-encryption key, which it is given along with a binary that can use it.
@@ -23,8 +23,8 @@ func (n *node) keyFile() *keyring.KeyFile {
 	return file
 }
 
-func (n *node) keyringDuty() duty.Duty {
-	return duty.Keyring{Random: rand.NewChaCha8([32]byte{byte(n.id)}), StepBytes: n.cfg.ResealBytes}
+func (n *node) keyringDuty() core.Duty {
+	return core.Keyring{Random: rand.NewChaCha8([32]byte{byte(n.id)}), StepBytes: n.cfg.ResealBytes}
 }
 
 // seal uses the request's ID as the salt, which is how the ledger knows a sealed command.
@@ -85,7 +85,7 @@ func (p *process) purgeIfDue() {
 	default:
 		p.mayCrashWithin(10)
 		err := p.storage.FinishPurge(context.Background(), u.through)
-		if errors.Is(err, storage.ErrPurgeOvertaken) {
+		if errors.Is(err, datadir.ErrPurgeOvertaken) {
 			err = nil
 		} else {
 			u.done = u.begun

@@ -11,10 +11,10 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/raftlog"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 

@@ -11,11 +11,11 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // The network loses, delays and reorders. Like the real transport, it never repeats.
@@ -48,7 +48,7 @@ func (w *world) encode(m proto.Message) []byte {
 // admits is the transport's handshake. A peer that is refused is told why, and stops.
 func (p *process) admits(from *process) bool {
 	listed, _ := from.standing.Applied.Member(p.id)
-	applicant := duty.Applicant{
+	applicant := core.Applicant{
 		ID: from.id, Incarnation: from.standing.Incarnation, MaxLevel: from.runs,
 		PeerURLs: peerURLs(from.id), History: from.standing.History, Expects: listed.Incarnation,
 	}
@@ -56,17 +56,17 @@ func (p *process) admits(from *process) bool {
 		p.failf("%v gives up its cluster at a word from %v", p, from)
 	}
 	admission := p.standing.Admit(applicant)
-	if admission != duty.Admitted && p.open(p.id, from.id) {
+	if admission != core.Admitted && p.open(p.id, from.id) {
 		from.later(p.around(p.cfg.Latency), func() { from.refused(admission) })
 	}
-	return admission == duty.Admitted
+	return admission == core.Admitted
 }
 
-func (p *process) refused(why duty.Admission) {
+func (p *process) refused(why core.Admission) {
 	switch {
-	case why == duty.RefusedAsRemoved:
+	case why == core.RefusedAsRemoved:
 		p.retire()
-	case why == duty.RefusedForLevel && p.mayLag:
+	case why == core.RefusedForLevel && p.mayLag:
 		p.reach(RefusedForLevel)
 		p.crash(simdisk.Stop{})
 		p.maxLevel = command.MaxLevel
@@ -103,7 +103,7 @@ func (p *process) receive(from *process, data []byte) {
 	if p.trace != nil {
 		p.remarkf("%s", raft.DescribeMessage(m, func(data []byte) string { return fmt.Sprint(len(data), " bytes") }))
 	}
-	p.do(func(core *duty.Core) {
+	p.do(func(core *core.Core) {
 		if err := core.Step(m); err != nil {
 			p.failf("%v stops at a message from %v: %w", p, from, err)
 		}
@@ -111,7 +111,7 @@ func (p *process) receive(from *process, data []byte) {
 }
 
 // sendNote reaches only the process that it was sent to, and only while its sender lives, as on one stream.
-func (p *process) sendNote(letter duty.Letter) {
+func (p *process) sendNote(letter core.Letter) {
 	data, to := p.encode(letter.Note), p.world.node(letter.To)
 	delay, arrives := p.transit(p.id, letter.To)
 	if !arrives || to == nil || to.proc == nil {
@@ -120,16 +120,16 @@ func (p *process) sendNote(letter duty.Letter) {
 	q := to.proc
 	q.later(delay, func() {
 		if !p.ended && q.admits(p) {
-			note := new(duty.Note)
+			note := new(core.Note)
 			q.must(proto.Unmarshal(data, note))
-			q.do(func(core *duty.Core) { core.Note(p.id, note) })
+			q.do(func(core *core.Core) { core.Note(p.id, note) })
 		}
 	})
 }
 
 func (p *process) sendSnapshot(request *raftpb.Message) {
 	report := func(ok bool) {
-		p.later(p.around(p.cfg.Latency), func() { p.do(func(core *duty.Core) { core.SnapshotSent(request.GetTo(), ok) }) })
+		p.later(p.around(p.cfg.Latency), func() { p.do(func(core *core.Core) { core.SnapshotSent(request.GetTo(), ok) }) })
 	}
 	to := p.world.node(request.GetTo())
 	delay, arrives := p.transit(p.id, request.GetTo())
@@ -163,7 +163,7 @@ func (p *process) receiveSnapshot(m *raftpb.Message, stream *bytes.Buffer, whole
 	switch {
 	case !p.survives("stage a snapshot", nil, CrashDuringStaging):
 		return false
-	case errors.Is(err, storage.ErrLevel) && p.mayLag:
+	case errors.Is(err, datadir.ErrLevel) && p.mayLag:
 		p.upgradeSoon()
 		return false
 	case err != nil && whole:
@@ -179,7 +179,7 @@ func (p *process) receiveSnapshot(m *raftpb.Message, stream *bytes.Buffer, whole
 	p.later(p.diskDelay(), func() {
 		p.receiving, m.Snapshot = false, staged
 		accepted := false
-		if p.do(func(core *duty.Core) { accepted = core.OfferSnapshot(m) }); !accepted {
+		if p.do(func(core *core.Core) { accepted = core.OfferSnapshot(m) }); !accepted {
 			p.reach(SnapshotDeclined)
 			p.survives("discard a snapshot", p.storage.Discard(staged), CrashDuringStaging)
 		}
@@ -198,14 +198,14 @@ func (p *process) announce() {
 func (p *process) mourn(closed bool) {
 	for _, q := range p.running() {
 		if closed && p.open(p.id, q.id) {
-			q.later(p.around(p.cfg.Latency), func() { q.setLink(p.id, duty.LinkDead) })
+			q.later(p.around(p.cfg.Latency), func() { q.setLink(p.id, core.LinkDead) })
 		}
 	}
 }
 
 func (p *process) learnStanding() {
 	p.look(func(view *state.View) {
-		p.standing = duty.Standing{Applied: view.Cluster(), History: p.storage.History(), ID: p.id, Incarnation: p.identity().Incarnation}
+		p.standing = core.Standing{Applied: view.Cluster(), History: p.storage.History(), ID: p.id, Incarnation: p.identity().Incarnation}
 	})
 }
 
@@ -217,16 +217,16 @@ func (p *process) checkLinks() {
 		}
 		reachable := p.cfg.SilentPartitions || p.open(p.id, n.id) && p.open(n.id, p.id) && (n.proc == nil || !n.proc.paused)
 		if n.proc != nil && reachable && p.admits(n.proc) && n.proc.admits(p) {
-			p.setLink(n.id, duty.LinkUp)
-		} else if p.links[n.id] == duty.LinkUp {
-			p.setLink(n.id, duty.LinkDown)
+			p.setLink(n.id, core.LinkUp)
+		} else if p.links[n.id] == core.LinkUp {
+			p.setLink(n.id, core.LinkDown)
 		}
 	}
 }
 
-func (p *process) setLink(peer uint64, link duty.LinkState) {
+func (p *process) setLink(peer uint64, link core.LinkState) {
 	if p.links[peer] != link {
 		p.links[peer] = link
-		p.do(func(core *duty.Core) { core.Link(peer, link) })
+		p.do(func(core *core.Core) { core.Link(peer, link) })
 	}
 }

@@ -6,12 +6,12 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
-	"github.com/quoinkv/quoin/internal/storage"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const clusterID = 0xc1
@@ -93,11 +93,11 @@ func (n *node) diskDelay() time.Duration {
 	return n.around(n.cfg.DiskLatency)
 }
 
-func (n *node) storageOptions() storage.Options {
-	return storage.Options{
+func (n *node) storageOptions() datadir.Options {
+	return datadir.Options{
 		FS: n.disk, Dir: "data",
 		// Pebble logs from its own goroutines.
-		Store: store.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler)},
+		Store: pebblestore.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler)},
 		State: state.Options{
 			MaxLevel: n.maxLevel, KeyFile: n.keyFile(),
 			MemoryBudget: n.cfg.MemoryBudget, CollectStep: n.cfg.CollectStep, Linger: n.cfg.Linger,
@@ -108,25 +108,25 @@ func (n *node) storageOptions() storage.Options {
 	}
 }
 
-func (n *node) identity() storage.Identity {
-	return storage.Identity{ClusterID: clusterID, MemberID: n.id, Incarnation: 1000 + n.id}
+func (n *node) identity() datadir.Identity {
+	return datadir.Identity{ClusterID: clusterID, MemberID: n.id, Incarnation: 1000 + n.id}
 }
 
-func (n *node) openStorage() (*storage.Storage, error) {
+func (n *node) openStorage() (*datadir.Dir, error) {
 	opts := n.storageOptions()
-	exists, err := storage.Exists(opts)
+	exists, err := datadir.Exists(opts)
 	if err == nil && !exists {
 		var fill func(*state.Builder) error
 		opts.Origin = n.origin()
 		if n.founder {
 			fill = n.firstState
 		}
-		err = storage.Create(opts, n.identity(), fill)
+		err = datadir.Create(opts, n.identity(), fill)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return storage.Open(opts)
+	return datadir.Open(opts)
 }
 
 func (w *world) firstState(b *state.Builder) error {
@@ -159,7 +159,7 @@ func (n *node) start() {
 	case err == nil:
 		n.boot(s)
 		return
-	case errors.Is(err, storage.ErrLevel) && n.mayLag:
+	case errors.Is(err, datadir.ErrLevel) && n.mayLag:
 		n.notef("%v is refused at level %d", n, n.maxLevel)
 		n.maxLevel = command.MaxLevel
 	default:

@@ -9,12 +9,12 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
-	"github.com/quoinkv/quoin/internal/replica"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const (
@@ -43,7 +43,7 @@ func (p *process) order(c *command.Command) {
 	proposal, err := replica.NewProposal(c)
 	p.must(err)
 	proposal.Done = func(result state.Result) { p.notef("%v answers the operator: %v", p, result.Err) }
-	p.later(0, func() { p.do(func(core *duty.Core) { core.Propose(proposal) }) })
+	p.later(0, func() { p.do(func(core *core.Core) { core.Propose(proposal) }) })
 	p.later(3*p.cfg.ElectionTimeout, proposal.Cancel)
 }
 
@@ -86,7 +86,7 @@ func (n *node) handOver() {
 	if p := n.leader(); p != nil {
 		to := n.anyNode().id
 		p.later(0, func() {
-			p.do(func(core *duty.Core) {
+			p.do(func(core *core.Core) {
 				core.HandOver(to, func(err error) { n.reachIf(err == nil && to != p.id, HandedOver) })
 			})
 		})
@@ -125,7 +125,7 @@ func (p *process) shutDown(nextLevel command.Level) {
 		p.mayLag = p.mayLag || nextLevel < p.maxLevel
 		p.maxLevel = nextLevel
 	}
-	p.later(0, func() { p.do(func(core *duty.Core) { core.Leave(func() { p.later(0, exit) }) }) })
+	p.later(0, func() { p.do(func(core *core.Core) { core.Leave(func() { p.later(0, exit) }) }) })
 	p.later(p.cfg.ElectionTimeout, exit)
 }
 
@@ -208,7 +208,7 @@ func (p *process) copyDivergence() {
 	}
 }
 
-func (p *process) fenced(verdict duty.Verdict) {
+func (p *process) fenced(verdict core.Verdict) {
 	if !p.tainted {
 		p.failf("%v is sound, and fences itself: %s", p, verdict.Reason)
 	}
@@ -216,7 +216,7 @@ func (p *process) fenced(verdict duty.Verdict) {
 	p.reachIf(p.status.Leader == p.id, LeaderFenced)
 	p.reachIf(p.status.Leader != p.id, FollowerFenced)
 	p.later(p.diskDelay(), func() {
-		p.survives("save its fence", p.storage.Fence(storage.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}), CrashDuringAppend)
+		p.survives("save its fence", p.storage.Fence(datadir.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}), CrashDuringAppend)
 	})
 	if !p.calm {
 		p.after(p.outage(), p.repair)
@@ -247,7 +247,7 @@ func (n *node) repair() {
 	n.crash(simdisk.Stop{})
 	n.maxLevel = command.MaxLevel
 	n.mayCrashWithin(35)
-	_, err = storage.Repair(n.storageOptions(), &stream)
+	_, err = datadir.Repair(n.storageOptions(), &stream)
 	switch stopped := n.disk.Stopped(); {
 	case stopped != nil:
 		n.reach(CrashDuringRepair)
@@ -256,7 +256,7 @@ func (n *node) repair() {
 		n.notef("%v is repaired from %v, at index %d", n, source, snapshot.Metadata().GetIndex())
 		n.reach(Repaired)
 		n.tainted = false
-	case !errors.Is(err, storage.ErrBadSnapshot):
+	case !errors.Is(err, datadir.ErrBadSnapshot):
 		n.excuse("be repaired", err)
 	}
 	n.restartSoon()

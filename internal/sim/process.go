@@ -8,12 +8,12 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/duty"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/storage"
-	"github.com/quoinkv/quoin/internal/watch"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/watch"
 )
 
 var errStopped = errors.New("the process has ended")
@@ -21,15 +21,15 @@ var errStopped = errors.New("the process has ended")
 // process is one start of one member. It drives the core as package member does, with events in place of goroutines.
 type process struct {
 	*node
-	storage *storage.Storage
-	core    *duty.Core
+	storage *datadir.Dir
+	core    *core.Core
 	hub     watch.Hub
-	status  duty.Status
-	links   map[uint64]duty.LinkState
+	status  core.Status
+	links   map[uint64]core.LinkState
 	// runs is the highest level of its binary. The node's is that of the next start.
 	runs command.Level
 	// standing is what the transport last learned from the state.
-	standing duty.Standing
+	standing core.Standing
 
 	ended  bool
 	wakeAt time.Time
@@ -49,32 +49,32 @@ type process struct {
 	diverge bool
 }
 
-func (n *node) boot(s *storage.Storage) {
-	p := &process{node: n, storage: s, runs: n.maxLevel, links: map[uint64]duty.LinkState{}}
+func (n *node) boot(s *datadir.Dir) {
+	p := &process{node: n, storage: s, runs: n.maxLevel, links: map[uint64]core.LinkState{}}
 	if n.founder && n.ledger.origin == nil {
 		n.ledger.origin = s.History()
 	}
-	cfg := duty.Config{
+	cfg := core.Config{
 		Self:     &command.MemberPublish{Id: n.id, Name: n.String(), Incarnation: n.identity().Incarnation},
 		Origin:   n.rng.Uint64() | 1,
 		MinLevel: command.MinLevel, MaxLevel: n.maxLevel,
 		Heartbeat: heartbeat, ElectionTimeout: n.cfg.ElectionTimeout,
 		QuotaBytes: n.cfg.QuotaBytes, StrictReconfig: n.cfg.Strict, ScrubInterval: n.cfg.ScrubInterval,
-		Duties: []duty.Duty{
+		Duties: []core.Duty{
 			n.keyringDuty(),
-			duty.NewLevels(n.cfg.ElectionTimeout),
-			duty.NewAutopilot(duty.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: minVoters}),
+			core.NewLevels(n.cfg.ElectionTimeout),
+			core.NewAutopilot(core.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: minVoters}),
 		},
 		History: s.History(), Store: s, Logger: n.logger(),
 	}
 	if n.cfg.KeepHistory > 0 {
-		cfg.Duties = append(cfg.Duties, duty.KeepHistory(n.cfg.KeepHistory))
+		cfg.Duties = append(cfg.Duties, core.KeepHistory(n.cfg.KeepHistory))
 	}
 	if fence, fenced := s.Fenced(); fenced {
-		cfg.Fenced = &duty.Verdict{Index: fence.Index, Reason: fence.Reason}
+		cfg.Fenced = &core.Verdict{Index: fence.Index, Reason: fence.Reason}
 	}
 	var err error
-	p.core, err = duty.New(cfg, n.clock())
+	p.core, err = core.New(cfg, n.clock())
 	n.must(err)
 	n.proc = p
 	p.look(func(view *state.View) {
@@ -83,7 +83,7 @@ func (n *node) boot(s *storage.Storage) {
 		n.ledger.checkState(n, view)
 	})
 	p.learnStanding()
-	p.do(func(*duty.Core) {})
+	p.do(func(*core.Core) {})
 	p.later(n.between(0, n.cfg.Upkeep), p.upkeep)
 	p.announce()
 }
@@ -135,7 +135,7 @@ func (p *process) look(at func(*state.View)) {
 }
 
 // do gives the core one input, and does what comes of it.
-func (p *process) do(input func(*duty.Core)) {
+func (p *process) do(input func(*core.Core)) {
 	p.core.Advance(p.clock())
 	input(p.core)
 	out := p.core.Drain()
@@ -168,14 +168,14 @@ func (p *process) do(input func(*duty.Core)) {
 		p.later(p.until(next), func() {
 			if p.wakeAt.Equal(next) {
 				p.wakeAt = time.Time{}
-				p.do(func(*duty.Core) {})
+				p.do(func(*core.Core) {})
 			}
 		})
 	}
 	p.observe(p.core.Status())
 }
 
-func (p *process) observe(status duty.Status) {
+func (p *process) observe(status core.Status) {
 	before := p.status
 	p.status = status
 	if status.Role != before.Role || status.Term != before.Term || status.Leader != before.Leader {
@@ -231,7 +231,7 @@ func (p *process) append(batch []*raftpb.Message) {
 		p.look(func(view *state.View) { p.ledger.checkState(p.node, view) })
 		p.changed()
 	}
-	p.later(p.around(p.cfg.DiskLatency/10), func() { p.do((*duty.Core).Appended) })
+	p.later(p.around(p.cfg.DiskLatency/10), func() { p.do((*core.Core).Appended) })
 }
 
 func (p *process) apply(entries []*raftpb.Entry) {
@@ -255,7 +255,7 @@ func (p *process) apply(entries []*raftpb.Entry) {
 	p.applying = true
 	p.later(p.around(p.cfg.DiskLatency/10), func() {
 		p.applying = false
-		p.do(func(core *duty.Core) { p.must(core.Applied(applied, err)) })
+		p.do(func(core *core.Core) { p.must(core.Applied(applied, err)) })
 		p.changed()
 	})
 }
@@ -309,5 +309,5 @@ func (p *process) scrub() {
 	p.scrubbing = nil
 	defer view.Release()
 	hash := p.ledger.checkHash(p.node, view)
-	p.do(func(core *duty.Core) { core.Scrubbed(view.Index(), hash, nil) })
+	p.do(func(core *core.Core) { core.Scrubbed(view.Index(), hash, nil) })
 }

@@ -8,11 +8,11 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/storage"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const (
@@ -146,7 +146,7 @@ func (w *world) finish() {
 	if w.chance(10) {
 		n := w.anyNode()
 		n.maxLevel = command.MaxLevel
-		report, err := storage.Check(context.Background(), n.storageOptions())
+		report, err := datadir.Check(context.Background(), n.storageOptions())
 		if w.must(err); len(report.Problems) > 0 {
 			w.failf("a check finds: %v", report.Problems)
 		}

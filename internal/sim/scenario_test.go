@@ -8,10 +8,10 @@ import (
 	"testing/cryptotest"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // A seed stands for another run after any change to the code. So what a seed has found is kept here as a script, and

@@ -10,7 +10,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/watch"
+	"github.com/quoinkv/quoin/internal/state/watch"
 )
 
 // watcher is a client with one stream. Like clientv3, it resumes its watches elsewhere when its member goes.

@@ -7,7 +7,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"

@@ -8,10 +8,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 func (m *Machine) changeAuth(caller *command.Caller, change *command.AuthChange) (proto.Message, error) {
@@ -114,8 +114,8 @@ func (m *Machine) setCluster(next *cluster.State, err error) error {
 	return err
 }
 
-// discard is the store.Writer of a dry run.
+// discard is the pebblestore.Writer of a dry run.
 type discard struct{}
 
-func (discard) Set(store.Table, []byte, []byte) {}
-func (discard) Delete(store.Table, []byte)      {}
+func (discard) Set(pebblestore.Table, []byte, []byte) {}
+func (discard) Delete(pebblestore.Table, []byte)      {}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 

@@ -10,12 +10,12 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 func TestEmptyStoreIsLikeEtcds(t *testing.T) {
@@ -269,7 +269,7 @@ func TestSmallCommandCannotMakeAHugeReply(t *testing.T) {
 }
 
 // damage changes the disk behind the machine's back.
-func (f *fixture) damage(table store.Table, change func(b *store.Batch, key, value []byte)) {
+func (f *fixture) damage(table pebblestore.Table, change func(b *pebblestore.Batch, key, value []byte)) {
 	b := f.store.NewBatch()
 	f.view(func(v *View) {
 		check(f.t, v.disk.Scan(table, func(key, value []byte) error { change(b, key, value); return nil }))
@@ -279,16 +279,18 @@ func (f *fixture) damage(table store.Table, change func(b *store.Batch, key, val
 }
 
 func TestScrubFindsWhatChecksumsCannot(t *testing.T) {
-	for _, table := range []store.Table{store.Records, store.Values} {
-		for name, change := range map[string]func(*store.Batch, []byte, []byte){
-			"lost":    func(b *store.Batch, key, _ []byte) { b.Drop(table, key, 0) },
-			"altered": func(b *store.Batch, key, row []byte) { b.Set(table, key, append(slices.Clone(row[:len(row)-1]), '!')) },
+	for _, table := range []pebblestore.Table{pebblestore.Records, pebblestore.Values} {
+		for name, change := range map[string]func(*pebblestore.Batch, []byte, []byte){
+			"lost": func(b *pebblestore.Batch, key, _ []byte) { b.Drop(table, key, 0) },
+			"altered": func(b *pebblestore.Batch, key, row []byte) {
+				b.Set(table, key, append(slices.Clone(row[:len(row)-1]), '!'))
+			},
 		} {
 			f := newFixture(t, Options{})
 			f.do(`put {key: "a" value: "v"}`)
 			f.damage(table, change)
 			f.view(func(v *View) {
-				if _, err := v.Hash(t.Context()); !errors.Is(err, store.ErrDamaged) {
+				if _, err := v.Hash(t.Context()); !errors.Is(err, pebblestore.ErrDamaged) {
 					t.Errorf("%s row of table %c: got %v", name, table, err)
 				}
 			})
@@ -299,11 +301,11 @@ func TestScrubFindsWhatChecksumsCannot(t *testing.T) {
 func TestDiskErrorStopsApplyAndIsNoResult(t *testing.T) {
 	f := newFixture(t, Options{MemoryBudget: 1})
 	f.do(`put {key: "a" value: "v"}`)
-	f.damage(store.Values, func(b *store.Batch, key, _ []byte) { b.Drop(store.Values, key, 0) })
+	f.damage(pebblestore.Values, func(b *pebblestore.Batch, key, _ []byte) { b.Drop(pebblestore.Values, key, 0) })
 	f.do(`put {key: "a" value: "w"}`) // a put reads no disk
-	f.damage(store.Values, func(b *store.Batch, key, _ []byte) { b.Drop(store.Values, key, 0) })
+	f.damage(pebblestore.Values, func(b *pebblestore.Batch, key, _ []byte) { b.Drop(pebblestore.Values, key, 0) })
 	_, err := f.Apply([]*raftpb.Entry{entryOf(4, f.entryHeader(), putOf("b", nil), commandOf(`txn {compare {key: "a" target: VALUE}}`))})
-	if _, again := f.Collect(); !errors.Is(err, store.ErrDamaged) || again == nil {
+	if _, again := f.Collect(); !errors.Is(err, pebblestore.ErrDamaged) || again == nil {
 		t.Fatalf("got %v, then %v", err, again)
 	}
 	f.expect(`key: "a" range_end: "z" count_only: true`, `count: 1`)

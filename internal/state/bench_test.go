@@ -7,14 +7,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const benchmarkBatch = 100
 
 func onDisk(b *testing.B) *fixture {
-	s := must(store.Open(vfs.Default, b.TempDir(), store.Options{}))
+	s := must(pebblestore.Open(vfs.Default, b.TempDir(), pebblestore.Options{}))
 	check(b, NewBuilder(s, Options{}).Finish())
 	f := &fixture{t: b, Machine: must(Open(s, Options{Member: self + 1}))}
 	b.Cleanup(f.stop)

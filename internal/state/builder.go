@@ -7,13 +7,13 @@ import (
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // builderBatchBytes is how much a Builder gathers before it commits.
@@ -22,9 +22,9 @@ const builderBatchBytes = 1 << 20
 // Builder makes a cluster's first state in an empty store. Its methods but Encrypt may be called in any order, then
 // Finish. The store is of no use if any of them fails.
 type Builder struct {
-	store   *store.Store
+	store   *pebblestore.Store
 	opts    Options
-	batch   *store.Batch
+	batch   *pebblestore.Batch
 	records *kv.Importer
 	keyring *keyring.State
 
@@ -34,7 +34,7 @@ type Builder struct {
 }
 
 // NewBuilder returns a builder of a state with no keys, no members and no auth, at the lowest level.
-func NewBuilder(s *store.Store, opts Options) *Builder {
+func NewBuilder(s *pebblestore.Store, opts Options) *Builder {
 	batch := s.NewBatch()
 	return &Builder{store: s, opts: opts, batch: batch, records: kv.NewImporter(batch), compacted: -1, level: command.MinLevel}
 }
@@ -115,7 +115,7 @@ func (b *Builder) Finish() error {
 	if err != nil {
 		return err
 	}
-	b.batch.SetPosition(store.Position{Index: 1, Term: 1, Digest: digest})
+	b.batch.SetPosition(pebblestore.Position{Index: 1, Term: 1, Digest: digest})
 	if err := b.batch.Commit(); err != nil {
 		return err
 	}

@@ -5,9 +5,9 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 func fillWith(t *testing.T, records []kv.Record, revision, compacted int64) func(*Builder) {
@@ -65,7 +65,7 @@ func TestImportedRevisionMayChangeAKeyTwice(t *testing.T) {
 			f.collectAll()
 		}
 		f.expect(`key: "a" range_end: "z"`, `count: 1 kvs {key: "a" value: "v" create_revision: 3 mod_revision: 3 version: 1}`)
-		if got := f.rows(store.Records); got != step.rows {
+		if got := f.rows(pebblestore.Records); got != step.rows {
 			t.Fatalf("after %s: %d records, want %d", step.command, got, step.rows)
 		}
 	}

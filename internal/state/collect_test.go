@@ -12,9 +12,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 func TestCollectWaitsForOlderViewsAndForAge(t *testing.T) {
@@ -22,8 +22,8 @@ func TestCollectWaitsForOlderViewsAndForAge(t *testing.T) {
 	f.do(`put {key: "a" value: "1"}`, `put {key: "a" value: "2"}`, `compact {revision: 3}`)
 	expect := func(when string, oldest int64, rows int) {
 		t.Helper()
-		if f.collectAll(); f.keys.OldestChange() != oldest || f.rows(store.Records) != rows {
-			t.Fatalf("%s: changes from %d and %d rows, want %d and %d", when, f.keys.OldestChange(), f.rows(store.Records), oldest, rows)
+		if f.collectAll(); f.keys.OldestChange() != oldest || f.rows(pebblestore.Records) != rows {
+			t.Fatalf("%s: changes from %d and %d rows, want %d and %d", when, f.keys.OldestChange(), f.rows(pebblestore.Records), oldest, rows)
 		}
 	}
 	f.Age()
@@ -45,7 +45,7 @@ func TestViewOfAClosedMachineHasNoDisk(t *testing.T) {
 	req := &pb.RangeRequest{Key: []byte("a")}
 	must(before.Range(nil, req))
 	f.view(func(v *View) {
-		if _, err := v.Range(nil, req); !errors.Is(err, store.ErrClosed) || v.Revision() != 2 {
+		if _, err := v.Range(nil, req); !errors.Is(err, pebblestore.ErrClosed) || v.Revision() != 2 {
 			t.Fatalf("got %v at revision %d", err, v.Revision())
 		}
 	})
@@ -69,14 +69,16 @@ func (f *fixture) write(n, keys, size int) {
 func TestDiskSpaceReturnsByItself(t *testing.T) {
 	for _, stopsMidway := range []bool{false, true} {
 		f := &fixture{t: t, fs: vfs.NewMem()}
-		open := func(opts store.Options) { f.Machine = must(Open(must(store.Open(f.fs, "", opts)), Options{})) }
-		open(store.Options{Deterministic: stopsMidway})
+		open := func(opts pebblestore.Options) {
+			f.Machine = must(Open(must(pebblestore.Open(f.fs, "", opts)), Options{}))
+		}
+		open(pebblestore.Options{Deterministic: stopsMidway})
 		f.write(100, 5, 100<<10)
 		check(t, f.store.Compact(t.Context()))
 		f.do(fmt.Sprintf(`compact {revision: %d}`, f.keys.Revision()))
 		if f.collectAll(); stopsMidway {
 			f.stop()
-			open(store.Options{})
+			open(pebblestore.Options{})
 		}
 		for deadline := time.Now().Add(2 * time.Minute); f.store.DiskBytes() > 2*f.keys.Size(); time.Sleep(10 * time.Millisecond) {
 			if f.collectAll(); time.Now().After(deadline) {
@@ -92,7 +94,7 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 		t.Skip("writes 30 MB")
 	}
 	const budget = 8 << 20
-	s := must(store.Open(vfs.Default, t.TempDir(), store.Options{Deterministic: true, CacheBytes: 1 << 20}))
+	s := must(pebblestore.Open(vfs.Default, t.TempDir(), pebblestore.Options{Deterministic: true, CacheBytes: 1 << 20}))
 	defer s.Close()
 	check(t, NewBuilder(s, Options{}).Finish())
 	f := &fixture{t: t, Machine: must(Open(s, Options{MemoryBudget: budget}))}

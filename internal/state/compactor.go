@@ -3,7 +3,7 @@ package state
 import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // These are part of command.HistoryLevel.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // claim is the txn of Kubernetes' compactor.

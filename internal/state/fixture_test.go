@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/cluster"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 	testTerm = 2
 )
 
-var testStore = store.Options{Deterministic: true}
+var testStore = pebblestore.Options{Deterministic: true}
 
 // fixture is a machine on a disk in memory.
 type fixture struct {
@@ -48,7 +48,7 @@ func must[T any](v T, err error) T {
 func newFixture(t testing.TB, opts Options, fill ...func(*Builder)) *fixture {
 	t.Helper()
 	f := &fixture{t: t, fs: vfs.NewCrashableMem()}
-	s := must(store.Open(f.fs, "", testStore))
+	s := must(pebblestore.Open(f.fs, "", testStore))
 	b := NewBuilder(s, opts)
 	b.SetMembers([]cluster.Member{{ID: self, Name: "one", PeerURLs: []string{"http://one:2380"}}})
 	for _, fn := range fill {
@@ -77,7 +77,7 @@ func (f *fixture) stop() {
 func (f *fixture) reopen(opts Options) {
 	f.stop()
 	f.fs = f.fs.CrashClone(vfs.CrashCloneCfg{})
-	f.Machine = must(Open(must(store.Open(f.fs, "", testStore)), opts))
+	f.Machine = must(Open(must(pebblestore.Open(f.fs, "", testStore)), opts))
 }
 
 func (f *fixture) restart() {
@@ -109,7 +109,7 @@ func (f *fixture) collectAll() {
 }
 
 // rows counts what is on disk.
-func (f *fixture) rows(table store.Table) (n int) {
+func (f *fixture) rows(table pebblestore.Table) (n int) {
 	f.view(func(v *View) {
 		check(f.t, v.disk.Scan(table, func(_, _ []byte) error { n++; return nil }))
 	})

@@ -8,9 +8,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // withKeys gives a first state some of each kind of history.
@@ -69,7 +69,7 @@ func FuzzApply(f *testing.F) {
 
 // FuzzRows puts any row in the store. Loading may refuse it, but nothing may panic.
 func FuzzRows(f *testing.F) {
-	tables := []store.Table{store.Auth, store.Cluster, store.Leases, store.Revisions, store.Records, store.Values, store.History}
+	tables := []pebblestore.Table{pebblestore.Auth, pebblestore.Cluster, pebblestore.Leases, pebblestore.Revisions, pebblestore.Records, pebblestore.Values, pebblestore.History}
 	source := newFixture(f, Options{}, withKeys)
 	source.do(`lease_grant {ID: 1 TTL: 5}`, `auth {role_add {name: "r"}}`, `auth {user_add {user: "u" id: 1}}`)
 	source.view(func(v *View) {

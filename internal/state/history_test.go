@@ -12,11 +12,11 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // These are as level1Log and level1Rows.
@@ -38,7 +38,7 @@ func TestLevel3IsAsRecorded(t *testing.T) {
 	}
 	hash, history := f.hash(), f.cluster.History()
 	f.fs = vfs.NewCrashableMem()
-	check(t, store.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level3Rows)))))
+	check(t, pebblestore.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level3Rows)))))
 	if f.reopen(Options{}); f.hash() != hash || history.GetId() != 8 || f.keys.Revision() != 9001 {
 		t.Fatal("the recorded state is not the one that its log gives")
 	}

@@ -15,9 +15,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 func keyOf(n int) [keyring.KeyBytes]byte { return [keyring.KeyBytes]byte{byte(n), byte(n >> 8)} }
@@ -260,9 +260,9 @@ func TestEncryptionChangesNoResultAndMembersAgreeOnIt(t *testing.T) {
 		}
 		// Also what waits for Collect must open.
 		other.view(func(v *View) {
-			check(t, v.disk.Scan(store.Values, func(key, row []byte) (err error) {
+			check(t, v.disk.Scan(pebblestore.Values, func(key, row []byte) (err error) {
 				if keyring.IsSealed(row) || !v.keyring.Pass().Running {
-					_, err = v.keyring.OpenRow(store.Values, key, row)
+					_, err = v.keyring.OpenRow(pebblestore.Values, key, row)
 				}
 				return err
 			}))
@@ -301,7 +301,7 @@ func TestLevel2IsAsRecorded(t *testing.T) {
 		t.Error("the recorded log never rotates and removes a key")
 	}
 	f.fs = vfs.NewCrashableMem()
-	check(t, store.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level2Rows)))))
+	check(t, pebblestore.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level2Rows)))))
 	if f.reopen(opts); f.hash() != hash || !reflect.DeepEqual(f.keyring.Pass(), pass) {
 		t.Fatal("the recorded state is not the one that its log gives")
 	}

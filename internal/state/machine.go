@@ -19,13 +19,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 const defaultMemoryBudget = 256 << 20
@@ -54,10 +54,10 @@ type Options struct {
 // Machine is the state at the last applied entry.
 type Machine struct {
 	opts  Options
-	store *store.Store
-	batch *store.Batch
+	store *pebblestore.Store
+	batch *pebblestore.Batch
 
-	position store.Position
+	position pebblestore.Position
 	keys     *kv.Keyspace
 	leases   *lease.Table
 	auth     *auth.State
@@ -73,7 +73,7 @@ type Machine struct {
 }
 
 // Open loads the state: at the first start, at a restart and after a snapshot alike. An empty store is at index 0.
-func Open(s *store.Store, opts Options) (*Machine, error) {
+func Open(s *pebblestore.Store, opts Options) (*Machine, error) {
 	opts.MaxLevel = cmp.Or(opts.MaxLevel, command.MaxLevel)
 	opts.MemoryBudget = cmp.Or(opts.MemoryBudget, defaultMemoryBudget)
 	opts.CollectStep = cmp.Or(opts.CollectStep, defaultCollectStep)
@@ -91,7 +91,7 @@ func Open(s *store.Store, opts Options) (*Machine, error) {
 	return m, nil
 }
 
-func (m *Machine) load(disk *store.Snapshot) (err error) {
+func (m *Machine) load(disk *pebblestore.Snapshot) (err error) {
 	if m.position, err = disk.Position(); err != nil {
 		return err
 	}
@@ -126,9 +126,9 @@ func (m *Machine) View() *View {
 	}
 }
 
-// Close lets go of the store. A view taken afterwards fails with store.ErrClosed where it needs the disk.
+// Close lets go of the store. A view taken afterwards fails with pebblestore.ErrClosed where it needs the disk.
 func (m *Machine) Close() {
-	m.failure = store.ErrClosed
+	m.failure = pebblestore.ErrClosed
 	last := m.current.Load()
 	m.swap(&View{
 		keys: last.keys.WithoutDisk(), position: last.position, leases: last.leases, auth: last.auth, cluster: last.cluster,
@@ -156,7 +156,7 @@ func (m *Machine) refresh() error {
 	return nil
 }
 
-func (m *Machine) show(disk *store.Snapshot) {
+func (m *Machine) show(disk *pebblestore.Snapshot) {
 	m.swap(&View{
 		keys: m.keys.Publish(disk), disk: disk,
 		position: m.position, leases: m.leases.Copy(), auth: m.auth, cluster: m.cluster, keyring: m.keyring,

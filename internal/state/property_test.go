@@ -16,9 +16,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 var seeds = flag.Uint64("seeds", 24, "how many random histories to try")
@@ -113,7 +113,7 @@ func TestMachineFollowsModel(t *testing.T) {
 // checkNoGarbage looks at the disk, and at the memory by comparing it with what a restart loads.
 func checkNoGarbage(t *testing.T, f *fixture, kept []kv.Record) {
 	values := slices.DeleteFunc(slices.Clone(kept), func(r kv.Record) bool { return len(r.KV.Value) == 0 })
-	if r, v := f.rows(store.Records), f.rows(store.Values); r != len(kept) || v != len(values) {
+	if r, v := f.rows(pebblestore.Records), f.rows(pebblestore.Values); r != len(kept) || v != len(values) {
 		t.Fatalf("the disk has %d records and %d values, want %d and %d", r, v, len(kept), len(values))
 	}
 	before := f.keys.IndexBytes()
@@ -130,7 +130,7 @@ func (f *fixture) replaceBySnapshot(opts Options) {
 		check(f.t, snap.Close())
 	})
 	f.fs = vfs.NewCrashableMem()
-	check(f.t, store.Import(f.fs, "", testStore, &stream))
+	check(f.t, pebblestore.Import(f.fs, "", testStore, &stream))
 	f.reopen(opts)
 }
 

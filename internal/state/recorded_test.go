@@ -14,9 +14,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/auth"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // The files in testdata pin a level: what apply does with its log, and that its state can still be read. Once a level
@@ -54,7 +54,7 @@ func TestLevel1IsAsRecorded(t *testing.T) {
 	}
 	hash := f.hash()
 	f.fs = vfs.NewCrashableMem()
-	check(t, store.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level1Rows)))))
+	check(t, pebblestore.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level1Rows)))))
 	if f.reopen(Options{}); f.hash() != hash || f.position.Digest != digests[len(digests)-1] {
 		t.Fatal("the recorded state is not the one that its log gives")
 	}

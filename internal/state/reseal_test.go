@@ -7,8 +7,8 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // garbageAhead begins a pass over 10 MB of values, all but the last of which have been compacted and not collected.
@@ -24,7 +24,7 @@ func garbageAhead(t *testing.T) *fixture {
 func (f *fixture) sealedValues() (n int) {
 	disk := must(f.store.Snapshot())
 	defer disk.Close()
-	check(f.t, disk.Scan(store.Values, func(_, row []byte) error {
+	check(f.t, disk.Scan(pebblestore.Values, func(_, row []byte) error {
 		if keyring.IsSealed(row) {
 			n++
 		}
@@ -54,21 +54,21 @@ func TestAResealStepThatDiesAmongGarbageCanBeReplayed(t *testing.T) {
 	// The step stops at the last row of garbage, which is missing for the moment.
 	var keys, rows [][]byte
 	f.view(func(v *View) {
-		check(t, v.disk.Scan(store.Values, func(key, row []byte) error {
+		check(t, v.disk.Scan(pebblestore.Values, func(key, row []byte) error {
 			keys, rows = append(keys, append([]byte{}, key...)), append(rows, append([]byte{}, row...))
 			return nil
 		}))
 	})
 	meddle := f.store.NewBatch()
-	meddle.Drop(store.Values, keys[98], 0)
+	meddle.Drop(pebblestore.Values, keys[98], 0)
 	check(t, errors.Join(meddle.Commit(), f.refresh()))
-	if _, err := f.Apply(step); !errors.Is(err, store.ErrDamaged) {
+	if _, err := f.Apply(step); !errors.Is(err, pebblestore.ErrDamaged) {
 		t.Fatalf("got %v", err)
 	}
 	if n := f.sealedValues(); n < 50 {
 		t.Errorf("of 98 values, %d had been committed and the others were held in memory", n)
 	}
-	copy(meddle.Reserve(store.Values, keys[98], len(rows[98])), rows[98])
+	copy(meddle.Reserve(pebblestore.Values, keys[98], len(rows[98])), rows[98])
 	check(t, meddle.Commit())
 
 	f.restart()

@@ -10,20 +10,20 @@ import (
 	"github.com/cespare/xxhash/v2"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // View is the whole state at one index. It is safe for concurrent use. While it is open it holds back the deleting of
 // compacted history, so hold it for a request and not for a stream. The bytes that it returns are shared, must not be
 // changed, and stay valid after Release.
 type View struct {
-	position store.Position
+	position pebblestore.Position
 	keys     *kv.View
 	leases   *lease.Table
 	auth     *auth.State
@@ -31,7 +31,7 @@ type View struct {
 	keyring  *keyring.State
 	journal  Journal
 
-	disk *store.Snapshot
+	disk *pebblestore.Snapshot
 	refs atomic.Int64
 	era  *atomic.Int64
 }
@@ -206,7 +206,7 @@ func (v *View) HashKV(ctx context.Context, rev int64) (kv.HashResult, error) {
 }
 
 // Hash is the scrub: it reads the whole logical state from disk, and hashes it. Members at one index have one hash.
-// It fails with store.ErrDamaged if a checksum fails, or if the keyspace on disk is not the one in memory.
+// It fails with pebblestore.ErrDamaged if a checksum fails, or if the keyspace on disk is not the one in memory.
 func (v *View) Hash(ctx context.Context) (uint64, error) {
 	h := xxhash.New()
 	var length [8]byte
@@ -215,7 +215,7 @@ func (v *View) Hash(ctx context.Context) (uint64, error) {
 		_, _ = h.Write(length[:]) // never fails
 		_, _ = h.Write(b)
 	}
-	for _, t := range [...]store.Table{store.Auth, store.Cluster, store.Keyring, store.History, store.Leases} {
+	for _, t := range [...]pebblestore.Table{pebblestore.Auth, pebblestore.Cluster, pebblestore.Keyring, pebblestore.History, pebblestore.Leases} {
 		err := v.disk.Scan(t, func(key, value []byte) error {
 			fold([]byte{byte(t)})
 			fold(key)
@@ -233,4 +233,4 @@ func (v *View) Hash(ctx context.Context) (uint64, error) {
 }
 
 // Snapshot returns the store exactly as it is in this view. It outlives the view, and must be closed.
-func (v *View) Snapshot() *store.Snapshot { return v.disk.Clone() }
+func (v *View) Snapshot() *pebblestore.Snapshot { return v.disk.Clone() }

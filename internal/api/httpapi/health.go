@@ -16,8 +16,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/command"
 	"github.com/quoinkv/quoin/internal/inspect"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // quorumTimeout is how long a leader has to confirm a read, as for any other request.

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/internal/api/fair"
-	"github.com/quoinkv/quoin/internal/listen"
+	"github.com/quoinkv/quoin/internal/net/listen"
 )
 
 const (

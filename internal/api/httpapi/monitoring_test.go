@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/quoinkv/quoin"
-	"github.com/quoinkv/quoin/internal/tlsconf/tlstest"
+	"github.com/quoinkv/quoin/internal/net/tlsconf/tlstest"
 	"github.com/quoinkv/quoin/quointest"
 )
 

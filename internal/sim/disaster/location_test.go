@@ -11,8 +11,8 @@ import (
 	"sync"
 	"testing/iotest"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 )
 
 // location is a backup target in memory. It knows which history wrote each file, by the operator's count.

@@ -14,11 +14,11 @@ import (
 
 	"github.com/quoinkv/quoin/internal/boot"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/peer"
+	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
-	"github.com/quoinkv/quoin/internal/storage"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 const (
@@ -130,10 +130,10 @@ func founders(machines []*machine) map[string][]string {
 	return list
 }
 
-func (m *machine) storageOptions(cfg config.Config, log *slog.Logger) storage.Options {
+func (m *machine) storageOptions(cfg config.Config, log *slog.Logger) datadir.Options {
 	opts := member.StorageOptions(cfg, log)
 	opts.FS, opts.State.KeyFile, opts.SegmentBytes = m.disk, m.keyFile, 16_000
-	opts.Store = store.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler)}
+	opts.Store = pebblestore.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler)}
 	return opts
 }
 

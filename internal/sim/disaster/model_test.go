@@ -8,9 +8,9 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/image"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
 // content is a state but for its revision. Every value, lease and user that a client makes is unique.

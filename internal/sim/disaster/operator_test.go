@@ -8,7 +8,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/state"
 
-	"github.com/quoinkv/quoin/internal/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
 )
 
 // Each disaster starts from a healthy cluster, and ends with a quorum of one. heal does the rest.

@@ -8,9 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/backup"
-	"github.com/quoinkv/quoin/internal/image"
-	"github.com/quoinkv/quoin/internal/restore"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/image"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 func (s *site) store() backup.Store {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/image"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
 // shape is how a cluster was formed, and so what its members' flags say.

@@ -7,12 +7,12 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // Apply makes a change that c asked for. The reply is etcd's, without its header.
-func (s *State) Apply(w store.Writer, c *command.Caller, ch *command.AuthChange) (*State, proto.Message, error) {
+func (s *State) Apply(w pebblestore.Writer, c *command.Caller, ch *command.AuthChange) (*State, proto.Message, error) {
 	allowed := s.RequireRoot
 	if ch.GetLogout() != nil {
 		allowed = s.MayLogOut
@@ -32,7 +32,7 @@ func (s *State) Apply(w store.Writer, c *command.Caller, ch *command.AuthChange)
 // edit changes a State that nobody else has seen yet. Each method checks all that it must before its first write.
 type edit struct {
 	*State
-	w store.Writer
+	w pebblestore.Writer
 }
 
 func (e edit) apply(c *command.Caller, ch *command.AuthChange) (proto.Message, error) {
@@ -156,7 +156,7 @@ func (e edit) deleteUser(name string) error {
 	}
 	e.deleteHoldings(name, user.Roles...)
 	e.deleteLogouts(name, user.loggedOut)
-	e.w.Delete(store.Auth, rowKey(rowUser, name))
+	e.w.Delete(pebblestore.Auth, rowKey(rowUser, name))
 	e.advance()
 	return nil
 }
@@ -243,7 +243,7 @@ func (e edit) deleteRole(name string) error {
 	}
 	e.grantBytes -= role.grantBytes(name)
 	e.deletePermissions(name, role.grants.Items())
-	e.w.Delete(store.Auth, rowKey(rowRole, name))
+	e.w.Delete(pebblestore.Auth, rowKey(rowRole, name))
 	for userName, user := range e.users.Copy().Scan {
 		if user.HasRole(name) {
 			e.takeRole(userName, *user, name)

@@ -3,7 +3,7 @@
 // identity that a token proved.
 //
 // A State never changes, so any goroutine may read it. Apply, which one goroutine calls, returns the next State and
-// writes the same change through a store.Writer. A refusal writes nothing, and returns the State that it was given.
+// writes the same change through a pebblestore.Writer. A refusal writes nothing, and returns the State that it was given.
 // Slices that a State hands out are shared, and must not be changed.
 package auth
 

@@ -11,8 +11,8 @@ import (
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store/tabletest"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore/tabletest"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 func TestWhatEndsAnIdentity(t *testing.T) {

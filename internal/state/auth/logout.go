@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // MaxLogouts bounds the logouts that are remembered one by one. None is dropped for its age: a token has no end that

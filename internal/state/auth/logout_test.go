@@ -4,8 +4,8 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store/tabletest"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore/tabletest"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 var logout = &change{Change: &command.AuthChange_Logout_{Logout: &command.AuthChange_Logout{}}}

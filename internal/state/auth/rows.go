@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/authpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 )
 
 // The first byte of each row's key. No row grows with the grants, so a command writes about as much as it holds.
@@ -32,7 +32,7 @@ func (e edit) writeRow(kind byte, name string, record proto.Message) {
 	if err != nil {
 		panic(fmt.Sprintf("auth: encode a row whose text was checked: %v", err))
 	}
-	e.w.Set(store.Auth, rowKey(kind, name), value)
+	e.w.Set(pebblestore.Auth, rowKey(kind, name), value)
 }
 
 func (e edit) writeSettings() {
@@ -58,13 +58,13 @@ func holdingKey(userName, roleName string) []byte {
 func holdingSize(userName, roleName string) int { return len(userName) + len(roleName) + holdingBytes }
 
 func (e edit) writeHolding(userName, roleName string) {
-	e.w.Set(store.Auth, holdingKey(userName, roleName), nil)
+	e.w.Set(pebblestore.Auth, holdingKey(userName, roleName), nil)
 }
 
 func (e edit) deleteHoldings(userName string, roleNames ...string) {
 	for _, roleName := range roleNames {
 		e.grantBytes -= holdingSize(userName, roleName)
-		e.w.Delete(store.Auth, holdingKey(userName, roleName))
+		e.w.Delete(pebblestore.Auth, holdingKey(userName, roleName))
 	}
 }
 
@@ -74,13 +74,13 @@ func logoutKey(userName string, l loginKey) []byte {
 }
 
 func (e edit) writeLogout(userName string, l loginKey) {
-	e.w.Set(store.Auth, logoutKey(userName, l), nil)
+	e.w.Set(pebblestore.Auth, logoutKey(userName, l), nil)
 }
 
 func (e edit) deleteLogouts(userName string, logins []loginKey) {
 	e.logouts -= len(logins)
 	for _, l := range logins {
-		e.w.Delete(store.Auth, logoutKey(userName, l))
+		e.w.Delete(pebblestore.Auth, logoutKey(userName, l))
 	}
 }
 
@@ -103,12 +103,12 @@ func (e edit) writePermission(roleName string, g numbered) {
 
 func (e edit) deletePermissions(roleName string, grants []numbered) {
 	for _, g := range grants {
-		e.w.Delete(store.Auth, rowKey(rowPermission, permissionName(roleName, g)))
+		e.w.Delete(pebblestore.Auth, rowKey(rowPermission, permissionName(roleName, g)))
 	}
 }
 
 // Rewrite writes again every row, for a writer that seals them with a new key.
-func (s *State) Rewrite(w store.Writer) {
+func (s *State) Rewrite(w pebblestore.Writer) {
 	e := edit{s, w}
 	e.writeSettings()
 	for name, u := range s.users.Scan {
@@ -129,9 +129,9 @@ func (s *State) Rewrite(w store.Writer) {
 }
 
 // Load reads the state from the store.
-func Load(r store.Reader) (*State, error) {
+func Load(r pebblestore.Reader) (*State, error) {
 	s := empty()
-	err := r.Scan(store.Auth, func(key, value []byte) error {
+	err := r.Scan(pebblestore.Auth, func(key, value []byte) error {
 		if err := s.loadRow(key, value); err != nil {
 			return fmt.Errorf("auth row %q: %w", key, err)
 		}
@@ -231,7 +231,7 @@ func (s *State) loadPermission(name, value []byte) error {
 
 // Import writes a first state from etcd's form of it. Equal input gives equal rows, so that members which restore
 // one file agree. The state has no signing key, and no simple token from before is good in it.
-func Import(w store.Writer, enabled bool, revision uint64, users []*authpb.User, roles []*authpb.Role) (*State, error) {
+func Import(w pebblestore.Writer, enabled bool, revision uint64, users []*authpb.User, roles []*authpb.Role) (*State, error) {
 	if err := checkImport(users, roles); err != nil {
 		return nil, err
 	}

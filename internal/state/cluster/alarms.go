@@ -6,8 +6,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // MaxAlarms bounds the alarms that operators raise, who may name any member and type.
@@ -45,7 +45,7 @@ func (s *State) Raised(member uint64, t pb.AlarmType) bool {
 
 // ChangeAlarm raises or clears an alarm. An operator clears any alarm; another cause clears only what it raised.
 // When there is nothing to do, it returns s itself.
-func (s *State) ChangeAlarm(w store.Writer, c *command.AlarmChange) (*State, error) {
+func (s *State) ChangeAlarm(w pebblestore.Writer, c *command.AlarmChange) (*State, error) {
 	alarm := Alarm{Member: c.GetMember(), Type: c.GetType(), Cause: c.GetCause()}
 	byOperator := alarm.Cause == command.AlarmChange_OPERATOR
 	i, raised := slices.BinarySearchFunc(s.alarms, alarm, compareAlarms)
@@ -56,7 +56,7 @@ func (s *State) ChangeAlarm(w store.Writer, c *command.AlarmChange) (*State, err
 		}
 		next := *s
 		next.alarms = slices.Insert(slices.Clone(s.alarms), i, alarm)
-		w.Set(store.Cluster, alarmKey(alarm), []byte{byte(alarm.Cause)})
+		w.Set(pebblestore.Cluster, alarmKey(alarm), []byte{byte(alarm.Cause)})
 		return &next, nil
 	case !c.GetActive() && raised && (byOperator || s.alarms[i].Cause == alarm.Cause):
 		return s.clearAlarm(w, alarm), nil
@@ -64,9 +64,9 @@ func (s *State) ChangeAlarm(w store.Writer, c *command.AlarmChange) (*State, err
 	return s, nil
 }
 
-func (s *State) clearAlarm(w store.Writer, alarm Alarm) *State {
+func (s *State) clearAlarm(w pebblestore.Writer, alarm Alarm) *State {
 	next := *s
 	next.alarms = slices.DeleteFunc(slices.Clone(s.alarms), func(a Alarm) bool { return compareAlarms(a, alarm) == 0 })
-	w.Delete(store.Cluster, alarmKey(alarm))
+	w.Delete(pebblestore.Cluster, alarmKey(alarm))
 	return &next
 }

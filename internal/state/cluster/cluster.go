@@ -2,7 +2,7 @@
 // its alarms.
 //
 // A State never changes, so any goroutine may read it. A change returns the next State and writes the same change
-// through a store.Writer. A refusal writes nothing, and returns the State that it was given. Slices that a State
+// through a pebblestore.Writer. A refusal writes nothing, and returns the State that it was given. Slices that a State
 // hands out are shared, and must not be changed.
 package cluster
 
@@ -15,8 +15,8 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // The reasons for which a change is refused.
@@ -60,7 +60,7 @@ type State struct {
 }
 
 // Found returns the first state of a cluster, whose members must have different IDs.
-func Found(w store.Writer, members []Member, level command.Level) *State {
+func Found(w pebblestore.Writer, members []Member, level command.Level) *State {
 	s := &State{members: slices.Clone(members), level: level, founding: true}
 	slices.SortFunc(s.members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 	for _, m := range s.members {
@@ -111,7 +111,7 @@ func (s *State) Level() command.Level { return s.level }
 func (s *State) Founding() bool { return s.founding }
 
 // SetLevel raises the level, or settles a new cluster at the one that it has.
-func (s *State) SetLevel(w store.Writer, c *command.SetLevel) (*State, error) {
+func (s *State) SetLevel(w pebblestore.Writer, c *command.SetLevel) (*State, error) {
 	level := command.Level(c.GetLevel())
 	if level < s.level {
 		return s, ErrLevelLowered

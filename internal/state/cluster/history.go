@@ -7,8 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // ErrHistoryBegun refuses a history for a cluster that has one, unless it is a fork of that one.
@@ -27,7 +27,7 @@ func (s *State) AdmitsAs(earlier *State) bool {
 }
 
 // BeginHistory records the cluster's history, which ends its founding.
-func (s *State) BeginHistory(w store.Writer, h *command.History) (*State, error) {
+func (s *State) BeginHistory(w pebblestore.Writer, h *command.History) (*State, error) {
 	forked := h.GetCause() == command.History_FORKED
 	switch {
 	case h.GetId() == 0:
@@ -50,14 +50,14 @@ func (s *State) loadHistory(key, value []byte) error {
 }
 
 // SetHistory is BeginHistory with no check, for a member that leaves its cluster by force.
-func (s *State) SetHistory(w store.Writer, h *command.History) *State {
+func (s *State) SetHistory(w pebblestore.Writer, h *command.History) *State {
 	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(h)
 	if err != nil {
 		panic(fmt.Sprintf("cluster: encode history %x: %v", h.GetId(), err))
 	}
 	next := *s
 	next.history, next.founding = h, false
-	w.Set(store.History, nil, value)
+	w.Set(pebblestore.History, nil, value)
 	writeLevel(w, &next)
 	return &next
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // MaxMembers bounds voters and learners together.
@@ -98,7 +98,7 @@ func (s *State) urlTaken(urls []string, except uint64) bool {
 }
 
 // ChangeMember adds, promotes or removes a member.
-func (s *State) ChangeMember(w store.Writer, c *command.MemberChange) (*State, error) {
+func (s *State) ChangeMember(w pebblestore.Writer, c *command.MemberChange) (*State, error) {
 	if err := s.CheckChange(c); err != nil {
 		return s, err
 	}
@@ -116,7 +116,7 @@ func (s *State) ChangeMember(w store.Writer, c *command.MemberChange) (*State, e
 }
 
 // UpdateMember replaces a member's peer URLs.
-func (s *State) UpdateMember(w store.Writer, c *command.MemberUpdate) (*State, error) {
+func (s *State) UpdateMember(w pebblestore.Writer, c *command.MemberUpdate) (*State, error) {
 	m, exists := s.Member(c.GetId())
 	switch {
 	case !exists:
@@ -131,7 +131,7 @@ func (s *State) UpdateMember(w store.Writer, c *command.MemberUpdate) (*State, e
 }
 
 // Publish records what a member says of itself when it starts.
-func (s *State) Publish(w store.Writer, c *command.MemberPublish) (*State, error) {
+func (s *State) Publish(w pebblestore.Writer, c *command.MemberPublish) (*State, error) {
 	m, exists := s.Member(c.GetId())
 	if !exists {
 		return s, ErrMemberNotFound
@@ -143,7 +143,7 @@ func (s *State) Publish(w store.Writer, c *command.MemberPublish) (*State, error
 	return s.put(w, m), nil
 }
 
-func (s *State) put(w store.Writer, m Member) *State {
+func (s *State) put(w pebblestore.Writer, m Member) *State {
 	next := *s
 	next.members = slices.Clone(s.members)
 	if i, exists := s.find(m.ID); exists {
@@ -155,14 +155,14 @@ func (s *State) put(w store.Writer, m Member) *State {
 	return &next
 }
 
-func (s *State) remove(w store.Writer, id uint64) *State {
+func (s *State) remove(w pebblestore.Writer, id uint64) *State {
 	next := *s
 	i, _ := s.find(id)
 	next.members = slices.Delete(slices.Clone(s.members), i, i+1)
 	i, _ = slices.BinarySearch(s.removed, id)
 	next.removed = slices.Insert(slices.Clone(s.removed), i, id)
-	w.Delete(store.Cluster, idKey(rowMember, id))
-	w.Set(store.Cluster, idKey(rowRemoved, id), nil)
+	w.Delete(pebblestore.Cluster, idKey(rowMember, id))
+	w.Set(pebblestore.Cluster, idKey(rowRemoved, id), nil)
 
 	// Only the member itself would ever report that it has room again.
 	result := &next

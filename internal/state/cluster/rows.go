@@ -9,8 +9,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // The first byte of each row's key. Numbers are big-endian, so a scan yields rows in the order that State keeps.
@@ -27,15 +27,15 @@ func alarmKey(a Alarm) []byte {
 	return binary.BigEndian.AppendUint32(idKey(rowAlarm, a.Member), uint32(a.Type))
 }
 
-func writeLevel(w store.Writer, s *State) {
+func writeLevel(w pebblestore.Writer, s *State) {
 	value := append(binary.BigEndian.AppendUint32(nil, uint32(s.level)), 0)
 	if s.founding {
 		value[4] = 1
 	}
-	w.Set(store.Cluster, []byte{rowLevel}, value)
+	w.Set(pebblestore.Cluster, []byte{rowLevel}, value)
 }
 
-func writeMember(w store.Writer, m Member) {
+func writeMember(w pebblestore.Writer, m Member) {
 	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(&MemberRecord{
 		Name: validText(m.Name), PeerUrls: validTexts(m.PeerURLs), ClientUrls: validTexts(m.ClientURLs),
 		Learner: m.Learner, AutoPromote: m.AutoPromote, Incarnation: m.Incarnation,
@@ -43,7 +43,7 @@ func writeMember(w store.Writer, m Member) {
 	if err != nil {
 		panic(fmt.Sprintf("cluster: encode member %x: %v", m.ID, err))
 	}
-	w.Set(store.Cluster, idKey(rowMember, m.ID), value)
+	w.Set(pebblestore.Cluster, idKey(rowMember, m.ID), value)
 }
 
 // validText makes s fit for protobuf. Text from the log always is; a founder's comes from its command line.
@@ -58,16 +58,16 @@ func validTexts(texts []string) []string {
 }
 
 // Load reads the state from the store. An empty store has no members, and is at the lowest level.
-func Load(r store.Reader) (*State, error) {
+func Load(r pebblestore.Reader) (*State, error) {
 	s := &State{level: command.MinLevel}
-	err := r.Scan(store.Cluster, func(key, value []byte) error {
+	err := r.Scan(pebblestore.Cluster, func(key, value []byte) error {
 		if err := s.loadRow(key, value); err != nil {
 			return fmt.Errorf("cluster row %x: %w", key, err)
 		}
 		return nil
 	})
 	if err == nil {
-		err = r.Scan(store.History, s.loadHistory)
+		err = r.Scan(pebblestore.History, s.loadHistory)
 	}
 	if err != nil {
 		return nil, err

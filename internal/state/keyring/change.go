@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/quoinkv/quoin/internal/command"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/cluster"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // MaxKeys bounds the data keys that are kept at once.
@@ -105,7 +105,7 @@ func (s *State) unwrap(id uint32, wrapped []byte, createdMs int64) (Key, error) 
 
 // Apply makes any change but a Reseal, which is the caller's to do and to report through Advance. The change must
 // have passed Readable. After an Add, the caller writes the small tables that it seals again.
-func (s *State) Apply(w store.Writer, ch *command.KeyringChange, at Moment) (*State, error) {
+func (s *State) Apply(w pebblestore.Writer, ch *command.KeyringChange, at Moment) (*State, error) {
 	next := *s
 	e := edit{&next, w}
 	err := ErrOvertaken
@@ -128,7 +128,7 @@ func (s *State) Apply(w store.Writer, ch *command.KeyringChange, at Moment) (*St
 }
 
 // Advance records a step of the running pass.
-func (s *State) Advance(w store.Writer, pass Pass) *State {
+func (s *State) Advance(w pebblestore.Writer, pass Pass) *State {
 	next := *s
 	if next.pass = pass; !pass.Running {
 		next.round++
@@ -139,7 +139,7 @@ func (s *State) Advance(w store.Writer, pass Pass) *State {
 }
 
 // Exposed records that the log has taken a secret in clear, from a proposer that did not know of the first key yet.
-func (s *State) Exposed(w store.Writer) *State {
+func (s *State) Exposed(w pebblestore.Writer) *State {
 	next := *s
 	edit{&next, w}.askToPurge()
 	return &next
@@ -148,7 +148,7 @@ func (s *State) Exposed(w store.Writer) *State {
 // edit changes a copy of a State, whose slice and map it must not change in place.
 type edit struct {
 	*State
-	w store.Writer
+	w pebblestore.Writer
 }
 
 func (e edit) askToPurge() {
@@ -177,7 +177,7 @@ func (e edit) setHolder(member uint64, holder Holder, c *cluster.State) error {
 	for _, id := range slices.Sorted(maps.Keys(e.holders)) {
 		if _, listed := c.Member(id); !listed {
 			delete(e.holders, id)
-			e.w.Delete(store.Keyring, holderKey(id))
+			e.w.Delete(pebblestore.Keyring, holderKey(id))
 		}
 	}
 	e.holders[member] = holder
@@ -242,7 +242,7 @@ func (e edit) remove(id uint32, c *cluster.State) error {
 		return err
 	}
 	e.keys = slices.Delete(slices.Clone(e.keys), i, i+1)
-	e.w.Delete(store.Keyring, keyKey(id))
+	e.w.Delete(pebblestore.Keyring, keyKey(id))
 	e.askToPurge()
 	return nil
 }

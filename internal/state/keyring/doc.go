@@ -13,7 +13,7 @@
 // A restored cluster has its first key from the start: see [Found].
 //
 // Sealing is deterministic, so members that agree hold equal rows. A State never changes, so any goroutine may use it.
-// A change returns the next State and writes the same change through a store.Writer. A refusal writes nothing, and
+// A change returns the next State and writes the same change through a pebblestore.Writer. A refusal writes nothing, and
 // returns the State that it was given.
 package keyring
 

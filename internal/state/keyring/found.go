@@ -1,6 +1,6 @@
 package keyring
 
-import "github.com/quoinkv/quoin/internal/store"
+import "github.com/quoinkv/quoin/internal/disk/pebblestore"
 
 // Found writes the keyring of a state that is encrypted from its first row. Members build that state apart and must
 // get equal rows, so the data key is not random: it is derived from the file's first key and from seed, which need be
@@ -8,7 +8,7 @@ import "github.com/quoinkv/quoin/internal/store"
 //
 // Equal seeds give two clusters one data key. That is safe, since a nonce repeats only with the whole of its input: all
 // that shows is which rows the two have in common.
-func Found(w store.Writer, file *KeyFile, seed []byte) (*State, error) {
+func Found(w pebblestore.Writer, file *KeyFile, seed []byte) (*State, error) {
 	if file == nil {
 		return nil, ErrWrongKey
 	}

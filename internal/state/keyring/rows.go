@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 )
 
 // The first byte of each row's key. Numbers are big-endian.
@@ -21,7 +21,7 @@ func holderKey(member uint64) []byte { return binary.BigEndian.AppendUint64([]by
 func keyKey(id uint32) []byte        { return binary.BigEndian.AppendUint32([]byte{rowKey}, id) }
 
 func (e edit) writeRow(key []byte, record proto.Message) {
-	e.w.Set(store.Keyring, key, must(proto.MarshalOptions{Deterministic: true}.Marshal(record)))
+	e.w.Set(pebblestore.Keyring, key, must(proto.MarshalOptions{Deterministic: true}.Marshal(record)))
 }
 
 func (e edit) writeKey(key Key) {
@@ -42,9 +42,9 @@ func (e edit) writeProgress() {
 
 // Load reads the keyring from the store, and unwraps its keys with a file, which may be nil. It fails with
 // ErrWrongKey if the file cannot.
-func Load(r store.Reader, file *KeyFile) (*State, error) {
+func Load(r pebblestore.Reader, file *KeyFile) (*State, error) {
 	s := &State{file: file, holders: map[uint64]Holder{}}
-	err := r.Scan(store.Keyring, func(key, value []byte) error {
+	err := r.Scan(pebblestore.Keyring, func(key, value []byte) error {
 		err := s.loadRow(key, value)
 		if err != nil && !errors.Is(err, ErrWrongKey) {
 			return fmt.Errorf("keyring row %x: %w", key, err)

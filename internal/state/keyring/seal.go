@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/quoinkv/quoin/internal/command"
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // A sealed row is SealedRow, the data key's ID (4), a nonce (16), the ciphertext and a tag (16). No row in clear
@@ -22,12 +22,12 @@ const (
 // ErrKeyRemoved refuses a command that was sealed with a key which has been removed since.
 var ErrKeyRemoved = errors.New("the request was sealed with a data key that has been removed meanwhile, and nothing was done")
 
-func rowContext(t store.Table, key []byte) []byte {
+func rowContext(t pebblestore.Table, key []byte) []byte {
 	return append(append(make([]byte, 0, 2+len(key)), 'r', byte(t)), key...)
 }
 
 // SealRow appends to dst a row's value, sealed with the active key. It opens only in the same table and row.
-func (s *State) SealRow(dst []byte, t store.Table, key, value []byte) []byte {
+func (s *State) SealRow(dst []byte, t pebblestore.Table, key, value []byte) []byte {
 	active := s.activeKey()
 	return active.box.seal(binary.BigEndian.AppendUint32(append(dst, SealedRow), active.ID), rowContext(t, key), value)
 }
@@ -36,7 +36,7 @@ func (s *State) SealRow(dst []byte, t store.Table, key, value []byte) []byte {
 func IsSealed(row []byte) bool { return len(row) > 0 && row[0] == SealedRow }
 
 // OpenRow returns the value of a sealed row. Its error completes a sentence about the row.
-func (s *State) OpenRow(t store.Table, key, row []byte) ([]byte, error) {
+func (s *State) OpenRow(t pebblestore.Table, key, row []byte) ([]byte, error) {
 	if len(row) < RowOverhead {
 		return nil, errForged
 	}
@@ -49,7 +49,7 @@ func (s *State) OpenRow(t store.Table, key, row []byte) ([]byte, error) {
 }
 
 // Writer returns w with each value sealed, if encryption is on.
-func (s *State) Writer(w store.Writer) store.Writer {
+func (s *State) Writer(w pebblestore.Writer) pebblestore.Writer {
 	if !s.Active() {
 		return w
 	}
@@ -57,16 +57,16 @@ func (s *State) Writer(w store.Writer) store.Writer {
 }
 
 type sealingWriter struct {
-	store.Writer
+	pebblestore.Writer
 	ring *State
 }
 
-func (w sealingWriter) Set(t store.Table, key, value []byte) {
+func (w sealingWriter) Set(t pebblestore.Table, key, value []byte) {
 	w.Writer.Set(t, key, w.ring.SealRow(nil, t, key, value))
 }
 
 // Reader reads what Writer wrote.
-func (s *State) Reader(r store.Reader) store.Reader {
+func (s *State) Reader(r pebblestore.Reader) pebblestore.Reader {
 	if !s.Active() {
 		return r
 	}
@@ -74,15 +74,15 @@ func (s *State) Reader(r store.Reader) store.Reader {
 }
 
 type openingReader struct {
-	rows store.Reader
+	rows pebblestore.Reader
 	ring *State
 }
 
-func (r openingReader) Scan(t store.Table, fn func(key, value []byte) error) error {
+func (r openingReader) Scan(t pebblestore.Table, fn func(key, value []byte) error) error {
 	return r.rows.Scan(t, func(key, row []byte) error {
 		value, err := r.ring.OpenRow(t, key, row)
 		if err != nil {
-			return fmt.Errorf("%w: row %q of table %c %w", store.ErrDamaged, key, t, err)
+			return fmt.Errorf("%w: row %q of table %c %w", pebblestore.ErrDamaged, key, t, err)
 		}
 		return fn(key, value)
 	})

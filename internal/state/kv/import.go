@@ -4,19 +4,19 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // Importer writes a history that was made elsewhere, straight to disk.
 type Importer struct {
-	batch             *store.Batch
+	batch             *pebblestore.Batch
 	ring              *keyring.State
 	revision, nextSub int64
 }
 
 // NewImporter returns an importer that writes to batch.
-func NewImporter(batch *store.Batch) *Importer { return &Importer{batch: batch} }
+func NewImporter(batch *pebblestore.Batch) *Importer { return &Importer{batch: batch} }
 
 // SealWith sets the keyring that seals the values added from now on.
 func (im *Importer) SealWith(ring *keyring.State) { im.ring = ring }

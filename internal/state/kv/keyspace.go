@@ -1,8 +1,8 @@
 package kv
 
 import (
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // What the index costs in memory beyond the bytes of the keys, measured on amd64.
@@ -16,7 +16,7 @@ const (
 // A round is: any number of changes, Write, the commit of the batch, and Publish.
 type Keyspace struct {
 	View
-	batch  *store.Batch
+	batch  *pebblestore.Batch
 	budget int64
 	sealer *keyring.State
 
@@ -33,7 +33,7 @@ type Keyspace struct {
 
 // Load reads the index from disk, which is all of the store. Changes will be written to batch. The index and the
 // resident values share budget bytes.
-func Load(disk *store.Snapshot, batch *store.Batch, budget int64) (*Keyspace, error) {
+func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget int64) (*Keyspace, error) {
 	revision, compacted, err := readRevisions(disk)
 	if err != nil {
 		return nil, err
@@ -42,7 +42,7 @@ func Load(disk *store.Snapshot, batch *store.Batch, budget int64) (*Keyspace, er
 		View:  View{index: newIndex(revision, compacted), disk: disk, values: &residency{}},
 		batch: batch, budget: budget,
 	}
-	err = disk.Scan(store.Records, func(at, row []byte) error {
+	err = disk.Scan(pebblestore.Records, func(at, row []byte) error {
 		r := new(record)
 		key, err := parseRecord(r, at, row)
 		if err != nil {
@@ -141,7 +141,7 @@ func (k *Keyspace) Write() {
 
 // Publish ends a round, and returns the view of it. The snapshot was taken after the commit, and must stay open until
 // the next Publish.
-func (k *Keyspace) Publish(disk *store.Snapshot) *View {
+func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 	k.disk, k.ring = disk, k.sealer
 	// An index that outgrows the budget still leaves the values an eighth of it.
 	k.values.written(k.unwritten, max(k.budget-k.IndexBytes(), k.budget/8))
@@ -166,5 +166,5 @@ func (v *View) DeletedBytes() int64 {
 	return v.keyBytes - v.liveKeyBytes + int64(v.deleted.Len())*(bytesPerKey+bytesPerRecord)
 }
 
-// WithoutDisk returns a view like v whose reads of the disk fail with store.ErrClosed.
+// WithoutDisk returns a view like v whose reads of the disk fail with pebblestore.ErrClosed.
 func (v *View) WithoutDisk() *View { return &View{index: v.index, values: v.values} }

@@ -8,8 +8,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/lease"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // Most of this package is tested through package state, against a model.
@@ -22,7 +22,7 @@ func must[T any](v T, err error) T {
 }
 
 func emptyKeyspace(t *testing.T) (*Keyspace, *lease.Table) {
-	s := must(store.Open(vfs.NewMem(), "", store.Options{Deterministic: true}))
+	s := must(pebblestore.Open(vfs.NewMem(), "", pebblestore.Options{Deterministic: true}))
 	disk := must(s.Snapshot())
 	t.Cleanup(func() {
 		if err := errors.Join(disk.Close(), s.Close()); err != nil {

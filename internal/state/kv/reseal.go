@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"errors"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 const (
@@ -27,13 +27,13 @@ func (k *Keyspace) SealWith(ring *keyring.State) { k.sealer = ring }
 // Records that wait for Collect are re-sealed too, since they can still be read. They are not counted, since members
 // differ in them, so there may be any amount. They go through the batch aside, which Reseal commits as it fills: that
 // changes no value, so a crash may keep it without the entry.
-func (k *Keyspace) Reseal(pass keyring.Pass, limit int64, aside *store.Batch) (keyring.Pass, error) {
+func (k *Keyspace) Reseal(pass keyring.Pass, limit int64, aside *pebblestore.Batch) (keyring.Pass, error) {
 	rd := reader{view: &k.View}
 	defer rd.close()
 	r, from := &record{of: new(history)}, pass.Next
 	pass.Running, pass.Next = false, nil
 	var spent int64
-	err := k.disk.ScanFrom(store.Records, from, func(at, row []byte) (err error) {
+	err := k.disk.ScanFrom(pebblestore.Records, from, func(at, row []byte) (err error) {
 		if r.of.key, err = parseRecord(r, at, row); err != nil {
 			return k.disk.Damaged("record %x %v", at, err)
 		}

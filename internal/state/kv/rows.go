@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // This file is the whole of the keyspace's format on disk. docs/storage-format.md describes it.
@@ -15,7 +15,7 @@ import (
 // MaxRevision leaves every revision room to be counted on from.
 const MaxRevision = 1 << 62
 
-// rowKey is a record's key in both store.Records and store.Values: its revision, then its place within it.
+// rowKey is a record's key in both store.Records and pebblestore.Values: its revision, then its place within it.
 type rowKey [12]byte
 
 func (r *record) rowKey() (k rowKey) {
@@ -24,7 +24,7 @@ func (r *record) rowKey() (k rowKey) {
 	return k
 }
 
-// The first byte of a row in store.Records.
+// The first byte of a row in pebblestore.Records.
 const (
 	rowPut       = 1
 	rowTombstone = 2
@@ -32,7 +32,7 @@ const (
 	maxRowHeaderBytes = 1 + 4*binary.MaxVarintLen64
 )
 
-func writeRecord(b *store.Batch, r *record) {
+func writeRecord(b *pebblestore.Batch, r *record) {
 	header := make([]byte, 0, maxRowHeaderBytes)
 	if r.live() {
 		header = append(header, rowPut)
@@ -43,7 +43,7 @@ func writeRecord(b *store.Batch, r *record) {
 		header = append(header, rowTombstone)
 	}
 	k := r.rowKey()
-	row := b.Reserve(store.Records, k[:], len(header)+len(r.of.key))
+	row := b.Reserve(pebblestore.Records, k[:], len(header)+len(r.of.key))
 	copy(row[copy(row, header):], r.of.key)
 }
 
@@ -87,22 +87,22 @@ func (r *record) check(key []byte, valueLen uint64, tombstone bool) error {
 	return nil
 }
 
-// The first byte of a row in store.Values says how the rest is to be read. The other form is
+// The first byte of a row in pebblestore.Values says how the rest is to be read. The other form is
 // keyring.SealedRow. An empty value has no row.
 const valuePlain = 0
 
 // writeValue and openValue are the only code that knows what a stored value looks like. Nothing that members compare
 // depends on it.
-func writeValue(b *store.Batch, r *record, value []byte, ring *keyring.State) {
+func writeValue(b *pebblestore.Batch, r *record, value []byte, ring *keyring.State) {
 	if len(value) == 0 {
 		return
 	}
 	k := r.rowKey()
 	if ring.Active() {
-		ring.SealRow(b.Reserve(store.Values, k[:], keyring.RowOverhead+len(value))[:0], store.Values, k[:], value)
+		ring.SealRow(b.Reserve(pebblestore.Values, k[:], keyring.RowOverhead+len(value))[:0], pebblestore.Values, k[:], value)
 		return
 	}
-	row := b.Reserve(store.Values, k[:], 1+len(value))
+	row := b.Reserve(pebblestore.Values, k[:], 1+len(value))
 	row[0] = valuePlain
 	copy(row[1:], value)
 }
@@ -110,7 +110,7 @@ func writeValue(b *store.Batch, r *record, value []byte, ring *keyring.State) {
 func openValue(r *record, row []byte, ring *keyring.State) ([]byte, error) {
 	if keyring.IsSealed(row) {
 		k := r.rowKey()
-		value, err := ring.OpenRow(store.Values, k[:], row)
+		value, err := ring.OpenRow(pebblestore.Values, k[:], row)
 		if err == nil && len(value) != int(r.valueLen) {
 			return nil, fmt.Errorf("has %d bytes in place of %d", len(value), r.valueLen)
 		}
@@ -125,26 +125,26 @@ func openValue(r *record, row []byte, ring *keyring.State) ([]byte, error) {
 	return nil, fmt.Errorf("has %d bytes in place of %d", len(row)-1, r.valueLen)
 }
 
-func dropRecord(b *store.Batch, r *record) {
+func dropRecord(b *pebblestore.Batch, r *record) {
 	k := r.rowKey()
-	b.Drop(store.Records, k[:], len(r.of.key))
+	b.Drop(pebblestore.Records, k[:], len(r.of.key))
 	if r.valueLen > 0 {
-		b.Drop(store.Values, k[:], 1+int(r.valueLen))
+		b.Drop(pebblestore.Values, k[:], 1+int(r.valueLen))
 	}
 }
 
 const revisionsBytes = 2 * 8
 
-func writeRevisions(b *store.Batch, revision, compacted int64) {
-	row := b.Reserve(store.Revisions, nil, revisionsBytes)
+func writeRevisions(b *pebblestore.Batch, revision, compacted int64) {
+	row := b.Reserve(pebblestore.Revisions, nil, revisionsBytes)
 	binary.BigEndian.PutUint64(row, uint64(revision))
 	binary.BigEndian.PutUint64(row[8:], uint64(compacted))
 }
 
 // readRevisions gives an empty store the revisions that etcd's has.
-func readRevisions(disk *store.Snapshot) (revision, compacted int64, err error) {
+func readRevisions(disk *pebblestore.Snapshot) (revision, compacted int64, err error) {
 	revision, compacted = 1, -1
-	err = disk.Scan(store.Revisions, func(_, row []byte) error {
+	err = disk.Scan(pebblestore.Revisions, func(_, row []byte) error {
 		if len(row) != revisionsBytes {
 			return disk.Damaged("its revisions take %d bytes", len(row))
 		}

@@ -9,7 +9,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 )
 
 // Record is one change as etcd stores it.
@@ -30,7 +30,7 @@ func (v *View) scan(ctx context.Context, last int64, fn func(r *record, value []
 	rd := reader{view: v}
 	defer rd.close()
 	r := &record{of: new(history)}
-	err := v.disk.Scan(store.Records, func(at, row []byte) (err error) {
+	err := v.disk.Scan(pebblestore.Records, func(at, row []byte) (err error) {
 		if r.of.key, err = parseRecord(r, at, row); err != nil {
 			return v.disk.Damaged("record %x %v", at, err)
 		}
@@ -115,7 +115,7 @@ func (v *View) HashKV(ctx context.Context, rev int64) (HashResult, error) {
 }
 
 // Scrub passes to fold all that the keyspace holds, as read from disk, in a form that is the same on every member. It
-// fails with store.ErrDamaged if the disk and the memory disagree.
+// fails with pebblestore.ErrDamaged if the disk and the memory disagree.
 func (v *View) Scrub(ctx context.Context, fold func([]byte)) error {
 	revision, compacted, err := readRevisions(v.disk)
 	if err != nil {

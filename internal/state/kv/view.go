@@ -6,15 +6,15 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
-	"github.com/quoinkv/quoin/internal/store"
 )
 
 // View is the keyspace at one revision. It is safe for concurrent use, for as long as its snapshot is open and
 // Collect has not been let past its OldestChange.
 type View struct {
 	index
-	disk   *store.Snapshot
+	disk   *pebblestore.Snapshot
 	values *residency
 	ring   *keyring.State // opens the values on disk
 }
@@ -74,7 +74,7 @@ func (v *View) Extent(key, end []byte, rev int64) Extent {
 // reader fetches values, and opens the disk only when one is not resident. One goroutine may use it.
 type reader struct {
 	view   *View
-	cursor *store.Cursor
+	cursor *pebblestore.Cursor
 	// listing keeps what is read from pushing other values out of memory.
 	listing bool
 	room    int64
@@ -93,7 +93,7 @@ func (rd *reader) stored(r *record) ([]byte, error) {
 	}
 	disk := rd.view.disk
 	if rd.cursor == nil {
-		cursor, err := disk.Cursor(store.Values)
+		cursor, err := disk.Cursor(pebblestore.Values)
 		if err != nil {
 			return nil, &DiskError{err}
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/btree"
 
-	"github.com/quoinkv/quoin/internal/store"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 )
 
 // MaxTTL is the longest TTL, in seconds. In nanoseconds it still fits an int64.
@@ -36,12 +36,12 @@ type Table struct {
 }
 
 // Load reads the leases from the store.
-func Load(r store.Reader) (*Table, error) {
+func Load(r pebblestore.Reader) (*Table, error) {
 	t := &Table{byID: btree.NewBTreeGOptions(
 		func(a, b Lease) bool { return a.ID < b.ID }, btree.Options{NoLocks: true, Degree: 16})}
-	err := r.Scan(store.Leases, func(key, row []byte) error {
+	err := r.Scan(pebblestore.Leases, func(key, row []byte) error {
 		if len(key) != keyBytes || len(row) != rowBytes {
-			return fmt.Errorf("%w: lease %x has a row of %d bytes", store.ErrDamaged, key, len(row))
+			return fmt.Errorf("%w: lease %x has a row of %d bytes", pebblestore.ErrDamaged, key, len(row))
 		}
 		t.byID.Set(Lease{
 			ID:          int64(binary.BigEndian.Uint64(key)),
@@ -55,12 +55,12 @@ func Load(r store.Reader) (*Table, error) {
 }
 
 // Write stores l, for a state that is being built and has no Table yet.
-func Write(w store.Writer, l Lease) {
+func Write(w pebblestore.Writer, l Lease) {
 	row := make([]byte, 0, rowBytes)
 	row = binary.BigEndian.AppendUint64(row, uint64(l.TTL))
 	row = binary.BigEndian.AppendUint64(row, l.GrantIndex)
 	row = binary.BigEndian.AppendUint64(row, uint64(l.RemainingMs))
-	w.Set(store.Leases, rowKey(l.ID), row)
+	w.Set(pebblestore.Leases, rowKey(l.ID), row)
 }
 
 func rowKey(id int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(id)) }
@@ -78,13 +78,13 @@ func (t *Table) Len() int { return t.byID.Len() }
 func (t *Table) All() iter.Seq[Lease] { return t.byID.Scan }
 
 // Set adds or replaces a lease.
-func (t *Table) Set(w store.Writer, l Lease) {
+func (t *Table) Set(w pebblestore.Writer, l Lease) {
 	t.byID.Set(l)
 	Write(w, l)
 }
 
 // Delete removes a lease.
-func (t *Table) Delete(w store.Writer, id int64) {
+func (t *Table) Delete(w pebblestore.Writer, id int64) {
 	t.byID.Delete(Lease{ID: id})
-	w.Delete(store.Leases, rowKey(id))
+	w.Delete(pebblestore.Leases, rowKey(id))
 }

@@ -1,0 +1,140 @@
+package datadir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/keyring"
+)
+
+// Report is what Check found. Log and State are nil if they could not be read.
+type Report struct {
+	Identity Identity
+	Log      *LogReport
+	State    *StateReport
+	Fence    *FenceRecord
+	// Kept lists the states that were set aside, which are the operator's to delete.
+	Kept []string
+	// Problems is empty if the files are sound.
+	Problems []error
+}
+
+// LogReport describes a Raft log.
+type LogReport struct {
+	raftlog.HardState
+	// First is above Last in an empty log.
+	First, Last uint64
+	Bytes       int64
+	// TornBytes is the size of a write that a crash cut short. It was never acknowledged.
+	TornBytes int
+}
+
+// StateReport describes the state as it was last flushed.
+type StateReport struct {
+	Index, Term, Digest uint64
+	// Hash covers the whole logical state. Members agree on it at equal indexes.
+	Hash                uint64
+	Level               command.Level
+	Revision, Compacted int64
+	Keys, Leases        int
+	Members             int
+	Bytes               int64
+}
+
+// Check reads every byte of a stopped member's files, and changes none. Damage goes into the report; an error means that
+// the directory could not be checked at all.
+func Check(ctx context.Context, opts Options) (Report, error) {
+	d, err := openDirectory(opts, true)
+	if errors.Is(err, ErrDamaged) {
+		return Report{Problems: []error{err}}, nil
+	}
+	if err != nil {
+		return Report{}, err
+	}
+	defer d.lock.Close()
+	r := Report{Identity: d.id}
+	if r.Fence, err = d.readFence(); err != nil {
+		return r, err
+	}
+	kept, err := d.generations(keptPrefix)
+	if err != nil {
+		return r, err
+	}
+	for _, generation := range kept {
+		r.Kept = append(r.Kept, d.keptPath(generation))
+	}
+	r.note(d.checkAside())
+	log, err := d.openLog()
+	if err != nil {
+		r.note(err)
+		return r, nil
+	}
+	defer log.Close()
+	base, last := log.Bounds()
+	r.Log = &LogReport{HardState: log.HardState(), First: base.Index + 1, Last: last.Index, Bytes: log.DiskBytes(), TornBytes: log.TornBytes()}
+
+	at, level, err := d.peek(log.Generation())
+	if errors.Is(err, keyring.ErrWrongKey) {
+		return r, err
+	}
+	if err != nil {
+		r.note(withRepairAdvice(err))
+		return r, nil
+	}
+	if err := d.checkLevel("the data directory "+d.Dir, level); err != nil {
+		return r, err
+	}
+	r.note(d.checkJoined(log, at))
+	r.State, err = d.checkState(ctx, log.Generation())
+	r.note(withRepairAdvice(err))
+	return r, ctx.Err()
+}
+
+func (r *Report) note(problem error) {
+	if problem != nil {
+		r.Problems = append(r.Problems, problem)
+	}
+}
+
+func (d *directory) checkState(ctx context.Context, generation uint64) (*StateReport, error) {
+	l, err := d.load(generation, true)
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	if err := l.store.Verify(ctx); err != nil {
+		return nil, err
+	}
+	view := l.machine.View()
+	defer view.Release()
+	hash, err := view.Hash(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &StateReport{
+		Index: view.Index(), Term: view.Term(), Digest: view.Digest(), Hash: hash, Level: view.Cluster().Level(),
+		Revision: view.Revision(), Compacted: view.Compacted(), Keys: view.KeyCount(), Leases: view.LeaseCount(),
+		Members: len(view.Cluster().Members()), Bytes: l.store.DiskBytes(),
+	}, nil
+}
+
+func (d *directory) checkAside() error {
+	names, err := d.FS.List(d.path(asideName))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		if path, err := d.asidePath(name); err == nil {
+			if _, err := d.readSmall(path); err != nil {
+				return fmt.Errorf("%w: delete it, as the member can do without it", err)
+			}
+		}
+	}
+	return nil
+}

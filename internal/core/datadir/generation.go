@@ -1,0 +1,151 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/keyring"
+)
+
+// ErrLevel marks a state or a snapshot that this binary cannot run.
+var ErrLevel = errors.New("is at a level that this member does not run")
+
+// loaded is one generation of the state, open. Each snapshot or repair starts another.
+type loaded struct {
+	generation uint64
+	store      *pebblestore.Store
+	machine    *state.Machine
+	// flushed is an index that is known to be durable in the store.
+	flushed uint64
+}
+
+func (d *directory) openStore(generation uint64, readOnly bool) (*pebblestore.Store, error) {
+	fsys, opts := vfs.FS(orderedFS{d.FS}), d.Store
+	opts.ReadOnly, opts.MustExist = readOnly, true
+	if readOnly {
+		fsys = unlockedFS{d.FS}
+	}
+	return pebblestore.Open(fsys, d.statePath(generation), opts)
+}
+
+// load is the one way in which a state comes into memory.
+func (d *directory) load(generation uint64, readOnly bool) (*loaded, error) {
+	st, err := d.openStore(generation, readOnly)
+	if err != nil {
+		return nil, err
+	}
+	machine, err := state.Open(st, d.State)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("load the state in %s: %w", d.statePath(generation), err), st.Close())
+	}
+	l := &loaded{generation: generation, store: st, machine: machine}
+	l.flushed = l.position().Index
+	return l, nil
+}
+
+func (l *loaded) position() raftlog.Position {
+	view := l.machine.View()
+	defer view.Release()
+	return raftlog.Position{Index: view.Index(), Term: view.Term()}
+}
+
+// close gives the state up. Views that are still open keep its files in use until released reports true.
+func (l *loaded) close() error {
+	l.machine.Close()
+	return l.store.Close()
+}
+
+func (l *loaded) released() bool {
+	select {
+	case <-l.store.Closed():
+		return true
+	default:
+		return false
+	}
+}
+
+// describe reads where a store stands, without loading it.
+func describe(st *pebblestore.Store) (pebblestore.Position, command.Level, error) {
+	rows, err := st.Snapshot()
+	if err != nil {
+		return pebblestore.Position{}, 0, err
+	}
+	defer rows.Close()
+	p, err := rows.Position()
+	if err != nil {
+		return pebblestore.Position{}, 0, err
+	}
+	members, err := cluster.Load(rows)
+	if err != nil {
+		return pebblestore.Position{}, 0, err
+	}
+	return p, members.Level(), nil
+}
+
+// peek describes a generation, and changes no file.
+func (d *directory) peek(generation uint64) (raftlog.Position, command.Level, error) {
+	st, err := d.openStore(generation, true)
+	if err != nil {
+		return raftlog.Position{}, 0, err
+	}
+	p, level, err := describe(st)
+	if err == nil && level <= d.State.MaxLevel {
+		err = d.checkKeyFile(st)
+	}
+	return raftlog.Position{Index: p.Index, Term: p.Term}, level, errors.Join(err, st.Close())
+}
+
+// checkLevel refuses a level outside this member's range. Zero is the level of an empty state.
+func (d *directory) checkLevel(what string, level command.Level) error {
+	switch {
+	case level > d.State.MaxLevel:
+		return fmt.Errorf("%s %w (level %d, where its highest is %d): use a newer binary, or a higher --max-level",
+			what, ErrLevel, level, d.State.MaxLevel)
+	case level != 0 && level < command.MinLevel:
+		return fmt.Errorf("%s %w (level %d, where its lowest is %d): raise the cluster's level with an older binary first",
+			what, ErrLevel, level, command.MinLevel)
+	}
+	return nil
+}
+
+const repairAdvice = "give this member a fresh state with `quoin repair`, or restore a backup"
+
+// checkJoined refuses a state whose last entry is not in the log: one of the two has lost something.
+func (d *directory) checkJoined(log *raftlog.Log, at raftlog.Position) error {
+	switch base, last := log.Bounds(); {
+	case log.Holds(at):
+		return nil
+	case at.Index < base.Index:
+		return fmt.Errorf("the data directory %s %w (its state ends at index %d, and its log starts only at %d): %s",
+			d.Dir, ErrDamaged, at.Index, base.Index+1, repairAdvice)
+	default:
+		return fmt.Errorf("the data directory %s %w (its log, which ends at index %d, lacks the state's last entry, %d of term %d): %s",
+			d.Dir, ErrDamaged, last.Index, at.Index, at.Term, replaceAdvice)
+	}
+}
+
+// swap is the commit point at which the log begins to continue a state that did not come through Raft.
+func swap(log *raftlog.Log, generation uint64, at raftlog.Position) error {
+	hard := log.HardState()
+	if hard.Term < at.Term {
+		hard.Term, hard.Vote = at.Term, 0
+	}
+	_, err := log.Append(raftlog.Batch{Hard: &hard, Swap: &raftlog.Swap{Generation: generation, At: at}})
+	return err
+}
+
+// withRepairAdvice says what to do about a state that cannot be loaded, unless the fault is the machine's.
+func withRepairAdvice(err error) error {
+	if errno := syscall.Errno(0); err == nil || errors.As(err, &errno) && errno != syscall.ENOENT || errors.Is(err, keyring.ErrWrongKey) {
+		return err
+	}
+	return fmt.Errorf("%w: %s", err, repairAdvice)
+}

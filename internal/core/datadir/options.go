@@ -1,0 +1,59 @@
+package datadir
+
+import (
+	"cmp"
+	"log/slog"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+)
+
+// etcd's defaults.
+const (
+	defaultSnapshotCount  = 10_000
+	defaultCatchupEntries = 5_000
+)
+
+// Options say where a member's files are, and how they are kept. Only Dir is required.
+type Options struct {
+	FS vfs.FS
+	// Dir is the data directory. Quoin's files are in its subdirectory quoin.
+	Dir string
+	// LogDir, if it is set, holds the Raft log in Dir's place.
+	LogDir string
+
+	// Origin is what Create records of how the cluster's history began. It may be nil.
+	Origin *command.History
+
+	Store pebblestore.Options
+	State state.Options
+
+	// SnapshotCount is how many entries are applied before the state is flushed, so that the log can be cut.
+	SnapshotCount uint64
+	// CatchupEntries is how many applied entries stay in the log, for members that lag.
+	CatchupEntries uint64
+	// SegmentBytes and LogCacheBytes are raftlog's.
+	SegmentBytes  int
+	LogCacheBytes int64
+	// NoSync acknowledges entries that are not yet durable.
+	NoSync bool
+
+	Logger *slog.Logger
+}
+
+func (o Options) withDefaults() Options {
+	if o.FS == nil {
+		o.FS = vfs.Default
+	}
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	}
+	o.Store.Logger = cmp.Or(o.Store.Logger, o.Logger)
+	o.State.MaxLevel = cmp.Or(o.State.MaxLevel, command.MaxLevel)
+	o.SnapshotCount = cmp.Or(o.SnapshotCount, defaultSnapshotCount)
+	o.CatchupEntries = cmp.Or(o.CatchupEntries, defaultCatchupEntries)
+	return o
+}

@@ -1,0 +1,77 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/quoinkv/quoin/internal/disk/durable"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
+)
+
+// Repair gives a stopped member the state in a snapshot, and lifts its fence. The member keeps its vote, and every
+// entry that the snapshot does not cover. The old state, which need not be readable, is moved to keptAt, which is
+// empty if there was none.
+func Repair(opts Options, snapshot io.Reader) (keptAt string, err error) {
+	d, err := openDirectory(opts, false)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, d.lock.Close()) }()
+	log, err := d.openLog()
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, log.Close()) }()
+	h, err := d.readSnapshotHeader(snapshot)
+	if err != nil {
+		return "", err
+	}
+	if base, _ := log.Bounds(); h.at.Index < base.Index {
+		return "", fmt.Errorf("%w: it ends at index %d, and this member's log starts only at %d; take one from a member that is up to date",
+			ErrBadSnapshot, h.at.Index, base.Index+1)
+	}
+	if h.at.Index <= log.HardState().Commit && !log.Holds(h.at) {
+		return "", fmt.Errorf("%w: its last entry, %d of term %d, is not the one that this member committed; %s",
+			ErrBadSnapshot, h.at.Index, h.at.Term, replaceAdvice)
+	}
+	if err := log.Resume(); err != nil {
+		return "", err
+	}
+	return d.replaceState(log, h, snapshot)
+}
+
+func (d *directory) replaceState(log *raftlog.Log, h snapshotHeader, rows io.Reader) (keptAt string, err error) {
+	old := log.Generation()
+	last, err := d.lastGeneration(old)
+	if err != nil {
+		return "", err
+	}
+	if err := d.sweep(old); err != nil {
+		return "", err
+	}
+	fresh, err := d.receive(last+1, h, rows)
+	if err != nil {
+		return "", err
+	}
+	if err := fresh.close(); err != nil {
+		return "", err
+	}
+	if err := d.keepState(old); err == nil {
+		keptAt = d.keptPath(old)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if err := swap(log, fresh.generation, h.at); err != nil {
+		return "", err
+	}
+	if err := d.sweep(fresh.generation); err != nil {
+		return "", err
+	}
+	// Last, so that no crash leaves the old state in use without its fence.
+	if err := d.FS.Remove(d.path(fenceName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return keptAt, durable.SyncDir(d.FS, d.root)
+}

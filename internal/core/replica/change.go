@@ -1,0 +1,106 @@
+package replica
+
+import (
+	"errors"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+)
+
+const maxQueuedChanges = 64
+
+var errNotAChange = errors.New("the entry does not hold one membership change")
+
+// changes is the leader's line of membership changes. Raft turns one that arrives while another is pending into
+// an empty entry, in silence, so they wait here, and each is vetted against the state that the last one left.
+type changes struct {
+	queue []queuedChange
+	// pendingTerm is the term of the change that is in the log and not yet applied, or zero.
+	pendingTerm uint64
+}
+
+type queuedChange struct {
+	header command.Header
+	data   []byte
+}
+
+// confChange wraps an entry for Raft. What Raft must do comes from apply, which may refuse the change.
+func confChange(entry []byte) *raftpb.ConfChange {
+	return &raftpb.ConfChange{Type: raftpb.ConfChangeUpdateNode.Enum(), Context: entry}
+}
+
+func (r *Replica) queueChange(data []byte) {
+	header, err := command.ReadHeader(data)
+	if err != nil {
+		return
+	}
+	if len(r.changes.queue) >= maxQueuedChanges {
+		r.refuse(header, ErrOverloaded)
+		return
+	}
+	r.changes.queue = append(r.changes.queue, queuedChange{header, data})
+}
+
+func (r *Replica) admitChange() {
+	cs := &r.changes
+	if r.role != raft.StateLeader {
+		cs.queue = nil // their proposers send them again in the next term
+	}
+	for len(cs.queue) > 0 && r.leading() && cs.pendingTerm != r.term && !r.transferring() {
+		next := cs.queue[0]
+		cs.queue = cs.queue[1:]
+		if next.header.Term != r.term {
+			continue
+		}
+		if err := r.vet(next.data); err != nil {
+			r.refuse(next.header, err)
+		} else if r.node.ProposeConfChange(confChange(next.data)) != nil {
+			r.refuse(next.header, ErrOverloaded)
+		} else {
+			cs.pendingTerm = r.term
+		}
+	}
+}
+
+func (r *Replica) vet(data []byte) error {
+	entry, err := command.DecodeEntry(data, r.cfg.Level())
+	if err != nil {
+		return err
+	}
+	if len(entry.GetCommands()) != 1 || entry.GetCommands()[0].GetMemberChange() == nil {
+		return errNotAChange
+	}
+	return r.cfg.Vet(entry.GetCommands()[0].GetMemberChange())
+}
+
+func (r *Replica) refuse(proposer command.Header, err error) {
+	if proposer.Origin == r.cfg.Origin {
+		r.Refused(proposer.Origin, proposer.Serial, err)
+	} else {
+		r.cfg.Refuse(proposer, err)
+	}
+}
+
+// Refused ends a membership change that the leader did not put in the log.
+func (r *Replica) Refused(origin, serial uint64, err error) {
+	if origin != r.cfg.Origin {
+		return
+	}
+	for _, f := range r.proposals.remove(func(f *flight) bool { return f.serial == serial }) {
+		f.proposals[0].settle(state.Result{Err: err})
+	}
+}
+
+// changeApplied tells Raft what apply made of a configuration entry.
+func (r *Replica) changeApplied(outcome *state.Outcome) {
+	// Raft takes a snapshot's membership as soon as it accepts the snapshot, and an older change would undo that.
+	if outcome.ConfChange != nil && !r.AwaitsSnapshot() {
+		r.node.ApplyConfChange(outcome.ConfChange)
+	}
+	if outcome.Term >= r.changes.pendingTerm {
+		r.changes.pendingTerm = 0
+	}
+}

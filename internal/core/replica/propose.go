@@ -1,0 +1,364 @@
+package replica
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+)
+
+const (
+	// An entry takes commands up to this size. A larger command goes alone.
+	entryBytes = 256 << 10
+	// With this many entries on their way, proposals gather into the next one. Two keep the disk busy; more only
+	// make the entries smaller, and Raft's cost is by the entry.
+	pipelineDepth = 2
+	// Bounds on what has been sent and not yet applied, and on what waits behind that.
+	maxSentBytes   = 32 << 20
+	maxQueuedBytes = 256 << 20
+	// What a proposal is taken to cost beside its command.
+	proposalOverhead = 256
+	// Bounds the peers' proposals that wait on a leader that is holding.
+	maxHeldMessages = 256
+)
+
+const (
+	// MaxCommandBytes has room for the largest request that any member may be set to take, with its caller and its seal.
+	MaxCommandBytes = 257 << 20
+	// MaxMessageBytes is what the transport must carry. An entry that it could not would stop all commits for good.
+	MaxMessageBytes = MaxCommandBytes + maxMessageBytes
+)
+
+// ErrTooLarge refuses a command of more than MaxCommandBytes.
+var ErrTooLarge = errors.New("the command is too large to be replicated")
+
+// Proposal is one command on its way through the log.
+type Proposal struct {
+	// Done is called once, unless the proposal is cancelled first.
+	Done func(state.Result)
+	// Term, if not zero, marks a leader's own decision, which takes effect in that term or never.
+	Term uint64
+	// Timing is complete when Done is called with the command's own result.
+	Timing Timing
+
+	data       []byte
+	level      command.Level
+	membership bool
+	alone      bool
+	settled    bool
+	queuedAt   time.Time
+}
+
+// Timing says where a proposal's time went. Fsync is that of the last write to the local log before it was applied.
+type Timing struct {
+	Queue, Fsync, Quorum, Apply time.Duration
+	// Attempts is above one when it was proposed again under a new leader.
+	Attempts int
+}
+
+// NewProposal encodes a command. It needs no replica, so callers do this work in parallel.
+func NewProposal(c *command.Command) (*Proposal, error) {
+	p := new(Proposal)
+	return p, p.Load(c)
+}
+
+// Load makes p a new proposal with the same Done, in the memory of the old. That must not have been cancelled: the
+// replica lets go of a proposal when it calls Done, but keeps a cancelled one for a while.
+func (p *Proposal) Load(c *command.Command) error {
+	data, level, err := command.EncodeInto(p.data, c)
+	if len(data) > MaxCommandBytes {
+		return ErrTooLarge
+	}
+	membership := c.GetMemberChange() != nil
+	*p = Proposal{Done: p.Done, data: data, level: level, membership: membership, alone: membership || c.GetSetLevel() != nil}
+	return err
+}
+
+// Bytes returns the memory that the proposal's command takes.
+func (p *Proposal) Bytes() int { return cap(p.data) }
+
+// Level returns the lowest cluster level at which the command may be proposed.
+func (p *Proposal) Level() command.Level { return p.level }
+
+// Cancel says that the caller has left: the command is not sent from now on, though it may have been already.
+func (p *Proposal) Cancel() { p.settled = true }
+
+func (p *Proposal) settle(result state.Result) {
+	if !p.settled {
+		p.settled = true
+		p.Done(result)
+	}
+}
+
+func (p *Proposal) cost() int { return len(p.data) + proposalOverhead }
+
+// flight is an entry that has been sent and not yet seen applied.
+type flight struct {
+	serial, term uint64
+	proposals    []*Proposal
+	bytes        int
+	sentAt       time.Time
+	// fresh is false once a tick has passed, so that a lost entry does not close the pipeline.
+	fresh bool
+}
+
+func (f *flight) abandoned() bool {
+	return !slices.ContainsFunc(f.proposals, func(p *Proposal) bool { return !p.settled })
+}
+
+type proposals struct {
+	queue       []*Proposal
+	queuedBytes int
+	flights     []*flight // in order of serial, and so of term
+	sentBytes   int
+	fresh       int
+	serial      uint64
+	held        []*raftpb.Message
+	// scratch is where a leader encodes its entries, since Raft puts a copy in its log.
+	scratch []byte
+}
+
+// Propose queues a command.
+func (r *Replica) Propose(p *Proposal) {
+	switch {
+	case r.halted:
+		p.settle(state.Result{Err: ErrHalted})
+	case r.proposals.queuedBytes > maxQueuedBytes && p.Term == 0:
+		p.settle(state.Result{Err: ErrOverloaded})
+	default:
+		p.queuedAt = r.cfg.Now()
+		r.proposals.queue = append(r.proposals.queue, p)
+		r.proposals.queuedBytes += p.cost()
+	}
+}
+
+// Pending returns the number of proposals that wait for their result.
+func (r *Replica) Pending() int {
+	n := len(r.proposals.queue)
+	for _, f := range r.proposals.flights {
+		n += len(f.proposals)
+	}
+	return n
+}
+
+func (ps *proposals) tick() {
+	ps.queue = slices.DeleteFunc(ps.queue, func(p *Proposal) bool {
+		if p.settled {
+			ps.queuedBytes -= p.cost()
+		}
+		return p.settled
+	})
+	ps.remove((*flight).abandoned)
+	for _, f := range ps.flights {
+		f.fresh = false
+	}
+	ps.fresh = 0
+}
+
+// remove takes the flights that match out of the table, and returns them.
+func (ps *proposals) remove(match func(*flight) bool) (removed []*flight) {
+	ps.flights = slices.DeleteFunc(ps.flights, func(f *flight) bool {
+		if !match(f) {
+			return false
+		}
+		ps.sentBytes -= f.bytes
+		if f.fresh {
+			ps.fresh--
+		}
+		removed = append(removed, f)
+		return true
+	})
+	return removed
+}
+
+func (ps *proposals) requeue(again []*Proposal) {
+	for _, p := range again {
+		ps.queuedBytes += p.cost()
+	}
+	ps.queue = append(again, ps.queue...)
+}
+
+func (ps *proposals) due() bool {
+	return len(ps.queue) > 0 && ps.sentBytes < maxSentBytes && (ps.fresh < pipelineDepth || ps.queuedBytes >= entryBytes)
+}
+
+func (r *Replica) transferring() bool {
+	return r.role == raft.StateLeader && r.node.BasicStatus().LeadTransferee != raft.None
+}
+
+// holding reports whether this leader must add nothing to its log for now: during a hand-over, and while a membership
+// change may be unapplied. A member that held later entries, and had not heard that the change was committed, could
+// neither stand for election nor vote for a leader that lost those entries in a crash.
+func (r *Replica) holding() bool {
+	return r.role == raft.StateLeader && (!r.leading() || r.changes.pendingTerm == r.term || r.transferring())
+}
+
+func (r *Replica) sendProposals() {
+	ps := &r.proposals
+	if !ps.due() && len(ps.held) == 0 || r.holding() {
+		return
+	}
+	held := ps.held
+	ps.held = nil
+	for _, m := range held {
+		r.takeForwarded(m)
+	}
+	for ps.due() && r.canReachLeader() && r.overtakesNothing() {
+		batch := r.nextBatch()
+		if len(batch) > 0 && !r.send(batch) {
+			ps.requeue(batch)
+			return
+		}
+	}
+}
+
+// overtakesNothing is false while entries of an older term are undecided: if they failed, they go first.
+func (r *Replica) overtakesNothing() bool {
+	return len(r.proposals.flights) == 0 || r.proposals.flights[0].term == r.term
+}
+
+// nextBatch takes the next entry's proposals off the queue.
+func (r *Replica) nextBatch() (batch []*Proposal) {
+	ps := &r.proposals
+	for size := 0; len(ps.queue) > 0; {
+		p := ps.queue[0]
+		if len(batch) > 0 && (p.alone || batch[0].alone || size+len(p.data) > entryBytes) {
+			break
+		}
+		ps.queue[0], ps.queue = nil, ps.queue[1:]
+		ps.queuedBytes -= p.cost()
+		if p.Term != 0 && (p.Term != r.term || r.role != raft.StateLeader) {
+			p.settle(state.Result{Err: ErrNotLeader})
+		}
+		if !p.settled {
+			batch = append(batch, p)
+			size += len(p.data)
+		}
+	}
+	return batch
+}
+
+// send proposes one entry, and reports false if Raft refused it on the spot.
+func (r *Replica) send(batch []*Proposal) bool {
+	ps := &r.proposals
+	ps.serial++
+	f := &flight{serial: ps.serial, term: r.term, proposals: batch, sentAt: r.cfg.Now(), fresh: true}
+	commands := make([][]byte, len(batch))
+	for i, p := range batch {
+		commands[i] = p.data
+		f.bytes += p.cost()
+	}
+	header := command.Header{
+		Level:      r.cfg.Level(),
+		Term:       f.term,
+		Member:     r.cfg.ID,
+		Origin:     r.cfg.Origin,
+		Serial:     f.serial,
+		TimeMs:     f.sentAt.UnixMilli(),
+		QuotaBytes: r.cfg.QuotaBytes,
+	}
+
+	var err error
+	switch {
+	case batch[0].membership && r.role == raft.StateLeader:
+		r.queueChange(command.EncodeEntry(header, commands))
+	case batch[0].membership:
+		err = r.node.ProposeConfChange(confChange(command.EncodeEntry(header, commands)))
+	case f.bytes <= 2*entryBytes && r.node.BasicStatus().RaftState == raft.StateLeader:
+		ps.scratch = command.AppendEntry(ps.scratch[:0], header, commands)
+		err = r.node.Propose(ps.scratch)
+	default:
+		err = r.node.Propose(command.EncodeEntry(header, commands))
+	}
+	if err != nil {
+		return false
+	}
+	for _, p := range batch {
+		p.Timing.Attempts++
+	}
+	ps.flights = append(ps.flights, f)
+	ps.sentBytes += f.bytes
+	ps.fresh++
+	return true
+}
+
+// takeForwarded takes a follower's proposal. Any member but the leader drops it: in another term it would be
+// ignored, and its proposer sends it again on seeing that term.
+func (r *Replica) takeForwarded(m *raftpb.Message) {
+	status := r.node.BasicStatus()
+	if status.RaftState != raft.StateLeader || r.standingAside || len(m.GetEntries()) != 1 {
+		return
+	}
+	switch entry := m.GetEntries()[0]; {
+	case entry.GetType() == raftpb.EntryConfChange:
+		var change raftpb.ConfChange
+		if proto.Unmarshal(entry.GetData(), &change) == nil {
+			r.queueChange(change.GetContext())
+		}
+	case entry.GetType() != raftpb.EntryNormal:
+	case !r.holding():
+		r.step(m)
+	case len(r.proposals.held) < maxHeldMessages:
+		// Were it dropped and the term went on, nothing would tell the proposer.
+		r.proposals.held = append(r.proposals.held, m)
+	}
+}
+
+// settleFlight gives this member's callers the results of their entry.
+func (r *Replica) settleFlight(outcome *state.Outcome) {
+	if outcome.Header.Origin != r.cfg.Origin || outcome.Ignored {
+		return
+	}
+	now := r.cfg.Now()
+	for _, f := range r.proposals.remove(func(f *flight) bool { return f.serial == outcome.Header.Serial }) {
+		replication := r.disk.applyStarted.Sub(f.sentAt)
+		fsync := min(r.disk.lastAppendTook, replication)
+		for i, p := range f.proposals {
+			t := &p.Timing
+			t.Queue, t.Fsync, t.Quorum, t.Apply = f.sentAt.Sub(p.queuedAt), fsync, replication-fsync, now.Sub(r.disk.applyStarted)
+			p.settle(outcome.Results[i])
+		}
+	}
+}
+
+// retryOlderFlights runs once an entry of a new term has been applied. Terms in the log never fall, and a command
+// counts only in the term that it names, so the older ones still in flight can never take effect.
+func (r *Replica) retryOlderFlights() {
+	var again []*Proposal
+	for _, f := range r.proposals.remove(func(f *flight) bool { return f.term < r.appliedTerm }) {
+		for _, p := range f.proposals {
+			if p.Term != 0 {
+				p.settle(state.Result{Err: ErrNotLeader})
+			} else if !p.settled {
+				again = append(again, p)
+			}
+		}
+	}
+	r.proposals.requeue(again)
+}
+
+// loseFlights ends the flights whose entries this member will not see applied.
+func (r *Replica) loseFlights(match func(*flight) bool) {
+	for _, f := range r.proposals.remove(match) {
+		for _, p := range f.proposals {
+			p.settle(state.Result{Err: ErrOutcomeUnknown})
+		}
+	}
+}
+
+// FailWaiting ends every proposal and read. Those already sent get ErrOutcomeUnknown, and the others err.
+func (r *Replica) FailWaiting(err error) {
+	r.loseFlights(func(*flight) bool { return true })
+	queue := r.proposals.queue
+	r.proposals.queue, r.proposals.queuedBytes = nil, 0
+	for _, p := range queue {
+		p.settle(state.Result{Err: err})
+	}
+	r.reads.fail(err)
+}

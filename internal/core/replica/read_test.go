@@ -1,0 +1,64 @@
+package replica
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+)
+
+func TestReadsAreWokenBeforeTheWritersThatTheyWaitedFor(t *testing.T) {
+	c := newTestCluster(t, 3)
+	var woken []string
+	c.node(1).slowApply = true
+	c.propose(1, 0, put("a")).Done = func(state.Result) { woken = append(woken, "write") }
+	c.settle()
+	c.node(1).Read(&Read{Done: func(error) { woken = append(woken, "read") }})
+	if c.settle(); len(woken) > 0 {
+		t.Fatalf("%v went before the apply", woken)
+	}
+	c.node(1).slowApply = false
+	if c.settle(); !slices.Equal(woken, []string{"read", "write"}) {
+		t.Errorf("woken: %v", woken)
+	}
+}
+
+func TestOnlyALoneMembersReadPassesAnApply(t *testing.T) {
+	for name, test := range map[string]struct {
+		voters   int
+		learner  bool
+		applying time.Duration
+		passes   bool
+	}{
+		"alone":                     {voters: 1, passes: true},
+		"with a learner":            {voters: 1, learner: true},
+		"with another voter":        {voters: 2},
+		"alone, with apply held up": {voters: 1, applying: maxPassedApply},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newTestCluster(t, test.voters)
+			n := c.node(1)
+			if test.learner {
+				c.propose(1, 0, &command.Command{Op: &command.Command_MemberChange{MemberChange: &command.MemberChange{Id: 9}}})
+			}
+			if c.settle(); n.Current() != (test.voters == 1) {
+				t.Fatalf("with all applied, Current() = %v", n.Current())
+			}
+			n.slowApply = true
+			write := c.propose(1, 0, put("a"))
+			c.settle()
+			if n.NextApply(func(all []*raftpb.Entry) int { return len(all) }) == nil || len(write.results) > 0 {
+				t.Fatal("the write should be committed, and not yet answered")
+			}
+			later := n.cfg.Now().Add(test.applying)
+			n.cfg.Now = func() time.Time { return later }
+			if n.Current() != test.passes {
+				t.Errorf("Current() = %v", n.Current())
+			}
+		})
+	}
+}

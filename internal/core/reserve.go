@@ -1,0 +1,81 @@
+package core
+
+import (
+	"log/slog"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+)
+
+// The disk's reserve is a quarter of the room that the member has, up to this.
+const maxReserveBytes = 512 << 20
+
+// reserve raises NOSPACE while a member's disk and memory still have room for deletes and compaction, and clears it
+// once there is ample room again.
+type reserve struct {
+	indexLimit   int64
+	log          *slog.Logger
+	disk, memory room
+}
+
+type room struct{ low, ample bool }
+
+// DiskSpace says how many bytes the member's files take, and how many more their disk can hold.
+func (c *Core) DiskSpace(used, free uint64) {
+	kept := min((used+free)/4, maxReserveBytes)
+	if free < kept && !c.reserve.disk.low {
+		c.cfg.Logger.Warn("the disk is nearly full, so writes will be refused; delete keys and compact, or make room", "free_bytes", free)
+	}
+	c.reserve.disk = room{low: free < kept, ample: free >= kept+kept/2}
+}
+
+func (r *reserve) measureIndex(v *state.View) {
+	// The deletions at the compaction's own revision stay until a later one, which there cannot be without a write.
+	excused := v.DeletedBytes()
+	if v.Revision() > v.Compacted() {
+		excused = min(excused, r.indexLimit/4)
+	}
+	size := v.IndexBytes() - excused
+	low := r.indexLimit > 0 && size >= r.indexLimit
+	if low && !r.memory.low {
+		r.log.Warn("the key index has reached half of --memory-budget, so writes will be refused; compact, delete keys and compact, or raise the budget",
+			"index_bytes", v.IndexBytes(), "limit_bytes", r.indexLimit, "keys", v.KeyCount(), "leases", v.LeaseCount())
+	}
+	r.memory = room{low: low, ample: r.indexLimit == 0 || size < r.indexLimit-r.indexLimit/10}
+}
+
+func (r *reserve) Step(o *Outlook) (commands []*command.Command) {
+	const disk, memory = command.AlarmChange_DISK, command.AlarmChange_MEMORY
+	change := func(member uint64, cause command.AlarmChange_Cause, active bool) {
+		alarm := &command.AlarmChange{Member: member, Type: pb.AlarmType_NOSPACE, Active: active, Cause: cause}
+		commands = append(commands, &command.Command{Op: &command.Command_Alarm{Alarm: alarm}})
+	}
+	r.measureIndex(o.View)
+	raised := false
+	for _, alarm := range o.View.Cluster().Alarms() {
+		if alarm.Type != pb.AlarmType_NOSPACE {
+			continue
+		}
+		own := alarm.Member == o.Self
+		relieved := own && (alarm.Cause == disk && r.disk.ample || alarm.Cause == memory && r.memory.ample)
+		// A member that is gone cannot clear its own, and must not keep the others from writing.
+		p, listed := o.Member(alarm.Member)
+		gone := o.Leading && (!listed || !p.Connected && o.Now.Sub(p.Since) > leaderlessTimeouts*o.ElectionTimeout)
+		if relieved || gone && (alarm.Cause == disk || alarm.Cause == memory) {
+			change(alarm.Member, alarm.Cause, false)
+		} else if own {
+			raised = true
+		}
+	}
+	// A member has one alarm, so the other cause takes over in the step that clears it.
+	switch _, listed := o.Member(o.Self); {
+	case raised || !listed:
+	case r.disk.low:
+		change(o.Self, disk, true)
+	case r.memory.low:
+		change(o.Self, memory, true)
+	}
+	return commands
+}

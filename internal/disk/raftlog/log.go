@@ -1,0 +1,289 @@
+package raftlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/disk/durable"
+)
+
+const (
+	defaultSegmentBytes = 16 << 20
+	defaultCacheBytes   = 16 << 20
+	// maxReadGap is how many bytes between two entries are read and ignored, to save a call.
+	maxReadGap = 4 << 10
+)
+
+// Options says where a log is, and how it is kept.
+type Options struct {
+	FS  vfs.FS
+	Dir string
+	// Owner is the same for the life of a log. A segment with another is refused.
+	Owner uint64
+	// SegmentBytes is the size past which a new segment starts. Zero means 16 MiB.
+	SegmentBytes int
+	// CacheBytes bounds the newest entries that stay in memory. Zero means 16 MiB.
+	CacheBytes int64
+	// NoSync leaves out the sync of each Append, so that a power cut loses acknowledged entries.
+	NoSync bool
+}
+
+func (o Options) withDefaults() Options {
+	o.SegmentBytes = min(cmp.Or(o.SegmentBytes, defaultSegmentBytes), maxSegmentBytes)
+	o.CacheBytes = cmp.Or(o.CacheBytes, defaultCacheBytes)
+	return o
+}
+
+const segmentSuffix = ".log"
+
+func (o Options) path(seq uint64) string {
+	return o.FS.PathJoin(o.Dir, fmt.Sprintf("%016x%s", seq, segmentSuffix))
+}
+
+func parseSegmentName(name string) (seq uint64, ok bool) {
+	digits, ok := strings.CutSuffix(name, segmentSuffix)
+	seq, err := strconv.ParseUint(digits, 16, 64)
+	return seq, ok && err == nil && len(digits) == 16
+}
+
+// Position names an entry.
+type Position struct{ Index, Term uint64 }
+
+// HardState is Raft's term, vote and commit index.
+type HardState struct{ Term, Vote, Commit uint64 }
+
+// DamageError says that a segment no longer holds what was written to it.
+type DamageError struct {
+	Path   string
+	Offset int
+	Reason string
+}
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("the Raft log file %s is damaged at byte %d (%s)", e.Path, e.Offset, e.Reason)
+}
+
+type segment struct {
+	segmentHeader
+	path string
+	// file is for reading only.
+	file vfs.File
+	// after is the log's last index when the segment began. No earlier segment has a live entry above it.
+	after uint64
+	// end is where its records end, and size where the file does.
+	end, size int
+}
+
+func (s *segment) damage(offset int, reason string) error {
+	return &DamageError{Path: s.path, Offset: offset, Reason: reason}
+}
+
+// Log is an open Raft log.
+type Log struct {
+	opts      Options
+	tornBytes int
+
+	// writeMu is held through a write and its sync. It is taken before mu.
+	writeMu sync.Mutex
+	tail    tail
+
+	// cutMu keeps removals in order.
+	cutMu sync.Mutex
+
+	mu       sync.Mutex
+	index    index
+	segments []*segment
+}
+
+// HardState returns the last one written.
+func (l *Log) HardState() HardState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.index.hard
+}
+
+// Generation names the state that this log continues.
+func (l *Log) Generation() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.index.generation
+}
+
+// Bounds returns the entry before the first, and the last. They are equal in an empty log.
+func (l *Log) Bounds() (base, last Position) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.index.base, l.index.last()
+}
+
+// Holds reports whether p is an entry of the log, or the one before its first.
+func (l *Log) Holds(p Position) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.index.holds(p)
+}
+
+// Term is raft.Storage's.
+func (l *Log) Term(i uint64) (uint64, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if term, ok := l.index.term(i); ok {
+		return term, nil
+	}
+	if i < l.index.base.Index {
+		return 0, raft.ErrCompacted
+	}
+	return 0, raft.ErrUnavailable
+}
+
+// Entries is raft.Storage's. It may also fail with a *DamageError or the disk's own error.
+func (l *Log) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	x := &l.index
+	switch {
+	case l.segments == nil:
+		return nil, errClosed
+	case lo <= x.base.Index:
+		return nil, raft.ErrCompacted
+	case lo > hi || hi > x.last().Index+1:
+		return nil, raft.ErrUnavailable
+	}
+	slots := x.slots[lo-x.base.Index-1 : hi-x.base.Index-1]
+	slots = slots[:countWithin(slots, maxBytes)]
+	entries := make([]*raftpb.Entry, 0, len(slots))
+	for len(entries) < len(slots) {
+		rest := slots[len(entries):]
+		if rest[0].cached != nil {
+			entries = append(entries, rest[0].cached)
+			continue
+		}
+		var err error
+		if entries, err = readRun(entries, lo+uint64(len(entries)), rest); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
+// countWithin returns how many entries surely encode in maxBytes, and at least one.
+func countWithin(slots []slot, maxBytes uint64) int {
+	const maxEntryFraming = 2 + 11 + 11 + 6
+	var size uint64
+	for i := range slots {
+		if size += uint64(slots[i].size) + maxEntryFraming; size > maxBytes && i > 0 {
+			return i
+		}
+	}
+	return len(slots)
+}
+
+// readRun appends the entries of the leading slots that one read can fetch. The first has the given index.
+func readRun(entries []*raftpb.Entry, index uint64, slots []slot) ([]*raftpb.Entry, error) {
+	seg, start := slots[0].segment, slots[0].offset
+	n, end := 0, start
+	for ; n < len(slots) && slots[n].segment == seg && slots[n].cached == nil && slots[n].offset-end <= maxReadGap; n++ {
+		end = slots[n].offset + slots[n].size
+	}
+	buf := make([]byte, end-start)
+	if got, err := seg.file.ReadAt(buf, int64(start)); got < len(buf) {
+		return nil, fmt.Errorf("read entry %d from the Raft log file %s: %w", index, seg.path, err)
+	}
+	for _, s := range slots[:n] {
+		e := &raftpb.Entry{Index: new(index), Term: new(s.term), Type: s.kind.Enum()}
+		if s.size > 0 {
+			e.Data = slices.Clip(buf[s.offset-start:][:s.size])
+		}
+		if checksum(e.Data) != s.crc {
+			return nil, seg.damage(int(s.offset), fmt.Sprintf("entry %d fails its checksum", index))
+		}
+		entries = append(entries, e)
+		index++
+	}
+	return entries, nil
+}
+
+// Bytes returns the weight of the entries in (after, upTo]: their data, and a little for each.
+func (l *Log) Bytes(after, upTo uint64) int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.index.total(upTo) - l.index.total(after)
+}
+
+// Reach returns the lowest index at which a Cut leaves at most limit bytes of the entries up to upTo.
+func (l *Log) Reach(upTo uint64, limit int64) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	x := &l.index
+	floor := x.total(upTo) - limit
+	return x.base.Index + uint64(sort.Search(len(x.slots), func(n int) bool { return x.total(x.base.Index+uint64(n)) >= floor }))
+}
+
+// Cut forgets the entries up to index. They come back at the next Open, until Prune has deleted their segment.
+func (l *Log) Cut(index uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if index = min(index, l.index.last().Index); index > l.index.base.Index {
+		l.index.cut(index)
+	}
+}
+
+// Prune deletes the segments that hold only entries which have been cut. It holds up neither reads nor writes.
+func (l *Log) Prune() error {
+	l.cutMu.Lock()
+	defer l.cutMu.Unlock()
+	for seg := l.takeUnused(); seg != nil; seg = l.takeUnused() {
+		// One at a time and oldest first, so that a crash leaves no gap.
+		if err := errors.Join(seg.file.Close(), l.opts.FS.Remove(seg.path), durable.SyncDir(l.opts.FS, l.opts.Dir)); err != nil {
+			return l.fail(fmt.Errorf("delete the Raft log file %s: %w", seg.path, err))
+		}
+	}
+	return nil
+}
+
+// takeUnused takes out the oldest segment, if nothing uses it.
+func (l *Log) takeUnused() *segment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.tail.stopped() != nil || len(l.segments) < 2 || l.segments[1].after > l.index.base.Index {
+		return nil
+	}
+	seg := l.segments[0]
+	l.segments = slices.Delete(l.segments, 0, 1)
+	return seg
+}
+
+// DiskBytes returns the size of the log's files.
+func (l *Log) DiskBytes() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var n int64
+	for _, seg := range l.segments {
+		n += int64(seg.size)
+	}
+	return n
+}
+
+// Close syncs what is not yet durable, unless a write has failed, and closes the files.
+func (l *Log) Close() error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	err := l.tail.close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, seg := range l.segments {
+		err = errors.Join(err, seg.file.Close())
+	}
+	l.segments = nil
+	return err
+}

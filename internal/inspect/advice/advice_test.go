@@ -1,0 +1,122 @@
+package advice
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	pb "github.com/quoinkv/quoin/internal/inspect/inspectpb"
+)
+
+const now, day = 1_800_000_000, 86400
+
+// sound is three members with nothing to report, of which a leads.
+func sound() *pb.Cluster {
+	c := &pb.Cluster{Time: now, Level: 2, ComparedIndex: 50000}
+	for _, id := range []string{"a", "b", "c"} {
+		c.Members = append(c.Members, &pb.Member{Id: id, Name: id, Facts: &pb.Facts{
+			Leader: "a", Term: 3, Applied: 50000, Digest: "d1", MaxLevel: 2, Revision: 40000, Compacted: 30000,
+			SizeBytes: 10, QuotaBytes: 100, DiskFreeBytes: 1 << 40,
+			Recent:       &pb.Recent{Fsyncs: 1000, FsyncP99Seconds: 0.008, LeaderChanges: 1},
+			Certificates: []*pb.Certificate{{Use: "peer", NotAfter: now + 90*day}},
+			Exposure:     &pb.Exposure{},
+			Backup:       &pb.Backup{IntervalSeconds: 3600, LastFull: now - 3000},
+		}})
+	}
+	return c
+}
+
+type members = []*pb.Member
+
+var scenarios = []struct {
+	name string
+	edit func(*pb.Cluster, members)
+	// want is "unhealthy" or not, then each finding as severity:code:member.
+	want      string
+	tolerated int32
+}{
+	{"sound", func(*pb.Cluster, members) {}, "", 1},
+	{"busy", func(_ *pb.Cluster, m members) { m[0].Facts.Applied += 300 }, "", 1},
+	{"follower down", func(_ *pb.Cluster, m members) { m[1].Facts = nil }, "unhealthy critical:member-down:b", 0},
+	{"learner never started", func(c *pb.Cluster, m members) { c.Members = append(m, &pb.Member{Id: "d", Role: Learner}) },
+		"unhealthy warning:member-down:d", 1},
+	{"quorum lost", func(_ *pb.Cluster, m members) { m[0].Facts, m[1].Facts = nil, nil },
+		"unhealthy critical:no-leader: critical:member-down:a critical:member-down:b", 0},
+	{"deposed leader", func(_ *pb.Cluster, m members) { m[1].Facts.Term, m[1].Facts.Leader = 4, "" }, "unhealthy critical:no-leader:", 1},
+	{"diverged", func(_ *pb.Cluster, m members) { m[2].Facts.Digest = "d2" }, "unhealthy critical:disagreement:", 1},
+	{"not compared", func(_ *pb.Cluster, m members) { m[0].Facts.Digest = "" }, "unhealthy warning:disagreement:", 1},
+	{"fenced", func(_ *pb.Cluster, m members) { m[2].Facts.Digest, m[2].Facts.Fenced = "d2", "why" }, "unhealthy critical:fenced:c", 0},
+	{"halted", func(_ *pb.Cluster, m members) { m[2].Facts.Halted, m[2].Facts.Applied = "why", 1 }, "unhealthy critical:halted:c", 0},
+	{"quota reached", func(c *pb.Cluster, m members) {
+		c.Alarms, m[0].Facts.SizeBytes = []*pb.Alarm{{Member: "a", Type: "NOSPACE", Cause: "quota"}}, 100
+	}, "unhealthy critical:alarm:a", 1},
+	{"quota near", func(_ *pb.Cluster, m members) { m[0].Facts.SizeBytes = 80 }, "warning:quota-near:", 1},
+	{"index near", func(_ *pb.Cluster, m members) { m[1].Facts.IndexBytes, m[1].Facts.IndexLimitBytes = 80, 100 }, "warning:index-near:b", 1},
+	{"index full", func(c *pb.Cluster, m members) {
+		c.Alarms, m[1].Facts.IndexBytes, m[1].Facts.IndexLimitBytes = []*pb.Alarm{{Member: "b", Type: "NOSPACE", Cause: "memory"}}, 100, 100
+	}, "unhealthy critical:alarm:b", 1},
+	{"lagging", func(_ *pb.Cluster, m members) { m[1].Facts.Applied = 100 }, "warning:lagging:b", 1},
+	{"flapping", func(_ *pb.Cluster, m members) { m[1].Facts.Recent.LeaderChanges = 5 }, "warning:flapping-leader:", 1},
+	{"slow disk", func(_ *pb.Cluster, m members) { m[1].Facts.Recent.FsyncP99Seconds = 0.256 }, "warning:slow-fsync:b", 1},
+	{"one slow fsync", func(_ *pb.Cluster, m members) { m[1].Facts.Recent = &pb.Recent{Fsyncs: 3, FsyncP99Seconds: 2} }, "", 1},
+	{"no fsync", func(_ *pb.Cluster, m members) { m[1].Facts.UnsafeNoFsync = true }, "warning:no-fsync:b", 1},
+	{"disk low", func(_ *pb.Cluster, m members) { m[1].Facts.DiskFreeBytes, m[2].Facts.DiskFreeBytes = 1<<29, -1 }, "warning:disk-low:b", 1},
+	{"certificates", func(_ *pb.Cluster, m members) {
+		m[0].Facts.Certificates[0].NotAfter, m[1].Facts.Certificates[0].NotAfter = now+20*day, now-day
+	}, "critical:certificate-expiry:b warning:certificate-expiry:a", 1},
+	{"open to all", func(_ *pb.Cluster, m members) {
+		urls := []string{"http://0.0.0.0:2379"}
+		m[0].Facts.Exposure = &pb.Exposure{ClearClientUrls: urls, OpenClientUrls: urls, OpenPeerUrls: urls}
+	}, "warning:auth-off: warning:client-tls-off:a warning:peer-tls-off:a", 1},
+	{"open, with auth", func(c *pb.Cluster, m members) {
+		c.AuthEnabled, m[0].Facts.Exposure.OpenClientUrls = true, []string{"x"}
+	}, "", 1},
+	{"key file on one", func(_ *pb.Cluster, m members) { m[1].Facts.EncryptionPending = "why" }, "warning:encryption-pending:", 1},
+	{"backup error", func(_ *pb.Cluster, m members) { m[0].Facts.Backup.Error = "full" }, "warning:backup-failing:", 1},
+	{"backup old", func(_ *pb.Cluster, m members) { m[0].Facts.Backup.LastFull = now - day }, "warning:backup-failing:", 1},
+	{"backup on some", func(_ *pb.Cluster, m members) { m[1].Facts.Backup = nil }, "warning:no-backup:", 1},
+	{"alone, no backup", func(c *pb.Cluster, m members) { c.Members, m[0].Facts.Backup = m[:1], nil }, "advice:no-backup:", 0},
+	{"never compacted", func(_ *pb.Cluster, m members) { m[0].Facts.Compacted = 0 }, "advice:never-compacted:", 1},
+	{"two voters", func(_ *pb.Cluster, m members) { m[2].Role = Learner }, "advice:even-voters:", 0},
+	{"half upgraded", func(_ *pb.Cluster, m members) { m[2].Facts.MaxLevel = 3 }, "advice:unfinished-upgrade:", 1},
+	{"log stalled", func(_ *pb.Cluster, m members) { m[2].Facts.Recent.DroppedLogLines = 9 }, "warning:log-dropped:c", 1},
+	{"no members", func(c *pb.Cluster, _ members) { c.Members = nil }, "unhealthy critical:no-leader:", 0},
+}
+
+func TestJudge(t *testing.T) {
+	for _, s := range scenarios {
+		c := sound()
+		s.edit(c, c.Members)
+		Judge(c)
+		var got []string
+		if !c.Healthy {
+			got = append(got, "unhealthy")
+		}
+		for _, f := range c.Findings {
+			got = append(got, strings.ToLower(f.Severity.String())+":"+f.Code+":"+f.Member)
+			if f.Summary == "" || f.Remedy == "" || f.Cause == "" && f.Code != "member-down" || strings.Contains(f.String(), "%!") {
+				t.Errorf("%s: badly worded: %v", s.name, f)
+			}
+		}
+		if !slices.Equal(got, strings.Fields(s.want)) || c.FailuresTolerated != s.tolerated {
+			t.Errorf("%s: got %q and %d tolerated, want %q and %d", s.name, got, c.FailuresTolerated, s.want, s.tolerated)
+		}
+	}
+}
+
+func TestEveryRuleIsTestedAndDocumented(t *testing.T) {
+	doc, err := os.ReadFile("../../../docs/cli.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var tested strings.Builder
+	for _, s := range scenarios {
+		tested.WriteString(s.want)
+	}
+	for _, r := range rules {
+		if !strings.Contains(tested.String(), ":"+r.code+":") || !strings.Contains(string(doc), "| `"+r.code+"` |") {
+			t.Errorf("%s has no scenario, or no row in docs/cli.md", r.code)
+		}
+	}
+}

@@ -1,0 +1,233 @@
+package convert
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
+	"github.com/quoinkv/quoin/internal/transfer/image"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
+)
+
+// BackOptions say which member Back returns to etcd.
+type BackOptions struct {
+	Storage datadir.Options
+	// Client reaches the other members' peer URLs.
+	Client *http.Client
+	DryRun bool
+}
+
+// BackResult is what Back did, or would do.
+type BackResult struct {
+	// AlreadyEtcds says that there was nothing to do. The rest is then zero.
+	AlreadyEtcds bool
+	Revision     int64
+	// Others names the members that must go back too.
+	Others []string
+	// SetAside is where Quoin's files now are.
+	SetAside string
+}
+
+const exportAdvice = "to take the data to etcd, start Quoin, run `etcdctl snapshot save`, and restore that with `etcdutl snapshot restore`"
+
+// Back gives a stopped member's directory back to etcd, as etcd left it, unless the member knows of a later write or
+// another member could still take one.
+//
+// It cannot ask members that are stopped, and need not. A write that was acknowledged is in the logs of a quorum. Each
+// of those members refuses, so the rest are too few for etcd to serve.
+func Back(ctx context.Context, o BackOptions) (result BackResult, err error) {
+	d := directory{o.Storage}
+	if hasQuoin, err := datadir.Exists(o.Storage); err != nil {
+		return BackResult{}, err
+	} else if !hasQuoin {
+		return d.alreadyBack(o.DryRun)
+	}
+	// Check words a wrong flag or a missing key in terms of the real directory, which the scratch copy cannot.
+	report, err := datadir.Check(ctx, o.Storage)
+	if errors.Is(err, datadir.ErrLocked) {
+		return BackResult{}, fmt.Errorf("the data directory %s %w: stop Quoin on every member, and then run this again", d.Dir, datadir.ErrLocked)
+	}
+	if err == nil && report.Fence != nil {
+		err = fmt.Errorf("this member is fenced (%s), so its state cannot show what would be lost: run `quoin repair` first", report.Fence.Reason)
+	}
+	if err = errors.Join(err, errors.Join(report.Problems...)); err != nil {
+		return BackResult{}, err
+	}
+	lock, err := datadir.Hold(o.Storage)
+	if err != nil {
+		return BackResult{}, err
+	}
+	defer lock.Close()
+	r, err := d.readRecord()
+	if err != nil {
+		return BackResult{}, err
+	}
+	if r == nil {
+		return BackResult{}, fmt.Errorf("the data in %s was not converted from etcd's files there; %s", d.Dir, exportAdvice)
+	}
+	if !o.DryRun {
+		var handOver func() error
+		if handOver, err = d.keepOwner(); err != nil {
+			return BackResult{}, err
+		}
+		defer func() { err = errors.Join(err, handOver()) }()
+	}
+	if d.halfMoved(r) {
+		if o.DryRun {
+			return BackResult{}, errors.New("a move of etcd's files was cut short: run this without --dry-run, or start Quoin")
+		}
+		if err := errors.Join(d.moveAside(r), d.guardDatabase()); err != nil {
+			return BackResult{}, err
+		}
+	}
+	result, err = d.checkBack(ctx, r, o.Client)
+	if err != nil || o.DryRun {
+		return result, err
+	}
+	if r.Aside != "" {
+		if err := d.moveBack(r); err != nil {
+			return result, fmt.Errorf("put etcd's files back: %w", err)
+		}
+	}
+	if result.SetAside, err = restore.SetAside(o.Storage, d.root()); err != nil {
+		return result, err
+	}
+	return result, d.unguardLog()
+}
+
+func (d directory) alreadyBack(dryRun bool) (BackResult, error) {
+	db, err := d.statDB()
+	if err == nil && db == nil {
+		err = fmt.Errorf("%s holds neither Quoin's data nor etcd's: give the member's --data-dir", d.Dir)
+	}
+	if err == nil && !dryRun {
+		err = d.unguardLog()
+	}
+	return BackResult{AlreadyEtcds: true}, err
+}
+
+func (d directory) checkBack(ctx context.Context, r *record, client *http.Client) (BackResult, error) {
+	data, err := d.openConverted(ctx, r)
+	if err != nil {
+		return BackResult{}, err
+	}
+	defer data.Close()
+	copied, err := openScratchCopy(ctx, d)
+	if err != nil {
+		return BackResult{}, err
+	}
+	defer copied.close()
+	if err := copied.applyWholeLog(ctx); err != nil {
+		return BackResult{}, fmt.Errorf("read the end of Quoin's log: %w", err)
+	}
+	view := copied.View()
+	defer view.Release()
+
+	was, caveat := r.Baseline, ""
+	if was == nil {
+		caveat = " (or this member's etcd lagged behind the others, which the release that converted it did not record)"
+		if was, err = ownBaseline(ctx, &replayer{data: data, staging: copied.staging, opts: d.Options}); err != nil {
+			return BackResult{}, err
+		}
+	}
+	members := view.Cluster().Members()
+	if view.Index() == 0 { // it never received the source's state
+		members = founders(data.Members)
+	} else if changes := was.changes(baselineOf(image.Summarize(view), members)); changes != nil {
+		return BackResult{}, fmt.Errorf("going back would lose changes to %s%s; %s", strings.Join(changes, ", "), caveat, exportAdvice)
+	}
+	result := BackResult{Revision: was.Revision}
+	var others []cluster.Member
+	for _, m := range members {
+		if m.ID != data.WAL.MemberID {
+			others, result.Others = append(others, m), append(result.Others, m.Name)
+		}
+	}
+	return result, checkStopped(ctx, client, data.WAL.ClusterID, others)
+}
+
+// openConverted opens the files that the directory was converted from, wherever they are.
+func (d directory) openConverted(ctx context.Context, r *record) (*etcdfile.DataDir, error) {
+	db, err := d.statDB()
+	if err != nil {
+		return nil, err
+	}
+	if db != nil {
+		if swapped, err := d.swapped(ctx, r); err != nil {
+			return nil, err
+		} else if swapped {
+			return nil, fmt.Errorf("%s holds a snapshot that etcdutl restored, which Quoin's next start would convert: "+
+				"to run etcd on it instead, run `mv %[2]s %[2]s.old`", d.member(), d.root())
+		}
+		return d.openEtcd()
+	}
+	if strays, err := d.strays(); err != nil {
+		return nil, err
+	} else if len(strays) > 0 {
+		return nil, fmt.Errorf("%s is in the way of etcd's files: move it away", strays[0])
+	}
+	dataDir, walDir := d.whereabouts(r)
+	generation, err := etcdfile.Generation(dataDir)
+	switch {
+	case r.Aside == "" || absent(err):
+		return nil, fmt.Errorf("etcd's files are gone from %s; %s", dataDir, exportAdvice)
+	case err != nil:
+		return nil, err
+	case generation != r.generation:
+		return nil, fmt.Errorf("etcd has run on the files in %s since they were set aside; %s", dataDir, exportAdvice)
+	}
+	return openFiles(dataDir, walDir)
+}
+
+func ownBaseline(ctx context.Context, own *replayer) (*baseline, error) {
+	defer own.close()
+	source, err := own.latest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	summary, err := source.Read(ctx, func(image.Record) error { return nil })
+	return baselineOf(summary, founders(own.data.Members)), err
+}
+
+// checkStopped fails if Quoin still runs on one of these members.
+func checkStopped(ctx context.Context, client *http.Client, clusterID uint64, members []cluster.Member) error {
+	asking, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	failures := make([]error, len(members))
+	var all sync.WaitGroup
+	for i, m := range members {
+		all.Go(func() {
+			for _, base := range m.PeerURLs {
+				if runs, err := runsQuoin(asking, client, base, clusterID); err != nil {
+					failures[i] = fmt.Errorf("cannot tell whether Quoin still runs on member %q: %w; give this command the member's peer TLS flags", m.Name, err)
+				} else if runs {
+					failures[i] = fmt.Errorf("member %q still runs Quoin at %s, and may have writes that this one lacks: stop Quoin on every member first", m.Name, base)
+				}
+			}
+		})
+	}
+	all.Wait()
+	return errors.Join(ctx.Err(), errors.Join(failures...))
+}
+
+func runsQuoin(ctx context.Context, client *http.Client, base string, clusterID uint64) (bool, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s%sstatus?cluster=%x", base, Path, clusterID), nil)
+	if err != nil {
+		return false, err
+	}
+	resp, err := client.Do(req)
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" || errors.Is(err, context.DeadlineExceeded) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	resp.Body.Close()
+	return resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusServiceUnavailable, nil // etcd knows no such path
+}

@@ -1,0 +1,215 @@
+package restore
+
+import (
+	"bufio"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
+	"github.com/quoinkv/quoin/internal/transfer/image"
+)
+
+const gzipMagic = "\x1f\x8b"
+
+// FileOptions say how a file is read.
+type FileOptions struct {
+	// SkipHashCheck takes an etcd database whose hash is missing or wrong.
+	SkipHashCheck bool
+	// Key opens a sealed backup. It may be nil.
+	Key format.Key
+	// SpoolNear is a path on the disk where a gzipped file is unpacked. Empty means the temporary directory.
+	SpoolNear string
+	// Progress, unless it is nil, is told of each stage and its size, and returns the function to tell of bytes done.
+	Progress func(stage string, total int64) (add func(n int64))
+}
+
+// File is an etcd snapshot or a Quoin backup, gzipped or not. It is an image.Source.
+type File struct {
+	// Header is nil for an etcd snapshot, and EtcdVersion empty for a backup or when the snapshot does not say.
+	Header      *format.Header
+	EtcdVersion string
+
+	path string
+	opts FileOptions
+	data meter
+	size int64
+	db   *etcdfile.DB
+}
+
+type readerAtCloser interface {
+	io.ReaderAt
+	io.Closer
+}
+
+// meter reports the bytes that are read from a file, and stops reading when its context ends.
+type meter struct {
+	file readerAtCloser
+	ctx  context.Context
+	add  func(n int64)
+}
+
+func (m *meter) ReadAt(p []byte, offset int64) (int, error) {
+	if err := m.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := m.file.ReadAt(p, offset)
+	if m.add != nil {
+		m.add(int64(n))
+	}
+	return n, err
+}
+
+// OpenFile tells what kind of file path is, and checks an etcd snapshot's hash. The caller must Close it.
+func OpenFile(ctx context.Context, path string, opts FileOptions) (*File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{path: path, opts: opts, data: meter{file: file, ctx: ctx}}
+	if err := f.open(ctx, file); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return f, nil
+}
+
+// Close releases the file.
+func (f *File) Close() { f.data.file.Close() }
+
+// stage returns a reader of the whole file, whose progress is reported under a name.
+func (f *File) stage(ctx context.Context, name string) *bufio.Reader {
+	f.data.ctx, f.data.add = ctx, nil
+	if f.opts.Progress != nil && name != "" {
+		f.data.add = f.opts.Progress(name, f.size)
+	}
+	return bufio.NewReaderSize(io.NewSectionReader(&f.data, 0, f.size), 256<<10)
+}
+
+var errForeign = errors.New("it is neither an etcd snapshot nor a Quoin backup")
+
+func peek(in *bufio.Reader) ([]byte, error) {
+	head, err := in.Peek(max(etcdfile.HeadSize, format.HeadSize))
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, err
+	case len(head) == 0:
+		return nil, errors.New("it is empty")
+	}
+	return head, nil
+}
+
+func (f *File) open(ctx context.Context, file *os.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
+	}
+	f.size = info.Size()
+	head, err := peek(f.stage(ctx, ""))
+	if err == nil && strings.HasPrefix(string(head), gzipMagic) {
+		if head, err = f.unpack(ctx); err != nil {
+			return fmt.Errorf("unpack it: %w", err)
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case format.Recognize(head):
+		r, err := format.NewReader(f.stage(ctx, ""))
+		if err == nil {
+			f.Header = r.Header
+		}
+		return err
+	case etcdfile.Recognize(head):
+		return f.openEtcd(ctx)
+	}
+	return errForeign
+}
+
+// unpack replaces the file by a nameless copy of its content, because a database cannot be read in one sweep.
+func (f *File) unpack(ctx context.Context) (head []byte, err error) {
+	packed, err := gzip.NewReader(f.stage(ctx, "Unpacking"))
+	if err != nil {
+		return nil, err
+	}
+	in := bufio.NewReader(packed)
+	if head, err = peek(in); err != nil {
+		return nil, err
+	}
+	if !format.Recognize(head) && !etcdfile.Recognize(head) {
+		return nil, errForeign
+	}
+	head = append([]byte(nil), head...)
+	unpacked, size, err := newSpool(f.opts.SpoolNear, in)
+	if err != nil {
+		return nil, err
+	}
+	f.Close()
+	f.data.file, f.size = unpacked, size
+	return head, nil
+}
+
+func (f *File) openEtcd(ctx context.Context) (err error) {
+	if !f.opts.SkipHashCheck {
+		err := etcdfile.VerifySnapshot(f.stage(ctx, "Checking"), f.size)
+		if errors.Is(err, etcdfile.ErrNoHash) {
+			return fmt.Errorf("%w: it is cut short, or it is a copy of member/snap/db, which --skip-hash-check takes", err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	f.stage(ctx, "")
+	if f.db, err = etcdfile.OpenDB(&f.data, f.size); err == nil {
+		f.EtcdVersion = f.db.Version
+	}
+	return err
+}
+
+// Read implements image.Source.
+func (f *File) Read(ctx context.Context, fn func(image.Record) error) (s image.Summary, err error) {
+	in := f.stage(ctx, "Reading")
+	switch {
+	case f.db != nil:
+		s, err = f.db.Read(ctx, fn)
+	case f.Header.Kind == format.Header_CHANGES:
+		err = errors.New("it holds only changes: name the directory or URL that it came from")
+	default:
+		s, err = f.readBackup(ctx, in, fn)
+	}
+	if err != nil {
+		return s, fmt.Errorf("%s: %w", f.path, err)
+	}
+	return s, nil
+}
+
+func (f *File) readBackup(ctx context.Context, in io.Reader, fn func(image.Record) error) (image.Summary, error) {
+	r, err := format.NewReader(in)
+	if err != nil {
+		return image.Summary{}, err
+	}
+	tables, err := r.Read(ctx, f.opts.Key, fn)
+	return tables.Apply(image.Summary{Revision: r.Header.Revision, Compacted: r.Header.Compacted}), err
+}
+
+// Inspect reads all of the file, also one that holds only changes.
+func (f *File) Inspect(ctx context.Context) (Contents, error) {
+	if f.db != nil {
+		return Inspect(ctx, f)
+	}
+	c, err := Inspect(ctx, image.SourceFunc(func(ctx context.Context, fn func(image.Record) error) (image.Summary, error) {
+		return f.readBackup(ctx, f.stage(ctx, "Reading"), fn)
+	}))
+	if err != nil {
+		return c, fmt.Errorf("%s: %w", f.path, err)
+	}
+	return c, nil
+}

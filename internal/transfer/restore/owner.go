@@ -1,0 +1,157 @@
+package restore
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
+)
+
+// serviceUser is the account that the packages make. Its home is the service's directory, which does not exist until
+// the first start.
+const serviceUser = "quoin"
+
+// Owner is the user that a service runs as, who could not read what root writes for it. A nil *Owner changes nothing.
+type Owner struct {
+	uid, gid int
+	opts     datadir.Options
+	// dirs become the owner's, apart from what is in them.
+	dirs []string
+}
+
+// FindOwner returns whom a member's files must belong to. It returns nil unless this process is root's and the service
+// is somebody else's. Call it before making anything.
+func FindOwner(opts datadir.Options) *Owner {
+	if os.Geteuid() != 0 || !isReal(filesOf(opts)) {
+		return nil
+	}
+	account, _ := user.Lookup(serviceUser) // nil where no package is installed
+	return findOwner(opts, account)
+}
+
+func findOwner(opts datadir.Options, account *user.User) *Owner {
+	o := &Owner{opts: opts, dirs: missing(vfs.Default, opts.Dir)}
+	nearest := opts.Dir
+	if len(o.dirs) > 0 {
+		nearest = filepath.Dir(o.dirs[len(o.dirs)-1])
+	}
+	if opts.LogDir != "" {
+		o.dirs = append(o.dirs, missing(vfs.Default, opts.LogDir)...)
+	}
+	// A volume's top directory is often root's, and only what is in it the service's.
+	for _, path := range []string{nearest, datadir.Root(opts), filepath.Join(opts.Dir, etcdfile.MemberDir), opts.LogDir} {
+		if info, err := os.Stat(path); err == nil && !isRoots(info) {
+			stat := info.Sys().(*syscall.Stat_t)
+			o.uid, o.gid = int(stat.Uid), int(stat.Gid)
+			return o
+		}
+	}
+	if account == nil || !within(account.HomeDir, opts.Dir) {
+		return nil
+	}
+	uid, errUser := strconv.Atoi(account.Uid)
+	gid, errGroup := strconv.Atoi(account.Gid)
+	if errUser != nil || errGroup != nil {
+		return nil
+	}
+	o.uid, o.gid, o.dirs = uid, gid, append(o.dirs, opts.Dir)
+	return o
+}
+
+// GiveFile hands a file that root has put in a service's directory to that directory's owner.
+func GiveFile(dir, name string) error {
+	info, err := os.Stat(dir)
+	if err != nil || os.Geteuid() != 0 || isRoots(info) {
+		return err
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	o, path := &Owner{uid: int(stat.Uid), gid: int(stat.Gid)}, filepath.Join(dir, name)
+	return o.explain(path, o.giveTree(dir, path))
+}
+
+func isRoots(info fs.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Uid == 0 }
+
+// within reports whether path is home or lies in it. An account with no home of its own has "/".
+func within(home, path string) bool {
+	path, err := filepath.Abs(path)
+	if err != nil || home == "/" {
+		return false
+	}
+	rel, err := filepath.Rel(home, path)
+	return err == nil && filepath.IsLocal(rel)
+}
+
+// Give hands over what root has among the member's files and in its log, and the directories that were made for them.
+func (o *Owner) Give() error {
+	if o == nil {
+		return nil
+	}
+	return o.giveMember(o.opts)
+}
+
+func (o *Owner) giveMember(opts datadir.Options) error {
+	if o == nil {
+		return nil
+	}
+	if err := o.give(datadir.Root(opts)); err != nil || opts.LogDir == "" {
+		return err
+	}
+	log, err := datadir.LogPath(opts)
+	if err != nil {
+		return err
+	}
+	return o.explain(log, o.giveTree(opts.LogDir, log))
+}
+
+// give hands over what is root's at and under a path in the data directory, and those of dirs that exist by now.
+func (o *Owner) give(path string) error {
+	if o == nil {
+		return nil
+	}
+	err := o.giveTree(o.opts.Dir, path)
+	for _, dir := range o.dirs {
+		if failure := os.Lchown(dir, o.uid, o.gid); !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return o.explain(path, err)
+}
+
+func (o *Owner) explain(path string, err error) error {
+	if err != nil {
+		return fmt.Errorf("give %s to user %d, who owns the service's directory: %w; run this command as that user", path, o.uid, err)
+	}
+	return nil
+}
+
+// giveTree goes through an os.Root, so that no link that the service has made leads it to another's files.
+func (o *Owner) giveTree(dir, path string) error {
+	path, err := filepath.Rel(dir, path)
+	if err != nil {
+		return err
+	}
+	parent, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return fs.WalkDir(parent.FS(), path, func(name string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		info, err := parent.Lstat(name)
+		if err != nil || !isRoots(info) {
+			return err
+		}
+		return parent.Lchown(name, o.uid, o.gid)
+	})
+}
