@@ -245,7 +245,7 @@ func TestAJoinerWithoutTheKeyIsRefused(t *testing.T) {
 	first, keyFile := c.Members[0], generateKey(t)
 	first.SetFlag("encryption-key-file", keyFile)
 	c.Start()
-	first.Etcdctl("put", "sealed", "value").OK(t)
+	first.Etcdctl("put", "encrypted", "value").OK(t)
 
 	joiner := c.NewMember()
 	flags.set(joiner)
@@ -255,7 +255,7 @@ func TestAJoinerWithoutTheKeyIsRefused(t *testing.T) {
 	awaitVoters(t, first)
 	joiner.SetFlag("encryption-key-file", keyFile)
 	joiner.Start()
-	if out := joiner.Etcdctl("get", "sealed", "--consistency=s", "--print-value-only").OK(t); out != "value\n" {
+	if out := joiner.Etcdctl("get", "encrypted", "--consistency=s", "--print-value-only").OK(t); out != "value\n" {
 		t.Errorf("the joiner reads %q", out)
 	}
 }

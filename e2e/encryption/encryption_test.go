@@ -203,7 +203,7 @@ func TestTurningItOnConvertsWhatIsThere(t *testing.T) {
 	c := layOut(t, 3)
 	c.Start()
 	c.enableAuth()
-	c.write(25, 200<<10) // several steps of re-sealing
+	c.write(25, 200<<10) // several steps of re-encrypting
 	keyFile := generate(t)
 	for _, m := range c.Members[:2] {
 		restartWith(m, keyFile)
@@ -222,7 +222,7 @@ func TestTurningItOnConvertsWhatIsThere(t *testing.T) {
 
 	restartWith(last, keyFile)
 	c.write(10, 100)
-	if out := c.keyring("list", "--wait").OK(t); !strings.Contains(out, "All data is sealed") {
+	if out := c.keyring("list", "--wait").OK(t); !strings.Contains(out, "All data is encrypted") {
 		t.Errorf("keyring list printed:\n%s", out)
 	}
 	harness.Eventually(t, "the old files to be gone", func(context.Context) error {
@@ -339,7 +339,7 @@ func TestPlaintextThatEtcdLeftIsNamed(t *testing.T) {
 		return nil
 	})
 	out, s := c.keyring("list", "--wait").OK(t), c.standing("list")
-	if s.Settled || strings.Contains(out, "All data is sealed") || c.exposed() == nil {
+	if s.Settled || strings.Contains(out, "All data is encrypted") || c.exposed() == nil {
 		t.Errorf("keyring list printed:\n%s", out)
 	}
 	for _, m := range s.Members {

@@ -102,13 +102,13 @@ func undoMistake(t *testing.T, location string, flags ...string) {
 	same(t, "the restored cluster", want, observe(t, restored.Members[0]))
 }
 
-func TestSealedBackupsInADirectory(t *testing.T) {
+func TestEncryptedBackupsInADirectory(t *testing.T) {
 	t.Parallel()
 	dir, key := t.TempDir(), "--encryption-key-file="+newKeyFile(t)
 	undoMistake(t, dir, key)
 
 	refuses(t, "needs its key file", dir)
-	refuses(t, "sealed with another key", dir, "--encryption-key-file="+newKeyFile(t))
+	refuses(t, "encrypted with another key", dir, "--encryption-key-file="+newKeyFile(t))
 	files, err := filepath.Glob(filepath.Join(dir, "*.changes"))
 	harness.Check(t, err)
 	last := files[len(files)-1]
@@ -142,7 +142,7 @@ func TestSaveNeedsRootAndOverwritesNothing(t *testing.T) {
 	content, err := os.ReadFile(path)
 	harness.Check(t, err)
 	if out := harness.Quoin.Run(t, "backup", "inspect", path, "--json").OK(t); !strings.Contains(out, `"sealed":true`) || bytes.Contains(content, []byte("reader")) {
-		t.Errorf("it is not sealed: %s", out)
+		t.Errorf("it is not encrypted: %s", out)
 	}
 }
 

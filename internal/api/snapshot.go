@@ -58,7 +58,7 @@ type backupService struct {
 	*Server
 }
 
-// Save sends the state as a backup, which is sealed here because the client need not have the key.
+// Save sends the state as a backup, which is encrypted here because the client need not have the key.
 func (s backupService) Save(_ *quoinpb.SaveRequest, stream quoinpb.Backup_SaveServer) error {
 	ctx := stream.Context()
 	return s.export(ctx, func(view *state.View, confirmed bool) error {

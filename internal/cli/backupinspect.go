@@ -21,10 +21,10 @@ type inspectReport struct {
 	Time         time.Time `json:"time,omitzero"`
 	FromRevision int64     `json:"from_revision,omitempty"`
 	Revision     int64     `json:"revision"`
-	Sealed       bool      `json:"sealed"`
+	Encrypted    bool      `json:"sealed"`
 	History      string    `json:"history,omitempty"`
 	Unconfirmed  bool      `json:"unconfirmed,omitempty"`
-	// Contents is absent for a sealed file whose key was not given.
+	// Contents is absent for an encrypted file whose key was not given.
 	Contents *contentsReport `json:"contents,omitempty"`
 }
 
@@ -60,14 +60,14 @@ func (r *backupReader) inspect(ctx context.Context, path string) (inspectReport,
 	if h := file.Header; h != nil {
 		report = inspectReport{
 			Kind: backup.KindName(h.Kind), ClusterID: formatID(h.ClusterId), Time: h.Time(),
-			FromRevision: h.FromRevision, Revision: h.Revision, Sealed: h.Sealed(), Unconfirmed: h.Unconfirmed,
+			FromRevision: h.FromRevision, Revision: h.Revision, Encrypted: h.Encrypted(), Unconfirmed: h.Unconfirmed,
 		}
 		if id := h.History.GetId(); id != 0 {
 			report.History = formatID(id)
 		}
 	}
 	contents, err := file.Inspect(ctx)
-	if errors.Is(err, format.ErrSealed) {
+	if errors.Is(err, format.ErrEncrypted) {
 		return report, nil
 	}
 	report.Revision, report.Contents = contents.Revision, reportContents(contents)
@@ -88,7 +88,7 @@ func (r inspectReport) describe(t *table) {
 			t.row("Warning", unconfirmedText)
 		}
 		t.row("Taken", formatMoment(r.Time))
-		t.row("Sealed", fmt.Sprint(r.Sealed))
+		t.row("Encrypted", fmt.Sprint(r.Encrypted))
 	}
 	t.row("Revision", fmt.Sprint(r.Revision))
 	switch {

@@ -24,7 +24,7 @@ type saveReport struct {
 	Path        string `json:"path"`
 	Revision    int64  `json:"revision"`
 	Bytes       int64  `json:"bytes"`
-	Sealed      bool   `json:"sealed"`
+	Encrypted   bool   `json:"sealed"`
 	Unconfirmed bool   `json:"unconfirmed,omitempty"`
 }
 
@@ -34,7 +34,7 @@ func newBackupSaveCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "save FILE|DIRECTORY|URL",
 		Short: "Take a backup now",
-		Long: `Take a backup of a running cluster, and read it back. It is sealed if the server
+		Long: `Take a backup of a running cluster, and read it back. It is encrypted if the server
 has a key file. In a directory or at a URL it gets a name of its own, and is
 never pruned. With auth on it needs the root role.
 
@@ -98,8 +98,8 @@ func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string
 	if name == "" {
 		name = backup.Describe(r.Header).Name
 	}
-	report := saveReport{Path: name, Revision: r.Header.Revision, Sealed: r.Header.Sealed(), Unconfirmed: r.Header.Unconfirmed}
-	// Comparing hashes checks a sealed file too, for which the client has no key.
+	report := saveReport{Path: name, Revision: r.Header.Revision, Encrypted: r.Header.Encrypted(), Unconfirmed: r.Header.Unconfirmed}
+	// Comparing hashes checks an encrypted file too, for which the client has no key.
 	sent, stored := sha256.New(), sha256.New()
 	err = to.Put(ctx, name, func(out io.Writer) (err error) {
 		report.Bytes, err = io.Copy(io.MultiWriter(out, sent), io.MultiReader(&head, in))

@@ -24,7 +24,7 @@ type backupReader struct {
 
 func (a *app) backupReaderFlags(cmd *cobra.Command) *backupReader {
 	r := &backupReader{app: a}
-	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key `file` that opens sealed backups")
+	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key `file` that opens encrypted backups")
 	cmd.Flags().BoolVar(&r.skipHashCheck, "skip-hash-check", false, "take an etcd database that has no hash, such as a copy of member/snap/db")
 	return r
 }

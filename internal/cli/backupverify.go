@@ -60,7 +60,7 @@ finds any.`,
 // note records what is wrong with a file. It returns the errors that say nothing about the file's content.
 func (r *verifyReport) note(ctx context.Context, err error) error {
 	_, unreadable := errors.AsType[*fs.PathError](err)
-	if ctx.Err() != nil || errors.Is(err, format.ErrSealed) || unreadable {
+	if ctx.Err() != nil || errors.Is(err, format.ErrEncrypted) || unreadable {
 		return err
 	}
 	if r.Files++; err != nil {

@@ -22,7 +22,7 @@ func newKeyringCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "keyring",
 		Short: "Manage encryption at rest",
-		Long: `Values, password hashes and the token signing key are sealed with a data key. Data
+		Long: `Values, password hashes and the token signing key are encrypted with a data key. Data
 keys are stored wrapped by the key-encryption key, which each member reads from
 --encryption-key-file. Encryption turns on once every member has the same one.`,
 		Example: "  quoin keyring generate /etc/quoin/key\n  quoin keyring list\n  quoin keyring rotate --wait\n  quoin keyring remove 1",
@@ -68,7 +68,7 @@ func withKeyringCall(app *app, cmd *cobra.Command, call keyringCall) *cobra.Comm
 func awaitKeyring(
 	ctx context.Context, app *app, status *quoinpb.KeyringStatus, ask func(keyringCall) (*quoinpb.KeyringStatus, error),
 ) (_ *quoinpb.KeyringStatus, err error) {
-	bar := app.progress("Re-sealing", status.TotalBytes)
+	bar := app.progress("Re-encrypting", status.TotalBytes)
 	defer bar.done()
 	for told := ""; err == nil && !purged(status); status, err = ask(listKeys) {
 		if status.Resealing {
@@ -104,7 +104,7 @@ func newKeyringListCommand(app *app) *cobra.Command {
 func newKeyringRotateCommand(app *app) *cobra.Command {
 	return withKeyringCall(app, &cobra.Command{
 		Use:     "rotate",
-		Short:   "Make a new data key, and re-seal stored data with it in the background",
+		Short:   "Make a new data key, and re-encrypt stored data with it in the background",
 		Example: "  quoin keyring rotate --wait",
 		Args:    cobra.NoArgs,
 	}, func(ctx context.Context, client quoinpb.KeyringClient) (*quoinpb.KeyringStatus, error) {
@@ -136,12 +136,12 @@ type keyringStanding struct {
 	Settled          bool            `json:"settled"`
 	Waiting          string          `json:"waiting,omitempty"`
 	KeyEncryptionKey string          `json:"key_encryption_key,omitempty"`
-	Resealing        *resealing      `json:"resealing,omitempty"`
+	Resealing        *reencrypting   `json:"resealing,omitempty"`
 	Keys             []dataKey       `json:"keys"`
 	Members          []keyringMember `json:"members"`
 }
 
-type resealing struct {
+type reencrypting struct {
 	DoneBytes  int64 `json:"done_bytes"`
 	TotalBytes int64 `json:"total_bytes"`
 }
@@ -157,7 +157,7 @@ type keyringMember struct {
 	Name         string   `json:"name"`
 	Fingerprints []string `json:"fingerprints"`
 	Purged       bool     `json:"purged"`
-	// Leftovers are the paths of data that the member does not use, and so never seals.
+	// Leftovers are the paths of data that the member does not use, and so never encrypts.
 	Leftovers []string `json:"leftovers"`
 	// Unchecked says why they are not known.
 	Unchecked string `json:"unchecked,omitempty"`
@@ -169,7 +169,7 @@ func newKeyringStanding(status *quoinpb.KeyringStatus) keyringStanding {
 		Keys: []dataKey{},
 	}
 	if status.Resealing {
-		s.Resealing = &resealing{status.ResealedBytes, status.TotalBytes}
+		s.Resealing = &reencrypting{status.ResealedBytes, status.TotalBytes}
 	}
 	for _, key := range status.Keys {
 		state := "unused"
@@ -213,7 +213,7 @@ func (s keyringStanding) show(app *app, w io.Writer) {
 
 	fmt.Fprintf(w, "\nThe data keys are wrapped by key-encryption key %s.\n", escape(s.KeyEncryptionKey))
 	if r := s.Resealing; r != nil {
-		fmt.Fprintf(w, "Re-sealing: %s of %s done.\n", formatBytes(r.DoneBytes), formatBytes(r.TotalBytes))
+		fmt.Fprintf(w, "Re-encrypting: %s of %s done.\n", formatBytes(r.DoneBytes), formatBytes(r.TotalBytes))
 	}
 	if s.Waiting != "" {
 		fmt.Fprintln(w, app.paint(warn, "Waiting: "+escape(s.Waiting)+"."))
@@ -229,10 +229,10 @@ func (s keyringStanding) show(app *app, w io.Writer) {
 		}
 	}
 	if leftovers {
-		fmt.Fprintln(w, "Quoin does not use, seal or delete those files. Delete them once you no longer need them.")
+		fmt.Fprintln(w, "Quoin does not use, encrypt or delete those files. Delete them once you no longer need them.")
 	}
 	if s.Settled {
-		fmt.Fprintln(w, "All data is sealed with the active key, and no other key-encryption key is needed.")
+		fmt.Fprintln(w, "All data is encrypted with the active key, and no other key-encryption key is needed.")
 	} else if purging && s.Waiting == "" && s.Resealing == nil {
 		fmt.Fprintln(w, "The members are purging old data from their files. `quoin keyring list --wait` waits for that.")
 	}

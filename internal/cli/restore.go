@@ -65,7 +65,7 @@ clock. A --bump-revision is exact. To move from etcd with nothing lost,
 	}
 	c.reader = app.backupReaderFlags(cmd)
 	flags := cmd.Flags()
-	flags.Lookup("encryption-key-file").Usage = "the server's key `file`, which opens sealed backups and encrypts the new data"
+	flags.Lookup("encryption-key-file").Usage = "the server's key `file`, which opens encrypted backups and encrypts the new data"
 	for _, f := range restoreMemberFlags {
 		flags.String(f[0], "", f[1])
 	}

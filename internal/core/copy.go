@@ -18,7 +18,7 @@ type unconfirmed struct {
 func (c *Core) adoptState() {
 	c.agreement = agreement{since: c.view.Index(), digests: newLedger(digestsKept), scrubs: newLedger(scrubsKept)}
 	c.agreement.digests.record(c.view.Index(), c.view.Digest())
-	c.agreement.setCopy(unconfirmed{generation: c.cfg.Store.Unconfirmed()})
+	c.agreement.setCopy(unconfirmed{generation: c.cfg.Store.Unverified()})
 }
 
 func (a *agreement) setCopy(u unconfirmed) {

@@ -29,7 +29,7 @@ type Store interface {
 	Raft() raft.Storage
 	View() *state.View
 	// Unconfirmed names a state that was copied from another member and has not been confirmed, or is zero.
-	Unconfirmed() (generation uint64)
+	Unverified() (generation uint64)
 }
 
 // Config describes one start of one member.

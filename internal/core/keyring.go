@@ -8,14 +8,14 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
-// ResealStepBytes is how much is re-sealed in each heartbeat. It holds up apply for some tens of milliseconds.
-const ResealStepBytes = 2 << 20
+// ReencryptStepBytes is how much is re-encrypted in each heartbeat. It holds up apply for some tens of milliseconds.
+const ReencryptStepBytes = 2 << 20
 
-// maxGarbageSteps is how many steps' worth of compacted history re-sealing passes through, and does not wait for.
+// maxGarbageSteps is how many steps' worth of compacted history re-encrypting passes through, and does not wait for.
 const maxGarbageSteps = 8
 
 // Keyring turns encryption on, and keeps it moving. Each member says which key-encryption keys it holds. Once all hold
-// the same, the leader creates the first data key, or wraps the existing ones anew. The leader also paces re-sealing.
+// the same, the leader creates the first data key, or wraps the existing ones anew. The leader also paces re-encrypting.
 type Keyring struct {
 	// Random is where the first data key comes from.
 	Random    io.Reader
@@ -43,7 +43,7 @@ func (k Keyring) lead(o *Outlook) *command.KeyringChange {
 		return nil
 	}
 	if ring.Pass().Running {
-		return k.reseal(o)
+		return k.reencrypt(o)
 	}
 	agreed, err := ring.Agreed(o.View.Cluster())
 	// What a member declared may date from an earlier start, so each must be running, and so able to take it back.
@@ -61,14 +61,14 @@ func (k Keyring) lead(o *Outlook) *command.KeyringChange {
 	return change
 }
 
-// reseal waits while there is much compacted history to delete, since a step takes all that lies in its way on top of
+// reencrypt waits while there is much compacted history to delete, since a step takes all that lies in its way on top of
 // its own bytes. For the same reason, the step gives way to a compaction that gets into the log before it.
-func (k Keyring) reseal(o *Outlook) *command.KeyringChange {
+func (k Keyring) reencrypt(o *Outlook) *command.KeyringChange {
 	if o.View.GarbageAhead(maxGarbageSteps * int64(k.StepBytes)) {
 		return nil
 	}
-	step := &command.KeyringChange_Reseal{Bytes: k.StepBytes, Compacted: o.View.Compacted()}
-	return &command.KeyringChange{Change: &command.KeyringChange_Reseal_{Reseal: step}}
+	step := &command.KeyringChange_Reencrypt{Bytes: k.StepBytes, Compacted: o.View.Compacted()}
+	return &command.KeyringChange{Change: &command.KeyringChange_Reencrypt_{Reencrypt: step}}
 }
 
 func (k Keyring) wrap(ring *keyring.State, confirmedBy []uint64) (*command.KeyringChange, error) {

@@ -13,7 +13,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
-func TestResealingWaitsOnlyForMuchGarbageInItsWay(t *testing.T) {
+func TestReencryptingWaitsOnlyForMuchGarbageInItsWay(t *testing.T) {
 	file, err := keyring.ParseKeyFile(keyring.FormatKey([keyring.KeyBytes]byte{1}))
 	if err != nil {
 		t.Fatal(err)
@@ -36,8 +36,8 @@ func TestResealingWaitsOnlyForMuchGarbageInItsWay(t *testing.T) {
 		if decided.GetKeyring() == nil {
 			t.Fatalf("%s: no step", when)
 		}
-		if reseal := decided.GetKeyring().GetReseal(); reseal != nil && reseal.Compacted != compacted {
-			t.Fatalf("%s: the step names compaction %d, not %d", when, reseal.Compacted, compacted)
+		if reencrypt := decided.GetKeyring().GetReencrypt(); reencrypt != nil && reencrypt.Compacted != compacted {
+			t.Fatalf("%s: the step names compaction %d, not %d", when, reencrypt.Compacted, compacted)
 		}
 		p.apply(decided)
 	}

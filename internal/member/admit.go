@@ -27,9 +27,9 @@ type refusals struct {
 	at map[uint64]time.Time
 }
 
-// Seat hashes a name or a URL of a member with the cluster token. It is the same for a server that has lost its disk,
+// Slot hashes a name or a URL of a member with the cluster token. It is the same for a server that has lost its disk,
 // and differs for one that an operator has given a new token, to start afresh.
-func Seat(name, token string) uint64 { return cluster.MemberID([]string{name}, token) }
+func Slot(name, token string) uint64 { return cluster.MemberID([]string{name}, token) }
 
 // Standing returns what a member with this storage judges its peers by.
 func Standing(s *datadir.Dir) core.Standing {
@@ -50,7 +50,7 @@ func (h peerHandler) Acquaintance(to uint64) peer.Acquaintance {
 	own := Standing(h.storage)
 	a := peer.Acquaintance{Start: own.History.GetStart(), Root: own.History.GetRoot(), Cause: own.History.GetCause()}
 	if listed, _ := own.Applied.Member(to); listed.Name != "" || listed.Incarnation != 0 {
-		a.Expects, a.Seat = listed.Incarnation, Seat(listed.Name, h.opts.ClusterToken)
+		a.Expects, a.Slot = listed.Incarnation, Slot(listed.Name, h.opts.ClusterToken)
 	}
 	return a
 }
@@ -87,7 +87,7 @@ func (h peerHandler) Admit(hello peer.Hello) *peer.Refusal {
 // Misdirected looks at a peer that wants another member, or another cluster's, at this one's address.
 func (h peerHandler) Misdirected(hello peer.Hello) {
 	own := Standing(h.storage)
-	if hello.Seat == Seat(h.opts.Core.Self.GetName(), h.opts.ClusterToken) &&
+	if hello.Slot == Slot(h.opts.Core.Self.GetName(), h.opts.ClusterToken) &&
 		(hello.ClusterID != h.id.ClusterID || own.OtherHistory(applicant(hello))) {
 		h.yield(own, hello, false)
 	}

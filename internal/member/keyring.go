@@ -18,17 +18,17 @@ const (
 	purgeTimeouts = 5
 )
 
-// seal returns a command as it goes into the log. In a cluster that was founded with a key file, it waits for the
+// encrypt returns a command as it goes into the log. In a cluster that was founded with a key file, it waits for the
 // first key.
-func (m *Member) seal(ctx context.Context, cmd *command.Command, timeout time.Duration) (*command.Command, error) {
+func (m *Member) encrypt(ctx context.Context, cmd *command.Command, timeout time.Duration) (*command.Command, error) {
 	var changed <-chan struct{}
 	var expired <-chan time.Time
 	for {
 		view := m.View()
-		sealed, err := view.Seal(cmd, rand.Uint64())
+		encrypted, err := view.Encrypt(cmd, rand.Uint64())
 		view.Release()
 		if !errors.Is(err, state.ErrNoKeyYet) {
-			return sealed, err
+			return encrypted, err
 		}
 		if changed == nil && timeout > 0 {
 			expired = time.After(timeout)

@@ -23,7 +23,7 @@ func (m *Member) Propose(ctx context.Context, cmd *command.Command) (proto.Messa
 
 // ProposeWithin is Propose with a timeout, and also says where the time went if the command was applied.
 func (m *Member) ProposeWithin(ctx context.Context, cmd *command.Command, timeout time.Duration) (proto.Message, Timing, error) {
-	cmd, err := m.seal(ctx, cmd, timeout)
+	cmd, err := m.encrypt(ctx, cmd, timeout)
 	if err != nil {
 		return nil, Timing{}, err
 	}

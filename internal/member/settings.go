@@ -60,7 +60,7 @@ func CoreConfig(cfg config.Config) core.Config {
 		ScrubInterval:   cfg.ScrubInterval,
 		Duties: []core.Duty{
 			core.NewAutopilot(core.AutopilotOptions{RemoveDeadAfter: cfg.RemoveDeadAfter, MinVoters: cfg.BootstrapExpect}),
-			core.Keyring{Random: rand.Reader, StepBytes: core.ResealStepBytes},
+			core.Keyring{Random: rand.Reader, StepBytes: core.ReencryptStepBytes},
 		},
 	}
 	if cfg.CompactAfter > 0 {

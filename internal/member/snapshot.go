@@ -63,7 +63,7 @@ func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
 }
 
 func (m *Member) saveConfirmation(generation uint64) {
-	if err := m.storage.Confirm(generation); err != nil {
+	if err := m.storage.MarkVerified(generation); err != nil {
 		m.log.Warn("the state will need confirming again after a restart", "error", err)
 	}
 }

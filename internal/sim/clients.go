@@ -242,12 +242,12 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 		p.do(func(core *core.Core) { core.AskLease(query) })
 		return query.Cancel
 	}
-	sealed, err := p.seal(p.commandOf(r))
+	encrypted, err := p.encrypt(p.commandOf(r))
 	if err != nil {
 		answer(model.Reply{}, err)
 		return func() {}
 	}
-	proposal, err := replica.NewProposal(sealed)
+	proposal, err := replica.NewProposal(encrypted)
 	p.must(err)
 	proposal.Done = func(result state.Result) {
 		p.reachIf(proposal.Timing.Attempts > 1, Reproposed)

@@ -22,7 +22,7 @@ type config struct {
 	// Restored has the founders start as after a restore that leaves the raise to the first leader.
 	Restored        bool
 	Encrypt         bool
-	ResealBytes     uint32
+	ReencryptBytes  uint32
 	QuotaBytes      int64
 	ScrubInterval   time.Duration
 	KeepHistory     time.Duration
@@ -59,7 +59,7 @@ func (w *world) drawConfig() config {
 		FoundingLevel:   pick(w, command.MinLevel, command.MaxLevel-1, command.MaxLevel, command.MaxLevel, command.MaxLevel),
 		Restored:        w.chance(20),
 		Encrypt:         w.chance(25),
-		ResealBytes:     pick[uint32](w, 200, core.ResealStepBytes),
+		ReencryptBytes:  pick[uint32](w, 200, core.ReencryptStepBytes),
 		QuotaBytes:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 2000),
 		ScrubInterval:   pick(w, 0, 0, time.Hour, 2*time.Second),
 		KeepHistory:     pick(w, 0, 0, 0, 0, time.Second),

@@ -24,13 +24,13 @@ func (n *node) keyFile() *keyring.KeyFile {
 }
 
 func (n *node) keyringDuty() core.Duty {
-	return core.Keyring{Random: rand.NewChaCha8([32]byte{byte(n.id)}), StepBytes: n.cfg.ResealBytes}
+	return core.Keyring{Random: rand.NewChaCha8([32]byte{byte(n.id)}), StepBytes: n.cfg.ReencryptBytes}
 }
 
-// seal uses the request's ID as the salt, which is how the ledger knows a sealed command.
-func (p *process) seal(c *command.Command) (sealed *command.Command, err error) {
-	p.look(func(view *state.View) { sealed, err = view.Seal(c, uint64(requestIDOf(c))) })
-	return sealed, err
+// encrypt uses the request's ID as the salt, which is how the ledger knows an encrypted command.
+func (p *process) encrypt(c *command.Command) (encrypted *command.Command, err error) {
+	p.look(func(view *state.View) { encrypted, err = view.Encrypt(c, uint64(requestIDOf(c))) })
+	return encrypted, err
 }
 
 func (p *process) keyring() (ring *keyring.State) {

@@ -176,19 +176,19 @@ func (p *process) tamper(entries []*raftpb.Entry) []*raftpb.Entry {
 
 // spoilPut changes c's value, and reports whether c is a put.
 func (p *process) spoilPut(c *command.Command) bool {
-	sealed := c.GetSealed()
-	if sealed == nil {
+	encrypted := c.GetEncrypted()
+	if encrypted == nil {
 		if c.GetPut() != nil {
 			c.GetPut().Value[0] = '?'
 		}
 		return c.GetPut() != nil
 	}
 	ring := p.keyring()
-	inner, err := ring.OpenCommand(sealed, p.maxLevel)
+	inner, err := ring.OpenCommand(encrypted, p.maxLevel)
 	if err != nil || !p.spoilPut(inner) {
 		return false
 	}
-	spoiled, err := ring.SealCommand(inner, sealed.GetSalt())
+	spoiled, err := ring.EncryptCommand(inner, encrypted.GetSalt())
 	p.must(err)
 	c.Op = spoiled.GetOp()
 	return true

@@ -53,7 +53,7 @@ const (
 	HistoryInService    Path = "a cluster that served began its history"
 	RaisedAtRestore     Path = "a restored cluster raised its revision"
 	RaisedAtFork        Path = "a fork raised the revision under clients"
-	EncryptedInService  Path = "stored values were sealed with a first key"
+	EncryptedInService  Path = "stored values were encrypted with a first key"
 	KeyRotated          Path = "the data key was rotated"
 	KeyRemoved          Path = "an old data key was removed"
 	CrashDuringPurge    Path = "a crash during a purge"

@@ -161,7 +161,7 @@ func (p *process) do(input func(*core.Core)) {
 	}
 	if generation := out.Confirm; generation != 0 {
 		p.reach(CopyConfirmed)
-		p.later(p.diskDelay(), func() { p.survives("save a confirmation", p.storage.Confirm(generation), CrashDuringAppend) })
+		p.later(p.diskDelay(), func() { p.survives("save a confirmation", p.storage.MarkVerified(generation), CrashDuringAppend) })
 	}
 	if next := p.core.NextWake(); !next.Equal(p.wakeAt) {
 		p.wakeAt = next

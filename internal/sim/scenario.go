@@ -85,7 +85,7 @@ func (w *world) converge() {
 
 func (w *world) awaitConfirmations() {
 	w.await("every copied state to be confirmed", 3*w.recoveryBound(), func() bool {
-		return !slices.ContainsFunc(w.members(), func(n *node) bool { return n.proc == nil || n.proc.storage.Unconfirmed() != 0 })
+		return !slices.ContainsFunc(w.members(), func(n *node) bool { return n.proc == nil || n.proc.storage.Unverified() != 0 })
 	})
 }
 
@@ -127,7 +127,7 @@ func (w *world) finish() {
 		w.awaitConfirmations()
 	}
 	if w.cfg.Encrypt && w.chance(30) {
-		w.await("re-sealing and purging to end", 3*w.recoveryBound(), w.keysAtRest)
+		w.await("re-encrypting and purging to end", 3*w.recoveryBound(), w.keysAtRest)
 	}
 	w.await("a history", w.recoveryBound(), func() bool { return w.ledger.level < command.HistoryLevel || w.ledger.history != nil })
 	w.await("the watches to catch up", w.recoveryBound(), func() bool {

@@ -295,7 +295,7 @@ func TestScenarioASnapshotNeedsNoWitnessAndItsCopyGetsItsSayBack(t *testing.T) {
 			witness.crash(powerCut)
 			clear(w.cuts)
 			w.write(behind, 1)
-			if behind.proc.storage.Unconfirmed() == 0 {
+			if behind.proc.storage.Unverified() == 0 {
 				w.failf("a copy is confirmed by its source alone")
 			}
 
@@ -303,7 +303,7 @@ func TestScenarioASnapshotNeedsNoWitnessAndItsCopyGetsItsSayBack(t *testing.T) {
 			w.awaitConfirmations()
 			behind.crashFor(0, powerCut)
 			w.until("a start", func() bool { return behind.proc != nil })
-			if behind.proc.storage.Unconfirmed() != 0 {
+			if behind.proc.storage.Unverified() != 0 {
 				w.failf("a restart undoes the confirmation")
 			}
 			w.calm = true

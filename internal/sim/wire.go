@@ -83,7 +83,7 @@ func (w *world) callerOf(c model.Caller, id int) *command.Caller {
 }
 
 func requestIDOf(c *command.Command) int {
-	return int(cmp.Or(c.GetSealed().GetSalt(), c.GetCaller().GetAuthRevision()))
+	return int(cmp.Or(c.GetEncrypted().GetSalt(), c.GetCaller().GetAuthRevision()))
 }
 
 func rangeOf(r model.Request) *pb.RangeRequest {

@@ -82,7 +82,7 @@ func (m *Machine) Apply(entries []*raftpb.Entry) (Applied, error) {
 			unreadable = fmt.Errorf("entry %d: %w", e.GetIndex(), err)
 			break
 		}
-		if p.reseals || m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
+		if p.reencrypts || m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
 			if err := m.commit(); err != nil {
 				return Applied{}, m.fail(err)
 			}
@@ -109,9 +109,9 @@ type proposal struct {
 	isConfChange bool
 	reply        bool
 	leases       []lease.Change
-	// reseals is set if it reads stored values, which must be committed first; exposed, if it has a secret in clear
+	// reencrypts is set if it reads stored values, which must be committed first; exposed, if it has a secret in clear
 	// though encryption is on.
-	reseals, exposed bool
+	reencrypts, exposed bool
 }
 
 // read decodes an entry. It changes nothing, and its only error is a *command.UnreadableError.
@@ -148,7 +148,7 @@ func (m *Machine) read(e *raftpb.Entry) (proposal, error) {
 		return p, err
 	}
 	p.commands = entry.GetCommands()
-	if err := m.unseal(&p); err != nil {
+	if err := m.decrypt(&p); err != nil {
 		return p, unreadable(err)
 	}
 	p.reply = m.opts.Member == 0 || m.opts.Member == p.Header.Member
@@ -247,7 +247,7 @@ func (m *Machine) applyCommand(p *proposal, c *command.Command) (proto.Message, 
 		return nil, m.changeKeyring(p, caller, op.Keyring)
 	case *command.Command_BeginHistory:
 		return nil, m.beginHistory(caller, op.BeginHistory)
-	case *command.Command_Sealed:
+	case *command.Command_Encrypted:
 		return nil, keyring.ErrKeyRemoved
 	}
 	return nil, ErrInvalidCommand

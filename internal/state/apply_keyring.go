@@ -14,20 +14,20 @@ var ErrNoKeyYet = errors.New("this member has an encryption key file, and takes 
 // Keyring returns the keys of encryption at rest.
 func (v *View) Keyring() *keyring.State { return v.keyring }
 
-// GarbageAhead reports whether re-sealing may yet meet more than limit bytes of compacted history that this member has
+// GarbageAhead reports whether re-encrypting may yet meet more than limit bytes of compacted history that this member has
 // not deleted.
 func (v *View) GarbageAhead(limit int64) bool { return v.keys.GarbageAhead(v.keyring.Pass(), limit) }
 
-// Seal returns a command as it is to be proposed: sealed, if it holds a secret and encryption is on. The salt is
+// Encrypt returns a command as it is to be proposed: encrypted, if it holds a secret and encryption is on. The salt is
 // random. ErrNoKeyYet passes once a later view has the first key.
-func (v *View) Seal(c *command.Command, salt uint64) (*command.Command, error) {
+func (v *View) Encrypt(c *command.Command, salt uint64) (*command.Command, error) {
 	switch {
 	case v.keyring.File() == nil || !keyring.Secret(c):
 		return c, nil
 	case v.keyring.Active() && command.LevelOf(c) > v.cluster.Level():
-		return nil, ErrLevelTooLow // the gate would not see what the seal hides
+		return nil, ErrLevelTooLow // the gate would not see what the encrypt hides
 	case v.keyring.Active():
-		return v.keyring.SealCommand(c, salt)
+		return v.keyring.EncryptCommand(c, salt)
 	case v.cluster.Founding() || v.Revision() == 1 && v.auth.Revision() == 1:
 		if _, err := v.keyring.Agreed(v.cluster); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrNoKeyYet, err)
@@ -37,13 +37,13 @@ func (v *View) Seal(c *command.Command, salt uint64) (*command.Command, error) {
 	return c, nil // encryption is being turned on in a cluster that serves
 }
 
-// unseal opens an entry's sealed commands in place, and fails unless this member has every key that the entry needs.
-// A command whose key has been removed stays sealed, and is refused in its turn.
-func (m *Machine) unseal(p *proposal) error {
+// decrypt opens an entry's encrypted commands in place, and fails unless this member has every key that the entry needs.
+// A command whose key has been removed stays encrypted, and is refused in its turn.
+func (m *Machine) decrypt(p *proposal) error {
 	for i, c := range p.commands {
 		switch op := c.GetOp().(type) {
-		case *command.Command_Sealed:
-			inner, err := m.keyring.OpenCommand(op.Sealed, m.opts.MaxLevel)
+		case *command.Command_Encrypted:
+			inner, err := m.keyring.OpenCommand(op.Encrypted, m.opts.MaxLevel)
 			if err == nil {
 				p.commands[i] = inner
 			} else if !errors.Is(err, keyring.ErrKeyRemoved) {
@@ -53,30 +53,30 @@ func (m *Machine) unseal(p *proposal) error {
 			if err := m.keyring.Readable(op.Keyring, m.cluster); err != nil {
 				return err
 			}
-			p.reseals = p.reseals || op.Keyring.GetReseal() != nil
+			p.reencrypts = p.reencrypts || op.Keyring.GetReencrypt() != nil
 		default:
 			p.exposed = p.exposed || m.keyring.Active() && keyring.Secret(c)
 		}
 	}
 	// A step of a pass reads from disk, where a pass that begins in the same entry might miss the latest writes.
-	p.reseals = p.reseals && m.keyring.Pass().Running
+	p.reencrypts = p.reencrypts && m.keyring.Pass().Running
 	return nil
 }
 
 func (m *Machine) setKeyring(next *keyring.State) {
 	m.keyring = next
-	m.keys.SealWith(next)
+	m.keys.EncryptWith(next)
 }
 
 func (m *Machine) changeKeyring(p *proposal, caller *command.Caller, change *command.KeyringChange) error {
 	if err := m.auth.RequireRoot(caller); err != nil {
 		return err
 	}
-	if step := change.GetReseal(); step != nil {
-		if !p.reseals || !m.keyring.Pass().Running || step.Compacted != 0 && step.Compacted < m.keys.Compacted() {
+	if step := change.GetReencrypt(); step != nil {
+		if !p.reencrypts || !m.keyring.Pass().Running || step.Compacted != 0 && step.Compacted < m.keys.Compacted() {
 			return keyring.ErrOvertaken
 		}
-		pass, err := m.keys.Reseal(m.keyring.Pass(), int64(step.Bytes), m.store.NewBatch())
+		pass, err := m.keys.Reencrypt(m.keyring.Pass(), int64(step.Bytes), m.store.NewBatch())
 		if err == nil {
 			m.setKeyring(m.keyring.Advance(m.batch, pass))
 		}
@@ -91,7 +91,7 @@ func (m *Machine) changeKeyring(p *proposal, caller *command.Caller, change *com
 	m.setKeyring(next)
 	if change.GetAdd() != nil {
 		m.auth.Rewrite(next.Writer(m.batch))
-		p.reseals = false
+		p.reencrypts = false
 	}
 	return nil
 }

@@ -39,11 +39,11 @@ func NewBuilder(s *pebblestore.Store, opts Options) *Builder {
 	return &Builder{store: s, opts: opts, batch: batch, records: kv.NewImporter(batch), compacted: -1, level: command.MinLevel}
 }
 
-// Encrypt seals all that is added after it, and so must come first. The data key follows from the first key of
+// Encrypt encrypts all that is added after it, and so must come first. The data key follows from the first key of
 // Options.KeyFile and from seed. The cluster is founded at command.KeyringLevel at least.
 func (b *Builder) Encrypt(seed []byte) (err error) {
 	b.keyring, err = keyring.Found(b.batch, b.opts.KeyFile, seed)
-	b.records.SealWith(b.keyring)
+	b.records.EncryptWith(b.keyring)
 	return err
 }
 

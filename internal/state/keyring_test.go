@@ -54,9 +54,9 @@ func (f *fixture) purgeReport() *command.Command {
 	return internalCommand(`keyring {purged {member: 1 round: %d}}`, round)
 }
 
-func (f *fixture) sealed(c *command.Command) (sealed *command.Command) {
-	f.view(func(v *View) { sealed = must(v.Seal(c, f.position.Index)) })
-	return sealed
+func (f *fixture) encrypted(c *command.Command) (encrypted *command.Command) {
+	f.view(func(v *View) { encrypted = must(v.Encrypt(c, f.position.Index)) })
+	return encrypted
 }
 
 func (f *fixture) want(err error, c *command.Command) {
@@ -68,7 +68,7 @@ func (f *fixture) want(err error, c *command.Command) {
 
 func (f *fixture) finishPass() {
 	for f.keyring.Pass().Running {
-		f.want(nil, internalCommand(`keyring {reseal {bytes: 1000}}`))
+		f.want(nil, internalCommand(`keyring {reencrypt {bytes: 1000}}`))
 	}
 }
 
@@ -92,8 +92,8 @@ func TestTheLifeOfAKey(t *testing.T) {
 	f.want(keyring.ErrOvertaken, keyringCommand(must(f.keyring.Addition(keyOf(10), nil))))
 	f.want(nil, f.addition(10))
 
-	stale := f.sealed(internalCommand(`put {key: "stale" value: "secret 4"}`))
-	write := f.sealed(internalCommand(`put {key: "new" value: "secret 5"}`))
+	stale := f.encrypted(internalCommand(`put {key: "stale" value: "secret 4"}`))
+	write := f.encrypted(internalCommand(`put {key: "new" value: "secret 5"}`))
 	f.want(nil, write)
 	f.finishPass()
 	if bytes.Contains(append(f.stream(), must(command.Encode(write))...), []byte("secret")) {
@@ -103,7 +103,7 @@ func TestTheLifeOfAKey(t *testing.T) {
 	remove := internalCommand(`keyring {remove {id: 1}}`)
 	f.want(keyring.ErrKeyInUse, remove) // it is active
 	f.want(nil, f.addition(11))
-	f.want(keyring.ErrKeyInUse, remove) // values are sealed with it
+	f.want(keyring.ErrKeyInUse, remove) // values are encrypted with it
 	f.finishPass()
 	f.want(keyring.ErrKeyInUse, remove) // files hold those
 	f.want(nil, f.purgeReport())
@@ -133,9 +133,9 @@ func TestASecretInClearAsksForAnotherPurge(t *testing.T) {
 	f.want(nil, f.addition(10))
 	f.finishPass()
 	f.want(nil, f.purgeReport())
-	for _, c := range []*command.Command{f.sealed(putOf("k", []byte("secret"))), putOf("k", []byte("secret"))} {
+	for _, c := range []*command.Command{f.encrypted(putOf("k", []byte("secret"))), putOf("k", []byte("secret"))} {
 		f.want(nil, c)
-		if _, due := f.keyring.PurgeDue(self); due != (c.GetSealed() == nil) || bytes.Contains(f.stream(), []byte("secret")) {
+		if _, due := f.keyring.PurgeDue(self); due != (c.GetEncrypted() == nil) || bytes.Contains(f.stream(), []byte("secret")) {
 			t.Errorf("after %v: a purge is due: %v", c, due)
 		}
 	}
@@ -145,7 +145,7 @@ func TestOnlyANewClusterWaitsForItsFirstKey(t *testing.T) {
 	f := newFixture(t, holding(Options{}, 1))
 	expect := func(want error, when string) {
 		f.view(func(v *View) {
-			if _, err := v.Seal(putOf("k", nil), 0); !errors.Is(err, want) {
+			if _, err := v.Encrypt(putOf("k", nil), 0); !errors.Is(err, want) {
 				t.Errorf("%s: got %v, want %v", when, err, want)
 			}
 		})
@@ -202,7 +202,7 @@ func encryptedHistory(t *testing.T, f *fixture, g *generator, length int) (entri
 	for i := range length {
 		g.revision, g.compacted = f.keys.Revision(), f.keys.Compacted()
 		c := g.command()
-		commands := []*command.Command{f.sealed(c)}
+		commands := []*command.Command{f.encrypted(c)}
 		if g.oneIn(10) {
 			commands[0] = c
 		}
@@ -212,7 +212,7 @@ func encryptedHistory(t *testing.T, f *fixture, g *generator, length int) (entri
 			case len(keys) == 0 || g.oneIn(25):
 				commands = append(commands, f.addition(i))
 			case f.keyring.Pass().Running:
-				commands = append(commands, internalCommand(`keyring {reseal {bytes: %d}}`, g.IntN(3000)))
+				commands = append(commands, internalCommand(`keyring {reencrypt {bytes: %d}}`, g.IntN(3000)))
 			case g.oneIn(10):
 				commands = append(commands, keyringCommand(must(f.keyring.Rewrapping([]uint64{self}))))
 			default:
@@ -261,7 +261,7 @@ func TestEncryptionChangesNoResultAndMembersAgreeOnIt(t *testing.T) {
 		// Also what waits for Collect must open.
 		other.view(func(v *View) {
 			check(t, v.disk.Scan(pebblestore.Values, func(key, row []byte) (err error) {
-				if keyring.IsSealed(row) || !v.keyring.Pass().Running {
+				if keyring.IsEncrypted(row) || !v.keyring.Pass().Running {
 					_, err = v.keyring.OpenRow(pebblestore.Values, key, row)
 				}
 				return err
@@ -322,13 +322,13 @@ func recordLevel2(t *testing.T, f *fixture) {
 		entries, digests = append(entries, e), append(digests, outcome.Digest)
 	}
 	for i := range 4 {
-		expect(nil, f.sealed(putOf(fmt.Sprint("last", i), bytes.Repeat([]byte{'v'}, 100))))
+		expect(nil, f.encrypted(putOf(fmt.Sprint("last", i), bytes.Repeat([]byte{'v'}, 100))))
 	}
 	expect(nil, f.addition(1000))
 	compacted := f.keys.Revision() - 2
 	expect(nil, internalCommand(`compact {revision: %d}`, compacted))
-	expect(keyring.ErrOvertaken, internalCommand(`keyring {reseal {bytes: 100 compacted: %d}}`, compacted-1))
-	expect(nil, internalCommand(`keyring {reseal {bytes: 100 compacted: %d}}`, compacted))
+	expect(keyring.ErrOvertaken, internalCommand(`keyring {reencrypt {bytes: 100 compacted: %d}}`, compacted-1))
+	expect(nil, internalCommand(`keyring {reencrypt {bytes: 100 compacted: %d}}`, compacted))
 
 	var log bytes.Buffer
 	for i, e := range entries {

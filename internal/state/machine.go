@@ -113,7 +113,7 @@ func (m *Machine) load(disk *pebblestore.Snapshot) (err error) {
 	if m.keys, err = kv.Load(disk, m.batch, m.opts.MemoryBudget); err != nil {
 		return err
 	}
-	m.keys.SealWith(m.keyring)
+	m.keys.EncryptWith(m.keyring)
 	return nil
 }
 

@@ -28,7 +28,7 @@ const (
 //
 // Backup gives out the state in Quoin's own format. It needs the root role.
 type BackupClient interface {
-	// Save streams one backup file, which is sealed if the member has a key file.
+	// Save streams one backup file, which is encrypted if the member has a key file.
 	Save(ctx context.Context, in *SaveRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SaveResponse], error)
 }
 
@@ -65,7 +65,7 @@ type Backup_SaveClient = grpc.ServerStreamingClient[SaveResponse]
 //
 // Backup gives out the state in Quoin's own format. It needs the root role.
 type BackupServer interface {
-	// Save streams one backup file, which is sealed if the member has a key file.
+	// Save streams one backup file, which is encrypted if the member has a key file.
 	Save(*SaveRequest, grpc.ServerStreamingServer[SaveResponse]) error
 	mustEmbedUnimplementedBackupServer()
 }

@@ -31,7 +31,7 @@ const (
 // Keyring manages the data keys of encryption at rest. Each call answers with the keyring as it then stands.
 type KeyringClient interface {
 	List(ctx context.Context, in *ListKeysRequest, opts ...grpc.CallOption) (*KeyringStatus, error)
-	// Rotate makes a new active key, and begins to re-seal stored data with it.
+	// Rotate makes a new active key, and begins to re-encrypt stored data with it.
 	Rotate(ctx context.Context, in *RotateKeyRequest, opts ...grpc.CallOption) (*KeyringStatus, error)
 	// Remove destroys a key that is no longer in use.
 	Remove(ctx context.Context, in *RemoveKeyRequest, opts ...grpc.CallOption) (*KeyringStatus, error)
@@ -82,7 +82,7 @@ func (c *keyringClient) Remove(ctx context.Context, in *RemoveKeyRequest, opts .
 // Keyring manages the data keys of encryption at rest. Each call answers with the keyring as it then stands.
 type KeyringServer interface {
 	List(context.Context, *ListKeysRequest) (*KeyringStatus, error)
-	// Rotate makes a new active key, and begins to re-seal stored data with it.
+	// Rotate makes a new active key, and begins to re-encrypt stored data with it.
 	Rotate(context.Context, *RotateKeyRequest) (*KeyringStatus, error)
 	// Remove destroys a key that is no longer in use.
 	Remove(context.Context, *RemoveKeyRequest) (*KeyringStatus, error)

@@ -21,8 +21,8 @@ type Dir struct {
 	dir   *directory
 	log   *raftlog.Log
 	fence atomic.Pointer[FenceRecord]
-	// confirmed is the generation that Confirm was last given.
-	confirmed atomic.Uint64
+	// verified is the generation that MarkVerified was last given.
+	verified atomic.Uint64
 	// origin changes only while the member is stopped.
 	origin *command.History
 
@@ -68,7 +68,7 @@ func (s *Dir) recover() error {
 		return err
 	}
 	s.fence.Store(fence)
-	s.loadConfirmed()
+	s.loadVerified()
 	if s.origin, err = d.readOrigin(); err != nil {
 		return err
 	}

@@ -30,7 +30,7 @@ func (s *Dir) FinishPurge(ctx context.Context, through uint64) error {
 	if s.current != compacted || durable < through {
 		return ErrPurgeOvertaken
 	}
-	s.log.Cut(through)
+	s.log.Compact(through)
 	return s.log.Prune()
 }
 

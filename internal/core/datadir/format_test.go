@@ -27,7 +27,7 @@ func makeSample(t *testing.T) {
 	opts.Dir = sampleDir
 	s := found(t, opts)
 	install(t, s, snapshotAt(t, 8))
-	must(t, s.Confirm(s.Unconfirmed()))
+	must(t, s.MarkVerified(s.Unverified()))
 	advance(t, s, 14)
 	appendUpTo(t, s, 16)
 	must(t, errors.Join(s.SaveAside("tokens", []byte("last used")), s.Fence(FenceRecord{Index: 14, Reason: "outvoted"}), s.Abandon()))
@@ -66,7 +66,7 @@ func TestFormat1StillOpens(t *testing.T) {
 		t.Fatalf("got %+v, %v", report, err)
 	}
 	s := open(t, opts)
-	if generation := s.Unconfirmed(); generation != 0 {
+	if generation := s.Unverified(); generation != 0 {
 		t.Errorf("generation %d has lost its confirmation", generation)
 	}
 	applyLog(t, s)

@@ -38,7 +38,7 @@ func (s *Dir) Maintain(keepFrom uint64) (more bool, err error) {
 	if keepFrom != 0 {
 		cut = min(cut, max(keepFrom, s.log.Reach(applied, maxHeldBytes)))
 	}
-	s.log.Cut(min(cut, s.current.flushed))
+	s.log.Compact(min(cut, s.current.flushed))
 	return s.current.machine.Collect()
 }
 

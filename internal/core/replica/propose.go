@@ -29,7 +29,7 @@ const (
 )
 
 const (
-	// MaxCommandBytes has room for the largest request that any member may be set to take, with its caller and its seal.
+	// MaxCommandBytes has room for the largest request that any member may be set to take, with its caller and its encrypt.
 	MaxCommandBytes = 257 << 20
 	// MaxMessageBytes is what the transport must carry. An entry that it could not would stop all commits for good.
 	MaxMessageBytes = MaxCommandBytes + maxMessageBytes

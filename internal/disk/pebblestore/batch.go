@@ -20,7 +20,7 @@ const positionBytes = 3 * 8
 // Batch gathers changes that are committed together. It is a Writer, and is used again after each Commit.
 //
 // Set, Delete and Fold feed the running digest. Reserve and Drop do not: they are for bytes that members need not
-// agree on, such as how a value is sealed and when compacted history is deleted.
+// agree on, such as how a value is encrypted and when compacted history is deleted.
 type Batch struct {
 	store   *Store
 	rows    *pebble.Batch

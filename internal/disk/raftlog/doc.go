@@ -13,5 +13,5 @@
 //     pages and would report success.
 //  5. Reads never wait for a write or a sync, and what comes from disk is checked again.
 //
-// It expects that Cut is given only indexes whose effects are durable elsewhere. All methods are safe for concurrent use.
+// It expects that Compact is given only indexes whose effects are durable elsewhere. All methods are safe for concurrent use.
 package raftlog

@@ -220,7 +220,7 @@ func (l *Log) Bytes(after, upTo uint64) int64 {
 	return l.index.total(upTo) - l.index.total(after)
 }
 
-// Reach returns the lowest index at which a Cut leaves at most limit bytes of the entries up to upTo.
+// Reach returns the lowest index at which a Compact leaves at most limit bytes of the entries up to upTo.
 func (l *Log) Reach(upTo uint64, limit int64) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -229,8 +229,8 @@ func (l *Log) Reach(upTo uint64, limit int64) uint64 {
 	return x.base.Index + uint64(sort.Search(len(x.slots), func(n int) bool { return x.total(x.base.Index+uint64(n)) >= floor }))
 }
 
-// Cut forgets the entries up to index. They come back at the next Open, until Prune has deleted their segment.
-func (l *Log) Cut(index uint64) {
+// Compact forgets the entries up to index. They come back at the next Open, until Prune has deleted their segment.
+func (l *Log) Compact(index uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if index = min(index, l.index.last().Index); index > l.index.base.Index {

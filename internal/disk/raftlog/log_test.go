@@ -144,7 +144,7 @@ func TestPowerCutKeepsWholeBatches(t *testing.T) {
 				l = resume(t, opts)
 			case step%4 == 3 && n > 0 && m.entries[n-1].GetIndex() <= m.hard.Commit:
 				m.base, m.entries = Position{m.entries[n-1].GetIndex(), m.entries[n-1].GetTerm()}, m.entries[n:]
-				l.Cut(m.base.Index)
+				l.Compact(m.base.Index)
 				must(t, l.Prune())
 			default:
 				var b Batch
@@ -225,7 +225,7 @@ func TestReadsFollowRaftsContract(t *testing.T) {
 	l := resume(t, create(t, Options{FS: vfs.NewMem(), SegmentBytes: 2000, CacheBytes: 3000}))
 	fill(t, l, 40, 500)
 	before := l.DiskBytes()
-	l.Cut(20)
+	l.Compact(20)
 	must(t, l.Prune())
 	if l.DiskBytes() > before*2/3 {
 		t.Errorf("cutting half the log left %d of %d bytes", l.DiskBytes(), before)
@@ -274,7 +274,7 @@ func TestReadsDoNotWaitForASync(t *testing.T) {
 	var seen []*raftpb.Entry
 	duringSync = func() { // would deadlock if a read needed the writer's lock
 		_, last := l.Bounds()
-		l.Cut(2)
+		l.Compact(2)
 		must(t, errors.Join(l.Prune(), l.Verify()))
 		seen, _ = l.Entries(3, last.Index+1, math.MaxUint64)
 	}

@@ -2,7 +2,7 @@ package raftlog
 
 import "fmt"
 
-// Roll starts a new segment now, and returns the index at which a Cut deletes all earlier ones.
+// Roll starts a new segment now, and returns the index at which a Compact deletes all earlier ones.
 func (l *Log) Roll() (last uint64, err error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()

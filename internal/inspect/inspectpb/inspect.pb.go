@@ -401,7 +401,7 @@ type Facts struct {
 	Exposure       *Exposure      `protobuf:"bytes,23,opt,name=exposure,proto3" json:"exposure,omitempty"`
 	// Absent without --backup-url.
 	Backup *Backup `protobuf:"bytes,24,opt,name=backup,proto3" json:"backup,omitempty"`
-	// Why values are not yet sealed, if it has a key file.
+	// Why values are not yet encrypted, if it has a key file.
 	EncryptionPending string `protobuf:"bytes,25,opt,name=encryption_pending,json=encryptionPending,proto3" json:"encryption_pending,omitempty"`
 	// The estimated memory of its keys, their history and the leases, and the size at which it refuses writes.
 	IndexBytes      int64 `protobuf:"varint,26,opt,name=index_bytes,json=indexBytes,proto3" json:"index_bytes,omitempty"`

@@ -38,16 +38,16 @@ func (s *Service) addresses(ctx context.Context, peerURL string) ([]string, erro
 	return slices.Compact(slices.Sorted(slices.Values(ips))), err
 }
 
-// seats resolves --join. A name that does not resolve keeps its seat, which nobody can win.
-func (s *Service) seats(ctx context.Context) (seats []seat, obstacles []string) {
+// slots resolves --join. A name that does not resolve keeps its slot, which nobody can win.
+func (s *Service) slots(ctx context.Context) (slots []slot, obstacles []string) {
 	urls := slices.Compact(slices.Sorted(slices.Values(s.opts.Config.Join)))
-	seats, failures := make([]seat, len(urls)), make([]error, len(urls))
+	slots, failures := make([]slot, len(urls)), make([]error, len(urls))
 	var lookups sync.WaitGroup
 	for i, u := range urls {
 		lookups.Go(func() {
 			ips, err := s.addresses(ctx, u)
-			if seats[i], failures[i] = seatAt(u, ips), err; err != nil {
-				seats[i] = seat{need: 1}
+			if slots[i], failures[i] = seatAt(u, ips), err; err != nil {
+				slots[i] = slot{need: 1}
 			}
 		})
 	}
@@ -57,14 +57,14 @@ func (s *Service) seats(ctx context.Context) (seats []seat, obstacles []string) 
 			obstacles = append(obstacles, fmt.Sprintf("%s: %v", urls[i], err))
 		}
 	}
-	return seats, obstacles
+	return slots, obstacles
 }
 
-func seatAt(peerURL string, ips []string) seat {
+func seatAt(peerURL string, ips []string) slot {
 	if len(ips) == 0 {
-		return seat{contacts: []contact{{url: peerURL}}, need: 1}
+		return slot{contacts: []contact{{url: peerURL}}, need: 1}
 	}
-	s := seat{need: len(ips)}
+	s := slot{need: len(ips)}
 	for _, ip := range ips {
 		s.contacts = append(s.contacts, contact{peerURL, ip})
 	}

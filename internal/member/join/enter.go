@@ -45,9 +45,9 @@ func (s *Service) seek(ctx context.Context, c *candidate, known []contact) (Plan
 	if isFounder(own.self, own.chosen) {
 		return foundersPlan(own.self, own.chosen), nil
 	}
-	seats, unresolved := s.seats(ctx)
-	try := newAttempt(own.self, seats)
-	contacts := append(contactsOf(own, seats, c.callerURLs()), known...)
+	slots, unresolved := s.slots(ctx)
+	try := newAttempt(own.self, slots)
+	contacts := append(contactsOf(own, slots, c.callerURLs()), known...)
 	answers, obstacles := s.broadcast(ctx, c, contacts, try.request)
 	obstacles = append(unresolved, obstacles...)
 
@@ -95,9 +95,9 @@ func isFounder(self server, founders []server) bool {
 }
 
 // contactsOf returns this server, those that --join names, and the others that it has heard of.
-func contactsOf(own acceptor, seats []seat, callers []string) []contact {
+func contactsOf(own acceptor, slots []slot, callers []string) []contact {
 	contacts := []contact{{}}
-	for _, s := range seats {
+	for _, s := range slots {
 		contacts = append(contacts, s.contacts...)
 	}
 	for _, f := range own.chosen {

@@ -11,11 +11,11 @@ import (
 // founders are chosen by one instance of Paxos, in which every waiting server is an acceptor and a proposer.
 // Paxos needs only that any two quorums share a server, and a quorum here is a set that has
 //
-//   - more than half of the seats, a seat being one URL of --join, which all servers have in common;
+//   - more than half of the slots, a slot being one URL of --join, which all servers have in common;
 //   - --bootstrap-expect servers, which keeps fewer than twice that number safe even if their --join differ; and
 //   - the proposer, whose own promise stops it from using a ballot again after a restart.
 //
-// A name with many addresses is one seat, and needs every one of them: its records come and go, and two
+// A name with many addresses is one slot, and needs every one of them: its records come and go, and two
 // majorities of two different lists need not meet. A server that has data is an acceptor no more, and tells all
 // who ask that a cluster exists.
 
@@ -63,8 +63,8 @@ type contact struct {
 	url, ip string
 }
 
-// seat is one URL of --join. It is won when need of its contacts agree.
-type seat struct {
+// slot is one URL of --join. It is won when need of its contacts agree.
+type slot struct {
 	contacts []contact
 	need     int
 }
@@ -78,7 +78,7 @@ type answer struct {
 // attempt is one try at founding a cluster. Its driver sends request to some servers, and hands their replies to
 // advance, until that returns an outcome.
 type attempt struct {
-	seats   []seat
+	slots   []slot
 	request request
 }
 
@@ -88,8 +88,8 @@ type outcome struct {
 	lacking string
 }
 
-func newAttempt(self server, seats []seat) *attempt {
-	return &attempt{seats: seats, request: request{From: self, Step: stepProbe}}
+func newAttempt(self server, slots []slot) *attempt {
+	return &attempt{slots: slots, request: request{From: self, Step: stepProbe}}
 }
 
 // advance takes the replies to the current request. It returns nil if there is another request to send.
@@ -143,14 +143,14 @@ func (t *attempt) lacking(agreed []answer) string {
 		return fmt.Sprintf("%d servers with different peer URLs to found a cluster, and has met %d", self.Expect, have)
 	}
 	won := 0
-	for _, s := range t.seats {
+	for _, s := range t.slots {
 		if count(agreed, func(a answer) bool { return slices.Contains(s.contacts, a.from) }) >= s.need {
 			won++
 		}
 	}
-	if need := len(t.seats)/2 + 1; won < need {
+	if need := len(t.slots)/2 + 1; won < need {
 		return fmt.Sprintf("%d of the %d --join URLs to answer at all their addresses, so that no second cluster can form, and has %d",
-			need, len(t.seats), won)
+			need, len(t.slots), won)
 	}
 	return ""
 }
@@ -179,7 +179,7 @@ func (t *attempt) propose(agreed []answer) []server {
 }
 
 func (t *attempt) seated(c contact) bool {
-	return slices.ContainsFunc(t.seats, func(s seat) bool { return slices.Contains(s.contacts, c) })
+	return slices.ContainsFunc(t.slots, func(s slot) bool { return slices.Contains(s.contacts, c) })
 }
 
 func distinctServers(agreed []answer) []server {

@@ -19,7 +19,7 @@ type world struct {
 	rng     *rand.Rand
 	servers []*simServer
 	// seatsOf resolves a server's --join, which may come out differently each time.
-	seatsOf func(*simServer) []seat
+	seatsOf func(*simServer) []slot
 	// flying are the deliveries still to happen.
 	flying []func()
 	calm   bool
@@ -53,30 +53,30 @@ func newWorld(seed uint64, reached map[string]int) *world {
 		self := server{PeerURLs: []string{at.url}, Incarnation: w.rng.Uint64() | 1, Expect: expect}
 		w.servers, all = append(w.servers, &simServer{acceptor: acceptor{self: self}, at: at}), append(all, at)
 	}
-	seatEach := func(contacts []contact) (seats []seat) {
+	seatEach := func(contacts []contact) (slots []slot) {
 		for _, c := range contacts {
-			seats = append(seats, seat{[]contact{c}, 1})
+			slots = append(slots, slot{[]contact{c}, 1})
 		}
-		return seats
+		return slots
 	}
 	switch kind := w.rng.IntN(4); {
 	case kind == 0: // one name, whose records come and go, but for the first
-		w.seatsOf = func(*simServer) []seat {
+		w.seatsOf = func(*simServer) []slot {
 			view := slices.DeleteFunc(slices.Clone(all), func(c contact) bool { return c != all[0] && !w.calm && w.rng.IntN(2) == 0 })
-			return []seat{{view, len(view)}}
+			return []slot{{view, len(view)}}
 		}
 	case kind == 1 && total > 1: // each names all the others
-		w.seatsOf = func(s *simServer) []seat {
+		w.seatsOf = func(s *simServer) []slot {
 			return seatEach(slices.DeleteFunc(slices.Clone(all), func(c contact) bool { return c == s.at }))
 		}
 	case kind == 2 && total < 2*expect: // any lists at all, with too few servers for two clusters
-		w.seatsOf = func(*simServer) []seat { return seatEach([]contact{all[w.rng.IntN(total)]}) }
+		w.seatsOf = func(*simServer) []slot { return seatEach([]contact{all[w.rng.IntN(total)]}) }
 	default: // one list for all: some of the servers, and maybe one that never comes
 		list := slices.Clone(all[:1+w.rng.IntN(total)])
 		if len(list) > 1 && w.rng.IntN(3) == 0 {
 			list = append(list, contact{url: "http://absent:1"})
 		}
-		w.seatsOf = func(*simServer) []seat { return seatEach(list) }
+		w.seatsOf = func(*simServer) []slot { return seatEach(list) }
 	}
 	return w
 }
@@ -181,7 +181,7 @@ func (w *world) broadcast(from *simServer, req request) {
 	for _, c := range from.callers {
 		callers = append(callers, c.url)
 	}
-	for _, c := range contactsOf(from.acceptor, from.try.seats, callers) {
+	for _, c := range contactsOf(from.acceptor, from.try.slots, callers) {
 		i := slices.IndexFunc(w.servers, func(s *simServer) bool { return s.at == c || s == from && c == contact{} })
 		if i < 0 {
 			continue

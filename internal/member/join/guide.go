@@ -35,9 +35,9 @@ func (s *Service) knownContacts(ctx context.Context) (contacts []contact) {
 	cfg := s.opts.Config
 	switch {
 	case len(cfg.Join) > 0:
-		seats, _ := s.seats(ctx)
-		for _, seat := range seats {
-			contacts = append(contacts, seat.contacts...)
+		slots, _ := s.slots(ctx)
+		for _, slot := range slots {
+			contacts = append(contacts, slot.contacts...)
 		}
 		return contacts
 	case cfg.DiscoverySRV != "":

@@ -54,11 +54,11 @@ func (s *Service) listen(ctx context.Context, self server) (*answer, error) {
 // that are added later are seldom given the token at all. They do have the cluster ID that a list and its token led to.
 func (s *Service) isMeant(ctx context.Context, hello peer.Hello) bool {
 	cfg := s.opts.Config
-	if hello.Seat == member.Seat(cfg.Name, cfg.InitialClusterToken) {
+	if hello.Slot == member.Slot(cfg.Name, cfg.InitialClusterToken) {
 		return true
 	}
 	if cfg.BootstrapExpect > 0 { // its cluster ID is random
-		return hello.Seat == member.Seat(cfg.Name, config.Default().InitialClusterToken)
+		return hello.Slot == member.Slot(cfg.Name, config.Default().InitialClusterToken)
 	}
 	l, err := s.readInitialCluster(ctx)
 	return err == nil && clusterIDOf(l.members) == hello.ClusterID
@@ -66,7 +66,7 @@ func (s *Service) isMeant(ctx context.Context, hello peer.Hello) bool {
 
 func (s *Service) callerOf(ctx context.Context, self server, hello peer.Hello) (*answer, error) {
 	meant := s.isMeant(ctx, hello)
-	if hello.Seat != 0 && !meant {
+	if hello.Slot != 0 && !meant {
 		return nil, nil // the address has passed from one cluster to another
 	}
 	answers, obstacles := askAll(ctx, contactsAt(hello.PeerURLs), s.askCluster)

@@ -142,6 +142,6 @@ func FuzzRequests(f *testing.F) {
 		check(t, err)
 		r, err = decodeReply(body)
 		check(t, err)
-		newAttempt(self, []seat{{[]contact{{}}, 1}}).advance([]answer{{reply: r}})
+		newAttempt(self, []slot{{[]contact{{}}, 1}}).advance([]answer{{reply: r}})
 	})
 }

@@ -21,7 +21,7 @@ const (
 	headerRoot        = "Quoin-History"
 	headerCause       = "Quoin-History-Cause"
 	headerExpects     = "Quoin-Expects"
-	headerSeat        = "Quoin-Seat"
+	headerSlot        = "Quoin-Seat"
 	headerTo          = "Quoin-To"
 	headerRefusal     = "Quoin-Refusal"
 
@@ -44,9 +44,9 @@ type Acquaintance struct {
 	// Start, Root and Cause are those of the sender's command.History.
 	Start, Root uint64
 	Cause       command.History_Cause
-	// Expects is the incarnation that the sender has on record for the receiver. Seat is a hash of the receiver's name
+	// Expects is the incarnation that the sender has on record for the receiver. Slot is a hash of the receiver's name
 	// and the cluster token, by which a server knows that it is meant even if its IDs have changed.
-	Expects, Seat uint64
+	Expects, Slot uint64
 }
 
 // Reason is why a member will not talk to another. The numbers travel between members.
@@ -83,7 +83,7 @@ func (h Hello) writeTo(header http.Header) {
 	header.Set(headerRoot, hex(h.Root))
 	header.Set(headerCause, hex(uint64(h.Cause)))
 	header.Set(headerExpects, hex(h.Expects))
-	header.Set(headerSeat, hex(h.Seat))
+	header.Set(headerSlot, hex(h.Slot))
 	header[headerPeerURL] = h.PeerURLs[:min(len(h.PeerURLs), maxHelloURLs)]
 }
 
@@ -108,7 +108,7 @@ func ReadHello(header http.Header) (Hello, error) {
 	if header.Get(headerRoot) != "" {
 		h.Acquaintance = Acquaintance{
 			Start: number(headerStart, 64), Root: number(headerRoot, 64), Cause: command.History_Cause(number(headerCause, 31)),
-			Expects: number(headerExpects, 64), Seat: number(headerSeat, 64),
+			Expects: number(headerExpects, 64), Slot: number(headerSlot, 64),
 		}
 	}
 	switch {

@@ -107,7 +107,7 @@ func (e edit) deletePermissions(roleName string, grants []numbered) {
 	}
 }
 
-// Rewrite writes again every row, for a writer that seals them with a new key.
+// Rewrite writes again every row, for a writer that encrypts them with a new key.
 func (s *State) Rewrite(w pebblestore.Writer) {
 	e := edit{s, w}
 	e.writeSettings()

@@ -145,8 +145,8 @@ func borrowCommand(data []byte) (c *Command) {
 			t := new(together[Command, Command_Txn, pb.TxnRequest])
 			c, t.outer.Op, t.wrapper.Txn, ok = &t.outer, &t.wrapper, &t.inner, borrowTxn(f.bytes, &t.inner)
 		case f.tag == 16<<3|sized:
-			t := new(together[Command, Command_Sealed, Sealed])
-			c, t.outer.Op, t.wrapper.Sealed, ok = &t.outer, &t.wrapper, &t.inner, borrowSealed(f.bytes, &t.inner)
+			t := new(together[Command, Command_Encrypted, Encrypted])
+			c, t.outer.Op, t.wrapper.Encrypted, ok = &t.outer, &t.wrapper, &t.inner, borrowEncrypted(f.bytes, &t.inner)
 		}
 		if !ok {
 			return nil
@@ -182,7 +182,7 @@ func borrowCaller(data []byte, m *Caller) bool {
 	return true
 }
 
-func borrowSealed(data []byte, m *Sealed) bool {
+func borrowEncrypted(data []byte, m *Encrypted) bool {
 	for f := (fields{rest: data}); f.next(); {
 		switch f.tag {
 		case 1<<3 | varint:

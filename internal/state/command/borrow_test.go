@@ -30,7 +30,7 @@ func borrowable() []proto.Message {
 		{Caller: caller, Op: &Command_Put{Put: put}},
 		{Op: &Command_DeleteRange{DeleteRange: del}},
 		{Op: &Command_Txn{Txn: txn}},
-		{Op: &Command_Sealed{Sealed: &Sealed{Key: 1, Salt: 2, Box: []byte("box")}}},
+		{Op: &Command_Encrypted{Encrypted: &Encrypted{Key: 1, Salt: 2, Box: []byte("box")}}},
 	}
 	all := []proto.Message{
 		put, del, get, txn,

@@ -382,7 +382,7 @@ type Command struct {
 	//	*Command_MemberUpdate
 	//	*Command_MemberPublish
 	//	*Command_SetLevel
-	//	*Command_Sealed
+	//	*Command_Encrypted
 	//	*Command_Keyring
 	//	*Command_BeginHistory
 	Op            isCommand_Op `protobuf_oneof:"op"`
@@ -560,10 +560,10 @@ func (x *Command) GetSetLevel() *SetLevel {
 	return nil
 }
 
-func (x *Command) GetSealed() *Sealed {
+func (x *Command) GetEncrypted() *Encrypted {
 	if x != nil {
-		if x, ok := x.Op.(*Command_Sealed); ok {
-			return x.Sealed
+		if x, ok := x.Op.(*Command_Encrypted); ok {
+			return x.Encrypted
 		}
 	}
 	return nil
@@ -649,8 +649,8 @@ type Command_SetLevel struct {
 	SetLevel *SetLevel `protobuf:"bytes,15,opt,name=set_level,json=setLevel,proto3,oneof"`
 }
 
-type Command_Sealed struct {
-	Sealed *Sealed `protobuf:"bytes,16,opt,name=sealed,proto3,oneof"`
+type Command_Encrypted struct {
+	Encrypted *Encrypted `protobuf:"bytes,16,opt,name=encrypted,proto3,oneof"`
 }
 
 type Command_Keyring struct {
@@ -690,7 +690,7 @@ func (*Command_MemberPublish) isCommand_Op() {}
 
 func (*Command_SetLevel) isCommand_Op() {}
 
-func (*Command_Sealed) isCommand_Op() {}
+func (*Command_Encrypted) isCommand_Op() {}
 
 func (*Command_Keyring) isCommand_Op() {}
 
@@ -1517,8 +1517,8 @@ func (x *SetLevel) GetConfirmedBy() []uint64 {
 	return nil
 }
 
-// Sealed is a Command that holds values or credentials, encrypted with a data key.
-type Sealed struct {
+// Encrypted is a Command that holds values or credentials, encrypted with a data key.
+type Encrypted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   uint32                 `protobuf:"varint,1,opt,name=key,proto3" json:"key,omitempty"`
 	// Random, so that equal commands do not look equal.
@@ -1528,20 +1528,20 @@ type Sealed struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Sealed) Reset() {
-	*x = Sealed{}
+func (x *Encrypted) Reset() {
+	*x = Encrypted{}
 	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Sealed) String() string {
+func (x *Encrypted) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Sealed) ProtoMessage() {}
+func (*Encrypted) ProtoMessage() {}
 
-func (x *Sealed) ProtoReflect() protoreflect.Message {
+func (x *Encrypted) ProtoReflect() protoreflect.Message {
 	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1553,26 +1553,26 @@ func (x *Sealed) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Sealed.ProtoReflect.Descriptor instead.
-func (*Sealed) Descriptor() ([]byte, []int) {
+// Deprecated: Use Encrypted.ProtoReflect.Descriptor instead.
+func (*Encrypted) Descriptor() ([]byte, []int) {
 	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *Sealed) GetKey() uint32 {
+func (x *Encrypted) GetKey() uint32 {
 	if x != nil {
 		return x.Key
 	}
 	return 0
 }
 
-func (x *Sealed) GetSalt() uint64 {
+func (x *Encrypted) GetSalt() uint64 {
 	if x != nil {
 		return x.Salt
 	}
 	return 0
 }
 
-func (x *Sealed) GetBox() []byte {
+func (x *Encrypted) GetBox() []byte {
 	if x != nil {
 		return x.Box
 	}
@@ -1587,7 +1587,7 @@ type KeyringChange struct {
 	//	*KeyringChange_Declare_
 	//	*KeyringChange_Add_
 	//	*KeyringChange_Rewrap_
-	//	*KeyringChange_Reseal_
+	//	*KeyringChange_Reencrypt_
 	//	*KeyringChange_Purged_
 	//	*KeyringChange_Remove_
 	Change        isKeyringChange_Change `protobuf_oneof:"change"`
@@ -1659,10 +1659,10 @@ func (x *KeyringChange) GetRewrap() *KeyringChange_Rewrap {
 	return nil
 }
 
-func (x *KeyringChange) GetReseal() *KeyringChange_Reseal {
+func (x *KeyringChange) GetReencrypt() *KeyringChange_Reencrypt {
 	if x != nil {
-		if x, ok := x.Change.(*KeyringChange_Reseal_); ok {
-			return x.Reseal
+		if x, ok := x.Change.(*KeyringChange_Reencrypt_); ok {
+			return x.Reencrypt
 		}
 	}
 	return nil
@@ -1702,8 +1702,8 @@ type KeyringChange_Rewrap_ struct {
 	Rewrap *KeyringChange_Rewrap `protobuf:"bytes,3,opt,name=rewrap,proto3,oneof"`
 }
 
-type KeyringChange_Reseal_ struct {
-	Reseal *KeyringChange_Reseal `protobuf:"bytes,4,opt,name=reseal,proto3,oneof"`
+type KeyringChange_Reencrypt_ struct {
+	Reencrypt *KeyringChange_Reencrypt `protobuf:"bytes,4,opt,name=reencrypt,proto3,oneof"`
 }
 
 type KeyringChange_Purged_ struct {
@@ -1720,7 +1720,7 @@ func (*KeyringChange_Add_) isKeyringChange_Change() {}
 
 func (*KeyringChange_Rewrap_) isKeyringChange_Change() {}
 
-func (*KeyringChange_Reseal_) isKeyringChange_Change() {}
+func (*KeyringChange_Reencrypt_) isKeyringChange_Change() {}
 
 func (*KeyringChange_Purged_) isKeyringChange_Change() {}
 
@@ -2245,8 +2245,8 @@ func (x *KeyringChange_Rewrap) GetConfirmedBy() []uint64 {
 	return nil
 }
 
-// Reseal moves about this many more bytes of stored values to the active key.
-type KeyringChange_Reseal struct {
+// Reencrypt moves about this many more bytes of stored values to the active key.
+type KeyringChange_Reencrypt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Bytes uint32                 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The step is refused if history has been compacted past this revision, unless it is zero.
@@ -2255,20 +2255,20 @@ type KeyringChange_Reseal struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *KeyringChange_Reseal) Reset() {
-	*x = KeyringChange_Reseal{}
+func (x *KeyringChange_Reencrypt) Reset() {
+	*x = KeyringChange_Reencrypt{}
 	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *KeyringChange_Reseal) String() string {
+func (x *KeyringChange_Reencrypt) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*KeyringChange_Reseal) ProtoMessage() {}
+func (*KeyringChange_Reencrypt) ProtoMessage() {}
 
-func (x *KeyringChange_Reseal) ProtoReflect() protoreflect.Message {
+func (x *KeyringChange_Reencrypt) ProtoReflect() protoreflect.Message {
 	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2280,19 +2280,19 @@ func (x *KeyringChange_Reseal) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use KeyringChange_Reseal.ProtoReflect.Descriptor instead.
-func (*KeyringChange_Reseal) Descriptor() ([]byte, []int) {
+// Deprecated: Use KeyringChange_Reencrypt.ProtoReflect.Descriptor instead.
+func (*KeyringChange_Reencrypt) Descriptor() ([]byte, []int) {
 	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 4}
 }
 
-func (x *KeyringChange_Reseal) GetBytes() uint32 {
+func (x *KeyringChange_Reencrypt) GetBytes() uint32 {
 	if x != nil {
 		return x.Bytes
 	}
 	return 0
 }
 
-func (x *KeyringChange_Reseal) GetCompacted() int64 {
+func (x *KeyringChange_Reencrypt) GetCompacted() int64 {
 	if x != nil {
 		return x.Compacted
 	}
@@ -2488,7 +2488,7 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\atime_ms\x18\x06 \x01(\x03R\x06timeMs\x12\x1f\n" +
 	"\vquota_bytes\x18\a \x01(\x03R\n" +
 	"quotaBytes\x122\n" +
-	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\xcd\b\n" +
+	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\xd6\b\n" +
 	"\aCommand\x12-\n" +
 	"\x06caller\x18\x01 \x01(\v2\x15.quoin.command.CallerR\x06caller\x12,\n" +
 	"\x03put\x18\x02 \x01(\v2\x18.etcdserverpb.PutRequestH\x00R\x03put\x12E\n" +
@@ -2506,8 +2506,8 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\rmember_change\x18\f \x01(\v2\x1b.quoin.command.MemberChangeH\x00R\fmemberChange\x12B\n" +
 	"\rmember_update\x18\r \x01(\v2\x1b.quoin.command.MemberUpdateH\x00R\fmemberUpdate\x12E\n" +
 	"\x0emember_publish\x18\x0e \x01(\v2\x1c.quoin.command.MemberPublishH\x00R\rmemberPublish\x126\n" +
-	"\tset_level\x18\x0f \x01(\v2\x17.quoin.command.SetLevelH\x00R\bsetLevel\x12/\n" +
-	"\x06sealed\x18\x10 \x01(\v2\x15.quoin.command.SealedH\x00R\x06sealed\x128\n" +
+	"\tset_level\x18\x0f \x01(\v2\x17.quoin.command.SetLevelH\x00R\bsetLevel\x128\n" +
+	"\tencrypted\x18\x10 \x01(\v2\x18.quoin.command.EncryptedH\x00R\tencrypted\x128\n" +
 	"\akeyring\x18\x11 \x01(\v2\x1c.quoin.command.KeyringChangeH\x00R\akeyring\x12=\n" +
 	"\rbegin_history\x18\x12 \x01(\v2\x16.quoin.command.HistoryH\x00R\fbeginHistoryB\x04\n" +
 	"\x02op\"\xa8\x02\n" +
@@ -2604,16 +2604,16 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\vincarnation\x18\x04 \x01(\x06R\vincarnation\"C\n" +
 	"\bSetLevel\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\x12!\n" +
-	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\"@\n" +
-	"\x06Sealed\x12\x10\n" +
+	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\"C\n" +
+	"\tEncrypted\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x12\n" +
 	"\x04salt\x18\x02 \x01(\x06R\x04salt\x12\x10\n" +
-	"\x03box\x18\x03 \x01(\fR\x03box\"\xd6\x06\n" +
+	"\x03box\x18\x03 \x01(\fR\x03box\"\xe2\x06\n" +
 	"\rKeyringChange\x12@\n" +
 	"\adeclare\x18\x01 \x01(\v2$.quoin.command.KeyringChange.DeclareH\x00R\adeclare\x124\n" +
 	"\x03add\x18\x02 \x01(\v2 .quoin.command.KeyringChange.AddH\x00R\x03add\x12=\n" +
-	"\x06rewrap\x18\x03 \x01(\v2#.quoin.command.KeyringChange.RewrapH\x00R\x06rewrap\x12=\n" +
-	"\x06reseal\x18\x04 \x01(\v2#.quoin.command.KeyringChange.ResealH\x00R\x06reseal\x12=\n" +
+	"\x06rewrap\x18\x03 \x01(\v2#.quoin.command.KeyringChange.RewrapH\x00R\x06rewrap\x12F\n" +
+	"\treencrypt\x18\x04 \x01(\v2&.quoin.command.KeyringChange.ReencryptH\x00R\treencrypt\x12=\n" +
 	"\x06purged\x18\x05 \x01(\v2#.quoin.command.KeyringChange.PurgedH\x00R\x06purged\x12=\n" +
 	"\x06remove\x18\x06 \x01(\v2#.quoin.command.KeyringChange.RemoveH\x00R\x06remove\x1aE\n" +
 	"\aDeclare\x12\x16\n" +
@@ -2627,8 +2627,8 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1aa\n" +
 	"\x06Rewrap\x124\n" +
 	"\x04keys\x18\x01 \x03(\v2 .quoin.command.KeyringChange.KeyR\x04keys\x12!\n" +
-	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1a<\n" +
-	"\x06Reseal\x12\x14\n" +
+	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x1a?\n" +
+	"\tReencrypt\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\rR\x05bytes\x12\x1c\n" +
 	"\tcompacted\x18\x02 \x01(\x03R\tcompacted\x1a6\n" +
 	"\x06Purged\x12\x16\n" +
@@ -2693,7 +2693,7 @@ var file_quoin_internal_state_command_command_proto_goTypes = []any{
 	(*MemberUpdate)(nil),                                 // 13: quoin.command.MemberUpdate
 	(*MemberPublish)(nil),                                // 14: quoin.command.MemberPublish
 	(*SetLevel)(nil),                                     // 15: quoin.command.SetLevel
-	(*Sealed)(nil),                                       // 16: quoin.command.Sealed
+	(*Encrypted)(nil),                                    // 16: quoin.command.Encrypted
 	(*KeyringChange)(nil),                                // 17: quoin.command.KeyringChange
 	(*History)(nil),                                      // 18: quoin.command.History
 	(*LeaseCheckpoint_Mark)(nil),                         // 19: quoin.command.LeaseCheckpoint.Mark
@@ -2704,7 +2704,7 @@ var file_quoin_internal_state_command_command_proto_goTypes = []any{
 	(*KeyringChange_Key)(nil),                            // 24: quoin.command.KeyringChange.Key
 	(*KeyringChange_Add)(nil),                            // 25: quoin.command.KeyringChange.Add
 	(*KeyringChange_Rewrap)(nil),                         // 26: quoin.command.KeyringChange.Rewrap
-	(*KeyringChange_Reseal)(nil),                         // 27: quoin.command.KeyringChange.Reseal
+	(*KeyringChange_Reencrypt)(nil),                      // 27: quoin.command.KeyringChange.Reencrypt
 	(*KeyringChange_Purged)(nil),                         // 28: quoin.command.KeyringChange.Purged
 	(*KeyringChange_Remove)(nil),                         // 29: quoin.command.KeyringChange.Remove
 	(*History_Parent)(nil),                               // 30: quoin.command.History.Parent
@@ -2741,7 +2741,7 @@ var file_quoin_internal_state_command_command_proto_depIdxs = []int32{
 	13, // 13: quoin.command.Command.member_update:type_name -> quoin.command.MemberUpdate
 	14, // 14: quoin.command.Command.member_publish:type_name -> quoin.command.MemberPublish
 	15, // 15: quoin.command.Command.set_level:type_name -> quoin.command.SetLevel
-	16, // 16: quoin.command.Command.sealed:type_name -> quoin.command.Sealed
+	16, // 16: quoin.command.Command.encrypted:type_name -> quoin.command.Encrypted
 	17, // 17: quoin.command.Command.keyring:type_name -> quoin.command.KeyringChange
 	18, // 18: quoin.command.Command.begin_history:type_name -> quoin.command.History
 	0,  // 19: quoin.command.Caller.proof:type_name -> quoin.command.Caller.Proof
@@ -2766,7 +2766,7 @@ var file_quoin_internal_state_command_command_proto_depIdxs = []int32{
 	23, // 38: quoin.command.KeyringChange.declare:type_name -> quoin.command.KeyringChange.Declare
 	25, // 39: quoin.command.KeyringChange.add:type_name -> quoin.command.KeyringChange.Add
 	26, // 40: quoin.command.KeyringChange.rewrap:type_name -> quoin.command.KeyringChange.Rewrap
-	27, // 41: quoin.command.KeyringChange.reseal:type_name -> quoin.command.KeyringChange.Reseal
+	27, // 41: quoin.command.KeyringChange.reencrypt:type_name -> quoin.command.KeyringChange.Reencrypt
 	28, // 42: quoin.command.KeyringChange.purged:type_name -> quoin.command.KeyringChange.Purged
 	29, // 43: quoin.command.KeyringChange.remove:type_name -> quoin.command.KeyringChange.Remove
 	3,  // 44: quoin.command.History.cause:type_name -> quoin.command.History.Cause
@@ -2801,7 +2801,7 @@ func file_quoin_internal_state_command_command_proto_init() {
 		(*Command_MemberUpdate)(nil),
 		(*Command_MemberPublish)(nil),
 		(*Command_SetLevel)(nil),
-		(*Command_Sealed)(nil),
+		(*Command_Encrypted)(nil),
 		(*Command_Keyring)(nil),
 		(*Command_BeginHistory)(nil),
 	}
@@ -2824,7 +2824,7 @@ func file_quoin_internal_state_command_command_proto_init() {
 		(*KeyringChange_Declare_)(nil),
 		(*KeyringChange_Add_)(nil),
 		(*KeyringChange_Rewrap_)(nil),
-		(*KeyringChange_Reseal_)(nil),
+		(*KeyringChange_Reencrypt_)(nil),
 		(*KeyringChange_Purged_)(nil),
 		(*KeyringChange_Remove_)(nil),
 	}

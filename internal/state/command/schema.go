@@ -60,14 +60,14 @@ var schema = []part{
 	{1, "quoin.command.MemberPublish", "id name client_urls incarnation"},
 	{1, "quoin.command.SetLevel", "level confirmed_by"},
 
-	{2, "quoin.command.Command", "sealed keyring"},
-	{2, "quoin.command.Sealed", "key salt box"},
-	{2, "quoin.command.KeyringChange", "declare add rewrap reseal purged remove"},
+	{2, "quoin.command.Command", "encrypted keyring"},
+	{2, "quoin.command.Encrypted", "key salt box"},
+	{2, "quoin.command.KeyringChange", "declare add rewrap reencrypt purged remove"},
 	{2, "quoin.command.KeyringChange.Declare", "member fingerprints"},
 	{2, "quoin.command.KeyringChange.Key", "id wrapped"},
 	{2, "quoin.command.KeyringChange.Add", "key confirmed_by"},
 	{2, "quoin.command.KeyringChange.Rewrap", "keys confirmed_by"},
-	{2, "quoin.command.KeyringChange.Reseal", "bytes compacted"},
+	{2, "quoin.command.KeyringChange.Reencrypt", "bytes compacted"},
 	{2, "quoin.command.KeyringChange.Purged", "member round"},
 	{2, "quoin.command.KeyringChange.Remove", "id"},
 

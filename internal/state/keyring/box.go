@@ -19,13 +19,13 @@ const KeyBytes = 32
 
 const (
 	nonceBytes = 16
-	// boxOverhead is what sealing adds: the nonce, and GCM's tag.
+	// boxOverhead is what encrypting adds: the nonce, and GCM's tag.
 	boxOverhead = nonceBytes + 16
 )
 
 var errForged = errors.New("fails its authentication")
 
-// box seals with AES-256-GCM under a synthetic nonce: an HMAC of the context and the plaintext. Apply may draw no
+// box encrypts with AES-256-GCM under a synthetic nonce: an HMAC of the context and the plaintext. Apply may draw no
 // random number, and a nonce counted from the revision would repeat after a forced new cluster. This one repeats only
 // when all the input does, and then tells nothing new.
 type box struct {
@@ -57,8 +57,8 @@ func newBox(key []byte) *box {
 	return b
 }
 
-// seal appends the sealed plaintext to dst. It opens only in the same context, so it cannot be moved elsewhere.
-func (b *box) seal(dst, context, plaintext []byte) []byte {
+// encrypt appends the encrypted plaintext to dst. It opens only in the same context, so it cannot be moved elsewhere.
+func (b *box) encrypt(dst, context, plaintext []byte) []byte {
 	mac := b.macs.Get().(*nonceMAC)
 	defer b.macs.Put(mac)
 	mac.Reset()
@@ -70,11 +70,11 @@ func (b *box) seal(dst, context, plaintext []byte) []byte {
 }
 
 // open appends the plaintext to dst.
-func (b *box) open(dst, context, sealed []byte) ([]byte, error) {
-	if len(sealed) < boxOverhead {
+func (b *box) open(dst, context, encrypted []byte) ([]byte, error) {
+	if len(encrypted) < boxOverhead {
 		return nil, errForged
 	}
-	plaintext, err := b.aead.Open(dst, sealed[:nonceBytes], sealed[nonceBytes:], context)
+	plaintext, err := b.aead.Open(dst, encrypted[:nonceBytes], encrypted[nonceBytes:], context)
 	if err != nil {
 		return nil, errForged
 	}

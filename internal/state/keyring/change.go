@@ -103,8 +103,8 @@ func (s *State) unwrap(id uint32, wrapped []byte, createdMs int64) (Key, error) 
 	return Key{ID: id, CreatedMs: createdMs, wrapped: wrapped, box: newBox(material)}, nil
 }
 
-// Apply makes any change but a Reseal, which is the caller's to do and to report through Advance. The change must
-// have passed Readable. After an Add, the caller writes the small tables that it seals again.
+// Apply makes any change but a Reencrypt, which is the caller's to do and to report through Advance. The change must
+// have passed Readable. After an Add, the caller writes the small tables that it encrypts again.
 func (s *State) Apply(w pebblestore.Writer, ch *command.KeyringChange, at Moment) (*State, error) {
 	next := *s
 	e := edit{&next, w}

@@ -124,7 +124,7 @@ func (k *KeyFile) Admits(wrapper Fingerprint) (err error) {
 	return err
 }
 
-// Wrap seals another key with the file's first.
+// Wrap encrypts another key with the file's first.
 func (k *KeyFile) Wrap(key []byte) ([]byte, error) {
 	if k == nil {
 		return nil, ErrWrongKey
@@ -137,7 +137,7 @@ func (k *KeyFile) wrapWith(f Fingerprint, key []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return b.seal(binary.BigEndian.AppendUint64(nil, uint64(f)), wrapContext, key), nil
+	return b.encrypt(binary.BigEndian.AppendUint64(nil, uint64(f)), wrapContext, key), nil
 }
 
 // Unwrap returns what Wrap was given, if any key of the file wrapped it.

@@ -88,13 +88,13 @@ func TestNonceDependsOnContextAndPlaintext(t *testing.T) {
 	key := testKey(1)
 	b, seen := newBox(key[:]), map[string]bool{}
 	for _, in := range [][2]string{{"a", "bc"}, {"ab", "c"}, {"a", "bd"}, {"b", "bc"}, {"", "abc"}} {
-		sealed := b.seal(nil, []byte(in[0]), []byte(in[1]))
-		if nonce := string(sealed[:nonceBytes]); seen[nonce] {
+		encrypted := b.encrypt(nil, []byte(in[0]), []byte(in[1]))
+		if nonce := string(encrypted[:nonceBytes]); seen[nonce] {
 			t.Errorf("%q repeats a nonce", in)
 		} else {
 			seen[nonce] = true
 		}
-		if _, err := b.open(nil, []byte("elsewhere"), sealed); err == nil {
+		if _, err := b.open(nil, []byte("elsewhere"), encrypted); err == nil {
 			t.Errorf("%q opens in another context", in)
 		}
 	}

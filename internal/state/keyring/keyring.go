@@ -25,7 +25,7 @@ type Holder struct {
 	PurgedRound uint64
 }
 
-// Pass is the re-sealing of the values that were stored before the active key.
+// Pass is the re-encrypting of the values that were stored before the active key.
 type Pass struct {
 	Running bool
 	// Next is the row to go on from, and LastRevision the newest that the pass must reach.
@@ -35,7 +35,7 @@ type Pass struct {
 	DoneBytes, TotalBytes int64
 }
 
-// State is the keyring at one index of the log, with its keys unwrapped. A nil *State seals nothing.
+// State is the keyring at one index of the log, with its keys unwrapped. A nil *State encrypts nothing.
 type State struct {
 	file    *KeyFile
 	keys    []Key // by ID
@@ -79,7 +79,7 @@ func (s *State) Wrapper() Fingerprint {
 // Holder returns what a member has said of itself.
 func (s *State) Holder(member uint64) Holder { return s.holders[member] }
 
-// Pass returns how far re-sealing has come.
+// Pass returns how far re-encrypting has come.
 func (s *State) Pass() Pass { return s.pass }
 
 // PurgeDue returns the round of purging that a member has yet to finish, if there is one.
@@ -90,7 +90,7 @@ func (s *State) PurgeDue(member uint64) (round uint64, due bool) {
 // InUse returns why keys other than the active one are still needed, or nil.
 func (s *State) InUse(c *cluster.State) error {
 	if s.pass.Running {
-		return fmt.Errorf("%w: stored values are still being re-sealed", ErrKeyInUse)
+		return fmt.Errorf("%w: stored values are still being re-encrypted", ErrKeyInUse)
 	}
 	for _, m := range c.Members() {
 		if s.holders[m.ID].PurgedRound < s.passRound {

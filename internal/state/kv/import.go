@@ -18,8 +18,8 @@ type Importer struct {
 // NewImporter returns an importer that writes to batch.
 func NewImporter(batch *pebblestore.Batch) *Importer { return &Importer{batch: batch} }
 
-// SealWith sets the keyring that seals the values added from now on.
-func (im *Importer) SealWith(ring *keyring.State) { im.ring = ring }
+// EncryptWith sets the keyring that encrypts the values added from now on.
+func (im *Importer) EncryptWith(ring *keyring.State) { im.ring = ring }
 
 // Add writes the next record.
 func (im *Importer) Add(in Record) error {

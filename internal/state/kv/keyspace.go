@@ -16,9 +16,9 @@ const (
 // A round is: any number of changes, Write, the commit of the batch, and Publish.
 type Keyspace struct {
 	View
-	batch  *pebblestore.Batch
-	budget int64
-	sealer *keyring.State
+	batch     *pebblestore.Batch
+	budget    int64
+	encrypter *keyring.State
 
 	// unwritten is the records of this round. Their values are resident whatever the budget.
 	unwritten      []*record
@@ -135,14 +135,14 @@ func (k *Keyspace) Write() {
 		writeRecord(k.batch, r)
 	}
 	for _, r := range k.unwritten {
-		writeValue(k.batch, r, r.valueIn(r.resident()), k.sealer)
+		writeValue(k.batch, r, r.valueIn(r.resident()), k.encrypter)
 	}
 }
 
 // Publish ends a round, and returns the view of it. The snapshot was taken after the commit, and must stay open until
 // the next Publish.
 func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
-	k.disk, k.ring = disk, k.sealer
+	k.disk, k.ring = disk, k.encrypter
 	// An index that outgrows the budget still leaves the values an eighth of it.
 	k.values.written(k.unwritten, max(k.budget-k.IndexBytes(), k.budget/8))
 	clear(k.unwritten)

@@ -88,7 +88,7 @@ func (r *record) check(key []byte, valueLen uint64, tombstone bool) error {
 }
 
 // The first byte of a row in pebblestore.Values says how the rest is to be read. The other form is
-// keyring.SealedRow. An empty value has no row.
+// keyring.EncryptedRow. An empty value has no row.
 const valuePlain = 0
 
 // writeValue and openValue are the only code that knows what a stored value looks like. Nothing that members compare
@@ -99,7 +99,7 @@ func writeValue(b *pebblestore.Batch, r *record, value []byte, ring *keyring.Sta
 	}
 	k := r.rowKey()
 	if ring.Active() {
-		ring.SealRow(b.Reserve(pebblestore.Values, k[:], keyring.RowOverhead+len(value))[:0], pebblestore.Values, k[:], value)
+		ring.EncryptRow(b.Reserve(pebblestore.Values, k[:], keyring.RowOverhead+len(value))[:0], pebblestore.Values, k[:], value)
 		return
 	}
 	row := b.Reserve(pebblestore.Values, k[:], 1+len(value))
@@ -108,7 +108,7 @@ func writeValue(b *pebblestore.Batch, r *record, value []byte, ring *keyring.Sta
 }
 
 func openValue(r *record, row []byte, ring *keyring.State) ([]byte, error) {
-	if keyring.IsSealed(row) {
+	if keyring.IsEncrypted(row) {
 		k := r.rowKey()
 		value, err := ring.OpenRow(pebblestore.Values, k[:], row)
 		if err == nil && len(value) != int(r.valueLen) {

@@ -49,7 +49,7 @@ func (h *History) outlasts(other *History) bool {
 // inPlaceOf reports whether h has another history's cluster ID, or one of its URLs. If not, it may be a rehearsal.
 func (h *History) inPlaceOf(other *History) bool {
 	return h.Files[0].ClusterID == other.Files[0].ClusterID ||
-		slices.ContainsFunc(other.Header.Members, func(m *format.Member) bool { return h.lists(m.Seats) })
+		slices.ContainsFunc(other.Header.Members, func(m *format.Member) bool { return h.lists(m.Slots) })
 }
 
 // AmbiguousError says that a location has several histories of which none replaces the others.

@@ -245,7 +245,7 @@ func TestATimeIsByTheLeadersClock(t *testing.T) {
 
 func TestWhichHistoryFollowsARestore(t *testing.T) {
 	for name, c := range map[string]struct {
-		clusterID, seat uint64
+		clusterID, slot uint64
 		follows         bool
 	}{
 		"with the same ID":            {0xc1, 7, true},
@@ -254,8 +254,8 @@ func TestWhichHistoryFollowsARestore(t *testing.T) {
 	} {
 		store := Store{Target: newTarget(t)}
 		for i, h := range []*format.Header{
-			{ClusterId: 0xc1, History: &command.History{Id: 1}, Members: []*format.Member{{Id: 1, Seats: []uint64{5}}}},
-			{ClusterId: c.clusterID, Members: []*format.Member{{Id: 1, Seats: []uint64{c.seat}}}, History: &command.History{
+			{ClusterId: 0xc1, History: &command.History{Id: 1}, Members: []*format.Member{{Id: 1, Slots: []uint64{5}}}},
+			{ClusterId: c.clusterID, Members: []*format.Member{{Id: 1, Slots: []uint64{c.slot}}}, History: &command.History{
 				Id: 2, Cause: command.History_RESTORED, Parent: &command.History_Parent{Id: 1},
 			}},
 		} {

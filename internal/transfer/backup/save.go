@@ -14,7 +14,7 @@ import (
 	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
-// KeyOf returns the key that seals backups, which is nil if there is no key file.
+// KeyOf returns the key that encrypts backups, which is nil if there is no key file.
 func KeyOf(file *keyring.KeyFile) format.Key {
 	if file == nil {
 		return nil
@@ -22,7 +22,7 @@ func KeyOf(file *keyring.KeyFile) format.Key {
 	return file
 }
 
-// Save writes a whole backup of a member's view, in a lineage of its own. It is sealed unless key is nil. confirmed
+// Save writes a whole backup of a member's view, in a lineage of its own. It is encrypted unless key is nil. confirmed
 // says that a quorum has vouched for the view.
 func Save(ctx context.Context, out io.Writer, w Writer, view *state.View, key format.Key, confirmed bool) error {
 	h := w.header(format.Header_SAVED, rand.Uint32(), view)
@@ -39,7 +39,7 @@ func (w Writer) header(kind format.Header_Kind, lineage uint32, view *state.View
 		Keys: int64(view.KeyCount()), AuthRevision: view.Auth().Revision(), AuthEnabled: view.Auth().Enabled(),
 	}
 	for _, m := range view.Cluster().Members() {
-		h.Members = append(h.Members, &format.Member{Id: m.ID, Incarnation: m.Incarnation, Seats: seats(m.PeerURLs, w.Token)})
+		h.Members = append(h.Members, &format.Member{Id: m.ID, Incarnation: m.Incarnation, Slots: slots(m.PeerURLs, w.Token)})
 	}
 	return h
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
-// Store is a target, and the key to its sealed files, which may be nil.
+// Store is a target, and the key to its encrypted files, which may be nil.
 type Store struct {
 	Target target.Target
 	Key    format.Key
@@ -61,7 +61,7 @@ func isDamage(err error) bool {
 
 // useless reports whether a file that failed to be read would fail again.
 func useless(err error) bool {
-	return isDamage(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, format.ErrWrongKey) || errors.Is(err, format.ErrSealed)
+	return isDamage(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, format.ErrWrongKey) || errors.Is(err, format.ErrEncrypted)
 }
 
 // has reports whether a file exists.

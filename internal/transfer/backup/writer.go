@@ -89,12 +89,12 @@ func (location Location) Reached(w Writer) (File, bool) {
 // ID and none of the writer's URLs does not count, because it may be a rehearsal.
 func (location Location) Successor(w Writer) *History {
 	own := location.Own(w)
-	var ownSeats []uint64
+	var ownSlots []uint64
 	for _, m := range w.Members {
-		ownSeats = append(ownSeats, seats(m.PeerURLs, w.Token)...)
+		ownSlots = append(ownSlots, slots(m.PeerURLs, w.Token)...)
 	}
 	for _, h := range slices.Backward(location) {
-		if h == own || h.Files[0].ClusterID != w.ClusterID && !h.lists(ownSeats) {
+		if h == own || h.Files[0].ClusterID != w.ClusterID && !h.lists(ownSlots) {
 			continue
 		}
 		switch id := w.History.GetId(); {
@@ -119,7 +119,7 @@ func (h *History) firstAncestor() *History {
 // OfServer returns the last history that a server with no data has been a member of, or nil. It knows one by the
 // cluster ID that it would found, if that is not random, or by its own peer URLs.
 func (location Location) OfServer(clusterID uint64, peerURLs []string, token string) *History {
-	own := seats(peerURLs, token)
+	own := slots(peerURLs, token)
 	for _, h := range slices.Backward(location) {
 		// The first release named only the writer, whose ID under --join comes from its URLs and its incarnation.
 		joined := len(h.Header.Members) == 0 && h.Header.Member == cluster.MemberID(peerURLs, strconv.FormatUint(h.Header.Incarnation, 16))
@@ -130,16 +130,16 @@ func (location Location) OfServer(clusterID uint64, peerURLs []string, token str
 	return nil
 }
 
-// lists reports whether a member of the history has one of some seats.
-func (h *History) lists(seats []uint64) bool {
+// lists reports whether a member of the history has one of some slots.
+func (h *History) lists(slots []uint64) bool {
 	return slices.ContainsFunc(h.Header.Members, func(m *format.Member) bool {
-		return slices.ContainsFunc(m.Seats, func(seat uint64) bool { return slices.Contains(seats, seat) })
+		return slices.ContainsFunc(m.Slots, func(slot uint64) bool { return slices.Contains(slots, slot) })
 	})
 }
 
-func seats(peerURLs []string, token string) (seats []uint64) {
+func slots(peerURLs []string, token string) (slots []uint64) {
 	for _, u := range peerURLs {
-		seats = append(seats, member.Seat(u, token))
+		slots = append(slots, member.Slot(u, token))
 	}
-	return seats
+	return slots
 }

@@ -71,7 +71,7 @@ func TestEncryptedFromTheFirstByte(t *testing.T) {
 }
 
 func TestEachRestoreHasItsOwnDataKey(t *testing.T) {
-	var sealed []string
+	var encrypted []string
 	for _, change := range []func(*Options){
 		func(*Options) {},
 		func(o *Options) { o.Token = "another" },
@@ -84,11 +84,11 @@ func TestEachRestoreHasItsOwnDataKey(t *testing.T) {
 		_, err := Run(t.Context(), imagetest.Generate(1, 9), opts)
 		check(t, err)
 		_, view := openWith(t, opts.Storage)
-		row := string(view.Keyring().SealRow(nil, pebblestore.Values, []byte("key"), []byte("value")))
-		if slices.Contains(sealed, row) {
-			t.Errorf("restore %d has an earlier one's key", len(sealed))
+		row := string(view.Keyring().EncryptRow(nil, pebblestore.Values, []byte("key"), []byte("value")))
+		if slices.Contains(encrypted, row) {
+			t.Errorf("restore %d has an earlier one's key", len(encrypted))
 		}
-		sealed = append(sealed, row)
+		encrypted = append(encrypted, row)
 	}
 }
 

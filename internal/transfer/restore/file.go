@@ -21,7 +21,7 @@ const gzipMagic = "\x1f\x8b"
 type FileOptions struct {
 	// SkipHashCheck takes an etcd database whose hash is missing or wrong.
 	SkipHashCheck bool
-	// Key opens a sealed backup. It may be nil.
+	// Key opens an encrypted backup. It may be nil.
 	Key format.Key
 	// SpoolNear is a path on the disk where a gzipped file is unpacked. Empty means the temporary directory.
 	SpoolNear string

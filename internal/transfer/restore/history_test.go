@@ -54,10 +54,10 @@ func TestBumpAndOrigin(t *testing.T) {
 func TestLevelTooLow(t *testing.T) {
 	source := imagetest.Generate(3, 9)
 	source.Revision = state.ClockRevisions
-	raised, sealed := options(t.TempDir(), "a"), options(t.TempDir(), "a")
+	raised, encrypted := options(t.TempDir(), "a"), options(t.TempDir(), "a")
 	raised.DefaultBump, raised.Storage.State.MaxLevel = true, command.HistoryLevel-1
-	sealed.Storage.State = state.Options{KeyFile: testKey(t, "1"), MaxLevel: command.KeyringLevel - 1}
-	for _, opts := range []Options{raised, sealed} {
+	encrypted.Storage.State = state.Options{KeyFile: testKey(t, "1"), MaxLevel: command.KeyringLevel - 1}
+	for _, opts := range []Options{raised, encrypted} {
 		for _, opts.DryRun = range []bool{true, false} {
 			if _, err := Run(t.Context(), source, opts); err == nil || !strings.Contains(err.Error(), "--max-level") {
 				t.Errorf("got %v", err)

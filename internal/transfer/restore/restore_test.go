@@ -115,7 +115,7 @@ func TestEveryKindOfFileGivesOneState(t *testing.T) {
 
 func TestRefusalLeavesNothing(t *testing.T) {
 	m := imagetest.Generate(50, 50)
-	snapshot, saved, sealed := etcdtest.Snapshot(t, m), backupOf(t, m, nil), backupOf(t, m, testKey(t, "1"))
+	snapshot, saved, encrypted := etcdtest.Snapshot(t, m), backupOf(t, m, nil), backupOf(t, m, testKey(t, "1"))
 	flip := func(b []byte) []byte {
 		b = slices.Clone(b)
 		b[len(b)/2] ^= 1
@@ -136,8 +136,8 @@ func TestRefusalLeavesNothing(t *testing.T) {
 		{want: "does not match its hash", content: flip(snapshot)},
 		{want: "cut short", content: saved[:len(saved)-1]},
 		{want: "fails its checksum", content: flip(saved)},
-		{want: "--encryption-key-file", content: sealed},
-		{"another key", sealed, FileOptions{Key: testKey(t, "2")}},
+		{want: "--encryption-key-file", content: encrypted},
+		{"another key", encrypted, FileOptions{Key: testKey(t, "2")}},
 	} {
 		parent := t.TempDir()
 		err := restoreFile(t, c.content, c.opts, options(filepath.Join(parent, "new", "data"), "a"))

@@ -7,7 +7,7 @@
 // at most 1 MiB of the body, compressed with zstd. The body is a series of Items, each behind its size as a varint,
 // and its last is End, so a file that is cut short is never taken for whole.
 //
-// In a sealed file each compressed block is encrypted with AES-256-GCM, under a key of the file's own. The nonce is
+// In an encrypted file each compressed block is encrypted with AES-256-GCM, under a key of the file's own. The nonce is
 // the block's number, and the associated data is the SHA-256 of the encoded header.
 package format
 
@@ -33,7 +33,7 @@ const (
 	Version = 1
 
 	blockSize = 1 << 20
-	// maxFrameSize leaves room for a block that compression and sealing have made larger.
+	// maxFrameSize leaves room for a block that compression and encrypting have made larger.
 	maxFrameSize = 2 * blockSize
 	maxItemSize  = 256 << 20
 	fileKeySize  = 32
@@ -43,8 +43,8 @@ const (
 var (
 	ErrNotBackup = errors.New("it is not a Quoin backup")
 	ErrDamaged   = errors.New("the backup is damaged")
-	ErrSealed    = errors.New("the backup is sealed, and needs its key file (--encryption-key-file)")
-	ErrWrongKey  = errors.New("the backup was sealed with another key")
+	ErrEncrypted = errors.New("the backup is encrypted, and needs its key file (--encryption-key-file)")
+	ErrWrongKey  = errors.New("the backup was encrypted with another key")
 )
 
 // Key is a key-encryption key.
@@ -68,23 +68,23 @@ func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
-// sealer seals or opens a file's blocks, in order.
-type sealer struct {
+// encrypter encrypts or opens a file's blocks, in order.
+type encrypter struct {
 	aead       cipher.AEAD
 	headerHash [sha256.Size]byte
 	block      uint64
 }
 
-func newSealer(fileKey, header []byte) (*sealer, error) {
+func newEncrypter(fileKey, header []byte) (*encrypter, error) {
 	c, err := aes.NewCipher(fileKey)
 	if err != nil {
 		return nil, err
 	}
 	aead, err := cipher.NewGCM(c)
-	return &sealer{aead: aead, headerHash: sha256.Sum256(header)}, err
+	return &encrypter{aead: aead, headerHash: sha256.Sum256(header)}, err
 }
 
-func (s *sealer) nextNonce() []byte {
+func (s *encrypter) nextNonce() []byte {
 	nonce := be.AppendUint64(make([]byte, 4, 12), s.block)
 	s.block++
 	return nonce
@@ -95,7 +95,7 @@ type blockWriter struct {
 	out           io.Writer
 	sum           uint32
 	encoder       *zstd.Encoder
-	sealer        *sealer
+	encrypter     *encrypter
 	plain, packed []byte
 	frame         []byte
 }
@@ -118,7 +118,7 @@ func (w *blockWriter) flush() error {
 		return nil
 	}
 	w.packed, w.plain = w.encoder.EncodeAll(w.plain, w.packed[:0]), w.plain[:0]
-	if s := w.sealer; s != nil {
+	if s := w.encrypter; s != nil {
 		w.packed = s.aead.Seal(w.packed[:0], s.nextNonce(), w.packed, s.headerHash[:])
 	}
 	return w.writeFrame(nil, w.packed)
@@ -139,7 +139,7 @@ type blockReader struct {
 	offset       int64
 	sum          uint32
 	decoder      *zstd.Decoder
-	sealer       *sealer
+	encrypter    *encrypter
 	frame, plain []byte
 	unread       []byte
 	// err is why the body ended, which is kept apart because the decoder of items has errors of its own.
@@ -166,7 +166,7 @@ func (r *blockReader) nextBlock() error {
 	if err != nil {
 		return err
 	}
-	if s := r.sealer; s != nil {
+	if s := r.encrypter; s != nil {
 		if packed, err = s.aead.Open(packed[:0], s.nextNonce(), packed, s.headerHash[:]); err != nil {
 			return damaged("the block at byte %d has been altered", at)
 		}

@@ -79,7 +79,7 @@ func (Header_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{0, 0}
 }
 
-// Header says what a file holds. It is never sealed, so that backups can be listed and pruned without the key.
+// Header says what a file holds. It is never encrypted, so that backups can be listed and pruned without the key.
 type Header struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Kind      Header_Kind            `protobuf:"varint,1,opt,name=kind,proto3,enum=quoin.backup.Header_Kind" json:"kind,omitempty"`
@@ -100,7 +100,7 @@ type Header struct {
 	// The member that wrote the file, and its data directory. A cluster that has both shares the file's history.
 	Member      uint64 `protobuf:"fixed64,11,opt,name=member,proto3" json:"member,omitempty"`
 	Incarnation uint64 `protobuf:"fixed64,12,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
-	// The file's own key, wrapped by the key-encryption key. Empty if the file is not sealed.
+	// The file's own key, wrapped by the key-encryption key. Empty if the file is not encrypted.
 	WrappedKey []byte `protobuf:"bytes,13,opt,name=wrapped_key,json=wrappedKey,proto3" json:"wrapped_key,omitempty"`
 	// The history that the file belongs to. It has no ID if the cluster was below level 3.
 	History *command.History `protobuf:"bytes,14,opt,name=history,proto3" json:"history,omitempty"`
@@ -309,7 +309,7 @@ type Member struct {
 	Id          uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
 	Incarnation uint64                 `protobuf:"fixed64,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// A hash of each peer URL with the cluster token, by which a server that has lost its disk knows its own backups.
-	Seats         []uint64 `protobuf:"fixed64,3,rep,packed,name=seats,proto3" json:"seats,omitempty"`
+	Slots         []uint64 `protobuf:"fixed64,3,rep,packed,name=slots,proto3" json:"slots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -358,9 +358,9 @@ func (x *Member) GetIncarnation() uint64 {
 	return 0
 }
 
-func (x *Member) GetSeats() []uint64 {
+func (x *Member) GetSlots() []uint64 {
 	if x != nil {
-		return x.Seats
+		return x.Slots
 	}
 	return nil
 }
@@ -1154,7 +1154,7 @@ const file_quoin_internal_transfer_backup_format_format_proto_rawDesc = "" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x14\n" +
-	"\x05seats\x18\x03 \x03(\x06R\x05seats\"\x9d\x01\n" +
+	"\x05slots\x18\x03 \x03(\x06R\x05slots\"\x9d\x01\n" +
 	"\x04Mark\x12\x17\n" +
 	"\atime_ms\x18\x01 \x01(\x03R\x06timeMs\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x14\n" +

@@ -88,7 +88,7 @@ func TestRoundTripOverSeveralBlocks(t *testing.T) {
 			}
 		}
 		if inClear := bytes.Contains(file, want.Records[0].KV.Value[:32]); inClear != (key == nil) {
-			t.Errorf("sealed: %t; a value in clear: %t", key != nil, inClear)
+			t.Errorf("encrypted: %t; a value in clear: %t", key != nil, inClear)
 		}
 	}
 }
@@ -122,10 +122,10 @@ func TestEveryCutAndFlipIsRefused(t *testing.T) {
 	}
 }
 
-func TestSealedFile(t *testing.T) {
+func TestEncryptedFile(t *testing.T) {
 	key := testKey(t, 1)
 	file := write(t, imagetest.Generate(3, 8), key)
-	if _, err := read(file, nil); !errors.Is(err, ErrSealed) {
+	if _, err := read(file, nil); !errors.Is(err, ErrEncrypted) {
 		t.Errorf("with no key: %v", err)
 	}
 	if _, err := read(file, testKey(t, 2)); !errors.Is(err, ErrWrongKey) {

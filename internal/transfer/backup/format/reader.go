@@ -65,7 +65,7 @@ func (h *Header) valid() bool {
 }
 
 // Read calls fn for each record, and returns the tables once the whole file has proved sound. key may be nil if the
-// file is not sealed.
+// file is not encrypted.
 func (r *Reader) Read(ctx context.Context, key Key, fn func(image.Record) error) (Tables, error) {
 	if err := r.unlock(key); err != nil {
 		return Tables{}, err
@@ -103,17 +103,17 @@ func (r *Reader) Read(ctx context.Context, key Key, fn func(image.Record) error)
 }
 
 func (r *Reader) unlock(key Key) error {
-	if !r.Header.Sealed() {
+	if !r.Header.Encrypted() {
 		return nil
 	}
 	if key == nil {
-		return ErrSealed
+		return ErrEncrypted
 	}
 	fileKey, err := key.Unwrap(r.Header.WrappedKey)
 	if err != nil || len(fileKey) != fileKeySize {
 		return ErrWrongKey
 	}
-	r.blocks.sealer, err = newSealer(fileKey, r.header)
+	r.blocks.encrypter, err = newEncrypter(fileKey, r.header)
 	return err
 }
 

@@ -74,7 +74,7 @@ func sampleWithHistory() sample {
 		Parent: &command.History_Parent{Id: 0x21, Start: 0x22, Lineage: 0x23, Index: 3, Revision: 2},
 	}
 	h.Digest, h.FromDigest, h.Unconfirmed, h.Keys, h.AuthRevision, h.AuthEnabled = 0x31, 0x32, true, 1, 4, true
-	h.Members, h.Distrusted = []*Member{{Id: h.Member, Incarnation: h.Incarnation, Seats: []uint64{0x41}}}, []string{"a.full"}
+	h.Members, h.Distrusted = []*Member{{Id: h.Member, Incarnation: h.Incarnation, Slots: []uint64{0x41}}}, []string{"a.full"}
 	h.Marks = []*Mark{{TimeMs: 1e12 + 500, Revision: 16, Index: 12, Digest: 0x31, FirstUs: 1e15 + 1, LastUs: 1e15 + 500_000}}
 	s.Tables.Past = &image.Past{
 		LeasesSince: state.Point{Index: 6, Revision: 13}, AuthSince: state.Point{Index: 7, Revision: 13},
@@ -124,8 +124,8 @@ func TestVersion1ChangesAndSavedStayReadable(t *testing.T) {
 			c.want.write(t, c.name, c.key)
 		}
 		got := readSample(t, c.name, c.key)
-		if got.Header.Sealed() != (c.key != nil) {
-			t.Errorf("%s: sealed: %t", c.name, got.Header.Sealed())
+		if got.Header.Encrypted() != (c.key != nil) {
+			t.Errorf("%s: encrypted: %t", c.name, got.Header.Encrypted())
 		}
 		if diff := cmp.Diff(c.want, got, protocmp.Transform(), protocmp.IgnoreFields(&Header{}, "wrapped_key")); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)

@@ -12,8 +12,8 @@ import (
 // Time returns when the state was taken.
 func (h *Header) Time() time.Time { return time.UnixMilli(h.TimeMs).UTC() }
 
-// Sealed reports whether the file's body needs a key.
-func (h *Header) Sealed() bool { return len(h.WrappedKey) > 0 }
+// Encrypted reports whether the file's body needs a key.
+func (h *Header) Encrypted() bool { return len(h.WrappedKey) > 0 }
 
 // Tables is what a file says about leases and auth.
 type Tables struct {

@@ -19,7 +19,7 @@ type Writer struct {
 	item   []byte
 }
 
-// NewWriter writes the header. The file is sealed unless key is nil.
+// NewWriter writes the header. The file is encrypted unless key is nil.
 func NewWriter(out io.Writer, h *Header, key Key) (*Writer, error) {
 	encoder, err := zstd.NewWriter(nil,
 		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(blockSize))
@@ -44,7 +44,7 @@ func NewWriter(out io.Writer, h *Header, key Key) (*Writer, error) {
 		return nil, fmt.Errorf("a header of %d bytes is over the limit of %d", len(header), maxFrameSize)
 	}
 	if key != nil {
-		if w.blocks.sealer, err = newSealer(fileKey, header); err != nil {
+		if w.blocks.encrypter, err = newEncrypter(fileKey, header); err != nil {
 			return nil, err
 		}
 	}

@@ -9,25 +9,25 @@ import (
 )
 
 const (
-	// resealRowBytes is what a step is charged for each record beside its bytes, so that small ones bound it too.
-	resealRowBytes = 256
-	// asideBytes is the size at which re-sealed garbage is committed.
+	// reencryptRowBytes is what a step is charged for each record beside its bytes, so that small ones bound it too.
+	reencryptRowBytes = 256
+	// asideBytes is the size at which re-encrypted garbage is committed.
 	asideBytes = 4 << 20
 	// maxGarbageLook bounds the changes that GarbageAhead looks at.
 	maxGarbageLook = 1 << 16
 )
 
-// SealWith sets the keyring that seals what is written from now on. Reads go on with the one that belongs to the rows
+// EncryptWith sets the keyring that encrypts what is written from now on. Reads go on with the one that belongs to the rows
 // on disk, until the next Publish.
-func (k *Keyspace) SealWith(ring *keyring.State) { k.sealer = ring }
+func (k *Keyspace) EncryptWith(ring *keyring.State) { k.encrypter = ring }
 
-// Reseal writes about limit more bytes of a pass's values again, and returns how far the pass has come. The records
+// Reencrypt writes about limit more bytes of a pass's values again, and returns how far the pass has come. The records
 // of the pass, and the active key, must have been committed.
 //
-// Records that wait for Collect are re-sealed too, since they can still be read. They are not counted, since members
-// differ in them, so there may be any amount. They go through the batch aside, which Reseal commits as it fills: that
+// Records that wait for Collect are re-encrypted too, since they can still be read. They are not counted, since members
+// differ in them, so there may be any amount. They go through the batch aside, which Reencrypt commits as it fills: that
 // changes no value, so a crash may keep it without the entry.
-func (k *Keyspace) Reseal(pass keyring.Pass, limit int64, aside *pebblestore.Batch) (keyring.Pass, error) {
+func (k *Keyspace) Reencrypt(pass keyring.Pass, limit int64, aside *pebblestore.Batch) (keyring.Pass, error) {
 	rd := reader{view: &k.View}
 	defer rd.close()
 	r, from := &record{of: new(history)}, pass.Next
@@ -46,7 +46,7 @@ func (k *Keyspace) Reseal(pass keyring.Pass, limit int64, aside *pebblestore.Bat
 				pass.Running, pass.Next = true, bytes.Clone(at)
 				return errEndScan
 			}
-			spent += r.weight() + resealRowBytes
+			spent += r.weight() + reencryptRowBytes
 			pass.DoneBytes += r.weight()
 			batch = k.batch
 		}
@@ -54,7 +54,7 @@ func (k *Keyspace) Reseal(pass keyring.Pass, limit int64, aside *pebblestore.Bat
 		if err != nil {
 			return err
 		}
-		if writeValue(batch, r, value, k.sealer); aside.Bytes() >= asideBytes {
+		if writeValue(batch, r, value, k.encrypter); aside.Bytes() >= asideBytes {
 			return aside.Commit()
 		}
 		return nil
@@ -72,7 +72,7 @@ func (k *Keyspace) Reseal(pass keyring.Pass, limit int64, aside *pebblestore.Bat
 func (v *View) GarbageAhead(pass keyring.Pass, limit int64) bool {
 	count := func(r *record) {
 		if at := r.rowKey(); r.mod <= pass.LastRevision && bytes.Compare(at[:], pass.Next) >= 0 {
-			limit -= r.weight() + resealRowBytes
+			limit -= r.weight() + reencryptRowBytes
 		}
 	}
 	end := v.changes.search(v.compacted + 1)

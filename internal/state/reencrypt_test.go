@@ -21,11 +21,11 @@ func garbageAhead(t *testing.T) *fixture {
 	return f
 }
 
-func (f *fixture) sealedValues() (n int) {
+func (f *fixture) encryptedValues() (n int) {
 	disk := must(f.store.Snapshot())
 	defer disk.Close()
 	check(f.t, disk.Scan(pebblestore.Values, func(_, row []byte) error {
-		if keyring.IsSealed(row) {
+		if keyring.IsEncrypted(row) {
 			n++
 		}
 		return nil
@@ -33,22 +33,22 @@ func (f *fixture) sealedValues() (n int) {
 	return n
 }
 
-func TestAResealStepKeepsGarbageOutOfItsBatch(t *testing.T) {
+func TestAReencryptStepKeepsGarbageOutOfItsBatch(t *testing.T) {
 	f := garbageAhead(t)
-	p := must(f.read(entryOf(f.position.Index+1, f.entryHeader(), internalCommand(`keyring {reseal {bytes: 1000}}`))))
+	p := must(f.read(entryOf(f.position.Index+1, f.entryHeader(), internalCommand(`keyring {reencrypt {bytes: 1000}}`))))
 	check(t, f.applyEntry(&p, new(Applied)))
 	if size := f.batch.Bytes(); size > 101<<10 {
 		t.Errorf("a step over one live value of 100 KiB has a batch of %d bytes", size)
 	}
 	check(t, f.commit())
-	if n := f.sealedValues(); n != 100 || f.keyring.Pass().Running {
-		t.Errorf("%d values of 100 are sealed, and the pass is %+v", n, f.keyring.Pass())
+	if n := f.encryptedValues(); n != 100 || f.keyring.Pass().Running {
+		t.Errorf("%d values of 100 are encrypted, and the pass is %+v", n, f.keyring.Pass())
 	}
 }
 
-func TestAResealStepThatDiesAmongGarbageCanBeReplayed(t *testing.T) {
+func TestAReencryptStepThatDiesAmongGarbageCanBeReplayed(t *testing.T) {
 	f, whole := garbageAhead(t), garbageAhead(t)
-	step := []*raftpb.Entry{entryOf(f.position.Index+1, f.entryHeader(), internalCommand(`keyring {reseal {bytes: 1000}}`))}
+	step := []*raftpb.Entry{entryOf(f.position.Index+1, f.entryHeader(), internalCommand(`keyring {reencrypt {bytes: 1000}}`))}
 	want := must(whole.Apply(step)).Entries[0].Digest
 
 	// The step stops at the last row of garbage, which is missing for the moment.
@@ -65,22 +65,22 @@ func TestAResealStepThatDiesAmongGarbageCanBeReplayed(t *testing.T) {
 	if _, err := f.Apply(step); !errors.Is(err, pebblestore.ErrDamaged) {
 		t.Fatalf("got %v", err)
 	}
-	if n := f.sealedValues(); n < 50 {
+	if n := f.encryptedValues(); n < 50 {
 		t.Errorf("of 98 values, %d had been committed and the others were held in memory", n)
 	}
 	copy(meddle.Reserve(pebblestore.Values, keys[98], len(rows[98])), rows[98])
 	check(t, meddle.Commit())
 
 	f.restart()
-	if got := must(f.Apply(step)).Entries[0].Digest; got != want || f.hash() != whole.hash() || f.sealedValues() != 100 {
-		t.Errorf("the replay gives digest %x and %d sealed values, want %x and 100", got, f.sealedValues(), want)
+	if got := must(f.Apply(step)).Entries[0].Digest; got != want || f.hash() != whole.hash() || f.encryptedValues() != 100 {
+		t.Errorf("the replay gives digest %x and %d encrypted values, want %x and 100", got, f.encryptedValues(), want)
 	}
 }
 
-func TestACompactionOvertakesAResealStep(t *testing.T) {
+func TestACompactionOvertakesAReencryptStep(t *testing.T) {
 	f := garbageAhead(t)
 	for _, seen := range []int64{-1, f.keys.Compacted() - 1} {
-		f.want(keyring.ErrOvertaken, internalCommand(`keyring {reseal {bytes: 1000 compacted: %d}}`, seen))
+		f.want(keyring.ErrOvertaken, internalCommand(`keyring {reencrypt {bytes: 1000 compacted: %d}}`, seen))
 	}
-	f.want(nil, internalCommand(`keyring {reseal {bytes: 1000 compacted: %d}}`, f.keys.Compacted()))
+	f.want(nil, internalCommand(`keyring {reencrypt {bytes: 1000 compacted: %d}}`, f.keys.Compacted()))
 }
