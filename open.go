@@ -11,6 +11,7 @@ import (
 	"github.com/quoinkv/quoin/internal/api/httpapi"
 	"github.com/quoinkv/quoin/internal/boot"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/disk/osfs"
 	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
@@ -68,7 +69,7 @@ func (s *Server) openPorts(context.Context) (err error) {
 	dialer, files := peer.NewDialer(s.tls.Peer.DialConfig).From(config.DialAddress(s.cfg)), member.StorageOptions(s.cfg, s.log)
 	files.State.KeyFile = s.keyFile
 	s.files = files
-	trash := member.NewTrash(files.FS)
+	trash := osfs.NewTrash(files.FS)
 	s.onClose(trash.Close)
 	files.FS = trash
 	s.node, err = boot.New(boot.Options{

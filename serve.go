@@ -58,7 +58,6 @@ func (s *Server) apiOptions() api.Options {
 		KeepaliveInterval:      s.cfg.GRPCKeepaliveInterval,
 		KeepaliveTimeout:       s.cfg.GRPCKeepaliveTimeout,
 		MaxLearners:            s.cfg.MaxLearners,
-		Levels:                 s.node.Levels,
 		KeyFile:                s.keyFile,
 		TokenMethod:            s.tokens,
 		BcryptCost:             s.cfg.BcryptCost,

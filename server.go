@@ -14,9 +14,9 @@ import (
 	"github.com/quoinkv/quoin/internal/api/httpapi"
 	"github.com/quoinkv/quoin/internal/boot"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/logging/audit"
-	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/listen"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/state/keyring"
@@ -25,7 +25,7 @@ import (
 )
 
 // ErrRemoved is what a Server stops with when its cluster has removed it.
-var ErrRemoved = member.ErrRemoved
+var ErrRemoved = admission.ErrRemoved
 
 // A shutdown waits this long for another member to take over. After that the others elect one by themselves.
 const stepDownTimeout = 500 * time.Millisecond

@@ -22,6 +22,8 @@ import (
 
 	"github.com/quoinkv/quoin/e2e/harness"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/member/join"
 	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -263,15 +265,15 @@ func TestAJoinerWithoutTheKeyIsRefused(t *testing.T) {
 // newerPeer stands for a member of a later version that ignores the cluster's level. It only sends.
 type newerPeer struct{}
 
-func (newerPeer) Admit(peer.Hello) *peer.Refusal            { return nil }
-func (newerPeer) Refused(*peer.Refusal)                     {}
-func (newerPeer) Misdirected(peer.Hello)                    {}
-func (newerPeer) Acquaintance(uint64) peer.Acquaintance     { return peer.Acquaintance{} }
+func (newerPeer) Admit(admission.Hello) *admission.Refusal  { return nil }
+func (newerPeer) Refused(*admission.Refusal)                {}
+func (newerPeer) Misdirected(admission.Hello)               {}
+func (newerPeer) Context(uint64) admission.Context          { return admission.Context{} }
 func (newerPeer) Locate(context.Context, uint64) []string   { return nil }
 func (newerPeer) AdmitsReleased() bool                      { return false }
 func (newerPeer) Raft([]*raftpb.Message)                    {}
-func (newerPeer) Note(uint64, []byte)                       {}
-func (newerPeer) Link(uint64, peer.LinkState)               {}
+func (newerPeer) Control(uint64, []byte)                    {}
+func (newerPeer) Link(uint64, roster.LinkState)             {}
 func (newerPeer) Snapshot(*raftpb.Message, io.Reader) error { return nil }
 
 const tokenFlag = "--join-token-file="
@@ -288,7 +290,7 @@ func handEntry(t *testing.T, leader *harness.Member, level command.Level, encode
 	server := httptest.NewServer(prover)
 	t.Cleanup(server.Close)
 	transport := peer.New(peer.Options{
-		Self:    peer.Hello{ClusterID: status.Header.ClusterId, MemberID: self, Incarnation: 1, MinLevel: 1, MaxLevel: 99, PeerURLs: []string{server.URL}},
+		Self:    admission.Hello{ClusterID: status.Header.ClusterId, MemberID: self, Incarnation: 1, MinLevel: 1, MaxLevel: 99, PeerURLs: []string{server.URL}},
 		Handler: newerPeer{}, Prover: prover, Timeout: harness.Patience,
 	})
 	t.Cleanup(transport.Close)

@@ -14,8 +14,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/core"
-	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
@@ -36,9 +37,9 @@ var membershipErrors = []struct{ ours, theirs error }{
 	{cluster.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
 	{cluster.ErrLastVoter, withoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
 	{cluster.ErrTooManyMembers, status.Errorf(codes.FailedPrecondition, "quoin: a cluster has at most %d members", cluster.MaxMembers)},
-	{core.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
-	{core.ErrNotEnoughStarted, withoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
-	{core.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
+	{policy.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
+	{policy.ErrNotEnoughStarted, withoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
+	{policy.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
 }
 
 // clusterService is etcd's Cluster service. Its headers carry no revision.
@@ -91,8 +92,8 @@ func (s clusterService) MemberRemove(ctx context.Context, r *pb.MemberRemoveRequ
 
 // stoppedAsRemoved reports whether a peer has told this member of its removal, which can come before it applies that.
 func (s clusterService) stoppedAsRemoved(ctx context.Context) bool {
-	stopped := s.member.Outlook(ctx, func(*core.Outlook) {}) != nil // waits for a stop that is under way
-	return stopped && errors.Is(s.member.Err(), member.ErrRemoved)
+	stopped := s.member.ViewCluster(ctx, func(*roster.View) {}) != nil // waits for a stop that is under way
+	return stopped && errors.Is(s.member.Err(), admission.ErrRemoved)
 }
 
 func (s clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/fair"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/inspect"
 	"github.com/quoinkv/quoin/internal/member"
 )
@@ -43,9 +45,9 @@ func (s *Server) checkCondition(c *call) error {
 func outOfService(status member.Status) error {
 	switch {
 	case status.Fenced != "":
-		return fmt.Errorf("%w: %s", member.ErrFenced, inspect.RedactFence(status.Fenced)) // the caller is not known yet
+		return fmt.Errorf("%w: %s", core.ErrFenced, inspect.RedactFence(status.Fenced)) // the caller is not known yet
 	case status.Halted != "":
-		return fmt.Errorf("%w: %s", member.ErrHalted, status.Halted)
+		return fmt.Errorf("%w: %s", replica.ErrHalted, status.Halted)
 	}
 	return nil
 }

@@ -10,6 +10,9 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/api/fair"
+	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/leadership"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
@@ -50,11 +53,11 @@ var etcdErrors = []struct{ ours, etcds error }{
 	{pebblestore.ErrClosed, rpctypes.ErrGRPCStopped},
 
 	{member.ErrStopped, rpctypes.ErrGRPCStopped},
-	{member.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
-	{member.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
-	{member.ErrOutcomeUnknown, rpctypes.ErrGRPCTimeoutDueToConnectionLost},
-	{member.ErrTooLarge, errRequestTooLarge},
-	{member.ErrOverloaded, errOverloaded},
+	{replica.ErrNotLeader, rpctypes.ErrGRPCNotLeader},
+	{leadership.ErrBadTransferee, rpctypes.ErrGRPCBadLeaderTransferee},
+	{replica.ErrOutcomeUnknown, rpctypes.ErrGRPCTimeoutDueToConnectionLost},
+	{replica.ErrTooLarge, errRequestTooLarge},
+	{replica.ErrOverloaded, errOverloaded},
 	{fair.ErrOverloaded, errOverloaded},
 	{kv.ErrEntryFull, errOverloaded},
 
@@ -100,11 +103,11 @@ var ownErrors = []struct {
 	{keyring.ErrOvertaken, codes.Aborted},
 	{keyring.ErrKeyRemoved, codes.Unavailable},
 	{state.ErrNoKeyYet, codes.Unavailable},
-	{member.ErrFenced, codes.Unavailable},
-	{member.ErrHalted, codes.Unavailable},
-	{member.ErrHandoverFailed, codes.Unavailable},
+	{core.ErrFenced, codes.Unavailable},
+	{replica.ErrHalted, codes.Unavailable},
+	{leadership.ErrHandoverFailed, codes.Unavailable},
 	{state.ErrLevelTooLow, codes.FailedPrecondition},
-	{member.ErrLevelTooLow, codes.FailedPrecondition},
+	{core.ErrLevelTooLow, codes.FailedPrecondition},
 }
 
 // wireError returns the status error that a client gets for any error.

@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/quoinkv/quoin/internal/api/access/token"
-	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/logging/audit"
@@ -21,8 +20,6 @@ type Options struct {
 	Member  *member.Member
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
-	// Levels is the duty that the member runs, if it does.
-	Levels *core.Levels
 
 	// Inspect, if not nil, answers quoin status and quoin top.
 	Inspect inspectpb.InspectServer

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/status"
 
-	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/core/replica"
 )
 
 const (
@@ -24,7 +24,7 @@ type stages struct {
 	Queue, Fsync, Quorum, Apply, Read, Send time.Duration
 }
 
-func (s *stages) add(t member.Timing) {
+func (s *stages) add(t replica.Timing) {
 	s.Queue += t.Queue
 	s.Fsync += t.Fsync
 	s.Quorum += t.Quorum

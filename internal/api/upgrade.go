@@ -10,7 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
@@ -23,7 +24,10 @@ type upgradeService struct {
 
 func (s upgradeService) Status(ctx context.Context, _ *quoinpb.UpgradeStatusRequest) (*quoinpb.UpgradeStatus, error) {
 	var standing *quoinpb.UpgradeStatus
-	err := s.member.Outlook(ctx, func(o *core.Outlook) { standing = upgradeStatus(o, s.opts.Levels) })
+	err := s.member.ViewCluster(ctx, func(v *roster.View) { standing = upgradeStatus(v) })
+	if left, soaking := s.member.SoakLeft(); err == nil && soaking && !standing.Founding {
+		standing.SoakLeftMs = new(left.Milliseconds())
+	}
 	return standing, err
 }
 
@@ -37,7 +41,7 @@ func (s upgradeService) Finalize(ctx context.Context, _ *quoinpb.FinalizeRequest
 		standing *quoinpb.UpgradeStatus
 		raise    *command.SetLevel
 	)
-	err = s.member.Outlook(ctx, func(o *core.Outlook) { standing, raise = upgradeStatus(o, s.opts.Levels), core.ConfirmLevel(o) })
+	err = s.member.ViewCluster(ctx, func(v *roster.View) { standing, raise = upgradeStatus(v), policy.ConfirmLevel(v) })
 	if err != nil {
 		return nil, err
 	}
@@ -66,32 +70,28 @@ func heldBack(standing *quoinpb.UpgradeStatus) error {
 	return status.Errorf(codes.FailedPrecondition, "quoin: the cluster stays at level %d: %s", standing.Level, strings.Join(reasons, "; "))
 }
 
-func upgradeStatus(o *core.Outlook, levels *core.Levels) *quoinpb.UpgradeStatus {
-	level := uint32(o.View.Cluster().Level())
-	standing := &quoinpb.UpgradeStatus{Level: level, HighestLevel: level, ReadyLevel: max(level, core.ConfirmLevel(o).GetLevel())}
-	for _, p := range o.Members {
+func upgradeStatus(v *roster.View) *quoinpb.UpgradeStatus {
+	level := uint32(v.State.Cluster().Level())
+	standing := &quoinpb.UpgradeStatus{Level: level, HighestLevel: level, ReadyLevel: max(level, policy.ConfirmLevel(v).GetLevel())}
+	for _, p := range v.Members {
 		standing.HighestLevel = max(standing.HighestLevel, p.Report.GetMaxLevel())
 	}
-	if standing.Founding = o.View.Cluster().Founding(); levels != nil && !standing.Founding {
-		if left, soaking := levels.SoakLeft(o); soaking {
-			standing.SoakLeftMs = new(left.Milliseconds())
-		}
-	}
-	for _, p := range o.Members {
-		listed, _ := o.View.Cluster().Member(p.ID)
+	standing.Founding = v.State.Cluster().Founding()
+	for _, p := range v.Members {
+		listed, _ := v.State.Cluster().Member(p.ID)
 		m := &quoinpb.UpgradeStatus_Member{Id: p.ID, Name: listed.Name, Learner: p.Learner}
-		if o.Live(p) {
+		if v.Live(p) {
 			m.Version, m.MinLevel, m.MaxLevel = p.Report.GetVersion(), p.Report.GetMinLevel(), p.Report.GetMaxLevel()
 		}
 		switch {
 		case standing.HighestLevel == level:
-		case !o.Live(p) && listed.Incarnation == 0:
+		case !v.Live(p) && listed.Incarnation == 0:
 			m.HoldsBack = "has not started: start it, or remove it"
-		case !o.Live(p) || !p.Connected:
+		case !v.Live(p) || !p.Connected:
 			m.HoldsBack = "does not answer: start it, or remove it"
 		case m.MaxLevel < standing.HighestLevel:
 			m.HoldsBack = fmt.Sprintf("runs levels up to %d: upgrade it, or raise its --max-level", m.MaxLevel)
-		case !core.Confirms(o, p):
+		case !policy.Confirms(v, p):
 			m.HoldsBack = "is stopping, or has stopped applying the log"
 		}
 		standing.Members = append(standing.Members, m)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
@@ -108,7 +109,7 @@ type findings struct {
 }
 
 func (n *Node) askBackups(ctx context.Context) (found findings) {
-	own := member.Standing(n.Storage)
+	own := admission.StandingOf(n.Storage)
 	if n.opts.Backups == nil || len(own.Applied.Members()) == 0 {
 		return found
 	}
@@ -132,7 +133,7 @@ func (n *Node) askBackups(ctx context.Context) (found findings) {
 // checkBackups refuses a data directory that the backups show to be an old one. A member with other voters may only be
 // behind them, so it starts, and stands for no election until it has caught up.
 func (n *Node) checkBackups(ctx context.Context) error {
-	cfg, found, own := n.opts.Config, n.askBackups(ctx), member.Standing(n.Storage)
+	cfg, found, own := n.opts.Config, n.askBackups(ctx), admission.StandingOf(n.Storage)
 	const keep = "To go on from this directory, and lose the later writes, start it once with --force-new-cluster"
 	// A cluster that has a leader has not ended, whatever a rehearsal has left in its backups.
 	if h := found.successor; h != nil && !n.Join.HasLeader(ctx, own, n.Storage.Identity().ClusterID) {

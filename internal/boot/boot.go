@@ -17,7 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
@@ -54,7 +54,6 @@ type Node struct {
 
 	Storage *datadir.Dir
 	Member  *member.Member
-	Levels  *core.Levels
 	// Backups is nil without a backup URL.
 	Backups *backup.Scheduler
 
@@ -120,21 +119,17 @@ func (n *Node) Start(ctx context.Context) error {
 
 func (n *Node) startMember() (err error) {
 	cfg := n.opts.Config
-	c := member.CoreConfig(cfg)
-	n.Levels = core.NewLevels(cfg.UpgradeSoak)
-	c.Duties, c.Committed = append(c.Duties, n.Levels), n.committed
 	n.Member, err = member.Start(member.Options{
-		Core:         c,
-		Storage:      n.Storage,
-		Damage:       n.damage,
-		PeerURLs:     cfg.AdvertisePeerURLs,
-		ClusterToken: cfg.InitialClusterToken,
-		Dialer:       n.opts.Dialer,
-		Prover:       n.Prover,
-		Locate:       n.Join.Locate,
-		Audit:        n.opts.Audit,
-		Logger:       n.log,
-		Metrics:      n.opts.Metrics,
+		Config:    cfg,
+		Dir:       n.Storage,
+		Committed: n.committed,
+		Damage:    n.damage,
+		Dialer:    n.opts.Dialer,
+		Prover:    n.Prover,
+		Locate:    n.Join.Locate,
+		Audit:     n.opts.Audit,
+		Logger:    n.log,
+		Metrics:   n.opts.Metrics,
 	})
 	if err != nil {
 		return err
@@ -148,7 +143,7 @@ func (n *Node) startMember() (err error) {
 	}
 
 	id := n.Storage.Identity()
-	listed, _ := member.Standing(n.Storage).Applied.Member(id.MemberID)
+	listed, _ := admission.StandingOf(n.Storage).Applied.Member(id.MemberID)
 	// etcd's default is advertised wherever the flag is dropped after the first start.
 	if listed.PeerURLs != nil && !config.ShareURL(cfg.AdvertisePeerURLs, slices.Concat(listed.PeerURLs, config.Default().ListenPeerURLs)) {
 		n.log.Warn("the cluster lists this member at other peer URLs than it advertises, and calls it back there; if it has moved, run `etcdctl member update`",
@@ -163,7 +158,7 @@ func (n *Node) startMember() (err error) {
 func (n *Node) AwaitReady(ctx context.Context) (ready bool, err error) {
 	for {
 		changed := n.Member.StatusChanged()
-		if status := n.Member.Status(); status.Fenced != "" || status.Halted != "" {
+		if !n.Member.Status().Serves() {
 			return false, nil
 		}
 		select {
@@ -181,7 +176,7 @@ func (n *Node) AwaitReady(ctx context.Context) (ready bool, err error) {
 // Err returns why the member has stopped, or nil.
 func (n *Node) Err() error {
 	err := n.Member.Err()
-	if errors.As(err, new(member.SupersededError)) {
+	if errors.As(err, new(admission.SupersededError)) {
 		return n.superseded(err)
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
@@ -47,7 +48,7 @@ func (n *Node) openData(ctx context.Context) error {
 
 // checkRestoredMembers keeps members that were each restored alone from serving as so many clusters.
 func (n *Node) checkRestoredMembers() error {
-	cfg, own := n.opts.Config, member.Standing(n.Storage)
+	cfg, own := n.opts.Config, admission.StandingOf(n.Storage)
 	want := max(len(cfg.InitialCluster), cfg.BootstrapExpect)
 	fresh := own.History.GetCause() == command.History_RESTORED && own.Applied.Founding()
 	if !fresh || len(own.Applied.Members()) != 1 || want <= 1 || cfg.ForceNewCluster {
@@ -79,7 +80,7 @@ const peersName = "peers"
 
 // introduce tells a member with an empty state whom it may take one from. If that fails, its settings name some.
 func (n *Node) introduce() {
-	if len(member.Standing(n.Storage).Applied.Members()) > 0 {
+	if len(admission.StandingOf(n.Storage).Applied.Members()) > 0 {
 		return
 	}
 	if n.peers != nil {
@@ -111,7 +112,7 @@ func (n *Node) closeData() error {
 		return n.Storage.Close()
 	}
 	var err error
-	if cause, ok := errors.AsType[member.SupersededError](n.Member.Err()); ok {
+	if cause, ok := errors.AsType[admission.SupersededError](n.Member.Err()); ok {
 		err = n.Storage.SaveAside(supersededName, []byte(cause.Error()))
 	}
 	return errors.Join(err, n.Storage.Abandon())

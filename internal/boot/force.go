@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -31,9 +31,9 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool) error {
 		n.log.Warn("--force-new-cluster acts once, and has been left on: remove it. To force again, start once without it, and then with it")
 		return nil
 	}
-	own := member.Standing(n.Storage)
+	own := admission.StandingOf(n.Storage)
 	restored := own.History.GetCause() == command.History_RESTORED
-	switch fresh := own.Applied.Founding() && core.Chosen(own.History); {
+	switch fresh := own.Applied.Founding() && admission.Chosen(own.History); {
 	case !hadData, fresh && len(own.Applied.Members()) == 1:
 		return n.spendFlag() // it is a new cluster as it is
 	case fresh && restored:

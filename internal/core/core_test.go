@@ -10,7 +10,10 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/leadership"
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -22,7 +25,7 @@ func aPut() *command.Command {
 
 func TestADeadLeaderIsReplacedWithinAHeartbeat(t *testing.T) {
 	for _, size := range []int{3, 5} {
-		r := newRig(t, size, nil)
+		r := newRig(t, size)
 		survivor, term := r.follower(), r.leader().Status().Term
 		r.kill(r.leader())
 		result := r.propose(survivor, aPut())
@@ -34,9 +37,9 @@ func TestADeadLeaderIsReplacedWithinAHeartbeat(t *testing.T) {
 }
 
 func TestAFalseReportOfDeathUnseatsNobody(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	leader, term := r.leader(), r.leader().Status().Term
-	r.follower().Link(leader.id, core.LinkDead)
+	r.follower().Link(leader.id, roster.LinkDead)
 	r.run(2 * electionTimeout)
 	if r.leader() != leader || leader.Status().Term != term {
 		t.Errorf("the term went from %d to %d", term, leader.Status().Term)
@@ -44,7 +47,7 @@ func TestAFalseReportOfDeathUnseatsNobody(t *testing.T) {
 }
 
 func TestALeaderWhoseDiskStallsHandsOver(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	stalled, other := r.leader(), r.follower()
 	stalled.stuck = true
 	result := r.propose(other, aPut())
@@ -58,7 +61,7 @@ func TestALeaderWhoseDiskStallsHandsOver(t *testing.T) {
 }
 
 func TestALeaderWhoseApplyHangsHandsOver(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	r.grant(1, 10)
 	stalled, other := r.leader(), r.follower()
 	stalled.stuckApply = true
@@ -70,7 +73,7 @@ func TestALeaderWhoseApplyHangsHandsOver(t *testing.T) {
 }
 
 func TestHandOverRefusals(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	leader, follower := r.leader(), r.follower()
 	var got []error
 	note := func(err error) { got = append(got, err) }
@@ -79,7 +82,7 @@ func TestHandOverRefusals(t *testing.T) {
 	follower.paused = true
 	leader.HandOver(follower.id, note)
 	r.run(4 * electionTimeout)
-	for i, want := range []error{replica.ErrNotLeader, core.ErrBadTransferee, core.ErrHandoverFailed} {
+	for i, want := range []error{replica.ErrNotLeader, leadership.ErrBadTransferee, leadership.ErrHandoverFailed} {
 		if len(got) <= i || !errors.Is(got[i], want) {
 			t.Fatalf("errors = %v, want %v at %d", got, want, i)
 		}
@@ -88,7 +91,7 @@ func TestHandOverRefusals(t *testing.T) {
 }
 
 func TestLeaderlessOnlyAfterThreeElectionTimeouts(t *testing.T) {
-	r := newRig(t, 2, nil)
+	r := newRig(t, 2)
 	survivor := r.follower()
 	r.kill(r.leader())
 	if r.run(3*electionTimeout - heartbeat); survivor.Status().Leaderless {
@@ -100,7 +103,7 @@ func TestLeaderlessOnlyAfterThreeElectionTimeouts(t *testing.T) {
 }
 
 func TestARestartThatChangesNothingWritesOnlyTheLeadersEntry(t *testing.T) {
-	r := newRig(t, 1, nil)
+	r := newRig(t, 1)
 	n, index := r.leader(), r.view().Index()
 	r.kill(n)
 	r.start(n)
@@ -111,14 +114,14 @@ func TestARestartThatChangesNothingWritesOnlyTheLeadersEntry(t *testing.T) {
 }
 
 func TestANearlyFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	full := r.follower()
 	wantPut := func(free uint64, want error) {
 		t.Helper()
-		full.DiskSpace(1000-free, free)
-		r.run(heartbeat)
+		*full.free = uint64(full.storage.DiskBytes()) * free / (1000 - free)
+		r.run(2 * heartbeat)
 		if err := r.write(aPut()); !errors.Is(err, want) {
-			t.Fatalf("with %d of 1000 bytes free, a put = %v, want %v", free, err, want)
+			t.Fatalf("with %d thousandths of the disk free, a put = %v, want %v", free, err, want)
 		}
 	}
 	wantPut(260, nil)
@@ -135,7 +138,7 @@ func TestANearlyFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
 
 func TestAutoCompaction(t *testing.T) {
 	t.Run("by time", func(t *testing.T) {
-		r := newRig(t, 1, func() []core.Duty { return []core.Duty{core.KeepHistory(10 * time.Second)} })
+		r := newRig(t, 1, func(n *node) { n.cfg.KeepHistory = 10 * time.Second })
 		for range 60 { // one revision a second
 			r.check(r.write(aPut()))
 			r.run(time.Second)
@@ -146,7 +149,7 @@ func TestAutoCompaction(t *testing.T) {
 		}
 	})
 	t.Run("by revision", func(t *testing.T) {
-		r := newRig(t, 1, func() []core.Duty { return []core.Duty{core.KeepRevisions(3)} })
+		r := newRig(t, 1, func(n *node) { n.cfg.KeepRevisions = 3 })
 		for range 10 {
 			r.check(r.write(aPut()))
 		}
@@ -160,7 +163,7 @@ func TestAutoCompaction(t *testing.T) {
 }
 
 func TestTheQuotaAlarmClearsWithNoWriteOnceTheStoreShrinks(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	for r.write(aPut()) == nil {
 		if r.view().Size() > quota {
 			t.Fatal("the store grew past its quota")
@@ -177,23 +180,23 @@ func TestTheQuotaAlarmClearsWithNoWriteOnceTheStoreShrinks(t *testing.T) {
 }
 
 func TestAScrubOfAnEarlierStateFencesNobody(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	r.check(r.write(aPut()))
 	n := r.follower()
 	r.kill(n)
 	r.start(n)
-	if n.Scrubbed(1, 0, fmt.Errorf("%w: a block", pebblestore.ErrDamaged)); n.Status().Fenced != "" {
+	if n.Finish(&task.Scrub{Index: 1}, fmt.Errorf("%w: a block", pebblestore.ErrDamaged)); n.Status().Fenced != "" {
 		t.Errorf("fenced for a state that it no longer has: %s", n.Status().Fenced)
 	}
 }
 
 func TestOnlyDamageToTheStateFencesAMember(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	n := r.leader()
-	if n.Scrubbed(1, 0, syscall.EMFILE); n.Status().Fenced != "" {
+	if n.Finish(&task.Scrub{Index: 1}, syscall.EMFILE); n.Status().Fenced != "" {
 		t.Fatalf("fenced by a passing error: %s", n.Status().Fenced)
 	}
-	n.Scrubbed(1, 0, fmt.Errorf("%w: a block", pebblestore.ErrDamaged))
+	n.Finish(&task.Scrub{Index: 1}, fmt.Errorf("%w: a block", pebblestore.ErrDamaged))
 	if result := *r.propose(n, aPut()); result == nil || !errors.Is(result.Err, core.ErrFenced) {
 		t.Errorf("a put on the damaged member = %v, want it fenced", result)
 	}

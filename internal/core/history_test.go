@@ -2,17 +2,13 @@ package core_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
-
-func raiseLevels() []core.Duty { return []core.Duty{core.NewLevels(time.Second)} }
 
 func afterRestore(n *node) {
 	n.opts.Origin = &command.History{Cause: command.History_RESTORED, Raises: true}
@@ -24,7 +20,7 @@ func (r *rig) restart(n *node) {
 }
 
 func TestTheFirstLeaderBeginsTheOnlyHistory(t *testing.T) {
-	r := newRig(t, 3, raiseLevels, func(n *node) { n.opts.Origin = &command.History{Cause: command.History_FOUNDED} })
+	r := newRig(t, 3, func(n *node) { n.opts.Origin = &command.History{Cause: command.History_FOUNDED} })
 	r.run(electionTimeout)
 	first := r.view().Cluster().History()
 	if first.GetId() == 0 || first.GetRoot() != first.GetId() || first.GetStart() == 0 || first.GetCause() != command.History_FOUNDED ||
@@ -41,25 +37,25 @@ func TestTheFirstLeaderBeginsTheOnlyHistory(t *testing.T) {
 }
 
 func TestARestoredQuorumIsReadyOnlyOnceItHasRaisedItsRevision(t *testing.T) {
-	r := newRig(t, 3, raiseLevels, afterRestore, func(n *node) { n.absent = n.id == 3 })
+	r := newRig(t, 3, afterRestore, func(n *node) { n.absent = n.id == 3 })
 	began, n := r.now, r.nodes[0]
 	for !n.Status().Ready && r.now.Sub(began) < 5*electionTimeout {
 		r.run(heartbeat / 10)
 	}
-	view := n.Outlook().View
+	view := n.View().State
 	if least := state.RaisedRevision(1, began); !n.Status().Ready || view.Revision() < least || view.Compacted() != view.Revision() {
 		t.Errorf("ready: %v, at revision %d, compacted at %d; want %d or more", n.Status().Ready, view.Revision(), view.Compacted(), least)
 	}
 }
 
 func TestAClusterThatHasServedIsNotRaisedWithItsLevel(t *testing.T) {
-	r := newRig(t, 1, raiseLevels, afterRestore, func(n *node) { n.maxLevel = command.HistoryLevel - 1 })
+	r := newRig(t, 1, afterRestore, func(n *node) { n.cfg.MaxLevel = command.HistoryLevel - 1 })
 	r.run(3 * electionTimeout)
 	n := r.nodes[0]
 	if !n.Status().Ready || r.view().Cluster().History() != nil {
 		t.Fatalf("below the level it is ready: %v, with the history %v", n.Status().Ready, r.view().Cluster().History())
 	}
-	n.maxLevel = command.MaxLevel
+	n.cfg.MaxLevel = command.MaxLevel
 	r.restart(n)
 	r.run(3 * electionTimeout)
 	if h := r.view().Cluster().History(); h.GetCause() != command.History_RESTORED || r.view().Revision() != 1 {
@@ -69,7 +65,7 @@ func TestAClusterThatHasServedIsNotRaisedWithItsLevel(t *testing.T) {
 
 // rollBackTwo returns three stopped members, of which the first two have lost a write that all had applied.
 func rollBackTwo(t *testing.T) (r *rig, committed uint64) {
-	r = newRig(t, 3, nil)
+	r = newRig(t, 3)
 	r.run(electionTimeout)
 	earlier := []vfs.FS{r.nodes[0].copyDisk(), r.nodes[1].copyDisk()}
 	r.check(r.write(&command.Command{Op: &command.Command_Put{Put: &pb.PutRequest{Key: []byte("acknowledged")}}}))
@@ -86,7 +82,7 @@ func (r *rig) wantTheWriteKept() {
 	r.t.Helper()
 	r.run(5 * electionTimeout)
 	for _, n := range r.nodes {
-		if revision := n.Outlook().View.Revision(); revision != 2 || !n.Status().Ready {
+		if revision := n.View().State.Revision(); revision != 2 || !n.Status().Ready {
 			r.t.Errorf("member %d is at revision %d, and ready: %v", n.id, revision, n.Status().Ready)
 		}
 	}
@@ -103,7 +99,7 @@ func TestARolledBackQuorumFollowsTheMemberThatIsAhead(t *testing.T) {
 func TestARolledBackQuorumElectsNobodyBehindItsBackups(t *testing.T) {
 	r, committed := rollBackTwo(t)
 	for _, n := range r.nodes[:2] {
-		n.committed = committed
+		n.cfg.Committed = committed
 		r.start(n)
 	}
 	if r.run(10 * electionTimeout); r.leader() != nil {
@@ -114,7 +110,7 @@ func TestARolledBackQuorumElectsNobodyBehindItsBackups(t *testing.T) {
 }
 
 func TestMembersThatHaveHeardFromAllFailOverAtOnce(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	for _, n := range r.nodes {
 		r.kill(n)
 	}

@@ -6,7 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/leasetime"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -19,7 +19,7 @@ func (r *rig) grant(id, ttl int64) {
 func (r *rig) renew(n *node, id int64) (ttl time.Duration) {
 	r.t.Helper()
 	ttl = -1
-	n.AskLease(&core.LeaseQuery{ID: id, Renew: true, Done: func(remaining time.Duration, _ bool, err error) {
+	n.AskLease(&leasetime.Query{ID: id, Renew: true, Done: func(remaining time.Duration, _ bool, err error) {
 		r.check(err)
 		ttl = remaining
 	}})
@@ -50,7 +50,7 @@ func wantBetween(t *testing.T, what string, got, least, most time.Duration) {
 }
 
 func TestRegularKeepAlivesWriteNothing(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	r.grant(1, 2)
 	index := r.view().Index()
 	for range 10 {
@@ -70,13 +70,13 @@ func TestRegularKeepAlivesWriteNothing(t *testing.T) {
 
 func TestChangesOfLeaderDoNotKeepAnAbandonedLeaseAlive(t *testing.T) {
 	t.Run("hand-overs", func(t *testing.T) {
-		r := newRig(t, 3, nil)
+		r := newRig(t, 3)
 		r.grant(1, 10)
 		life := r.lifeLeft(1, time.Second, func() { r.leader().HandOver(r.follower().id, r.check) })
 		wantBetween(t, "life", life, 10*time.Second, 11*time.Second)
 	})
 	t.Run("crashes", func(t *testing.T) {
-		r := newRig(t, 3, nil)
+		r := newRig(t, 3)
 		r.grant(1, 10)
 		life := r.lifeLeft(1, 7*time.Second, func() {
 			leader := r.leader()
@@ -88,7 +88,7 @@ func TestChangesOfLeaderDoNotKeepAnAbandonedLeaseAlive(t *testing.T) {
 }
 
 func TestARenewalAfterACheckpointOutlivesTheLeader(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	r.grant(1, 10)
 	r.run(9 * time.Second)
 	if l, _ := r.view().Lease(1); l.RemainingMs == 0 {
@@ -104,7 +104,7 @@ func TestARenewalAfterACheckpointOutlivesTheLeader(t *testing.T) {
 
 func TestALeaderThatWakesFromAPauseEndsNoLease(t *testing.T) {
 	for _, size := range []int{1, 3} {
-		r := newRig(t, size, nil)
+		r := newRig(t, size)
 		r.grant(1, 5)
 		sleeper := r.leader()
 		sleeper.paused = true
@@ -123,7 +123,7 @@ func TestALeaderThatWakesFromAPauseEndsNoLease(t *testing.T) {
 
 func TestManyLeasesEndTogetherInBoundedEntries(t *testing.T) {
 	const leases = 2000
-	r := newRig(t, 1, nil)
+	r := newRig(t, 1)
 	for id := range int64(leases) {
 		r.grant(id+1, 2)
 	}
@@ -135,7 +135,7 @@ func TestManyLeasesEndTogetherInBoundedEntries(t *testing.T) {
 }
 
 func TestALeaseThatRanOutUnderTheCorruptAlarmEndsOnceItClears(t *testing.T) {
-	r := newRig(t, 1, nil)
+	r := newRig(t, 1)
 	alarm := func(active bool) {
 		r.check(r.write(&command.Command{Op: &command.Command_Alarm{Alarm: &command.AlarmChange{Member: 1, Type: pb.AlarmType_CORRUPT, Active: active}}}))
 	}

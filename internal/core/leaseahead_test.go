@@ -6,12 +6,12 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/leasetime"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 func TestACommandThatIsSlowEverywhereCostsNoLeaderAndNoKeepAlive(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	r.grant(1, 2)
 	leader, follower := r.leader(), r.follower()
 	term := leader.Status().Term
@@ -36,7 +36,7 @@ func TestACommandThatIsSlowEverywhereCostsNoLeaderAndNoKeepAlive(t *testing.T) {
 }
 
 func TestAKeepAliveNeverPassesItsRevoke(t *testing.T) {
-	r := newRig(t, 3, nil)
+	r := newRig(t, 3)
 	r.grant(1, 10)
 	r.grant(2, 10)
 	leader, follower := r.leader(), r.follower()
@@ -51,7 +51,7 @@ func TestAKeepAliveNeverPassesItsRevoke(t *testing.T) {
 		t.Fatalf("revoke = %v", result)
 	}
 	var answers []bool
-	follower.AskLease(&core.LeaseQuery{ID: 1, Renew: true, Done: func(_ time.Duration, found bool, _ error) { answers = append(answers, found) }})
+	follower.AskLease(&leasetime.Query{ID: 1, Renew: true, Done: func(_ time.Duration, found bool, _ error) { answers = append(answers, found) }})
 	if ttl := r.renew(follower, 2); ttl != 10*time.Second || len(answers) > 0 {
 		t.Fatalf("the other lease got %v, and the revoked one %v", ttl, answers)
 	}

@@ -18,7 +18,7 @@ type tightRig struct {
 }
 
 func newTightRig(t *testing.T) tightRig {
-	r := tightRig{rig: newRig(t, 3, nil)}
+	r := tightRig{rig: newRig(t, 3)}
 	r.tight = r.follower()
 	r.setLimit(40 * 140)
 	return r
@@ -26,7 +26,7 @@ func newTightRig(t *testing.T) tightRig {
 
 func (r tightRig) setLimit(limit int64) {
 	r.kill(r.tight)
-	r.tight.indexLimit = limit
+	r.tight.cfg.IndexLimit = limit
 	r.start(r.tight)
 	r.run(3 * heartbeat)
 }
@@ -85,12 +85,12 @@ func TestAFullIndexRefusesWritesUntilTheBudgetIsRaised(t *testing.T) {
 				before = append(before, r.view().IndexBytes())
 				return write(i)
 			})
-			if limit := r.tight.indexLimit; before[taken-1] >= limit || before[taken] < limit {
+			if limit := r.tight.cfg.IndexLimit; before[taken-1] >= limit || before[taken] < limit {
 				t.Errorf("a write was taken at %d bytes and refused at %d, with a limit of %d", before[taken-1], before[taken], limit)
 			}
-			r.setLimit(r.tight.indexLimit * 21 / 20)
+			r.setLimit(r.tight.cfg.IndexLimit * 21 / 20)
 			r.wantAlarm(command.AlarmChange_MEMORY)
-			r.setLimit(r.tight.indexLimit * 2)
+			r.setLimit(r.tight.cfg.IndexLimit * 2)
 			r.wantAlarm()
 		})
 	}
@@ -106,7 +106,7 @@ func TestCompactionRelievesAFullIndex(t *testing.T) {
 func TestTombstonesThatNoCompactionCanReachDoNotKeepTheAlarmUp(t *testing.T) {
 	r := newTightRig(t)
 	r.fill(newKey)
-	r.setLimit(r.tight.indexLimit / 4)
+	r.setLimit(r.tight.cfg.IndexLimit / 4)
 	all := &pb.DeleteRangeRequest{Key: []byte("k"), RangeEnd: []byte("l")}
 	r.check(r.write(&command.Command{Op: &command.Command_DeleteRange{DeleteRange: all}}))
 	r.compact()
@@ -120,7 +120,7 @@ func TestTombstonesThatNoCompactionCanReachDoNotKeepTheAlarmUp(t *testing.T) {
 func TestOneShortageTakesOverFromTheOther(t *testing.T) {
 	r := newTightRig(t)
 	r.fill(func(int) *command.Command { return newKey(0) })
-	r.tight.DiskSpace(1000, 0)
+	*r.tight.free = 0
 	r.compact()
 	r.wantAlarm(command.AlarmChange_DISK)
 }

@@ -8,12 +8,14 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/core/task"
+	"github.com/quoinkv/quoin/internal/core/upkeep"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
@@ -33,7 +35,6 @@ type rig struct {
 	now    time.Time
 	nodes  []*node
 	starts uint64
-	duties func() []core.Duty
 }
 
 type node struct {
@@ -42,26 +43,28 @@ type node struct {
 	opts    datadir.Options
 	storage *datadir.Dir
 	// These count from its next start.
-	indexLimit int64
-	maxLevel   command.Level
-	committed  uint64
+	cfg core.Config
 	// An absent node is not started with the others.
 	absent bool
 	// A stuck disk holds on to the append or apply that it was given. A paused node sees no time and no message.
 	stuck, stuckApply, paused bool
-	append                    []*raftpb.Message
-	apply                     []*raftpb.Entry
+	tasks                     []task.Task
+	// free is the room on its disk.
+	free *uint64
 }
 
-func newRig(t *testing.T, size int, duties func() []core.Duty, options ...func(*node)) *rig {
-	r := &rig{t: t, now: time.Unix(1_800_000_000, 0), duties: duties}
+func newRig(t *testing.T, size int, options ...func(*node)) *rig {
+	r := &rig{t: t, now: time.Unix(1_800_000_000, 0)}
 	var members []cluster.Member
 	for id := range uint64(size) {
 		members = append(members, cluster.Member{ID: id + 1, PeerURLs: []string{fmt.Sprintf("http://m%d:1", id+1)}})
 	}
 	for _, m := range members {
 		n := &node{
-			id: m.ID, maxLevel: command.MaxLevel,
+			id: m.ID, free: new(uint64(1 << 40)), cfg: core.Config{
+				Name: fmt.Sprint(m.ID), MaxLevel: command.MaxLevel, Heartbeat: heartbeat, ElectionTimeout: electionTimeout, QuotaBytes: quota,
+				UpgradeSoak: time.Second, Upkeep: upkeep.Options{Maintain: time.Second, Prune: time.Second}, Logger: slog.New(slog.DiscardHandler),
+			},
 			opts: datadir.Options{FS: vfs.NewCrashableMem(), Dir: "data", Store: pebblestore.Options{Deterministic: true}, SegmentBytes: 64 << 10},
 		}
 		for _, option := range options {
@@ -104,26 +107,29 @@ func (r *rig) awake() []*node {
 
 func (r *rig) start(n *node) {
 	var err error
-	n.storage, err = datadir.Open(n.opts)
+	opts := n.opts
+	opts.FS = measuredFS{opts.FS, n.free}
+	n.storage, err = datadir.Open(opts)
 	r.check(err)
 	r.starts++
-	cfg := core.Config{
-		Self:   &command.MemberPublish{Id: n.id, Name: fmt.Sprint(n.id), Incarnation: n.id},
-		Origin: r.starts, MinLevel: command.MinLevel, MaxLevel: n.maxLevel, History: n.storage.History(), Committed: n.committed,
-		Heartbeat: heartbeat, ElectionTimeout: electionTimeout, QuotaBytes: quota, IndexLimit: n.indexLimit,
-		Store: n.storage, Logger: slog.New(slog.DiscardHandler),
-	}
-	if r.duties != nil {
-		cfg.Duties = r.duties()
-	}
-	n.Core, err = core.New(cfg, r.now)
+	n.cfg.Origin, n.cfg.Dir = r.starts, n.storage
+	n.Core, err = core.New(n.cfg, r.now)
 	r.check(err)
 	for _, other := range r.running() {
 		if other != n {
-			other.Link(n.id, core.LinkUp)
-			n.Link(other.id, core.LinkUp)
+			other.Link(n.id, roster.LinkUp)
+			n.Link(other.id, roster.LinkUp)
 		}
 	}
+}
+
+type measuredFS struct {
+	vfs.FS
+	free *uint64
+}
+
+func (fs measuredFS) GetDiskUsage(string) (vfs.DiskUsage, error) {
+	return vfs.DiskUsage{AvailBytes: *fs.free}, nil
 }
 
 // copyDisk returns what a snapshot of the machine would hold.
@@ -132,9 +138,9 @@ func (n *node) copyDisk() vfs.FS { return n.opts.FS.(*vfs.MemFS).CrashClone(vfs.
 func (r *rig) kill(n *node) {
 	n.Close(replica.ErrOutcomeUnknown)
 	r.check(n.storage.Close())
-	n.Core, n.append, n.apply = nil, nil, nil
+	n.Core, n.tasks = nil, nil
 	for _, other := range r.running() {
-		other.Link(n.id, core.LinkDead)
+		other.Link(n.id, roster.LinkDead)
 	}
 }
 
@@ -167,33 +173,26 @@ func (r *rig) settle() {
 
 func (r *rig) drain(n *node) (busy bool) {
 	out := n.Drain()
+	r.check(out.Stop)
 	for _, m := range out.Messages {
 		if to := r.nodes[m.GetTo()-1]; to.Core != nil && !to.paused {
-			r.check(to.Step(proto.CloneOf(m)))
+			to.Step(proto.CloneOf(m))
 		}
 	}
-	for _, letter := range out.Notes {
-		if to := r.nodes[letter.To-1]; to.Core != nil && !to.paused {
-			to.Note(n.id, letter.Note)
+	for _, e := range out.Control {
+		if to := r.nodes[e.To-1]; to.Core != nil && !to.paused {
+			to.Hear(n.id, e.Message)
 		}
 	}
-	if out.Apply != nil {
-		n.apply = out.Apply
-	}
-	if n.apply != nil && !n.stuckApply {
-		r.check(n.Applied(n.storage.Apply(n.apply)))
-		n.apply, busy = nil, true
-	}
-	if out.Append != nil {
-		n.append = out.Append
-	}
-	if n.append != nil && !n.stuck {
-		_, err := n.storage.Append(n.append)
-		r.check(err)
-		n.append, busy = nil, true
-		n.Appended()
-	}
-	return busy || len(out.Messages) > 0 || len(out.Notes) > 0
+	n.tasks = slices.DeleteFunc(append(n.tasks, out.Tasks...), func(t task.Task) bool {
+		if lane := task.LaneOf(t); lane == task.Log && n.stuck || lane == task.State && n.stuckApply {
+			return false
+		}
+		n.Finish(t, t.Run(r.t.Context(), n.storage))
+		busy = true
+		return true
+	})
+	return busy || len(out.Messages) > 0 || len(out.Control) > 0
 }
 
 func (r *rig) leader() *node {
@@ -231,4 +230,4 @@ func (r *rig) write(cmd *command.Command) error {
 }
 
 // view returns the leader's state, until the next input.
-func (r *rig) view() *state.View { return r.leader().Outlook().View }
+func (r *rig) view() *state.View { return r.leader().View().State }

@@ -1,41 +1,53 @@
 package core
 
-import "go.etcd.io/raft/v3/raftpb"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
 
-// beginSnapshot reports whether a MsgSnap may go out. A state that is in doubt is never passed on.
-func (c *Core) beginSnapshot(m *raftpb.Message) bool {
-	if !c.fit() {
-		c.replica.SnapshotSent(m.GetTo(), false)
-		return false
-	}
-	c.catchingUp[m.GetTo()] = m.GetSnapshot().GetMetadata().GetIndex()
-	return true
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/core/task"
+)
+
+// ErrSnapshotBusy turns away a snapshot while another is being taken in.
+var ErrSnapshotBusy = errors.New("this member is taking in another snapshot")
+
+// snapshots is the transfers that are under way, in and out.
+type snapshots struct {
+	raft  *gate
+	tasks *task.Queue
+	log   *slog.Logger
+	// receiving is true until the snapshot has been accepted by Raft, or is gone from the disk.
+	receiving bool
+	// needs has, for each peer that was sent a snapshot, the index from which it needs the log. Were the log compacted
+	// while the peer takes the snapshot in, it would need another, and under load might never catch up.
+	needs map[uint64]uint64
 }
 
-// SnapshotSent says how the transfer for a MsgSnap ended.
-func (c *Core) SnapshotSent(peer uint64, ok bool) {
-	c.replica.SnapshotSent(peer, ok)
-	if !ok {
-		delete(c.catchingUp, peer)
+func (s *snapshots) send(self *roster.Self, request *raftpb.Message) {
+	if !self.Serves() { // a state that may be wrong is never passed on
+		s.raft.SnapshotSent(request.GetTo(), false)
+		return
+	}
+	s.needs[request.GetTo()] = request.GetSnapshot().GetMetadata().GetIndex()
+	s.tasks.Add(&task.Send{Request: request})
+}
+
+func (s *snapshots) sent(to uint64, err error) {
+	if s.raft.SnapshotSent(to, err == nil); err != nil {
+		s.log.Warn("could not send a snapshot", "to", fmt.Sprintf("%x", to), "error", err)
+		delete(s.needs, to)
 	}
 }
 
-// OfferSnapshot takes a MsgSnap whose state has been staged. If it reports false, the driver discards that state.
-func (c *Core) OfferSnapshot(m *raftpb.Message) (accepted bool) {
-	if c.AwaitsSnapshot() || m.GetType() != raftpb.MsgSnap || c.replica.Step(m) != nil {
-		return false
-	}
-	c.send(c.replica.Flush())
-	return c.AwaitsSnapshot()
-}
-
-// AwaitsSnapshot reports whether a snapshot has been accepted and not yet installed. No other is taken meanwhile.
-func (c *Core) AwaitsSnapshot() bool { return c.replica.AwaitsSnapshot() }
-
-// KeepFrom returns the index from which the log should be kept, or zero. Were it cut while a peer takes in a
-// snapshot, that peer would need another, and under load might never catch up.
-func (c *Core) KeepFrom() (index uint64) {
-	for _, needed := range c.catchingUp {
+// keepFrom returns the index from which the log should be kept, or zero.
+func (s *snapshots) keepFrom() (index uint64) {
+	for _, needed := range s.needs {
 		if index == 0 || needed < index {
 			index = needed
 		}
@@ -43,12 +55,40 @@ func (c *Core) KeepFrom() (index uint64) {
 	return index
 }
 
-func (c *Core) followCatchUp(o *Outlook) {
-	for id, needed := range c.catchingUp {
-		if p, _ := o.Member(id); !o.Leading || !p.Connected || p.Match >= c.seen.Applied {
-			delete(c.catchingUp, id)
+func (s *snapshots) followCatchUp(v *roster.View) {
+	for id, needed := range s.needs {
+		if m, _ := v.Member(id); !v.Leading() || !m.Connected || m.Match >= v.Raft.Applied {
+			delete(s.needs, id)
 		} else {
-			c.catchingUp[id] = max(needed, p.Match)
+			s.needs[id] = max(needed, m.Match)
 		}
 	}
+}
+
+func (s *snapshots) receive(m *raftpb.Message, body io.Reader) (*task.Receive, error) {
+	if s.receiving || s.raft.AwaitsSnapshot() {
+		return nil, ErrSnapshotBusy
+	}
+	s.receiving = true
+	return &task.Receive{Message: m, Body: body}, nil
+}
+
+// offer gives Raft a staged snapshot, and discards it if Raft has no use for it. It returns the messages to send.
+func (s *snapshots) offer(m *raftpb.Message) (send []*raftpb.Message) {
+	if m.GetType() == raftpb.MsgSnap && s.raft.Step(m) == nil {
+		send = s.raft.Flush()
+	}
+	if s.receiving = !s.raft.AwaitsSnapshot(); s.receiving {
+		s.tasks.Add(&task.Func{
+			Kind: task.Discard,
+			Do:   func(_ context.Context, dir *datadir.Dir) error { return dir.Discard(m.GetSnapshot()) },
+			Done: func(err error) error {
+				if s.receiving = false; err != nil {
+					s.log.Warn("a snapshot that was not needed stays on disk until the next start", "error", err)
+				}
+				return nil
+			},
+		})
+	}
+	return send
 }

@@ -22,12 +22,12 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 	view := s.member.View()
 	defer view.Release()
 	f := &inspectpb.Facts{
-		Version: version.String(), MaxLevel: uint32(member.CoreConfig(cfg).MaxLevel), Started: s.started.Unix(),
+		Version: version.String(), MaxLevel: uint32(member.MaxLevel(cfg)), Started: s.started.Unix(),
 		Leader: hex(status.Leader), Term: status.Term, Applied: view.Index(),
 		Fenced: valid(status.Fenced), Halted: valid(status.Halted),
 
 		Revision: view.Revision(), Compacted: max(0, view.Compacted()), Keys: int64(view.KeyCount()), Leases: int64(view.LeaseCount()),
-		SizeBytes: view.Size(), QuotaBytes: cfg.QuotaBytes, DiskBytes: s.member.Storage().DiskBytes(), DiskFreeBytes: -1,
+		SizeBytes: view.Size(), QuotaBytes: cfg.QuotaBytes, DiskBytes: s.member.Dir().DiskBytes(), DiskFreeBytes: -1,
 		IndexBytes: view.IndexBytes(), IndexLimitBytes: member.IndexLimit(cfg.MemoryBudget),
 		AutoCompaction: cfg.CompactAfter > 0 || cfg.CompactKeepRevisions > 0, UnsafeNoFsync: cfg.UnsafeNoFsync,
 
@@ -42,7 +42,7 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 			f.EncryptionPending = valid(err.Error())
 		}
 	}
-	if free, err := s.member.Storage().FreeBytes(); err == nil {
+	if free, err := s.member.Dir().FreeBytes(); err == nil {
 		f.DiskFreeBytes = int64(min(free, 1<<62))
 	}
 	for _, c := range s.opts.TLS.Certificates() {

@@ -4,14 +4,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/agreement"
 	"github.com/quoinkv/quoin/internal/inspect"
 	"github.com/quoinkv/quoin/internal/inspect/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 
 func TestARedactedStatusKeepsItsVerdicts(t *testing.T) {
-	damage := core.Verdict{Index: 7, Reason: "its state on disk is damaged (checksum secret (crc32c) of a block)"}.String()
+	damage := agreement.Verdict{Index: 7, Reason: "its state on disk is damaged (checksum secret (crc32c) of a block)"}.String()
 	for fenced, code := range map[string]string{"": "disagreement", damage: "fenced"} {
 		c := &inspectpb.Cluster{Members: []*inspectpb.Member{
 			{Id: "a", Facts: &inspectpb.Facts{Leader: "a", Digest: "secret1", Backup: &inspectpb.Backup{Error: "s3://secret"}}},

@@ -1,26 +1,18 @@
 package member
 
 import (
-	"crypto/rand"
-	"encoding/binary"
 	"fmt"
+	"runtime"
 	"runtime/debug"
-	"slices"
 	"time"
 
-	"go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/task"
 )
-
-// RandomID returns a number that is not zero, and that no other member or start will draw.
-func RandomID() uint64 {
-	var b [8]byte
-	_, _ = rand.Read(b[:]) // never fails
-	return binary.BigEndian.Uint64(b[:]) | 1
-}
 
 // do gives the core one input, and reports false if the member has stopped.
 func (m *Member) do(input func(*core.Core)) bool {
@@ -46,32 +38,32 @@ func (m *Member) step(input func(*core.Core)) (err error) {
 	}()
 	defer datadir.RecoverRead(&err)
 	m.core.Advance(time.Now())
-	if input(m.core); m.core != nil {
-		m.dispatch()
-	}
+	input(m.core)
+	m.dispatch()
 	return nil
 }
 
 // dispatch does what the core asks for.
 func (m *Member) dispatch() {
 	out := m.core.Drain()
-	m.send(out)
-	if out.Append != nil {
-		m.appends <- out.Append
+	m.peers.Send(out.Messages)
+	for _, e := range out.Control {
+		// It fails to encode only for text that is not UTF-8, and any message may be lost.
+		if data, err := proto.Marshal(e.Message); err == nil {
+			m.peers.SendControl(e.To, data)
+		}
 	}
-	if out.Apply != nil {
-		m.applies <- out.Apply
+	for _, t := range out.Tasks {
+		if lane := task.LaneOf(t); lane == task.Background {
+			m.workers.Go(func() { _ = m.run(t) })
+		} else {
+			m.lanes[lane] <- t
+		}
 	}
-	if view := out.Scrub; view != nil {
-		m.workers.Go(func() { m.scrub(view) })
+	if out.Stop != nil {
+		m.stopLocked(out.Stop)
+		return
 	}
-	if verdict := out.Fence; verdict != nil {
-		m.workers.Go(func() { m.saveFence(*verdict) })
-	}
-	if generation := out.Confirm; generation != 0 {
-		m.workers.Go(func() { m.saveConfirmation(generation) })
-	}
-	m.keepFrom.Store(m.core.KeepFrom())
 	if next := m.core.NextWake(); !next.Equal(m.wakeAt) {
 		m.wakeAt = next
 		m.timer.Reset(time.Until(next))
@@ -80,35 +72,44 @@ func (m *Member) dispatch() {
 }
 
 func (m *Member) wake() {
-	m.do(func(core *core.Core) {
-		if !m.wakeAt.IsZero() && time.Since(m.wakeAt) > m.opts.Core.Heartbeat && core.Status().Leader == m.id.MemberID {
+	m.do(func(c *core.Core) {
+		if !m.wakeAt.IsZero() && time.Since(m.wakeAt) > m.opts.Config.HeartbeatInterval && c.Status().Role == raft.StateLeader {
 			m.metrics.lateHeartbeats.Inc()
 		}
 		m.wakeAt = time.Time{}
 	})
 }
 
-func (m *Member) send(out *core.Output) {
-	messages := slices.DeleteFunc(out.Messages, func(msg *raftpb.Message) bool {
-		if msg.GetType() != raftpb.MsgSnap {
-			return false
-		}
-		m.workers.Go(func() { m.sendSnapshot(msg) })
-		return true
-	})
-	if len(messages) > 0 {
-		m.peers.Send(messages)
-	}
-	for _, letter := range out.Notes {
-		// A note fails to encode only for text that is not UTF-8, and any note may be lost.
-		if note, err := proto.Marshal(letter.Note); err == nil {
-			m.peers.SendNote(letter.To, note)
+func (m *Member) runLane(lane <-chan task.Task) {
+	for m.life.Err() == nil {
+		select {
+		case <-m.life.Done():
+		case t := <-lane:
+			if _, maintains := t.(*task.Func); maintains && len(lane) == 0 {
+				runtime.Gosched() // the calls that apply has answered may be waiting for this very processor
+			}
+			_ = m.run(t)
 		}
 	}
 }
 
-func (m *Member) saveFence(verdict core.Verdict) {
-	if err := m.storage.Fence(datadir.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}); err != nil {
-		m.fail("record that this member is fenced", err)
+// run does a task and gives it back to the core, which deals with its error.
+func (m *Member) run(t task.Task) error {
+	changes := false
+	switch t := t.(type) {
+	case *task.Append:
+		changes = t.Installs()
+		m.metrics.appending(t)
+	case *task.Apply:
+		changes = true
+	case *task.Send:
+		t.Stream = m.streamSnapshot
 	}
+	began := time.Now()
+	err := t.Run(m.life, m.dir)
+	m.metrics.ran(t, time.Since(began), err)
+	if m.do(func(c *core.Core) { c.Finish(t, err) }); changes {
+		m.changed.notify()
+	}
+	return err
 }

@@ -1,4 +1,5 @@
-// Package member runs one core.Core: it gives it a clock, a disk and a network, and lets callers wait on it.
+// Package member runs one core.Core: it gives it goroutines, a clock and a network, and lets callers wait on it. It
+// decides nothing.
 //
 // The core sits behind one mutex, and whichever goroutine has an input feeds it in and passes the output on. So a
 // request crosses no goroutine on its way to a peer or to the log. Nothing blocks under that mutex: sends are
@@ -8,53 +9,39 @@ package member
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// The ways in which a request fails here, beside its context's error and the state machine's refusals.
-var (
-	ErrStopped        = errors.New("this member has stopped")
-	ErrNotLeader      = replica.ErrNotLeader
-	ErrOverloaded     = replica.ErrOverloaded
-	ErrTooLarge       = replica.ErrTooLarge
-	ErrOutcomeUnknown = replica.ErrOutcomeUnknown
-	ErrHalted         = replica.ErrHalted
-	ErrFenced         = core.ErrFenced
-	ErrLevelTooLow    = core.ErrLevelTooLow
-	ErrBadTransferee  = core.ErrBadTransferee
-	ErrHandoverFailed = core.ErrHandoverFailed
-)
-
-// ErrRemoved is why a member stops when the cluster has removed it. Bitnami's entry point looks for its first words.
-var ErrRemoved = errors.New("the member has been permanently removed from the cluster; to add it again, start it with an empty data directory")
+// ErrStopped ends the requests of a member that has stopped.
+var ErrStopped = errors.New("this member has stopped")
 
 // Options are a member's settings and parts.
 type Options struct {
-	// Core needs no Self.Id, Self.Incarnation, Origin, History, Fenced, Store or Logger: the member fills them in.
-	Core    core.Config
-	Storage *datadir.Dir
+	// Config must be resolved.
+	Config config.Config
+	Dir    *datadir.Dir
+	// Committed is as in core.Config.
+	Committed uint64
 	// Damage reports a checksum that failed in the stored state.
 	Damage <-chan error
 
-	PeerURLs []string
-	// ClusterToken is --initial-cluster-token.
-	ClusterToken string
-	Dialer       *peer.Dialer
+	Dialer *peer.Dialer
 	// Prover may be nil, and so may Locate, which is peer.Handler's.
 	Prover *peer.Prover
 	Locate func(ctx context.Context, id uint64) []string
@@ -67,10 +54,9 @@ type Options struct {
 // Member is a running member. Its methods may be called from any goroutine.
 type Member struct {
 	opts    Options
-	id      datadir.Identity
-	storage *datadir.Dir
+	dir     *datadir.Dir
 	peers   *peer.Transport
-	log     *slog.Logger
+	judge   *admission.Judge
 	metrics *metrics
 
 	// mu guards the core and the timer that wakes it. core is nil once the member has stopped.
@@ -79,75 +65,54 @@ type Member struct {
 	timer  *time.Timer
 	wakeAt time.Time
 
-	// The core has at most one of each out, so sends on these never block.
-	appends chan []*raftpb.Message
-	applies chan []*raftpb.Entry
-	// receiving is held while a snapshot comes in.
-	receiving sync.Mutex
-	keepFrom  atomic.Uint64
+	// Sends on the lanes never block: see task.MaxQueued.
+	lanes [task.Background]chan task.Task
 	// introduced stands in for the list of members until there is a state.
 	introduced atomic.Pointer[map[uint64][]string]
 
-	refusals refusals
-	waiters  waiters
-	board    board
-	changed  signal
+	waiters waiters
+	board   board
+	changed signal
 
 	life    context.Context
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
 }
 
-// Start runs a member on open storage, which the caller closes after Close.
+// Start runs a member on an open data directory, which the caller closes after Close.
 func Start(opts Options) (*Member, error) {
-	m := &Member{
-		opts:     opts,
-		id:       opts.Storage.Identity(),
-		storage:  opts.Storage,
-		log:      opts.Logger,
-		refusals: refusals{at: map[uint64]time.Time{}},
-		appends:  make(chan []*raftpb.Message, 1),
-		applies:  make(chan []*raftpb.Entry, 1),
-	}
-	m.life, m.end = context.WithCancelCause(context.Background())
-	m.board.start(m.id, m.log)
-
-	c, err := core.New(m.coreConfig(), time.Now())
+	cfg := opts.Config
+	c, err := core.New(opts.coreConfig(), time.Now())
 	if err != nil {
 		return nil, err
 	}
+	m := &Member{opts: opts, dir: opts.Dir, judge: &admission.Judge{
+		Dir: opts.Dir, Name: cfg.Name, ClusterToken: cfg.InitialClusterToken, PeerURLs: cfg.AdvertisePeerURLs,
+		MaxLevel: MaxLevel(cfg), ElectionTimeout: cfg.ElectionTimeout,
+	}}
+	m.life, m.end = context.WithCancelCause(context.Background())
+	m.board.start(m.dir.Identity(), opts.Logger)
 	m.metrics = newMetrics(m)
 	m.peers = peer.New(peer.Options{
-		Self:          m.hello(),
+		Self:          m.judge.Hello(0),
 		Handler:       peerHandler{m},
 		Dialer:        opts.Dialer,
 		Prover:        opts.Prover,
-		Timeout:       opts.Core.ElectionTimeout,
+		Timeout:       cfg.ElectionTimeout,
 		MaxFrameBytes: replica.MaxMessageBytes,
 		Logger:        opts.Logger,
 		Metrics:       opts.Metrics,
 	})
+	for lane := range m.lanes {
+		m.lanes[lane] = make(chan task.Task, task.MaxQueued)
+		m.workers.Go(func() { m.runLane(m.lanes[lane]) })
+	}
 	m.mu.Lock()
 	m.core, m.timer = c, time.AfterFunc(time.Hour, m.wake)
 	m.mu.Unlock()
 	m.wake()
-
-	m.workers.Go(m.appendLoop)
-	m.workers.Go(m.applyLoop)
-	m.workers.Go(m.pruneLoop)
-	m.workers.Go(m.watchLoop)
-	m.workers.Go(m.keyringLoop)
+	m.workers.Go(m.followPeers)
 	return m, nil
-}
-
-func (m *Member) coreConfig() core.Config {
-	cfg := m.opts.Core
-	cfg.Self.Id, cfg.Self.Incarnation = m.id.MemberID, m.id.Incarnation
-	cfg.Origin, cfg.History, cfg.Store, cfg.Logger = RandomID(), m.storage.History(), m.storage, m.log
-	if record, fenced := m.storage.Fenced(); fenced {
-		cfg.Fenced = &core.Verdict{Index: record.Index, Reason: record.Reason}
-	}
-	return cfg
 }
 
 // Done is closed once the member has stopped, by Close or by itself. Err then says why.
@@ -163,8 +128,11 @@ func (m *Member) Close() {
 	m.workers.Wait()
 }
 
-// stop silences the member at once. After a failed write in particular, not one more message may leave it.
+// stop silences the member at once, unless cause is nil.
 func (m *Member) stop(cause error) {
+	if cause == nil {
+		return
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stopLocked(cause)
@@ -176,19 +144,17 @@ func (m *Member) stopLocked(cause error) {
 	}
 	m.timer.Stop()
 	// In this order, a core that is too broken to close is stopped all the same.
-	core := m.core
+	c := m.core
 	m.core = nil
 	defer m.end(cause)
-	core.Close(ErrStopped)
+	c.Close(ErrStopped)
 }
 
-func (m *Member) fail(doing string, err error) { m.stop(fmt.Errorf("%s: %w", doing, err)) }
-
 // View returns the applied state. The caller must release it.
-func (m *Member) View() *state.View { return m.storage.View() }
+func (m *Member) View() *state.View { return m.dir.View() }
 
 // History returns the history of the applied state: see datadir.Dir.History.
-func (m *Member) History() *command.History { return m.storage.History() }
+func (m *Member) History() *command.History { return m.dir.History() }
 
 // Changed returns a channel that is closed when the applied state next changes. Take it before the View.
 func (m *Member) Changed() <-chan struct{} { return m.changed.wait() }
@@ -196,5 +162,5 @@ func (m *Member) Changed() <-chan struct{} { return m.changed.wait() }
 // Peers returns the transport, which serves the peer port and carries calls between members.
 func (m *Member) Peers() *peer.Transport { return m.peers }
 
-// Storage returns the member's storage.
-func (m *Member) Storage() *datadir.Dir { return m.storage }
+// Dir returns the member's data directory.
+func (m *Member) Dir() *datadir.Dir { return m.dir }

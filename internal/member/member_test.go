@@ -10,8 +10,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
-	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -37,7 +37,7 @@ func startFirstOfTwo(t *testing.T) peerHandler {
 	store, err := datadir.Open(opts)
 	check(t, err)
 	t.Cleanup(func() { check(t, store.Close()) })
-	m, err := Start(Options{Core: CoreConfig(cfg), Storage: store, Logger: log, Metrics: prometheus.NewRegistry()})
+	m, err := Start(Options{Config: cfg, Dir: store, Logger: log, Metrics: prometheus.NewRegistry()})
 	check(t, err)
 	t.Cleanup(m.Close)
 	return peerHandler{m}
@@ -47,16 +47,16 @@ func TestWhomAMemberAdmits(t *testing.T) {
 	h := startFirstOfTwo(t)
 	const level = command.MinLevel
 	for name, c := range map[string]struct {
-		hello peer.Hello
-		want  peer.Reason
+		hello admission.Hello
+		want  admission.Reason
 	}{
-		"a member":                     {peer.Hello{MemberID: 2, Incarnation: 22, MinLevel: level, MaxLevel: level}, 0},
-		"one that is not listed yet":   {peer.Hello{MemberID: 3, Incarnation: 33, MinLevel: level, MaxLevel: level}, 0},
-		"one that has left this level": {peer.Hello{MemberID: 2, Incarnation: 22, MinLevel: level + 1, MaxLevel: level + 1}, 0},
-		"one that is below this level": {peer.Hello{MemberID: 2, Incarnation: 22, MaxLevel: level - 1}, peer.WrongLevel},
-		"a member with another disk":   {peer.Hello{MemberID: 2, Incarnation: 23, MinLevel: level, MaxLevel: level}, peer.LostDisk},
+		"a member":                     {admission.Hello{MemberID: 2, Incarnation: 22, MinLevel: level, MaxLevel: level}, 0},
+		"one that is not listed yet":   {admission.Hello{MemberID: 3, Incarnation: 33, MinLevel: level, MaxLevel: level}, 0},
+		"one that has left this level": {admission.Hello{MemberID: 2, Incarnation: 22, MinLevel: level + 1, MaxLevel: level + 1}, 0},
+		"one that is below this level": {admission.Hello{MemberID: 2, Incarnation: 22, MaxLevel: level - 1}, admission.WrongLevel},
+		"a member with another disk":   {admission.Hello{MemberID: 2, Incarnation: 23, MinLevel: level, MaxLevel: level}, admission.LostDisk},
 	} {
-		var got peer.Reason
+		var got admission.Reason
 		if refusal := h.Admit(c.hello); refusal != nil {
 			got = refusal.Reason
 		}

@@ -3,29 +3,63 @@ package member
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
+	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/core"
-	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/control"
+	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/core/task"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-func (m *Member) hello() peer.Hello {
-	return peer.Hello{
-		ClusterID:   m.id.ClusterID,
-		MemberID:    m.id.MemberID,
-		Incarnation: m.id.Incarnation,
-		MinLevel:    m.opts.Core.MinLevel,
-		MaxLevel:    m.opts.Core.MaxLevel,
-		PeerURLs:    m.opts.PeerURLs,
+// Introduce names the members, with their peer URLs, to one that has no state yet. It keeps the map.
+func (m *Member) Introduce(peers map[uint64][]string) { m.introduced.Store(&peers) }
+
+// PeerURLs returns where the other members are, as far as this one knows. The map must not be changed.
+func (m *Member) PeerURLs() map[uint64][]string {
+	view := m.View()
+	defer view.Release()
+	if introduced := m.introduced.Load(); introduced != nil && view.Index() == 0 {
+		return *introduced
+	}
+	urls := map[uint64][]string{}
+	for _, other := range view.Cluster().Members() {
+		if other.ID != m.dir.Identity().MemberID {
+			urls[other.ID] = other.PeerURLs
+		}
+	}
+	return urls
+}
+
+// followPeers keeps the transport's list of peers current, and passes on reports of damage. It looks once a heartbeat
+// and not at each change, which also leaves a removed member the time to hear of its removal.
+func (m *Member) followPeers() {
+	ticker := time.NewTicker(m.opts.Config.HeartbeatInterval)
+	defer ticker.Stop()
+	for {
+		m.peers.SetPeers(m.PeerURLs())
+		select {
+		case <-m.life.Done():
+			return
+		case err := <-m.opts.Damage:
+			m.do(func(c *core.Core) { c.Damaged(err) })
+		case <-ticker.C:
+		}
 	}
 }
 
-// Introduce names the members, with their peer URLs, to one that has no state yet. It keeps the map.
-func (m *Member) Introduce(peers map[uint64][]string) { m.introduced.Store(&peers) }
+func (m *Member) streamSnapshot(msg *raftpb.Message, body io.WriterTo) error {
+	m.opts.Logger.Info("sending a snapshot", "to", fmt.Sprintf("%x", msg.GetTo()), "index", msg.GetSnapshot().GetMetadata().GetIndex())
+	m.opts.Audit.Record(audit.HandOver("snapshot-sent", msg.GetFrom(), msg.GetTo(), nil))
+	return m.peers.SendSnapshot(m.life, msg, body)
+}
 
 // peerHandler takes what the transport receives.
 type peerHandler struct{ *Member }
@@ -39,34 +73,52 @@ func (h peerHandler) Locate(ctx context.Context, id uint64) []string {
 }
 
 func (h peerHandler) AdmitsReleased() bool {
-	return Standing(h.storage).Applied.Level() < command.HistoryLevel
+	return admission.StandingOf(h.dir).Applied.Level() < command.HistoryLevel
+}
+
+func (h peerHandler) Context(to uint64) admission.Context { return h.judge.Hello(to).Context }
+
+func (h peerHandler) Admit(hello admission.Hello) *admission.Refusal {
+	refusal, stop := h.judge.Admit(hello)
+	h.stop(stop)
+	return refusal
+}
+
+func (h peerHandler) Misdirected(hello admission.Hello) { h.stop(h.judge.Misdirected(hello)) }
+
+func (h peerHandler) Refused(refusal *admission.Refusal) {
+	h.stop(h.judge.Refused(refusal, time.Now()))
+}
+
+func (h peerHandler) Link(id uint64, link roster.LinkState) {
+	if link == roster.LinkUp {
+		h.judge.Connected(id)
+	}
+	h.do(func(c *core.Core) { c.Link(id, link) })
 }
 
 func (h peerHandler) Raft(messages []*raftpb.Message) {
-	h.do(func(core *core.Core) {
+	h.do(func(c *core.Core) {
 		for _, msg := range messages {
-			if err := core.Step(msg); err != nil {
-				h.stopLocked(fmt.Errorf("%w: %w", err, LostDisk(h.id.MemberID, h.opts.Core.Self.GetName(), h.opts.PeerURLs)))
-				return
-			}
+			c.Step(msg)
 		}
 	})
 }
 
-func (h peerHandler) Note(from uint64, data []byte) {
-	note := &core.Note{}
-	if err := proto.Unmarshal(data, note); err != nil {
-		h.log.Debug("dropped a peer's note", "error", err)
+func (h peerHandler) Control(from uint64, data []byte) {
+	msg := &control.Message{}
+	if err := proto.Unmarshal(data, msg); err != nil {
+		h.opts.Logger.Debug("dropped a peer's control message", "error", err)
 		return
 	}
-	h.do(func(core *core.Core) { core.Note(from, note) })
+	h.do(func(c *core.Core) { c.Hear(from, msg) })
 }
 
-var linkStates = map[peer.LinkState]core.LinkState{peer.Up: core.LinkUp, peer.Down: core.LinkDown, peer.Dead: core.LinkDead}
-
-func (h peerHandler) Link(id uint64, link peer.LinkState) {
-	if link == peer.Up {
-		h.refusals.forget(id)
+func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
+	var receive *task.Receive
+	err := ErrStopped
+	if h.do(func(c *core.Core) { receive, err = c.Receive(msg, body) }); err != nil {
+		return err
 	}
-	h.do(func(core *core.Core) { core.Link(id, linkStates[link]) })
+	return h.run(receive)
 }

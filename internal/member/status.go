@@ -9,6 +9,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
 // Status is where a member stands.
@@ -20,8 +21,7 @@ type Status struct {
 	Learner         bool
 	// Leaderless is true after three election timeouts with no leader.
 	Leaderless bool
-	// Fenced and Halted say why the member serves no more, and what to do. They are empty while it serves.
-	Fenced, Halted string
+	roster.Health
 }
 
 // Status returns where the member stands. It takes no lock.
@@ -58,18 +58,18 @@ func (b *board) start(id datadir.Identity, log *slog.Logger) {
 	b.ready, b.log = make(chan struct{}), log
 }
 
-func (b *board) post(core core.Status) {
-	b.commit.Store(core.Commit)
-	b.applied.Store(core.Applied)
+func (b *board) post(s core.Status) {
+	b.commit.Store(s.Commit)
+	b.applied.Store(s.Applied)
 	old := b.status.Load()
 	now := Status{
-		ClusterID: old.ClusterID, ID: old.ID, Leader: core.Leader, Term: core.Term,
-		Learner: core.Learner, Leaderless: core.Leaderless, Fenced: core.Fenced, Halted: core.Halted,
+		ClusterID: old.ClusterID, ID: old.ID, Leader: s.Leader, Term: s.Term,
+		Learner: s.Learner, Leaderless: s.Leaderless, Health: s.Health,
 	}
 	if now != *old {
 		b.announce(old, new(now))
 	}
-	if core.Ready && !b.wasReady {
+	if s.Ready && !b.wasReady {
 		b.wasReady = true
 		close(b.ready)
 	}

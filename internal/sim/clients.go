@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/leasetime"
 	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
@@ -192,7 +193,7 @@ func (w *world) call(n *node, r model.Request, patience time.Duration, done func
 	// answer is called with a reply, or else with the reason that there is none.
 	answer := func(reply model.Reply, err error) {
 		if !c.over {
-			p.judge(c, reply, err)
+			p.checkAnswer(c, reply, err)
 			finish()
 		}
 	}
@@ -220,26 +221,26 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 			if err != nil {
 				answer(model.Reply{}, err)
 			} else {
-				p.later(p.around(p.cfg.DiskLatency/10), func() { answer(p.read(r), nil) })
+				p.later(p.around(p.cfg.DiskLatency/10), func() { answer(p.read(r)) })
 			}
 		}}
-		p.do(func(core *core.Core) {
-			if core.Current() {
+		p.do(func(c *core.Core) {
+			if c.Current() {
 				read.Done(nil)
 			} else {
-				core.Read(read)
+				c.Read(read)
 			}
 		})
 		return read.Cancel
 	case model.Renew, model.TimeLeft:
-		query := &core.LeaseQuery{ID: r.Lease, Renew: r.Kind == model.Renew, Done: func(_ time.Duration, found bool, err error) {
+		query := &leasetime.Query{ID: r.Lease, Renew: r.Kind == model.Renew, Done: func(_ time.Duration, found bool, err error) {
 			if found {
 				answer(model.Reply{}, err)
 			} else {
 				answer(model.Reply{Refusal: model.NoLease}, err)
 			}
 		}}
-		p.do(func(core *core.Core) { core.AskLease(query) })
+		p.do(func(c *core.Core) { c.AskLease(query) })
 		return query.Cancel
 	}
 	encrypted, err := p.encrypt(p.commandOf(r))
@@ -257,7 +258,7 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 			answer(p.replyOf(result.Response, result.Err), nil)
 		}
 	}
-	p.do(func(core *core.Core) { core.Propose(proposal) })
+	p.do(func(c *core.Core) { c.Propose(proposal) })
 	return proposal.Cancel
 }
 
@@ -267,11 +268,18 @@ func isTurnedAway(err error) bool {
 }
 
 // read answers from the member's state as it is, and checks that and an older revision against the model at that index.
-func (p *process) read(r model.Request) (reply model.Reply) {
+func (p *process) read(r model.Request) (reply model.Reply, damage error) {
 	p.look(func(view *state.View) {
 		request := rangeOf(r)
-		reply = p.replyOf(view.Range(p.callerOf(r.Caller, r.ID), request))
-		if p.tainted {
+		get := func(caller model.Caller) model.Reply {
+			response, err := view.Range(p.callerOf(caller, r.ID), request)
+			if p.metDamage(err) {
+				damage = err
+				p.reach(ReadFoundDamage)
+			}
+			return p.replyOf(response, err)
+		}
+		if reply = get(r.Caller); p.tainted || damage != nil {
 			return
 		}
 		now := p.ledger.stateAt(p.node, view)
@@ -284,15 +292,15 @@ func (p *process) read(r model.Request) (reply model.Reply) {
 			want = model.Reply{Revision: now.Revision}
 			copy(want.Records[r.Key:], p.ledger.revisionsFrom(request.Revision)[0].keys[r.Key:r.End])
 		}
-		if got := p.replyOf(view.Range(p.callerOf(model.Caller{}, r.ID), request)); got != want {
+		if got := get(model.Caller{}); got != want && damage == nil {
 			p.failf("%v reads revision %d at index %d:\n got %v\nwant %v", p, request.Revision, view.Index(), got, want)
 		}
 	})
-	return reply
+	return reply, damage
 }
 
-// judge takes what a caller is told.
-func (p *process) judge(c *call, reply model.Reply, err error) {
+// checkAnswer takes what a caller is told.
+func (p *process) checkAnswer(c *call, reply model.Reply, err error) {
 	r := c.request
 	if err != nil {
 		p.notef("#%d fails: %v", r.ID, err)

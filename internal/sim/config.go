@@ -3,7 +3,6 @@ package sim
 import (
 	"time"
 
-	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -26,6 +25,8 @@ type config struct {
 	QuotaBytes      int64
 	ScrubInterval   time.Duration
 	KeepHistory     time.Duration
+	KeepRevisions   int64
+	IndexLimit      int64
 	RemoveDeadAfter time.Duration
 
 	SnapshotCount, CatchupEntries uint64
@@ -59,10 +60,12 @@ func (w *world) drawConfig() config {
 		FoundingLevel:   pick(w, command.MinLevel, command.MaxLevel-1, command.MaxLevel, command.MaxLevel, command.MaxLevel),
 		Restored:        w.chance(20),
 		Encrypt:         w.chance(25),
-		ReencryptBytes:  pick[uint32](w, 200, core.ReencryptStepBytes),
+		ReencryptBytes:  pick[uint32](w, 200, 0),
 		QuotaBytes:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 2000),
 		ScrubInterval:   pick(w, 0, 0, time.Hour, 2*time.Second),
 		KeepHistory:     pick(w, 0, 0, 0, 0, time.Second),
+		KeepRevisions:   pick[int64](w, 0, 0, 0, 0, 0, 1, 5),
+		IndexLimit:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 1500),
 		RemoveDeadAfter: pick(w, 0, 0, 2*time.Second),
 
 		SnapshotCount:  pick[uint64](w, 3, 10, 10, 25, 25, 10_000),

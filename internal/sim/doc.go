@@ -1,7 +1,7 @@
 // Package sim runs a whole cluster from one seed, in one thread. It is for tests only.
 //
-// The members are the real duty, replica, watch, storage, state, raftlog and store. Only the network, the clocks and
-// the disks are simulated, and process stands in for package member. A run has three parts: clients work while faults
+// The members are the real core, state and disk. Only the network, the clocks and the disks are simulated, and process
+// drives the core as package member does. A run has three parts: clients work while faults
 // strike; the faults end and the cluster must serve again; the whole history is checked.
 //
 // Two judges look on. The ledger follows the committed log through package model, and holds each member, reply and

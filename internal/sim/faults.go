@@ -39,6 +39,7 @@ var faults = []fault{
 	{"membership", 20, (*node).changeMembers},
 	{"fork", 12, (*node).fork},
 	{"divergence", 8, (*node).divergeUnseen},
+	{"damage", 12, (*node).damage},
 }
 
 func (w *world) outage() time.Duration {
@@ -82,7 +83,7 @@ func (w *world) cut(d time.Duration, routes ...route) {
 		w.cuts[r]++
 	}
 	w.after(d, func() {
-		w.notef("mended: %v", routes)
+		w.notef("healed: %v", routes)
 		for _, r := range routes {
 			w.cuts[r]--
 		}
@@ -152,13 +153,15 @@ func (n *node) blackout() {
 
 // fillDisk has the disk run low, and then out, until somebody makes room.
 func (n *node) fillDisk() {
-	n.lowOnDisk, n.operator.ranLowOnDisk = true, true
+	n.operator.ranLowOnDisk = true
+	n.disk.SetRoom(simdisk.Low)
 	warning := n.between(0, n.cfg.ElectionTimeout)
-	n.after(warning, func() { n.disk.SetFull(n.lowOnDisk) })
+	n.after(warning, func() {
+		if n.disk.Room() == simdisk.Low {
+			n.disk.SetRoom(simdisk.Full)
+		}
+	})
 	n.after(warning+n.outage(), n.makeRoom)
 }
 
-func (n *node) makeRoom() {
-	n.lowOnDisk = false
-	n.disk.SetFull(false)
-}
+func (n *node) makeRoom() { n.disk.SetRoom(simdisk.Ample) }

@@ -3,7 +3,6 @@ package sim
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"slices"
 	"time"
@@ -159,6 +158,7 @@ func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err erro
 	}
 	switch op := c.GetOp().(type) {
 	case *command.Command_Compact:
+		l.checkAutoCompaction(op.Compact.GetRevision())
 		l.commitCall(at, w.clients.ownCall(l.proposedAt[at], model.Request{Kind: model.Compact, Revision: op.Compact.GetRevision()}), nil)
 	case *command.Command_LeaseExpire:
 		for _, ref := range op.LeaseExpire.GetLeases() {
@@ -189,9 +189,26 @@ func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err erro
 		w.reachIf(op.Keyring.GetRemove() != nil, KeyRemoved)
 	case *command.Command_Alarm:
 		w.notef("entry %d sets %v of m%d to %v", at.Index, op.Alarm.GetType(), op.Alarm.GetMember(), op.Alarm.GetActive())
+		if op.Alarm.GetCause() == command.AlarmChange_MEMORY {
+			if w.cfg.IndexLimit == 0 {
+				w.failf("the index is said to be full, and has no limit")
+			}
+			w.reachIf(op.Alarm.GetActive(), IndexFull)
+			w.reachIf(!op.Alarm.GetActive(), IndexRelieved)
+		}
 		if op.Alarm.GetActive() && op.Alarm.GetCause() == command.AlarmChange_DISAGREEMENT {
 			w.checkAlarmHasCause(state.ErrCorrupt)
 		}
+	}
+}
+
+// checkAutoCompaction holds a compaction that the leader has decided on to the revisions that must be kept.
+func (l *ledger) checkAutoCompaction(revision int64) {
+	if keep := l.w.cfg.KeepRevisions; l.w.cfg.KeepHistory == 0 {
+		if keep == 0 || revision > l.state.Revision-keep {
+			l.w.failf("revision %d of %d is compacted, where %d are to be kept", revision, l.state.Revision, keep)
+		}
+		l.w.reach(RevisionsKept)
 	}
 }
 
@@ -290,6 +307,9 @@ func (l *ledger) checkState(n *node, view *state.View) {
 		first.digest, l.firstCredential = view.Digest(), user.CredentialID
 	}
 	response, err := view.Range(command.Internal(), rangeOf(model.Request{End: model.Keys}))
+	if n.metDamage(err) {
+		return
+	}
 	w.must(err)
 	got := want
 	got.Keys, got.Revision, got.Compacted = w.replyOf(response, nil).Records, view.Revision(), view.Compacted()
@@ -305,24 +325,21 @@ func (l *ledger) checkState(n *node, view *state.View) {
 	}
 }
 
-// checkHash scrubs a view, and compares the hash with any other at its index.
-func (l *ledger) checkHash(n *node, view *state.View) uint64 {
-	hash, err := view.Hash(context.Background())
-	l.w.must(err)
-	switch first, ok := l.hashes[view.Index()]; {
+// checkHash compares the hash of a state with any other at its index.
+func (l *ledger) checkHash(n *node, index, hash uint64) {
+	switch first, ok := l.hashes[index]; {
 	case n.tainted:
 	case !ok:
-		l.hashes[view.Index()] = scrubResult{n.id, hash}
+		l.hashes[index] = scrubResult{n.id, hash}
 	case first.hash != hash:
-		l.w.failf("members disagree: %v hashes index %d to %x, and m%d to %x", n, view.Index(), hash, first.member, first.hash)
+		l.w.failf("members disagree: %v hashes index %d to %x, and m%d to %x", n, index, hash, first.member, first.hash)
 	default:
 		l.w.reachIf(first.member != n.id && !l.w.calm, ScrubsCompared)
 	}
-	return hash
 }
 
 func (w *world) checkAlarmHasCause(err error) {
-	if errors.Is(err, state.ErrNoSpace) && (w.cfg.QuotaBytes > 0 || w.operator.ranLowOnDisk) {
+	if errors.Is(err, state.ErrNoSpace) && (w.cfg.QuotaBytes > 0 || w.cfg.IndexLimit > 0 || w.operator.ranLowOnDisk) {
 		w.reach(NoSpace)
 	} else if !errors.Is(err, state.ErrCorrupt) || !w.operator.everDiverged {
 		w.failf("an alarm has no cause: %w", err)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -12,9 +13,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/control"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
-	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -45,146 +49,147 @@ func (w *world) encode(m proto.Message) []byte {
 	return data
 }
 
-// admits is the transport's handshake. A peer that is refused is told why, and stops.
-func (p *process) admits(from *process) bool {
-	listed, _ := from.standing.Applied.Member(p.id)
-	applicant := core.Applicant{
-		ID: from.id, Incarnation: from.standing.Incarnation, MaxLevel: from.runs,
-		PeerURLs: peerURLs(from.id), History: from.standing.History, Expects: listed.Incarnation,
+// admits is the transport's handshake. A peer that is refused is told why.
+func (p *process) admits(from *process, hello admission.Hello) bool {
+	if p.admitted[from] {
+		return true
 	}
-	if p.standing.Yields(applicant) {
-		p.failf("%v gives up its cluster at a word from %v", p, from)
+	refusal, stop := p.judge.Admit(hello)
+	switch {
+	case stop != nil:
+		p.failf("%v gives up its cluster at a word from %v: %w", p, from, stop)
+	case refusal == nil:
+		p.admitted[from] = true
+	case p.open(p.id, from.id):
+		refusal.By = p.judge.Hello(from.id)
+		from.later(p.around(p.cfg.Latency), func() { from.refused(refusal) })
 	}
-	admission := p.standing.Admit(applicant)
-	if admission != core.Admitted && p.open(p.id, from.id) {
-		from.later(p.around(p.cfg.Latency), func() { from.refused(admission) })
-	}
-	return admission == core.Admitted
+	return refusal == nil
 }
 
-func (p *process) refused(why core.Admission) {
-	switch {
-	case why == core.RefusedAsRemoved:
+func (p *process) refused(refusal *admission.Refusal) {
+	if refusal.Reason != admission.Removed && (refusal.Reason != admission.WrongLevel || !p.mayLag) {
+		p.failf("%v is refused without cause: %w", p, refusal)
+	}
+	switch stop := p.judge.Refused(refusal, p.clock()); {
+	case stop == nil:
+	case refusal.Reason == admission.Removed:
 		p.retire()
-	case why == core.RefusedForLevel && p.mayLag:
+	default:
 		p.reach(RefusedForLevel)
 		p.crash(simdisk.Stop{})
 		p.maxLevel = command.MaxLevel
 		p.restartSoon()
-	default:
-		p.failf("%v is refused without cause, for reason %d", p, why)
 	}
 }
 
 func (p *process) send(m *raftpb.Message) {
-	if m.GetType() == raftpb.MsgSnap {
-		p.later(p.around(p.cfg.Latency), func() { p.sendSnapshot(m) })
-		return
-	}
 	data, to := p.encode(m), p.world.node(m.GetTo())
 	delay, arrives := p.transit(p.id, m.GetTo())
 	if !arrives || to == nil {
 		return
 	}
 	// It may reach a later process than the one that ran when it was sent.
+	hello := p.judge.Hello(to.id)
 	p.after(delay, func() {
 		if q := to.proc; q != nil {
-			q.run(func() { q.receive(p, data) })
+			q.run(func() {
+				if q.admits(p, hello) {
+					q.receive(data)
+				}
+			})
 		}
 	})
 }
 
-func (p *process) receive(from *process, data []byte) {
-	if !p.admits(from) {
-		return
-	}
+func (p *process) receive(data []byte) {
 	m := new(raftpb.Message)
 	p.must(proto.Unmarshal(data, m))
 	if p.trace != nil {
 		p.remarkf("%s", raft.DescribeMessage(m, func(data []byte) string { return fmt.Sprint(len(data), " bytes") }))
 	}
-	p.do(func(core *core.Core) {
-		if err := core.Step(m); err != nil {
-			p.failf("%v stops at a message from %v: %w", p, from, err)
-		}
-	})
+	p.do(func(c *core.Core) { c.Step(m) })
 }
 
-// sendNote reaches only the process that it was sent to, and only while its sender lives, as on one stream.
-func (p *process) sendNote(letter core.Letter) {
-	data, to := p.encode(letter.Note), p.world.node(letter.To)
-	delay, arrives := p.transit(p.id, letter.To)
+// sendControl reaches only the process that it was sent to, and only while its sender lives, as on one stream.
+func (p *process) sendControl(e control.Envelope) {
+	data, to := p.encode(e.Message), p.world.node(e.To)
+	delay, arrives := p.transit(p.id, e.To)
 	if !arrives || to == nil || to.proc == nil {
 		return
 	}
 	q := to.proc
 	q.later(delay, func() {
-		if !p.ended && q.admits(p) {
-			note := new(core.Note)
-			q.must(proto.Unmarshal(data, note))
-			q.do(func(core *core.Core) { core.Note(p.id, note) })
+		if !p.ended && q.admits(p, p.judge.Hello(q.id)) {
+			m := new(control.Message)
+			q.must(proto.Unmarshal(data, m))
+			q.do(func(c *core.Core) { c.Hear(p.id, m) })
 		}
 	})
 }
 
-func (p *process) sendSnapshot(request *raftpb.Message) {
-	report := func(ok bool) {
-		p.later(p.around(p.cfg.Latency), func() { p.do(func(core *core.Core) { core.SnapshotSent(request.GetTo(), ok) }) })
+var errLost = errors.New("the transfer has failed")
+
+func (p *process) sendSnapshot(t *task.Send) {
+	var (
+		msg    *raftpb.Message
+		stream bytes.Buffer
+	)
+	to := p.world.node(t.Request.GetTo())
+	delay, arrives := p.transit(p.id, t.Request.GetTo())
+	t.Stream = func(m *raftpb.Message, body io.WriterTo) (err error) {
+		if msg = m; !arrives || to == nil || to.proc == nil || to.proc.paused {
+			return errLost
+		}
+		_, err = body.WriteTo(&stream)
+		return err
 	}
-	to := p.world.node(request.GetTo())
-	delay, arrives := p.transit(p.id, request.GetTo())
-	if !arrives || to == nil || to.proc == nil || to.proc.receiving || to.proc.paused {
-		report(false)
+	if _, err := p.perform(t, "send a snapshot", CrashDuringFlush); p.ended {
+		return
+	} else if err != nil {
+		if !errors.Is(err, errLost) && !errors.Is(err, datadir.ErrFenced) {
+			p.excuse("send a snapshot", err)
+		}
+		p.later(p.around(p.cfg.Latency), func() { p.finish(t, err) })
 		return
 	}
-	snapshot, err := p.storage.OpenSnapshot()
-	p.must(err)
-	var stream bytes.Buffer
-	_, err = snapshot.WriteTo(&stream)
-	p.must(errors.Join(err, snapshot.Close()))
-	p.notef("%v sends %v a snapshot at index %d", p, to, snapshot.Metadata().GetIndex())
+	p.notef("%v sends %v a snapshot at index %d", p, to, msg.GetSnapshot().GetMetadata().GetIndex())
 	whole := p.calm || !p.chance(p.cfg.LossPercent)
 	if !whole {
 		stream.Truncate(p.rng.IntN(stream.Len()))
 	}
-	q, tainted := to.proc, p.tainted
+	q, tainted, hello := to.proc, p.tainted, p.judge.Hello(to.id)
 	p.after(delay, func() {
-		taken := !q.ended && !q.paused && q.admits(p) && q.receiveSnapshot(proto.CloneOf(request), &stream, whole, tainted)
-		report(taken && p.open(q.id, p.id))
+		err := errLost
+		if !q.ended && !q.paused && q.admits(p, hello) && q.receiveSnapshot(msg, &stream, whole, tainted) && p.open(q.id, p.id) {
+			err = nil
+		}
+		p.later(p.around(p.cfg.Latency), func() { p.finish(t, err) })
 	})
 }
 
 func (p *process) receiveSnapshot(m *raftpb.Message, stream *bytes.Buffer, whole, tainted bool) bool {
-	if p.receiving || p.core.AwaitsSnapshot() {
+	var t *task.Receive
+	if p.do(func(c *core.Core) { t, _ = c.Receive(m, stream) }); t == nil {
 		return false
 	}
 	p.mayCrashWithin(25)
-	staged, err := p.storage.Stage(stream)
+	alive, err := p.perform(t, "stage a snapshot", CrashDuringStaging)
 	switch {
-	case !p.survives("stage a snapshot", nil, CrashDuringStaging):
+	case !alive:
 		return false
 	case errors.Is(err, datadir.ErrLevel) && p.mayLag:
 		p.upgradeSoon()
-		return false
 	case err != nil && whole:
 		p.excuse("stage a snapshot", err)
-		return false
-	case err != nil:
-		return false
-	}
-	if len(p.watchers) > 0 && !p.calm && p.chance(50) {
-		pick(p.world, p.watchers...).moveTo(p)
-	}
-	p.receiving, p.stagedTainted = true, tainted
-	p.later(p.diskDelay(), func() {
-		p.receiving, m.Snapshot = false, staged
-		accepted := false
-		if p.do(func(core *core.Core) { accepted = core.OfferSnapshot(m) }); !accepted {
-			p.reach(SnapshotDeclined)
-			p.survives("discard a snapshot", p.storage.Discard(staged), CrashDuringStaging)
+	case err == nil:
+		p.stagedTainted = tainted
+		if len(p.watchers) > 0 && !p.calm && p.chance(50) {
+			pick(p.world, p.watchers...).moveTo(p)
 		}
-	})
-	return true
+	}
+	p.later(p.diskDelay(), func() { p.finish(t, err) })
+	return err == nil
 }
 
 // announce connects a new process to its peers.
@@ -194,39 +199,40 @@ func (p *process) announce() {
 	}
 }
 
-// mourn tells the peers of a process's end: at once if its connections were closed, and else at their next upkeep.
-func (p *process) mourn(closed bool) {
+// hangUp tells the peers of a process's end: at once if its connections were closed, and else when they next check their links.
+func (p *process) hangUp(closed bool) {
 	for _, q := range p.running() {
 		if closed && p.open(p.id, q.id) {
-			q.later(p.around(p.cfg.Latency), func() { q.setLink(p.id, core.LinkDead) })
+			q.later(p.around(p.cfg.Latency), func() { q.setLink(p.id, roster.LinkDead) })
 		}
 	}
 }
 
-func (p *process) learnStanding() {
-	p.look(func(view *state.View) {
-		p.standing = core.Standing{Applied: view.Cluster(), History: p.storage.History(), ID: p.id, Incarnation: p.identity().Incarnation}
-	})
+func (p *process) keepCheckingLinks() {
+	p.later(p.cfg.Upkeep, p.keepCheckingLinks)
+	p.checkLinks()
 }
 
 func (p *process) checkLinks() {
-	p.learnStanding()
+	clear(p.admitted)
 	for _, n := range p.nodes {
 		if n == p.node {
 			continue
 		}
 		reachable := p.cfg.SilentPartitions || p.open(p.id, n.id) && p.open(n.id, p.id) && (n.proc == nil || !n.proc.paused)
-		if n.proc != nil && reachable && p.admits(n.proc) && n.proc.admits(p) {
-			p.setLink(n.id, core.LinkUp)
-		} else if p.links[n.id] == core.LinkUp {
-			p.setLink(n.id, core.LinkDown)
+		if n.proc != nil && reachable && p.admits(n.proc, n.proc.judge.Hello(p.id)) && n.proc.admits(p, p.judge.Hello(n.id)) {
+			p.setLink(n.id, roster.LinkUp)
+		} else if p.links[n.id] == roster.LinkUp {
+			p.setLink(n.id, roster.LinkDown)
 		}
 	}
 }
 
-func (p *process) setLink(peer uint64, link core.LinkState) {
+func (p *process) setLink(peer uint64, link roster.LinkState) {
 	if p.links[peer] != link {
-		p.links[peer] = link
-		p.do(func(core *core.Core) { core.Link(peer, link) })
+		if p.links[peer] = link; link == roster.LinkUp {
+			p.judge.Connected(peer)
+		}
+		p.do(func(c *core.Core) { c.Link(peer, link) })
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
@@ -33,9 +34,10 @@ type node struct {
 	mayLag bool
 
 	slowUntil time.Duration
-	lowOnDisk bool
 	// tainted is true from an injected divergence until a repair. What such a member tells clients is not judged.
 	tainted bool
+	// damaged is true from a flipped bit until a repair. Such a member may fail, but must never give a wrong answer.
+	damaged bool
 	// retired is true once the member has stopped for being removed.
 	retired bool
 	// applied is the highest index that any of its processes has applied.
@@ -97,7 +99,7 @@ func (n *node) storageOptions() datadir.Options {
 	return datadir.Options{
 		FS: n.disk, Dir: "data",
 		// Pebble logs from its own goroutines.
-		Store: pebblestore.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler)},
+		Store: pebblestore.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler), OnDamage: n.onDamage},
 		State: state.Options{
 			MaxLevel: n.maxLevel, KeyFile: n.keyFile(),
 			MemoryBudget: n.cfg.MemoryBudget, CollectStep: n.cfg.CollectStep, Linger: n.cfg.Linger,
@@ -107,6 +109,15 @@ func (n *node) storageOptions() datadir.Options {
 		Logger: n.logger(),
 	}
 }
+
+func (n *node) onDamage(err error) {
+	if p := n.proc; p != nil {
+		p.later(0, func() { p.do(func(c *core.Core) { c.Damaged(err) }) })
+	}
+}
+
+// metDamage reports whether an error comes of the damage that was done to this member.
+func (n *node) metDamage(err error) bool { return n.damaged && errors.Is(err, pebblestore.ErrDamaged) }
 
 func (n *node) identity() datadir.Identity {
 	return datadir.Identity{ClusterID: clusterID, MemberID: n.id, Incarnation: 1000 + n.id}
@@ -164,6 +175,7 @@ func (n *node) start() {
 		n.maxLevel = command.MaxLevel
 	default:
 		n.excuse("start", err)
+		n.reachIf(n.metDamage(err), DamageStopsStart)
 		n.disk = n.disk.After(simdisk.Stop{})
 	}
 	n.restartSoon()
@@ -174,7 +186,7 @@ func (n *node) restartSoon() { n.after(n.between(0, n.cfg.ElectionTimeout), n.st
 // excuse accepts an error only from a disk that has been made to fail.
 func (n *node) excuse(doing string, err error) {
 	failures := n.disk.Failures()
-	if failures == (simdisk.Failures{}) {
+	if failures == (simdisk.Failures{}) && !n.metDamage(err) {
 		n.failf("%v cannot %s: %w", n, doing, err)
 	}
 	n.reachIf(failures.Syncs > 0, SyncFailed)

@@ -32,7 +32,8 @@ type operator struct {
 	// promotable are those whose promotion has been asked for, or that joined by themselves.
 	promotable   []uint64
 	ranLowOnDisk bool
-	everDiverged bool
+	// Only one member of a run ever diverges or is damaged.
+	everDiverged, everDamaged bool
 	// repairing is true once the operator repairs every member that is tainted, fenced or not.
 	repairing bool
 }
@@ -43,7 +44,7 @@ func (p *process) order(c *command.Command) {
 	proposal, err := replica.NewProposal(c)
 	p.must(err)
 	proposal.Done = func(result state.Result) { p.notef("%v answers the operator: %v", p, result.Err) }
-	p.later(0, func() { p.do(func(core *core.Core) { core.Propose(proposal) }) })
+	p.later(0, func() { p.do(func(c *core.Core) { c.Propose(proposal) }) })
 	p.later(3*p.cfg.ElectionTimeout, proposal.Cancel)
 }
 
@@ -77,7 +78,7 @@ func (n *node) changeMembers() {
 		n.operator.added++
 		kind := pick(n.world, command.MemberChange_ADD_VOTER, command.MemberChange_ADD_LEARNER)
 		p.orderChange(&command.MemberChange{Kind: kind, Id: id, PeerUrls: peerURLs(id), AutoPromote: n.chance(50)})
-	case !n.operator.everDiverged: // a repair needs a sound member to stay
+	case !n.operator.everDiverged && !n.operator.everDamaged: // a repair needs a sound member to stay
 		p.orderChange(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: n.id})
 	}
 }
@@ -86,8 +87,8 @@ func (n *node) handOver() {
 	if p := n.leader(); p != nil {
 		to := n.anyNode().id
 		p.later(0, func() {
-			p.do(func(core *core.Core) {
-				core.HandOver(to, func(err error) { n.reachIf(err == nil && to != p.id, HandedOver) })
+			p.do(func(c *core.Core) {
+				c.HandOver(to, func(err error) { n.reachIf(err == nil && to != p.id, HandedOver) })
 			})
 		})
 	}
@@ -118,14 +119,17 @@ func (n *node) upgradeAll() {
 
 func (p *process) shutDown(nextLevel command.Level) {
 	exit := func() {
-		if p.survives("close", p.storage.Close(), CrashDuringFlush) {
+		if err := p.storage.Close(); p.survives("close", CrashDuringFlush) {
+			if err != nil {
+				p.excuse("close", err)
+			}
 			p.crash(simdisk.Stop{})
 			p.restartSoon()
 		}
 		p.mayLag = p.mayLag || nextLevel < p.maxLevel
 		p.maxLevel = nextLevel
 	}
-	p.later(0, func() { p.do(func(core *core.Core) { core.Leave(func() { p.later(0, exit) }) }) })
+	p.later(0, func() { p.do(func(c *core.Core) { c.Leave(func() { p.later(0, exit) }) }) })
 	p.later(p.cfg.ElectionTimeout, exit)
 }
 
@@ -146,11 +150,25 @@ func (w *world) anyTainted() bool {
 	return slices.ContainsFunc(w.nodes, func(n *node) bool { return n.tainted })
 }
 
+func (n *node) needsRepair() bool { return n.tainted || n.damaged }
+
 // diverge has a member apply its next put wrongly, as a bug in apply or a flipped bit in memory would. Only one member
 // ever does, and only with a sound voter beside it.
 func (n *node) diverge() {
-	if lasting := n.lasting(); n.proc != nil && !n.operator.everDiverged && len(lasting) >= 2 && slices.Contains(lasting, n) {
+	if lasting := n.lasting(); n.proc != nil && !n.operator.everDiverged && !n.operator.everDamaged && len(lasting) >= 2 && slices.Contains(lasting, n) {
 		n.proc.diverge, n.operator.everDiverged = true, true
+	}
+}
+
+// damage flips a bit in a table of the member's state. It may then fail to start, so the other voters must be a quorum.
+func (n *node) damage() {
+	lasting := n.lasting()
+	if n.operator.everDiverged || n.operator.everDamaged || len(lasting) < 3 || !slices.Contains(lasting, n) {
+		return
+	}
+	if n.disk.FlipBit(".sst", n.rng.Uint64()) {
+		n.notef("%v's state is damaged", n)
+		n.damaged, n.operator.everDamaged = true, true
 	}
 }
 
@@ -208,16 +226,14 @@ func (p *process) copyDivergence() {
 	}
 }
 
-func (p *process) fenced(verdict core.Verdict) {
-	if !p.tainted {
-		p.failf("%v is sound, and fences itself: %s", p, verdict.Reason)
+func (p *process) fenced(why string) {
+	if !p.tainted && !p.damaged {
+		p.failf("%v is sound, and fences itself: %s", p, why)
 	}
-	p.notef("%v fences itself at index %d", p, verdict.Index)
+	p.notef("%v fences itself", p)
+	p.reachIf(p.damaged, FencedForDamage)
 	p.reachIf(p.status.Leader == p.id, LeaderFenced)
 	p.reachIf(p.status.Leader != p.id, FollowerFenced)
-	p.later(p.diskDelay(), func() {
-		p.survives("save its fence", p.storage.Fence(datadir.FenceRecord{Index: verdict.Index, Reason: verdict.Reason}), CrashDuringAppend)
-	})
 	if !p.calm {
 		p.after(p.outage(), p.repair)
 	}
@@ -225,13 +241,13 @@ func (p *process) fenced(verdict core.Verdict) {
 
 // repair is `quoin repair`, tried again until it works.
 func (n *node) repair() {
-	if !n.tainted {
+	if !n.needsRepair() {
 		return
 	}
 	n.after(n.cfg.ElectionTimeout, n.repair)
 	var source *process
 	for _, p := range n.running() {
-		if !p.tainted && (source == nil || p.status.Applied > source.status.Applied) {
+		if !p.needsRepair() && (source == nil || p.status.Applied > source.status.Applied) {
 			source = p
 		}
 	}
@@ -255,7 +271,7 @@ func (n *node) repair() {
 	case err == nil:
 		n.notef("%v is repaired from %v, at index %d", n, source, snapshot.Metadata().GetIndex())
 		n.reach(Repaired)
-		n.tainted = false
+		n.tainted, n.damaged = false, false
 	case !errors.Is(err, datadir.ErrBadSnapshot):
 		n.excuse("be repaired", err)
 	}

@@ -11,10 +11,10 @@ const (
 	CrashDuringStaging  Path = "a crash while a snapshot was staged"
 	CrashDuringSwap     Path = "a crash during a swap"
 	CrashDuringAppend   Path = "a crash during an append"
-	CrashDuringFlush    Path = "a crash during a flush or a cut"
+	CrashDuringFlush    Path = "a crash during a flush or a compaction"
 	CrashDuringRecovery Path = "a crash during recovery"
 	CrashDuringRepair   Path = "a crash during a repair"
-	TornTail            Path = "a torn tail was cut"
+	TornTail            Path = "a torn tail was truncated"
 	SyncFailed          Path = "a sync failed"
 	DiskFull            Path = "a write met a full disk"
 	Replayed            Path = "entries were applied again after a crash"
@@ -45,7 +45,14 @@ const (
 	NoMajority          Path = "two members disagreed and raised CORRUPT"
 	DivergenceCopied    Path = "a snapshot spread a diverged state"
 	SoundStateLost      Path = "a diverged state replaced the last sound one"
-	CopyConfirmed       Path = "a copied state was confirmed"
+	CopyVerified        Path = "a copied state was verified"
+	ScrubFoundDamage    Path = "a scrub found damage"
+	ReadFoundDamage     Path = "a read found damage"
+	DamageStopsStart    Path = "a damaged state kept a member from starting"
+	FencedForDamage     Path = "a damaged member fenced itself"
+	RevisionsKept       Path = "all but the last revisions were compacted"
+	IndexFull           Path = "a full index raised NOSPACE"
+	IndexRelieved       Path = "the index had room again"
 	Repaired            Path = "a member was repaired"
 	LevelRaised         Path = "the level rose in a cluster that served"
 	Halted              Path = "a member halted at an entry above its level"
@@ -68,7 +75,8 @@ var Paths = []Path{
 	WatchCompacted, WatchForbidden, WatchResumed, WatchFromFuture, WatchProgress, StaleToken, NoSpace, CompactorAdmitted,
 	MemberAdded, MemberPromoted, MemberRemoved, LeaderRemoved, FollowerFenced, LeaderFenced, NoMajority, Repaired,
 	LevelRaised, Halted, EncryptedInService, KeyRotated, KeyRemoved, CrashDuringPurge, ScrubsCompared,
-	DivergenceCopied, CopyConfirmed, RefusedForLevel, HistoryInService, RaisedAtRestore, RaisedAtFork, LoggedOut, WatchLoggedOut,
+	DivergenceCopied, CopyVerified, RefusedForLevel, HistoryInService, RaisedAtRestore, RaisedAtFork, LoggedOut, WatchLoggedOut,
+	ScrubFoundDamage, ReadFoundDamage, DamageStopsStart, FencedForDamage, RevisionsKept, IndexFull, IndexRelieved,
 }
 
 func (w *world) reach(p Path) { w.reached[p]++ }

@@ -2,34 +2,39 @@ package sim
 
 import (
 	"errors"
-	"slices"
+	"math/rand/v2"
 	"time"
 
 	"go.etcd.io/raft/v3"
-	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/core/task"
+	"github.com/quoinkv/quoin/internal/core/upkeep"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/watch"
 )
 
 var errStopped = errors.New("the process has ended")
 
-// process is one start of one member. It drives the core as package member does, with events in place of goroutines.
+// process is one start of one member. Like package member, it only carries out what the core and the judge decide,
+// with events in place of goroutines.
 type process struct {
 	*node
 	storage *datadir.Dir
 	core    *core.Core
+	judge   *admission.Judge
 	hub     watch.Hub
 	status  core.Status
-	links   map[uint64]core.LinkState
-	// runs is the highest level of its binary. The node's is that of the next start.
-	runs command.Level
-	// standing is what the transport last learned from the state.
-	standing core.Standing
+	lanes   [task.Background + 1]lane
+
+	links map[uint64]roster.LinkState
+	// admitted has the peers that have passed a handshake since the links were last checked.
+	admitted map[*process]bool
 
 	ended  bool
 	wakeAt time.Time
@@ -37,41 +42,27 @@ type process struct {
 	paused  bool
 	backlog []func()
 
-	// applying is true from an Apply until the core has been told of it.
-	applying  bool
-	receiving bool
 	// stagedTainted is true if the last snapshot to be staged came from a tainted member.
 	stagedTainted bool
-	scrubbing     *state.View
-	purge         purge
-	agedAt        time.Duration
 	// diverge asks for the next put to be applied wrongly.
 	diverge bool
 }
 
 func (n *node) boot(s *datadir.Dir) {
-	p := &process{node: n, storage: s, runs: n.maxLevel, links: map[uint64]core.LinkState{}}
+	p := &process{node: n, storage: s, links: map[uint64]roster.LinkState{}, admitted: map[*process]bool{}}
+	p.judge = &admission.Judge{Dir: s, Name: n.String(), PeerURLs: peerURLs(n.id), MaxLevel: n.maxLevel, ElectionTimeout: n.cfg.ElectionTimeout}
 	if n.founder && n.ledger.origin == nil {
 		n.ledger.origin = s.History()
 	}
 	cfg := core.Config{
-		Self:     &command.MemberPublish{Id: n.id, Name: n.String(), Incarnation: n.identity().Incarnation},
-		Origin:   n.rng.Uint64() | 1,
-		MinLevel: command.MinLevel, MaxLevel: n.maxLevel,
+		Name: n.String(), PeerURLs: peerURLs(n.id), Origin: n.rng.Uint64() | 1, MaxLevel: n.maxLevel,
 		Heartbeat: heartbeat, ElectionTimeout: n.cfg.ElectionTimeout,
 		QuotaBytes: n.cfg.QuotaBytes, StrictReconfig: n.cfg.Strict, ScrubInterval: n.cfg.ScrubInterval,
-		Duties: []core.Duty{
-			n.keyringDuty(),
-			core.NewLevels(n.cfg.ElectionTimeout),
-			core.NewAutopilot(core.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: minVoters}),
-		},
-		History: s.History(), Store: s, Logger: n.logger(),
-	}
-	if n.cfg.KeepHistory > 0 {
-		cfg.Duties = append(cfg.Duties, core.KeepHistory(n.cfg.KeepHistory))
-	}
-	if fence, fenced := s.Fenced(); fenced {
-		cfg.Fenced = &core.Verdict{Index: fence.Index, Reason: fence.Reason}
+		UpgradeSoak: n.cfg.ElectionTimeout, KeepHistory: n.cfg.KeepHistory, KeepRevisions: n.cfg.KeepRevisions, CompactEvery: time.Second,
+		IndexLimit: n.cfg.IndexLimit, Random: rand.NewChaCha8([32]byte{byte(n.id)}), ReencryptBytes: n.cfg.ReencryptBytes,
+		Upkeep:    upkeep.Options{Maintain: n.cfg.Upkeep, Prune: 2 * n.cfg.Upkeep, Age: n.cfg.ElectionTimeout},
+		Autopilot: policy.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: minVoters},
+		Dir:       s, Logger: n.logger(),
 	}
 	var err error
 	p.core, err = core.New(cfg, n.clock())
@@ -82,9 +73,9 @@ func (n *node) boot(s *datadir.Dir) {
 		n.reachIf(view.Index() < n.applied, Replayed)
 		n.ledger.checkState(n, view)
 	})
-	p.learnStanding()
+	p.status.Health = p.core.Status().Health
 	p.do(func(*core.Core) {})
-	p.later(n.between(0, n.cfg.Upkeep), p.upkeep)
+	p.later(n.between(0, n.cfg.Upkeep), p.keepCheckingLinks)
 	p.announce()
 }
 
@@ -92,11 +83,9 @@ func (n *node) boot(s *datadir.Dir) {
 func (p *process) end(tellPeers bool) {
 	p.ended, p.proc = true, nil
 	p.core.Close(errStopped)
-	if p.scrubbing != nil {
-		p.scrubbing.Release()
-	}
+	p.releaseViews()
 	_ = p.storage.Abandon() // on a disk that is no longer the member's
-	p.mourn(tellPeers)
+	p.hangUp(tellPeers)
 	for _, watcher := range p.watchers {
 		watcher.lose(p)
 	}
@@ -142,26 +131,17 @@ func (p *process) do(input func(*core.Core)) {
 	for _, m := range out.Messages {
 		p.send(m)
 	}
-	for _, letter := range out.Notes {
-		p.sendNote(letter)
+	for _, e := range out.Control {
+		p.sendControl(e)
 	}
-	if batch := out.Append; batch != nil {
-		p.ledger.sawProposed(batch)
-		p.later(p.diskDelay(), func() { p.append(batch) })
+	for _, t := range out.Tasks {
+		p.queue(t)
 	}
-	if entries := out.Apply; entries != nil {
-		p.later(p.around(p.cfg.DiskLatency/2), func() { p.apply(entries) })
-	}
-	if out.Scrub != nil {
-		p.scrubbing = out.Scrub
-		p.later(p.around(heartbeat), p.scrub)
-	}
-	if verdict := out.Fence; verdict != nil {
-		p.fenced(*verdict)
-	}
-	if generation := out.Confirm; generation != 0 {
-		p.reach(CopyConfirmed)
-		p.later(p.diskDelay(), func() { p.survives("save a confirmation", p.storage.MarkVerified(generation), CrashDuringAppend) })
+	if out.Stop != nil {
+		p.excuse("go on", out.Stop)
+		p.crash(simdisk.Stop{})
+		p.restartSoon()
+		return
 	}
 	if next := p.core.NextWake(); !next.Equal(p.wakeAt) {
 		p.wakeAt = next
@@ -177,6 +157,9 @@ func (p *process) do(input func(*core.Core)) {
 
 func (p *process) observe(status core.Status) {
 	before := p.status
+	if status.Fenced != "" && before.Fenced == "" {
+		p.fenced(status.Fenced)
+	}
 	p.status = status
 	if status.Role != before.Role || status.Term != before.Term || status.Leader != before.Leader {
 		p.notef("%v is %v in term %d, under m%d", p, status.Role, status.Term, status.Leader)
@@ -189,75 +172,17 @@ func (p *process) observe(status core.Status) {
 	}
 }
 
-// survives reports whether the process is still there after a use of its disk. An error ends it, as it ends a member.
-func (p *process) survives(doing string, err error, crashed Path) bool {
-	if stopped := p.disk.Stopped(); stopped != nil {
+// survives reports whether the process is still there after a use of its disk.
+func (p *process) survives(doing string, crashed Path) bool {
+	stopped := p.disk.Stopped()
+	if stopped != nil {
 		p.notef("%v crashes as it tries to %s", p, doing)
 		p.reach(crashed)
 		p.end(p.chance(50))
 		p.disk = stopped
-	} else if err != nil {
-		p.excuse(doing, err)
-		p.crash(simdisk.Stop{})
-	} else {
-		return true
+		p.restartSoon()
 	}
-	p.restartSoon()
-	return false
-}
-
-func (p *process) append(batch []*raftpb.Message) {
-	snapshot := batch[0].GetSnapshot()
-	swaps, crashed := !raft.IsEmptySnap(snapshot), CrashDuringAppend
-	if swaps {
-		crashed = CrashDuringSwap
-		p.mayCrashWithin(1)
-		if p.stagedTainted {
-			p.copyDivergence()
-		}
-	}
-	last, err := p.storage.Raft().LastIndex()
-	p.must(err)
-	if _, err := p.storage.Append(batch); !p.survives("append", err, crashed) {
-		return
-	}
-	p.reachIf(!swaps && slices.ContainsFunc(batch, func(m *raftpb.Message) bool {
-		return len(m.GetEntries()) > 0 && m.GetEntries()[0].GetIndex() <= last
-	}), Overwritten)
-	if swaps {
-		p.notef("%v installs a snapshot at index %d", p, snapshot.GetMetadata().GetIndex())
-		p.reach(SnapshotInstalled)
-		p.reachIf(!p.hub.Idle(), SnapshotDuringWatch)
-		p.look(func(view *state.View) { p.ledger.checkState(p.node, view) })
-		p.changed()
-	}
-	p.later(p.around(p.cfg.DiskLatency/10), func() { p.do((*core.Core).Appended) })
-}
-
-func (p *process) apply(entries []*raftpb.Entry) {
-	given := entries
-	if p.diverge {
-		given = p.tamper(entries)
-	}
-	applied, err := p.storage.Apply(given)
-	fatal := err
-	if _, unreadable := errors.AsType[*command.UnreadableError](err); unreadable {
-		fatal = nil
-	}
-	// Also if the process ends here: a rise of the level is flushed within Apply, so these may be on disk already.
-	for i := range applied.Entries {
-		p.applied = max(p.applied, applied.Entries[i].Index)
-		p.ledger.sawApplied(p.node, entries[i], &applied.Entries[i])
-	}
-	if !p.survives("apply", fatal, CrashDuringAppend) {
-		return
-	}
-	p.applying = true
-	p.later(p.around(p.cfg.DiskLatency/10), func() {
-		p.applying = false
-		p.do(func(core *core.Core) { p.must(core.Applied(applied, err)) })
-		p.changed()
-	})
+	return stopped == nil
 }
 
 // changed tells the watches that the state has moved on.
@@ -270,44 +195,4 @@ func (p *process) changed() {
 			})
 		})
 	}
-}
-
-func (p *process) upkeep() {
-	p.later(p.cfg.Upkeep, p.upkeep)
-	p.checkLinks()
-	const used = 1 << 30
-	if p.lowOnDisk {
-		p.core.DiskSpace(used, 0)
-	} else {
-		p.core.DiskSpace(used, used)
-	}
-	if p.applying {
-		return
-	}
-	if p.purgeIfDue(); p.ended {
-		return
-	}
-	if p.now-p.agedAt >= p.cfg.ElectionTimeout {
-		p.agedAt = p.now
-		p.storage.Age()
-	}
-	// Now and then it leaves work half done, as if entries had come in between.
-	for more, once := true, p.chance(10); more; more = more && !once {
-		var err error
-		if more, err = p.storage.Maintain(p.core.KeepFrom()); !p.survives("flush or cut", err, CrashDuringFlush) {
-			return
-		}
-	}
-	// Files go on another goroutine, and so may go late.
-	if !p.chance(20) {
-		p.survives("prune", p.storage.Prune(), CrashDuringFlush)
-	}
-}
-
-func (p *process) scrub() {
-	view := p.scrubbing
-	p.scrubbing = nil
-	defer view.Release()
-	hash := p.ledger.checkHash(p.node, view)
-	p.do(func(core *core.Core) { core.Scrubbed(view.Index(), hash, nil) })
 }

@@ -48,7 +48,7 @@ func (w *world) recover() {
 		}
 		n.repair()
 	}
-	w.await("a repair", w.recoveryBound(), func() bool { return !w.anyTainted() })
+	w.await("a repair", w.recoveryBound(), func() bool { return !slices.ContainsFunc(w.nodes, (*node).needsRepair) })
 	served := map[*node]bool{}
 	w.await("every member to serve", w.recoveryBound(), func() bool {
 		for _, n := range w.members() {
@@ -83,8 +83,8 @@ func (w *world) converge() {
 	})
 }
 
-func (w *world) awaitConfirmations() {
-	w.await("every copied state to be confirmed", 3*w.recoveryBound(), func() bool {
+func (w *world) awaitVerification() {
+	w.await("every copied state to be verified", 3*w.recoveryBound(), func() bool {
 		return !slices.ContainsFunc(w.members(), func(n *node) bool { return n.proc == nil || n.proc.storage.Unverified() != 0 })
 	})
 }
@@ -93,7 +93,7 @@ func (w *world) awaitConfirmations() {
 func (w *world) divergeInCalm(n *node) {
 	w.runFor(6 * w.cfg.ElectionTimeout) // for restarts and changes of membership that were under way
 	w.converge()
-	w.awaitConfirmations()
+	w.awaitVerification()
 	if n.diverge(); n.proc == nil || !n.proc.diverge {
 		return
 	}
@@ -124,7 +124,7 @@ func (w *world) finish() {
 		})
 	}
 	if w.chance(20) {
-		w.awaitConfirmations()
+		w.awaitVerification()
 	}
 	if w.cfg.Encrypt && w.chance(30) {
 		w.await("re-encrypting and purging to end", 3*w.recoveryBound(), w.keysAtRest)
@@ -137,7 +137,9 @@ func (w *world) finish() {
 	for _, p := range w.running() {
 		p.look(func(view *state.View) {
 			w.ledger.checkState(p.node, view)
-			w.ledger.checkHash(p.node, view)
+			hash, err := view.Hash(context.Background())
+			w.must(err)
+			w.ledger.checkHash(p.node, view.Index(), hash)
 		})
 	}
 	for _, p := range w.running() {

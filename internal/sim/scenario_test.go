@@ -43,7 +43,7 @@ func play(t *testing.T, founders int, script func(w *world, leader *process)) {
 func (w *world) runScript(t *testing.T, founders int, script func()) {
 	c := &w.cfg
 	c.Founders, c.Faults, c.LossPercent, c.LatePercent = founders, nil, 0, 0
-	c.Strict, c.QuotaBytes, c.KeepHistory, c.RemoveDeadAfter = false, 0, 0, 0
+	c.Strict, c.QuotaBytes, c.IndexLimit, c.KeepHistory, c.KeepRevisions, c.RemoveDeadAfter = false, 0, 0, 0, 0, 0
 	c.Encrypt, c.FoundingLevel = false, command.MaxLevel
 	c.SnapshotCount, c.CatchupEntries = 5, 1
 	if result := w.run(script); result.Failure != nil {
@@ -146,7 +146,7 @@ func TestScenarioSecondVoterIsPromotedAndTheLeaderLosesPower(t *testing.T) {
 func TestScenarioStartOnAFullDisk(t *testing.T) {
 	play(t, 1, func(w *world, leader *process) {
 		w.write(leader.node, 0)
-		leader.disk.SetFull(true)
+		leader.disk.SetRoom(simdisk.Full)
 		leader.crashFor(0, simdisk.Stop{})
 		w.until("a refusal", func() bool { return w.reached[DiskFull] > 0 })
 	})
@@ -300,7 +300,7 @@ func TestScenarioASnapshotNeedsNoWitnessAndItsCopyGetsItsSayBack(t *testing.T) {
 			}
 
 			witness.start()
-			w.awaitConfirmations()
+			w.awaitVerification()
 			behind.crashFor(0, powerCut)
 			w.until("a start", func() bool { return behind.proc != nil })
 			if behind.proc.storage.Unverified() != 0 {

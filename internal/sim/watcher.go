@@ -181,6 +181,10 @@ func (x *watcher) pull(view *state.View) {
 		x.take(view, batch)
 		batch, err = x.stream.Next(view, batch.Need)
 	}
+	if x.proc.metDamage(err) {
+		x.lose(x.proc)
+		return
+	}
 	x.must(err)
 	if x.take(view, batch); batch.More {
 		x.wake()

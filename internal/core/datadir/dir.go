@@ -184,6 +184,9 @@ func (s *Dir) state() *loaded {
 // DiskBytes returns the size of the log and of the state in use.
 func (s *Dir) DiskBytes() int64 { return s.log.DiskBytes() + s.state().store.DiskBytes() }
 
+// AdjustPace is pebblestore.Store.AdjustPace.
+func (s *Dir) AdjustPace() { s.state().store.AdjustPace() }
+
 // FreeBytes returns the space that is left on the data directory's disk, or on the log's if that has less.
 func (s *Dir) FreeBytes() (uint64, error) {
 	data, err := s.dir.FS.GetDiskUsage(s.dir.root)

@@ -62,6 +62,9 @@ type Timing struct {
 	Attempts int
 }
 
+// Decide proposes a command of the member's own, and calls done with how it ended.
+type Decide func(cmd *command.Command, done func(error)) *Proposal
+
 // NewProposal encodes a command. It needs no replica, so callers do this work in parallel.
 func NewProposal(c *command.Command) (*Proposal, error) {
 	p := new(Proposal)

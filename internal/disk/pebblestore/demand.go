@@ -14,7 +14,7 @@ type demand struct {
 	committed atomic.Int64 // bytes
 	// waiters counts the callers that wait for a flush or a compaction.
 	waiters atomic.Int32
-	// behind is set by DiskBytes. To look at level 0 can mean waiting for an fsync, which no commit should.
+	// behind is set by AdjustPace. To look at level 0 can mean waiting for an fsync, which no commit should.
 	behind atomic.Bool
 }
 

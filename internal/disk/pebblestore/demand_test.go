@@ -42,14 +42,14 @@ func TestADeepLevel0EndsThePauses(t *testing.T) {
 	s := must(Open(vfs.NewMem(), "", quiet)) // which never compacts by itself
 	defer s.Close()
 	for flushes := range uint64(maxCalmSublevels + 2) {
-		s.DiskBytes()
+		s.AdjustPace()
 		if behind := s.health.demand.behind.Load(); behind != (flushes > maxCalmSublevels) {
 			t.Errorf("after %d flushes, behind = %v", flushes, behind)
 		}
 		check(t, errors.Join(write(s, 1, 10), s.Flush()))
 	}
 	check(t, s.Compact(t.Context()))
-	if s.DiskBytes(); s.health.demand.behind.Load() {
+	if s.AdjustPace(); s.health.demand.behind.Load() {
 		t.Error("it is still behind after a compaction")
 	}
 }

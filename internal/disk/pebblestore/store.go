@@ -231,16 +231,21 @@ func (s *Store) DurableIndex() (uint64, error) {
 	return p.Index, nil
 }
 
-// DiskBytes returns the size of the store's files, or zero once it is closed. It also finds out whether compactions
-// must hurry, so a store that is long in use needs it called every second or so.
+// DiskBytes returns the size of the store's files, or zero once it is closed.
 func (s *Store) DiskBytes() int64 {
 	if s.acquire() != nil {
 		return 0
 	}
 	defer s.done()
-	metrics := s.db.Metrics()
-	s.health.demand.behind.Store(metrics.Levels[0].Sublevels > maxCalmSublevels)
-	return int64(metrics.DiskSpaceUsage())
+	return int64(s.db.Metrics().DiskSpaceUsage())
+}
+
+// AdjustPace has compactions hurry if they are behind. A store that is long in use needs it called every second or so.
+func (s *Store) AdjustPace() {
+	if s.acquire() == nil {
+		defer s.done()
+		s.health.demand.behind.Store(s.db.Metrics().Levels[0].Sublevels > maxCalmSublevels)
+	}
 }
 
 // classify marks Pebble's reports of corruption as ErrDamaged.

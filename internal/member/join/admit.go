@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
@@ -22,10 +22,10 @@ const (
 	namesakeTimeouts = 5
 )
 
-func rosterOf(m Member) *roster {
+func rosterOf(m Member) *memberList {
 	status, view := m.Status(), m.View()
 	defer view.Release()
-	r := &roster{ClusterID: status.ClusterID, Self: status.ID, Leader: status.Leader, Index: view.Index(), Level: view.Cluster().Level()}
+	r := &memberList{ClusterID: status.ClusterID, Self: status.ID, Leader: status.Leader, Index: view.Index(), Level: view.Cluster().Level()}
 	r.Wrapper, r.History = view.Keyring().Wrapper(), history{m.History()}
 	for _, m := range view.Cluster().Members() {
 		r.Members = append(r.Members, listing{
@@ -61,7 +61,7 @@ func (s *Service) admit(ctx context.Context, m Member, joiner server) error {
 			change  *command.MemberChange
 			refusal error
 		)
-		err := m.Outlook(ctx, func(o *core.Outlook) { change, refusal = nextChange(o, joiner, s.opts.Config.MaxLearners) })
+		err := m.ViewCluster(ctx, func(v *roster.View) { change, refusal = nextChange(v, joiner, s.opts.Config.MaxLearners) })
 		if err != nil || change == nil {
 			return errors.Join(err, refusal)
 		}
@@ -96,20 +96,20 @@ func (s *Service) callBack(ctx context.Context, joiner server) error {
 }
 
 // nextChange returns what the leader must do next for a server to be a member, or nil if it is one.
-func nextChange(o *core.Outlook, joiner server, maxLearners int) (*command.MemberChange, error) {
-	state := o.View.Cluster()
+func nextChange(v *roster.View, joiner server, maxLearners int) (*command.MemberChange, error) {
+	state := v.State.Cluster()
 	if _, listed := state.Member(joiner.id()); listed {
 		return nil, nil
 	}
 	switch level := state.Level(); {
-	case !o.Leading:
+	case !v.Leading():
 		return nil, errors.New("it does not lead")
 	case state.Removed(joiner.id()):
 		return nil, cluster.ErrMemberRemoved
 	case level < joiner.MinLevel || level > joiner.MaxLevel:
 		return nil, fmt.Errorf("the cluster is at level %d, which the server does not run", level)
 	}
-	old, err := oldSelf(o, joiner)
+	old, err := oldSelf(v, joiner)
 	if err != nil {
 		return nil, err
 	}
@@ -124,12 +124,12 @@ func nextChange(o *core.Outlook, joiner server, maxLearners int) (*command.Membe
 
 // oldSelf returns the member that a server was before it lost its disk, or zero: the one at its address, or else
 // the only one with its name. A member that still runs is nobody's old self.
-func oldSelf(o *core.Outlook, joiner server) (uint64, error) {
-	var namesakes []core.Peer
-	for _, p := range o.Members {
-		m, _ := o.View.Cluster().Member(p.ID)
+func oldSelf(v *roster.View, joiner server) (uint64, error) {
+	var namesakes []roster.Member
+	for _, p := range v.Members {
+		m, _ := v.State.Cluster().Member(p.ID)
 		if config.ShareURL(m.PeerURLs, joiner.PeerURLs) {
-			if p.Connected || o.Live(p) {
+			if p.Connected || v.Live(p) {
 				return 0, fmt.Errorf("member %x has the same peer URL, and is running at another", p.ID)
 			}
 			return p.ID, nil
@@ -142,7 +142,7 @@ func oldSelf(o *core.Outlook, joiner server) (uint64, error) {
 		return 0, nil
 	}
 	p := namesakes[0]
-	if p.Connected || o.Live(p) || o.Now.Sub(p.Since) < namesakeTimeouts*o.ElectionTimeout {
+	if p.Connected || v.Live(p) || v.Now.Sub(p.Since) < namesakeTimeouts*v.ElectionTimeout {
 		return 0, fmt.Errorf("member %x has the same --name, and is running or was a moment ago", p.ID)
 	}
 	return p.ID, nil

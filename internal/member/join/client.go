@@ -62,7 +62,7 @@ func contactsAt(urls []string) []contact {
 	return contacts
 }
 
-// askCluster asks a member for its roster, with no proof either way.
+// askCluster asks a member for its memberList, with no proof either way.
 func (s *Service) askCluster(ctx context.Context, c contact) (reply, error) {
 	body, _, err := s.fetch(ctx, c, http.MethodGet, pathCluster, nil, nil)
 	if err != nil {
@@ -146,9 +146,9 @@ func decodeReply(body []byte) (reply, error) {
 	return r, nil
 }
 
-// freshest returns the answer whose roster is furthest along, among those that use accepts. A member that has yet to
+// freshest returns the answer whose memberList is furthest along, among those that use accepts. A member that has yet to
 // get its first state has nothing to say.
-func freshest(answers []answer, use func(*roster) bool) (best answer, found bool) {
+func freshest(answers []answer, use func(*memberList) bool) (best answer, found bool) {
 	for _, a := range answers {
 		if r := a.Cluster; r != nil && len(r.Members) > 0 && use(r) && (!found || r.Index > best.Cluster.Index) {
 			best, found = a, true
@@ -157,4 +157,4 @@ func freshest(answers []answer, use func(*roster) bool) (best answer, found bool
 	return best, found
 }
 
-func anyCluster(*roster) bool { return true }
+func anyCluster(*memberList) bool { return true }

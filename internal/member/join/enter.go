@@ -53,7 +53,7 @@ func (s *Service) seek(ctx context.Context, c *candidate, known []contact) (Plan
 
 	if a, running := freshest(answers, anyCluster); running {
 		c.sawCluster()
-		if other, split := freshest(answers, func(r *roster) bool { return r.ClusterID != a.Cluster.ClusterID }); split {
+		if other, split := freshest(answers, func(r *memberList) bool { return r.ClusterID != a.Cluster.ClusterID }); split {
 			return Plan{}, waitFor(obstacles, "--join to lead to one cluster: %s is of %x, and %s is of %x",
 				a.from, a.Cluster.ClusterID, other.from, other.Cluster.ClusterID)
 		}
@@ -126,7 +126,7 @@ func (s *Service) enter(ctx context.Context, c *candidate, self server, a answer
 		clusterID := a.Cluster.ClusterID
 		answers, obstacles := s.broadcast(ctx, c, contactsAt(leader.PeerURLs), request{From: self, Step: stepProbe})
 		var reached bool
-		if a, reached = freshest(answers, func(r *roster) bool { return r.ClusterID == clusterID }); !reached {
+		if a, reached = freshest(answers, func(r *memberList) bool { return r.ClusterID == clusterID }); !reached {
 			return Plan{}, waitFor(obstacles, "the cluster's leader to answer")
 		}
 	}

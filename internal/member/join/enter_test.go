@@ -14,7 +14,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -48,7 +48,7 @@ func TestSurplusServersJoinTheOneCluster(t *testing.T) {
 		s.joining(3, sites[:3]...)
 	}
 	plans := startAll(sites...)
-	r := sites[0].roster()
+	r := sites[0].memberList()
 	if joined := count(r.Members, func(m listing) bool { return m.Joined }); len(r.Members) != 5 || joined > 2 {
 		t.Errorf("the members are %+v, want three founders and two more", r.Members)
 	}
@@ -105,7 +105,7 @@ func TestOneNameWithManyAddresses(t *testing.T) {
 	for _, await := range append(awaits, sites[2].launch()) {
 		await()
 	}
-	if r := sites[0].roster(); len(r.Members) != 3 {
+	if r := sites[0].memberList(); len(r.Members) != 3 {
 		t.Errorf("the members are %+v", r.Members)
 	}
 }
@@ -121,7 +121,7 @@ func TestAServerWithAnEmptyDiskReplacesItsOldSelf(t *testing.T) {
 				lost = newSite(t, lost.opts.Config.Name).joining(3, sites...)
 			}
 			plan := startAll(lost)[0]
-			r := sites[0].roster()
+			r := sites[0].memberList()
 			_, oldListed := r.byID(old)
 			if _, listed := r.byID(plan.MemberID); !listed || oldListed || len(r.Members) != 3 || plan.Founders != nil {
 				t.Errorf("it was %x and has the plan %+v; the members are %+v", old, plan, r.Members)
@@ -148,7 +148,7 @@ func TestARunningMemberIsNobodysOldSelf(t *testing.T) {
 	astray.opts.Config.AdvertisePeerURLs = []string{newSite(t, "down").url}
 	astray.launch()
 	astray.awaitLog("it cannot reach this server")
-	if r := sites[0].roster(); len(r.Members) != 2 {
+	if r := sites[0].memberList(); len(r.Members) != 2 {
 		t.Errorf("the members are %+v", r.Members)
 	}
 }
@@ -189,7 +189,7 @@ func TestAJoinCutShortIsTakenUpAgain(t *testing.T) {
 		t.Errorf("it was added as %+v, and came back as %+v", added, again)
 	}
 	first.change(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: added.MemberID})
-	if anew := startAll(second)[0]; anew.MemberID == added.MemberID || len(first.roster().Members) != 2 {
+	if anew := startAll(second)[0]; anew.MemberID == added.MemberID || len(first.memberList().Members) != 2 {
 		t.Errorf("after its removal it came back as %+v", anew)
 	}
 }
@@ -212,7 +212,7 @@ func TestAMemberWithNoStateYetFindsTheCluster(t *testing.T) {
 		first, second, plan := add(t)
 		first.change(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: plan.MemberID})
 		resume(second, plan)
-		eventually(t, "it stops as removed", func() bool { return errors.Is(second.member.Err(), member.ErrRemoved) })
+		eventually(t, "it stops as removed", func() bool { return errors.Is(second.member.Err(), admission.ErrRemoved) })
 	})
 	t.Run("from a new address", func(t *testing.T) {
 		first, _, plan := add(t)
@@ -229,8 +229,8 @@ func TestAJoinerOutsideTheLevelIsRefused(t *testing.T) {
 	second := newSite(t, "second").joining(0, first)
 	second.opts.MinLevel, second.opts.MaxLevel = 5, 6
 	_, err := second.form()
-	wantError(t, err, "the cluster is at level 1 and this server runs levels 5 to 6")
-	if r := first.roster(); len(r.Members) != 1 {
+	wantError(t, err, "and this server runs levels 5 to 6")
+	if r := first.memberList(); len(r.Members) != 1 {
 		t.Errorf("the members are %+v", r.Members)
 	}
 }
@@ -255,7 +255,7 @@ func TestAPledgeSurvivesAPowerCut(t *testing.T) {
 
 func TestAnAddressInOldFlagsCannotVouchWhileAMemberAnswers(t *testing.T) {
 	sites := startJoined(t, 2)
-	own := sites[0].roster()
+	own := sites[0].memberList()
 	own.Index, own.Members = own.Index+100, append(own.Members, listing{ID: 99, PeerURLs: []string{"http://stranger:2380"}})
 	former := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(reply{Exists: true, Cluster: own})

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
@@ -13,7 +13,7 @@ import (
 func (s *Service) HasData() { s.hasData.Store(true) }
 
 // askOthers asks the members on a member's list how they stand.
-func (s *Service) askOthers(ctx context.Context, own core.Standing) (answers []answer, owners map[contact]cluster.Member) {
+func (s *Service) askOthers(ctx context.Context, own admission.Standing) (answers []answer, owners map[contact]cluster.Member) {
 	owners = map[contact]cluster.Member{}
 	var contacts []contact
 	for _, m := range own.Applied.Members() {
@@ -28,17 +28,17 @@ func (s *Service) askOthers(ctx context.Context, own core.Standing) (answers []a
 }
 
 // HasLeader reports whether another member of a member's own history knows of a leader.
-func (s *Service) HasLeader(ctx context.Context, own core.Standing, clusterID uint64) bool {
+func (s *Service) HasLeader(ctx context.Context, own admission.Standing, clusterID uint64) bool {
 	answers, _ := s.askOthers(ctx, own)
-	_, led := freshest(answers, func(r *roster) bool {
-		return r.ClusterID == clusterID && r.Leader != 0 && !own.OtherHistory(core.Applicant{History: r.History.History})
+	_, led := freshest(answers, func(r *memberList) bool {
+		return r.ClusterID == clusterID && r.Leader != 0 && !own.OtherHistory(r.History.History)
 	})
 	return led
 }
 
 // CheckForce returns why a member, whose log ends at last, must not drop the others: some that it can reach would
 // lose a working cluster by it, or writes.
-func (s *Service) CheckForce(ctx context.Context, own core.Standing, clusterID, last uint64) error {
+func (s *Service) CheckForce(ctx context.Context, own admission.Standing, clusterID, last uint64) error {
 	answers, owners := s.askOthers(ctx, own)
 	if err := ctx.Err(); err != nil {
 		return err
@@ -51,8 +51,8 @@ func (s *Service) CheckForce(ctx context.Context, own core.Standing, clusterID, 
 		case r == nil:
 		case r.ClusterID != clusterID || len(r.Members) == 0:
 			continue
-		case own.OtherHistory(core.Applicant{History: r.History.History}):
-			if core.Chosen(r.History.History) && r.Leader != 0 && r.History.TimeMs > own.History.GetTimeMs() {
+		case own.OtherHistory(r.History.History):
+			if admission.Chosen(r.History.History) && r.Leader != 0 && r.History.TimeMs > own.History.GetTimeMs() {
 				return fmt.Errorf("%s has been forced or restored since, and serves: add this server to that cluster with an empty data directory, or stop that one first", a.from)
 			}
 			continue

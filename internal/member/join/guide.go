@@ -21,7 +21,7 @@ func (s *Service) Guide(ctx context.Context, m Member) {
 			return
 		}
 		answers, obstacles := askAll(ctx, s.knownContacts(ctx), s.askCluster)
-		a, found := freshest(answers, func(r *roster) bool { return r.ClusterID == status.ClusterID })
+		a, found := freshest(answers, func(r *memberList) bool { return r.ClusterID == status.ClusterID })
 		if !found {
 			s.guideLog.Do(func() { s.log.Info("waiting for a member of this server's cluster to answer", "obstacles", obstacles) })
 			continue

@@ -17,7 +17,7 @@ import (
 const Path = "/quoin/join/"
 
 const (
-	// pathCluster gives the roster to anyone who reaches the peer port: members with fixed flags have no token.
+	// pathCluster gives the memberList to anyone who reaches the peer port: members with fixed flags have no token.
 	pathCluster   = Path + "cluster"
 	pathChallenge = Path + "challenge"
 	pathMeet      = Path + "meet"

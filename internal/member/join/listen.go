@@ -8,8 +8,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/core"
-	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/net/peer"
 )
 
@@ -52,19 +51,19 @@ func (s *Service) listen(ctx context.Context, self server) (*answer, error) {
 
 // isMeant reports whether a dial is for this server. A new --initial-cluster-token says that it is not, but members
 // that are added later are seldom given the token at all. They do have the cluster ID that a list and its token led to.
-func (s *Service) isMeant(ctx context.Context, hello peer.Hello) bool {
+func (s *Service) isMeant(ctx context.Context, hello admission.Hello) bool {
 	cfg := s.opts.Config
-	if hello.Slot == member.Slot(cfg.Name, cfg.InitialClusterToken) {
+	if hello.Slot == admission.Slot(cfg.Name, cfg.InitialClusterToken) {
 		return true
 	}
 	if cfg.BootstrapExpect > 0 { // its cluster ID is random
-		return hello.Slot == member.Slot(cfg.Name, config.Default().InitialClusterToken)
+		return hello.Slot == admission.Slot(cfg.Name, config.Default().InitialClusterToken)
 	}
 	l, err := s.readInitialCluster(ctx)
 	return err == nil && clusterIDOf(l.members) == hello.ClusterID
 }
 
-func (s *Service) callerOf(ctx context.Context, self server, hello peer.Hello) (*answer, error) {
+func (s *Service) callerOf(ctx context.Context, self server, hello admission.Hello) (*answer, error) {
 	meant := s.isMeant(ctx, hello)
 	if hello.Slot != 0 && !meant {
 		return nil, nil // the address has passed from one cluster to another
@@ -80,7 +79,7 @@ func (s *Service) callerOf(ctx context.Context, self server, hello peer.Hello) (
 	}
 	// A founder that has neither a leader nor a record of this server says nothing of an earlier life.
 	m, listed := a.Cluster.byURL(self.PeerURLs)
-	if listed && (m.Name == self.Name || m.Name == "") && (m.Started || a.Cluster.Leader != 0 || core.Chosen(a.Cluster.History.History)) {
+	if listed && (m.Name == self.Name || m.Name == "") && (m.Started || a.Cluster.Leader != 0 || admission.Chosen(a.Cluster.History.History)) {
 		return &a, nil
 	}
 	return nil, nil

@@ -19,7 +19,7 @@ func (s *Service) Locate(ctx context.Context, id uint64) []string {
 	}
 	own, known := rosterOf(m), m.PeerURLs()
 	runs := false
-	news := func(r *roster) []string {
+	news := func(r *memberList) []string {
 		runs = runs || r.Self == id
 		if l, _ := r.byID(id); r.Index >= own.Index && !slices.Equal(l.PeerURLs, known[id]) {
 			return l.PeerURLs
@@ -44,12 +44,12 @@ func (s *Service) Locate(ctx context.Context, id uint64) []string {
 	return urls
 }
 
-// askRosters returns the first URLs that pick finds in a roster, and whether any other member of the cluster gave one.
+// askRosters returns the first URLs that pick finds in a memberList, and whether any other member of the cluster gave one.
 // Any stranger can prompt it, so callers share the question that is on its way to a contact.
-func (s *Service) askRosters(ctx context.Context, contacts []contact, clusterID uint64, pick func(*roster) []string) (urls []string, answered bool) {
+func (s *Service) askRosters(ctx context.Context, contacts []contact, clusterID uint64, pick func(*memberList) []string) (urls []string, answered bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	rosters := make(chan *roster, len(contacts))
+	rosters := make(chan *memberList, len(contacts))
 	for _, c := range contacts {
 		shared := s.asking.DoChan(c.String(), func() (any, error) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
@@ -63,7 +63,7 @@ func (s *Service) askRosters(ctx context.Context, contacts []contact, clusterID 
 			case result = <-shared:
 			case <-ctx.Done():
 			}
-			r, _ := result.Val.(*roster)
+			r, _ := result.Val.(*memberList)
 			rosters <- r
 		}()
 	}

@@ -127,7 +127,7 @@ type reply struct {
 	// Exists is set by a server that has data, or that has heard from one.
 	Exists bool `json:"exists,omitempty"`
 	// Cluster comes from a running member.
-	Cluster *roster `json:"cluster,omitempty"`
+	Cluster *memberList `json:"cluster,omitempty"`
 	// Declined says why the request was not met. Spent adds that it never will be under this incarnation.
 	Declined string `json:"declined,omitempty"`
 	Spent    bool   `json:"spent,omitempty"`
@@ -141,8 +141,8 @@ func (r reply) validate() error {
 	return err
 }
 
-// roster is a cluster as one of its members sees it.
-type roster struct {
+// memberList is a cluster as one of its members sees it.
+type memberList struct {
 	ClusterID uint64        `json:"clusterID,string"`
 	Self      uint64        `json:"self,string"`
 	Leader    uint64        `json:"leader,string"`
@@ -174,17 +174,17 @@ type listing struct {
 	Joined bool `json:"joined"`
 }
 
-func (r *roster) find(match func(listing) bool) (listing, bool) {
+func (r *memberList) find(match func(listing) bool) (listing, bool) {
 	if i := slices.IndexFunc(r.Members, match); i >= 0 {
 		return r.Members[i], true
 	}
 	return listing{}, false
 }
 
-func (r *roster) byID(id uint64) (listing, bool) {
+func (r *memberList) byID(id uint64) (listing, bool) {
 	return r.find(func(m listing) bool { return m.ID == id })
 }
 
-func (r *roster) byURL(peerURLs []string) (listing, bool) {
+func (r *memberList) byURL(peerURLs []string) (listing, bool) {
 	return r.find(func(m listing) bool { return config.ShareURL(m.PeerURLs, peerURLs) })
 }

@@ -15,9 +15,9 @@ func (s *Service) Replaced(ctx context.Context, id datadir.Identity) bool {
 	contacts := slices.DeleteFunc(s.knownContacts(ctx), func(c contact) bool { return config.ShareURL(own, []string{c.url}) })
 	answers, _ := askAll(ctx, contacts, s.askCluster)
 	// A member of this one's own cluster has the first word.
-	a, found := freshest(answers, func(r *roster) bool { return r.Leader != 0 && r.ClusterID == id.ClusterID })
+	a, found := freshest(answers, func(r *memberList) bool { return r.Leader != 0 && r.ClusterID == id.ClusterID })
 	if !found {
-		if a, found = freshest(answers, func(r *roster) bool { return r.Leader != 0 }); !found {
+		if a, found = freshest(answers, func(r *memberList) bool { return r.Leader != 0 }); !found {
 			return false
 		}
 	}
@@ -25,7 +25,7 @@ func (s *Service) Replaced(ctx context.Context, id datadir.Identity) bool {
 	if leader, _ := a.Cluster.byID(a.Cluster.Leader); leader.ID != a.Cluster.Self {
 		clusterID := a.Cluster.ClusterID
 		answers, _ = askAll(ctx, contactsAt(leader.PeerURLs), s.askCluster)
-		if a, found = freshest(answers, func(r *roster) bool { return r.ClusterID == clusterID && r.Leader == r.Self }); !found {
+		if a, found = freshest(answers, func(r *memberList) bool { return r.ClusterID == clusterID && r.Leader == r.Self }); !found {
 			return false
 		}
 	}

@@ -22,7 +22,7 @@ func TestAFoundersPlaceReplacesNobody(t *testing.T) {
 		}
 	}
 
-	place, _ := sites[0].roster().byURL([]string{survivor.url})
+	place, _ := sites[0].memberList().byURL([]string{survivor.url})
 	sites[0].change(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: place.ID})
 	sites[0].change(&command.MemberChange{Kind: command.MemberChange_ADD_VOTER, Id: 42, PeerUrls: []string{survivor.url}})
 	for _, clusterID := range []uint64{founded, founded + 1} {

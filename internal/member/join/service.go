@@ -18,8 +18,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/state"
@@ -56,7 +57,7 @@ type Member interface {
 	Status() member.Status
 	View() *state.View
 	History() *command.History
-	Outlook(context.Context, func(*core.Outlook)) error
+	ViewCluster(context.Context, func(*roster.View)) error
 	Propose(context.Context, *command.Command) (proto.Message, error)
 	Introduce(peers map[uint64][]string)
 	PeerURLs() map[uint64][]string
@@ -81,7 +82,7 @@ type Service struct {
 	refusalLog, guideLog rate.Sometimes
 
 	// callers has members that dialled this server before it was one.
-	callers chan peer.Hello
+	callers chan admission.Hello
 	hasData atomic.Bool
 	asking  singleflight.Group
 
@@ -96,7 +97,7 @@ func New(o Options) (*Service, error) {
 	o.FS = cmp.Or(o.FS, vfs.Default)
 	o.Dialer = cmp.Or(o.Dialer, peer.NewDialer(nil))
 	o.Resolver = cmp.Or[Resolver](o.Resolver, net.DefaultResolver)
-	s := &Service{opts: o, log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), callers: make(chan peer.Hello, maxCallers)}
+	s := &Service{opts: o, log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), callers: make(chan admission.Hello, maxCallers)}
 	s.refusalLog.Interval, s.guideLog.Interval = repeatInterval, repeatInterval
 	if path := o.Config.JoinTokenFile; path != "" {
 		var err error
@@ -186,21 +187,21 @@ func (s *Service) checksCertificates() bool { return s.opts.Config.PeerTLS.Trust
 func (s *Service) mayJoin() bool { return s.token != nil || s.checksCertificates() }
 
 // checkFit returns why this server cannot be a member of the cluster, however long it waits.
-func (s *Service) checkFit(r *roster) error {
+func (s *Service) checkFit(r *memberList) error {
 	if lowest, highest := s.opts.MinLevel, s.opts.MaxLevel; r.Level < lowest || r.Level > highest {
-		return member.WrongLevel(r.Level, lowest, highest)
+		return admission.WrongLevelError(r.Level, lowest, highest)
 	}
 	return s.opts.KeyFile.Admits(r.Wrapper)
 }
 
-func joinerPlan(self server, r *roster, id uint64) Plan {
+func joinerPlan(self server, r *memberList, id uint64) Plan {
 	return Plan{
 		Identity: datadir.Identity{ClusterID: r.ClusterID, MemberID: id, Incarnation: self.Incarnation},
 		Origin:   r.History.History, Peers: r.peers(),
 	}
 }
 
-func (r *roster) peers() map[uint64][]string {
+func (r *memberList) peers() map[uint64][]string {
 	peers := map[uint64][]string{}
 	for _, m := range r.Members {
 		peers[m.ID] = m.PeerURLs

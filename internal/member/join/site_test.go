@@ -215,7 +215,7 @@ func (s *site) become(plan Plan) (*datadir.Dir, error) {
 	prover := peer.NewProver(peer.ProverOptions{Dialer: s.opts.Dialer, Key: s.service.PeerKey()})
 	s.member, err = member.Start(member.Options{
 		Prover: prover, Locate: s.service.Locate,
-		Core: member.CoreConfig(s.opts.Config), Storage: store, PeerURLs: []string{s.url}, Dialer: s.opts.Dialer,
+		Config: s.opts.Config, Dir: store, Dialer: s.opts.Dialer,
 		Logger: s.opts.Logger, Metrics: prometheus.NewRegistry(),
 	})
 	if err != nil {
@@ -265,8 +265,8 @@ func (s *site) awaitLog(text string) {
 	eventually(s.t, "the log says "+text, func() bool { return strings.Contains(s.log.String(), text) })
 }
 
-// roster returns the cluster as it is now, and not as this member last heard.
-func (s *site) roster() *roster {
+// memberList returns the cluster as it is now, and not as this member last heard.
+func (s *site) memberList() *memberList {
 	check(s.t, s.member.Linearize(s.t.Context()))
 	return rosterOf(s.member)
 }

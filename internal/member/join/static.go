@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/core"
-	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
@@ -125,14 +124,14 @@ func (s *Service) found(ctx context.Context, self server, l list, caller *answer
 	if caller != nil {
 		answers = append(answers, *caller)
 	}
-	restored := func(r *roster) bool {
+	restored := func(r *memberList) bool {
 		_, listed := r.byURL(l.own.PeerURLs)
-		return listed && (core.Chosen(r.History.History) || r.ClusterID == plan.ClusterID && r.History.GetId() != 0)
+		return listed && (admission.Chosen(r.History.History) || r.ClusterID == plan.ClusterID && r.History.GetId() != 0)
 	}
 	if a, running := freshest(answers, restored); running {
 		return s.place(a.Cluster, self, l) // its first state is not the empty one
 	}
-	if a, running := freshest(answers, func(r *roster) bool { return r.ClusterID == plan.ClusterID }); running {
+	if a, running := freshest(answers, func(r *memberList) bool { return r.ClusterID == plan.ClusterID }); running {
 		// It may have been removed, and added again under another ID.
 		listed, err := s.place(a.Cluster, self, l)
 		if err != nil || listed.MemberID != plan.MemberID {
@@ -141,9 +140,9 @@ func (s *Service) found(ctx context.Context, self server, l list, caller *answer
 		return plan, nil
 	}
 	// Another cluster counts only if it has a leader, or has called. One founder with a typo in its list must not stop the rest.
-	if a, running := freshest(answers, func(r *roster) bool { return r.Leader != 0 || caller != nil && r == caller.Cluster }); running {
+	if a, running := freshest(answers, func(r *memberList) bool { return r.Leader != 0 || caller != nil && r == caller.Cluster }); running {
 		if m, listed := a.Cluster.byURL(l.own.PeerURLs); listed && m.Started {
-			return Plan{}, member.LostDisk(m.ID, self.Name, self.PeerURLs)
+			return Plan{}, admission.LostDiskError(m.ID, self.Name, self.PeerURLs)
 		} else if listed {
 			return Plan{}, fmt.Errorf("%s is a member of a running cluster, which expects this server: start it with --initial-cluster-state=existing", a.from)
 		}
@@ -174,8 +173,8 @@ func (s *Service) enterExisting(ctx context.Context, self server, l list) (Plan,
 	})
 }
 
-// place returns the plan of the member that the roster has at this server's address.
-func (s *Service) place(r *roster, self server, l list) (Plan, error) {
+// place returns the plan of the member that the memberList has at this server's address.
+func (s *Service) place(r *memberList, self server, l list) (Plan, error) {
 	m, listed := r.byURL(l.own.PeerURLs)
 	if !listed {
 		m, listed = r.byURL(self.PeerURLs)
@@ -183,9 +182,9 @@ func (s *Service) place(r *roster, self server, l list) (Plan, error) {
 	switch {
 	case !listed:
 		return Plan{}, fmt.Errorf("the running cluster has no member at %s; run `%s`, then start this server with --initial-cluster-state=existing",
-			strings.Join(self.PeerURLs, ","), member.AddCommand(self.Name, self.PeerURLs))
+			strings.Join(self.PeerURLs, ","), admission.AddCommand(self.Name, self.PeerURLs))
 	case m.Started:
-		return Plan{}, member.LostDisk(m.ID, self.Name, self.PeerURLs)
+		return Plan{}, admission.LostDiskError(m.ID, self.Name, self.PeerURLs)
 	}
 	return joinerPlan(self, r, m.ID), s.checkFit(r)
 }

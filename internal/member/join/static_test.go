@@ -58,7 +58,7 @@ func TestAListedMemberWithAnEmptyDisk(t *testing.T) {
 	t.Parallel()
 	sites := startListed(t, 3)
 	lost, old := sites[2], sites[2].member.Status().ID
-	sites[0].roster()
+	sites[0].memberList()
 	lost.wipe()
 	_, err := lost.form()
 	wantError(t, err, fmt.Sprintf("run `etcdctl member remove %x` and `etcdctl member add s2 --peer-urls=%s`", old, lost.url))
@@ -76,7 +76,7 @@ func TestAListedMemberWithAnEmptyDisk(t *testing.T) {
 	}
 	startAll(lost)
 	lost.wipe()
-	sites[0].roster()
+	sites[0].memberList()
 	_, err = lost.form()
 	wantError(t, err, "member 2a has run before")
 }
@@ -128,7 +128,7 @@ func TestDiscoveryBySRV(t *testing.T) {
 		s.awaitReady()
 	}
 	for i, s := range sites {
-		if m, _ := sites[0].roster().byURL([]string{s.url}); m.Name != fmt.Sprint("s", i) {
+		if m, _ := sites[0].memberList().byURL([]string{s.url}); m.Name != fmt.Sprint("s", i) {
 			t.Errorf("server %d is listed as %+v", i, m)
 		}
 	}
@@ -146,7 +146,7 @@ func TestSpellingsOfOneAddress(t *testing.T) {
 			t.Errorf("the ID %x is not from %s as it was written", plan.MemberID, listed)
 		}
 	}
-	r := roster{Members: []listing{{ID: 7, PeerURLs: []string{long}}}}
+	r := memberList{Members: []listing{{ID: 7, PeerURLs: []string{long}}}}
 	if m, _ := r.byURL([]string{short}); m.ID != 7 {
 		t.Errorf("%s is not found as %s", long, short)
 	}

@@ -13,11 +13,12 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/admission"
 )
 
 // visitor is a dialler that has been let in. Its PeerURLs are only those that are proved.
 type visitor struct {
-	Hello
+	admission.Hello
 	tunnel bool
 }
 
@@ -51,7 +52,7 @@ func (t *Transport) vet(rw http.ResponseWriter, req *http.Request) (visitor, boo
 	// This comes before the proof, which a member that has been removed cannot give.
 	if refusal := t.admit(hello); refusal != nil {
 		complain(refusal.Message)
-		t.hello(hello.MemberID).writeTo(rw.Header())
+		writeHello(rw.Header(), t.hello(hello.MemberID))
 		rw.Header().Set(headerRefusal, strconv.Itoa(int(refusal.Reason)))
 		http.Error(rw, refusal.Message, http.StatusForbidden)
 		return visitor{}, false
@@ -73,7 +74,7 @@ func (t *Transport) vet(rw http.ResponseWriter, req *http.Request) (visitor, boo
 }
 
 // prove returns the URLs at which a dialler may be reached, or why it may not be the member that it names.
-func (t *Transport) prove(req *http.Request, h Hello) ([]string, error) {
+func (t *Transport) prove(req *http.Request, h admission.Hello) ([]string, error) {
 	if h.Proved {
 		return h.PeerURLs, nil
 	}
@@ -146,7 +147,7 @@ func (t *Transport) accept(rw http.ResponseWriter, from visitor) (*wire, error) 
 		name, carrier = t.openTunnel()
 		status, header, source = "201 Created", http.Header{"Connection": {"close"}, "Content-Length": {"0"}, headerTunnel: {name}}, carrier
 	}
-	t.hello(from.MemberID).writeTo(header)
+	writeHello(header, t.hello(from.MemberID))
 	head := bytes.NewBufferString("HTTP/1.1 " + status + "\r\n")
 	_ = header.Write(head)
 	head.WriteString("\r\n")
@@ -164,7 +165,7 @@ func (t *Transport) accept(rw http.ResponseWriter, from visitor) (*wire, error) 
 	return w, nil
 }
 
-func (t *Transport) awaitVerdict(w *wire, from Hello) error {
+func (t *Transport) awaitVerdict(w *wire, from admission.Hello) error {
 	kind, payload, err := w.next()
 	switch {
 	case err != nil || kind == frameAdmit:
@@ -172,7 +173,7 @@ func (t *Transport) awaitVerdict(w *wire, from Hello) error {
 	case kind != frameRefusal || len(payload) == 0:
 		return errors.New("the handshake does not end in a verdict")
 	}
-	refusal := &Refusal{Reason: Reason(payload[0]), Message: printable(payload[1:]), By: from}
+	refusal := &admission.Refusal{Reason: admission.Reason(payload[0]), Message: printable(payload[1:]), By: from}
 	t.handler.Refused(refusal)
 	return refusal
 }

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
 )
 
 func snapshotMessage(from, to uint64) *raftpb.Message {
@@ -65,7 +67,7 @@ func TestASnapshotArrivesWholeAndHoldsUpNothing(t *testing.T) {
 	sent := make(chan error)
 	go func() { sent <- a.SendSnapshot(t.Context(), snapshotMessage(1, 2), bytes.NewReader(state)) }()
 	<-started
-	a.SendNote(2, []byte("heartbeat"))
+	a.SendControl(2, []byte("heartbeat"))
 	b.awaitNote(t, "heartbeat")
 	close(release)
 	if err := <-sent; err != nil {
@@ -189,7 +191,7 @@ func TestCloseWaitsForTheHandlerInACallsHandshake(t *testing.T) {
 		if o.Self.MemberID != 1 {
 			return
 		}
-		n.onAdmit = func(Hello) *Refusal {
+		n.onAdmit = func(admission.Hello) *admission.Refusal {
 			if armed.CompareAndSwap(true, false) {
 				close(judging)
 				<-n.ctx.Done() // after which Close has only the handler to wait for

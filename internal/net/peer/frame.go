@@ -26,7 +26,7 @@ const (
 	frameBeat    frameKind = iota + 1 // the sender is alive; holds its clock
 	frameEcho                         // a beat's payload, sent back
 	frameRaft                         // a raftpb.Message
-	frameNote                         // bytes for Handler.Note
+	frameControl                      // bytes for Handler.Note
 	frameData                         // a piece of a body
 	frameEnd                          // the body or the stream is complete
 	frameError                        // the body is not complete; holds the cause as text

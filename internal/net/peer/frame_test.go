@@ -13,7 +13,7 @@ import (
 )
 
 func sampleFrames() []byte {
-	b, _ := appendMessage(appendFrame(nil, frameNote, []byte("note")), appendOf(1, 2, 3, []byte("data")))
+	b, _ := appendMessage(appendFrame(nil, frameControl, []byte("note")), appendOf(1, 2, 3, []byte("data")))
 	return appendFrame(appendFrame(b, frameBeat, make([]byte, 8)), frameEnd, nil)
 }
 

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
 )
 
 // Path is where a Transport expects to be mounted on the peer port.
@@ -97,7 +99,7 @@ func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string
 	_ = conn.SetDeadline(time.Now().Add(t.handshakeTimeout() + connectTimeout)) // the listener calls back meanwhile
 	stop := context.AfterFunc(ctx, func() { abort(conn) })
 	answer, source, err := t.greet(conn, to, &url.URL{Scheme: "http", Host: e.host(), Path: path}, tunnel)
-	var hello Hello
+	var hello admission.Hello
 	if err == nil {
 		if hello, err = ReadHello(answer); err == nil && hello.MemberID != to {
 			err = fmt.Errorf("%w: member %x is", errAbsent, hello.MemberID)
@@ -144,7 +146,7 @@ func (t *Transport) greet(conn net.Conn, to uint64, target *url.URL, tunnel bool
 	if tunnel {
 		header, want = http.Header{headerTunnel: {protocol}}, http.StatusCreated
 	}
-	t.hello(to).writeTo(header)
+	writeHello(header, t.hello(to))
 	defer t.prover.Claim(header, t.self.MemberID, to)()
 	req := &http.Request{Method: http.MethodGet, URL: target, Header: header}
 	var request bytes.Buffer // Request.Write would hide the socket's error from gone
@@ -170,7 +172,7 @@ func (t *Transport) rejection(by uint64, resp *http.Response) error {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxTextBytes))
 	text := printable(body)
 	if reason, err := strconv.ParseUint(resp.Header.Get(headerRefusal), 10, 8); err == nil {
-		refusal := &Refusal{Reason: Reason(reason), Message: text}
+		refusal := &admission.Refusal{Reason: admission.Reason(reason), Message: text}
 		refusal.By, _ = ReadHello(resp.Header) // the first release sends none
 		refusal.By.MemberID, refusal.By.Proved = by, true
 		t.handler.Refused(refusal)
@@ -186,18 +188,18 @@ func (t *Transport) rejection(by uint64, resp *http.Response) error {
 	return fmt.Errorf("it answers %d: %s", resp.StatusCode, text)
 }
 
-func (t *Transport) admit(h Hello) *Refusal {
+func (t *Transport) admit(h admission.Hello) *admission.Refusal {
 	if h.ClusterID != t.self.ClusterID {
-		return &Refusal{Reason: OtherCluster, Message: fmt.Sprintf(
+		return &admission.Refusal{Reason: admission.OtherCluster, Message: fmt.Sprintf(
 			"member %x is of cluster %x, but member %x is of cluster %x: check --initial-cluster, its token, and the data directories",
 			h.MemberID, h.ClusterID, t.self.MemberID, t.self.ClusterID)}
 	}
 	return t.handler.Admit(h)
 }
 
-func (t *Transport) hello(to uint64) Hello {
+func (t *Transport) hello(to uint64) admission.Hello {
 	hello := t.self
-	hello.Acquaintance = t.handler.Acquaintance(to)
+	hello.Context = t.handler.Context(to)
 	return hello
 }
 

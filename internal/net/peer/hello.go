@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -28,67 +29,24 @@ const (
 	maxHelloURLs = 32
 )
 
-// Hello is what each end of a connection says about itself.
-type Hello struct {
-	ClusterID, MemberID, Incarnation uint64
-	MinLevel, MaxLevel               command.Level
-	// PeerURLs let a member that is behind answer one that it does not know yet, or knows by an old address.
-	PeerURLs []string
-	Acquaintance
-	// Proved says that the hello is known to be from the member that it names. It does not travel.
-	Proved bool
-}
-
-// Acquaintance is the part of a Hello that changes with time, and with whom it is for. Any of it may be zero.
-type Acquaintance struct {
-	// Start, Root and Cause are those of the sender's command.History.
-	Start, Root uint64
-	Cause       command.History_Cause
-	// Expects is the incarnation that the sender has on record for the receiver. Slot is a hash of the receiver's name
-	// and the cluster token, by which a server knows that it is meant even if its IDs have changed.
-	Expects, Slot uint64
-}
-
-// Reason is why a member will not talk to another. The numbers travel between members.
-type Reason uint8
-
-// The reasons for a Refusal.
-const (
-	OtherCluster Reason = iota + 1
-	Removed
-	LostDisk
-	WrongLevel
-	Stale
-)
-
-// Refusal is a member's decision not to talk to another. Message is written for the refused member's operator.
-type Refusal struct {
-	Reason  Reason
-	Message string
-	// By is who refused, on the side that was refused. It may have only the MemberID.
-	By Hello
-}
-
-func (r *Refusal) Error() string { return r.Message }
-
 func hex(n uint64) string { return strconv.FormatUint(n, 16) }
 
-func (h Hello) writeTo(header http.Header) {
+func writeHello(header http.Header, h admission.Hello) {
 	header.Set(headerCluster, hex(h.ClusterID))
 	header.Set(headerMember, hex(h.MemberID))
 	header.Set(headerIncarnation, hex(h.Incarnation))
 	header.Set(headerMinLevel, hex(uint64(h.MinLevel)))
 	header.Set(headerMaxLevel, hex(uint64(h.MaxLevel)))
-	header.Set(headerStart, hex(h.Start))
-	header.Set(headerRoot, hex(h.Root))
-	header.Set(headerCause, hex(uint64(h.Cause)))
+	header.Set(headerStart, hex(h.History.GetStart()))
+	header.Set(headerRoot, hex(h.History.GetRoot()))
+	header.Set(headerCause, hex(uint64(h.History.GetCause())))
 	header.Set(headerExpects, hex(h.Expects))
 	header.Set(headerSlot, hex(h.Slot))
 	header[headerPeerURL] = h.PeerURLs[:min(len(h.PeerURLs), maxHelloURLs)]
 }
 
 // ReadHello reads the head of a handshake.
-func ReadHello(header http.Header) (Hello, error) {
+func ReadHello(header http.Header) (admission.Hello, error) {
 	var err error
 	number := func(name string, bits int) uint64 {
 		n, parseErr := strconv.ParseUint(header.Get(name), 16, bits)
@@ -97,7 +55,7 @@ func ReadHello(header http.Header) (Hello, error) {
 		}
 		return n
 	}
-	h := Hello{
+	h := admission.Hello{
 		ClusterID:   number(headerCluster, 64),
 		MemberID:    number(headerMember, 64),
 		Incarnation: number(headerIncarnation, 64),
@@ -106,18 +64,16 @@ func ReadHello(header http.Header) (Hello, error) {
 		PeerURLs:    header.Values(headerPeerURL),
 	}
 	if header.Get(headerRoot) != "" {
-		h.Acquaintance = Acquaintance{
-			Start: number(headerStart, 64), Root: number(headerRoot, 64), Cause: command.History_Cause(number(headerCause, 31)),
-			Expects: number(headerExpects, 64), Slot: number(headerSlot, 64),
-		}
+		h.History = &command.History{Start: number(headerStart, 64), Root: number(headerRoot, 64), Cause: command.History_Cause(number(headerCause, 31))}
+		h.Expects, h.Slot = number(headerExpects, 64), number(headerSlot, 64)
 	}
 	switch {
 	case err != nil:
-		return Hello{}, err
+		return admission.Hello{}, err
 	case h.MemberID == 0:
-		return Hello{}, errors.New("the member ID is zero")
+		return admission.Hello{}, errors.New("the member ID is zero")
 	case len(h.PeerURLs) > maxHelloURLs:
-		return Hello{}, fmt.Errorf("more than %d peer URLs", maxHelloURLs)
+		return admission.Hello{}, fmt.Errorf("more than %d peer URLs", maxHelloURLs)
 	}
 	return h, nil
 }

@@ -6,6 +6,8 @@ import (
 	"net/http"
 
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
 )
 
 var (
@@ -46,7 +48,7 @@ func (t *Transport) serveStream(rw http.ResponseWriter, from visitor) {
 }
 
 // receive delivers what comes on w. The handler is called on this goroutine, with all that one read yielded.
-func (t *Transport) receive(l *link, w *wire, from Hello) error {
+func (t *Transport) receive(l *link, w *wire, from admission.Hello) error {
 	var (
 		batch    []*raftpb.Message
 		received int
@@ -79,10 +81,10 @@ func (t *Transport) receive(l *link, w *wire, from Hello) error {
 			} else {
 				l.metrics.receiveFailures.Inc()
 			}
-		case frameNote:
+		case frameControl:
 			received += frameHeaderBytes + len(payload)
 			deliver()
-			t.handler.Note(l.id, bytes.Clone(payload))
+			t.handler.Control(l.id, bytes.Clone(payload))
 		case frameBeat:
 			// What this member knows of the peer may have changed. Its next dial is told why.
 			if refusal := t.handler.Admit(from); refusal != nil {

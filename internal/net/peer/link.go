@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
 const (
@@ -20,21 +23,6 @@ const (
 	// complaintInterval spaces the log lines about a lasting failure.
 	complaintInterval = 30 * time.Second
 )
-
-// LinkState is how the stream to a peer stands. A link starts Down.
-type LinkState uint8
-
-// The states of a link.
-const (
-	// Down means that the peer cannot be reached. It may well be running.
-	Down LinkState = iota
-	Up
-	// Dead means that the stream broke, all that the peer sent has been delivered, and its address turns a new
-	// dial away. It is strong evidence that the process has ended, but no proof.
-	Dead
-)
-
-func (s LinkState) String() string { return [...]string{"down", "up", "dead"}[s] }
 
 // link is one peer: the stream to it, which run keeps open, and the stream from it.
 type link struct {
@@ -60,12 +48,12 @@ type link struct {
 // run dials the peer, again and again, until the link is no longer wanted.
 func (t *Transport) run(l *link) {
 	var (
-		state     LinkState
+		state     roster.LinkState
 		wasUp     bool
 		delay     time.Duration
 		complaint = &rate.Sometimes{Interval: complaintInterval}
 	)
-	report := func(s LinkState) {
+	report := func(s roster.LinkState) {
 		if s != state && !t.isClosing() {
 			t.handler.Link(l.id, s)
 		}
@@ -77,13 +65,13 @@ func (t *Transport) run(l *link) {
 			// Bitnami's entry point waits for these words.
 			t.log.Info("established TCP streaming connection with remote peer", "peer", hex(l.id), "tunnel", l.tunnels.Load())
 			l.metrics.active.Set(1)
-			report(Up)
+			report(roster.LinkUp)
 			l.released.Store(w.released)
 			err = t.feed(l, w)
 			l.released.Store(false)
 			l.metrics.active.Set(0)
 			l.metrics.disconnects.Inc()
-			report(Down)
+			report(roster.LinkDown)
 			if err != nil {
 				t.log.Warn("lost the connection to a peer", "peer", hex(l.id), "error", err)
 			}
@@ -94,7 +82,7 @@ func (t *Transport) run(l *link) {
 			}
 		} else {
 			if wasUp && gone(err) && !t.hearsFrom(l) {
-				report(Dead)
+				report(roster.LinkDead)
 			}
 			_, dropped := l.out.take(nil)
 			l.metrics.sendFailures.Add(float64(dropped))
@@ -103,7 +91,7 @@ func (t *Transport) run(l *link) {
 			}
 		}
 		delay = min(max(2*delay, firstRedialDelay), t.timeout/beatsPerTimeout, maxRedialDelay)
-		if _, refused := errors.AsType[*Refusal](err); refused {
+		if _, refused := errors.AsType[*admission.Refusal](err); refused {
 			delay = t.timeout
 		}
 		select {

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -14,6 +15,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/goleak"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -35,12 +39,12 @@ type node struct {
 	located        sync.Map
 	admitsReleased atomic.Bool
 
-	onAdmit    func(Hello) *Refusal
+	onAdmit    func(admission.Hello) *admission.Refusal
 	onSnapshot func(*raftpb.Message, io.Reader) error
 
 	mu       sync.Mutex
 	received []any // *raftpb.Message, a note as a string, or a LinkState
-	refusals []*Refusal
+	refusals []*admission.Refusal
 }
 
 type tweak func(*node, *Options)
@@ -64,7 +68,7 @@ func listen(t *testing.T, network, address string) net.Listener {
 func startNodeOn(t *testing.T, id uint64, l net.Listener, url string, tweaks ...tweak) *node {
 	n := &node{url: url, metrics: prometheus.NewRegistry()}
 	o := Options{
-		Self:    Hello{ClusterID: testCluster, MemberID: id, Incarnation: 7 * id, MinLevel: 1, MaxLevel: 2, PeerURLs: []string{url}},
+		Self:    admission.Hello{ClusterID: testCluster, MemberID: id, Incarnation: 7 * id, MinLevel: 1, MaxLevel: 2, PeerURLs: []string{url}},
 		Handler: n, Timeout: patient, Metrics: n.metrics,
 	}
 	for _, tweak := range tweaks {
@@ -89,7 +93,7 @@ func (n *node) kill() {
 	n.Close()
 }
 
-func (n *node) Admit(h Hello) *Refusal {
+func (n *node) Admit(h admission.Hello) *admission.Refusal {
 	if n.onAdmit == nil {
 		return nil
 	}
@@ -104,11 +108,11 @@ func (n *node) Locate(_ context.Context, id uint64) []string {
 
 func (n *node) AdmitsReleased() bool { return n.admitsReleased.Load() }
 
-func (n *node) Misdirected(Hello) {}
+func (n *node) Misdirected(admission.Hello) {}
 
-func (n *node) Acquaintance(uint64) Acquaintance { return Acquaintance{} }
+func (n *node) Context(uint64) admission.Context { return admission.Context{} }
 
-func (n *node) Refused(r *Refusal) {
+func (n *node) Refused(r *admission.Refusal) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.refusals = append(n.refusals, r)
@@ -120,8 +124,8 @@ func (n *node) Raft(msgs []*raftpb.Message) {
 	}
 }
 
-func (n *node) Note(_ uint64, note []byte) { n.record(string(note)) }
-func (n *node) Link(_ uint64, s LinkState) { n.record(s) }
+func (n *node) Control(_ uint64, note []byte)     { n.record(string(note)) }
+func (n *node) Link(_ uint64, s roster.LinkState) { n.record(s) }
 
 func (n *node) Snapshot(m *raftpb.Message, body io.Reader) error { return n.onSnapshot(m, body) }
 
@@ -147,10 +151,10 @@ func eventsOf[T any](n *node) []T {
 	return events
 }
 
-func (n *node) awaitLink(t *testing.T, want LinkState) {
+func (n *node) awaitLink(t *testing.T, want roster.LinkState) {
 	t.Helper()
-	eventually(t, "the link is "+want.String(), func() bool {
-		states := eventsOf[LinkState](n)
+	eventually(t, "the link is "+fmt.Sprint(want), func() bool {
+		states := eventsOf[roster.LinkState](n)
 		return len(states) > 0 && states[len(states)-1] == want
 	})
 }
@@ -160,9 +164,9 @@ func (n *node) awaitNote(t *testing.T, note string) {
 	eventually(t, "the note "+note+" arrives", func() bool { return slices.Contains(eventsOf[string](n), note) })
 }
 
-func (n *node) awaitRefusal(t *testing.T, reason Reason) (message string) {
+func (n *node) awaitRefusal(t *testing.T, reason admission.Reason) (message string) {
 	t.Helper()
-	var found *Refusal
+	var found *admission.Refusal
 	eventually(t, "a refusal arrives", func() bool {
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -199,8 +203,8 @@ func connect(t *testing.T, a, b *node) {
 	peers := map[uint64][]string{a.self.MemberID: {a.url}, b.self.MemberID: {b.url}}
 	a.SetPeers(peers)
 	b.SetPeers(peers)
-	a.awaitLink(t, Up)
-	b.awaitLink(t, Up)
+	a.awaitLink(t, roster.LinkUp)
+	b.awaitLink(t, roster.LinkUp)
 }
 
 func startPair(t *testing.T, tweaks ...tweak) (a, b *node) {

@@ -11,19 +11,21 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
 )
 
 // knock sends a handshake as member 2 to member 1, and returns the status of the answer.
-func knock(t *testing.T, to *node, path string, change func(*Hello, http.Header)) int {
+func knock(t *testing.T, to *node, path string, change func(*admission.Hello, http.Header)) int {
 	t.Helper()
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, to.url+path, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, headerTo: {"1"}}
-	hello := Hello{ClusterID: testCluster, MemberID: 2, Incarnation: 14, MinLevel: 1, MaxLevel: 2}
+	hello := admission.Hello{ClusterID: testCluster, MemberID: 2, Incarnation: 14, MinLevel: 1, MaxLevel: 2}
 	change(&hello, req.Header)
-	hello.writeTo(req.Header)
+	writeHello(req.Header, hello)
 	resp, err := NewDialer(nil).HTTPClient().Do(req)
 	if err != nil {
 		t.Fatal(err)
@@ -47,13 +49,16 @@ func TestAStrangerIsNoMember(t *testing.T) {
 	a.Handle("secret", func(context.Context, uint64, []byte, io.Writer) error { return errors.New("it was called") })
 	own := NewProver(ProverOptions{})
 	ownURL := serve(t, own)
-	for name, change := range map[string]func(*Hello, http.Header){
-		"with a member's ID":      func(*Hello, http.Header) {},
-		"with an unlisted ID":     func(h *Hello, _ http.Header) { h.MemberID = 9 },
-		"with a ticket made up":   func(_ *Hello, header http.Header) { header.Set(headerTicket, "guess") },
-		"with one for another":    func(_ *Hello, header http.Header) { t.Cleanup(b.prover.Claim(header, 2, 3)); header.Set(headerTo, "1") },
-		"with one that has ended": func(_ *Hello, header http.Header) { b.prover.Claim(header, 2, 1)() },
-		"at a URL of its own": func(h *Hello, header http.Header) {
+	for name, change := range map[string]func(*admission.Hello, http.Header){
+		"with a member's ID":    func(*admission.Hello, http.Header) {},
+		"with an unlisted ID":   func(h *admission.Hello, _ http.Header) { h.MemberID = 9 },
+		"with a ticket made up": func(_ *admission.Hello, header http.Header) { header.Set(headerTicket, "guess") },
+		"with one for another": func(_ *admission.Hello, header http.Header) {
+			t.Cleanup(b.prover.Claim(header, 2, 3))
+			header.Set(headerTo, "1")
+		},
+		"with one that has ended": func(_ *admission.Hello, header http.Header) { b.prover.Claim(header, 2, 1)() },
+		"at a URL of its own": func(h *admission.Hello, header http.Header) {
 			h.PeerURLs = []string{ownURL}
 			t.Cleanup(own.Claim(header, 2, 1))
 		},
@@ -69,7 +74,7 @@ func TestAStrangerIsNoMember(t *testing.T) {
 func TestAServerThatAgreesToAnythingConfirmsNothing(t *testing.T) {
 	a := startNode(t, 1)
 	a.SetPeers(map[uint64][]string{2: {serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _ = r.Header.Write(w) }))}})
-	if code := knock(t, a, pathStream, func(_ *Hello, header http.Header) { header.Set(headerTicket, "guess") }); code != http.StatusUnauthorized {
+	if code := knock(t, a, pathStream, func(_ *admission.Hello, header http.Header) { header.Set(headerTicket, "guess") }); code != http.StatusUnauthorized {
 		t.Errorf("got %d", code)
 	}
 }
@@ -83,7 +88,7 @@ func TestTheFirstReleaseIsAdmittedOnlyBelowTheLevel(t *testing.T) {
 	}))}})
 	for admits, want := range map[bool]int{true: http.StatusSwitchingProtocols, false: http.StatusUnauthorized} {
 		a.admitsReleased.Store(admits)
-		if code := knock(t, a, pathStream, func(*Hello, http.Header) {}); code != want {
+		if code := knock(t, a, pathStream, func(*admission.Hello, http.Header) {}); code != want {
 			t.Errorf("admits %t: got %d", admits, code)
 		}
 	}
@@ -93,12 +98,12 @@ func TestTheJoinTokenProvesAMemberAtAnyURL(t *testing.T) {
 	a := startNode(t, 1, func(_ *node, o *Options) { o.Prover = NewProver(ProverOptions{Key: []byte("token")}) })
 	for key, want := range map[string]int{"token": http.StatusSwitchingProtocols, "other": http.StatusUnauthorized, "": http.StatusUnauthorized} {
 		own, called := NewProver(ProverOptions{Key: []byte(key)}), new(atomic.Bool)
-		code := knock(t, a, pathStream, func(h *Hello, header http.Header) {
+		code := knock(t, a, pathStream, func(h *admission.Hello, header http.Header) {
 			h.PeerURLs = []string{serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				called.Store(true)
 				own.ServeHTTP(w, r)
 			}))}
-			h.writeTo(header)
+			writeHello(header, *h)
 			t.Cleanup(own.Claim(header, 2, 1))
 		})
 		if code != want || called.Load() != (key == "token") {

@@ -17,6 +17,9 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
 func TestMessagesAndNotesKeepTheirOrder(t *testing.T) {
@@ -31,7 +34,7 @@ func TestMessagesAndNotesKeepTheirOrder(t *testing.T) {
 		a.Send([]*raftpb.Message{m})
 		if sent = append(sent, m); i%3 == 0 {
 			note := strconv.FormatUint(i, 10)
-			a.SendNote(2, []byte(note))
+			a.SendControl(2, []byte(note))
 			sent = append(sent, note)
 		}
 	}
@@ -71,7 +74,7 @@ func TestABatchTravelsTogether(t *testing.T) {
 	l := countingListener{listen(t, "tcp", "127.0.0.1:0"), new(atomic.Int64)}
 	a, b := startNode(t, 1), startNodeOn(t, 2, l, "http://"+l.Addr().String())
 	connect(t, a, b)
-	a.SendNote(2, []byte("settled"))
+	a.SendControl(2, []byte("settled"))
 	b.awaitNote(t, "settled")
 	before := l.reads.Load()
 	var batch []*raftpb.Message
@@ -95,7 +98,7 @@ func TestOnlyAPeersOwnNetworkMessagesAreDelivered(t *testing.T) {
 		of(raftpb.MsgSnap), of(raftpb.MsgSnapStatus), of(raftpb.MsgProp), of(raftpb.MsgReadIndex), of(99),
 	}
 	a.Send(append(bad, of(raftpb.MsgHeartbeat)))
-	a.SendNote(2, []byte("end"))
+	a.SendControl(2, []byte("end"))
 	b.awaitNote(t, "end")
 	if got := eventsOf[*raftpb.Message](b); len(got) != 1 || got[0].GetType() != raftpb.MsgHeartbeat {
 		t.Errorf("delivered %v, want the heartbeat alone", got)
@@ -129,7 +132,7 @@ func TestEveryScheme(t *testing.T) {
 			}
 			a, b := start(1), start(2)
 			connect(t, a, b)
-			a.SendNote(2, []byte("hello"))
+			a.SendControl(2, []byte("hello"))
 			b.awaitNote(t, "hello")
 
 			resp, err := a.dialer.HTTPClient().Get(b.url + pathStream)
@@ -141,7 +144,7 @@ func TestEveryScheme(t *testing.T) {
 				t.Errorf("a plain request got %s: %s", resp.Status, body)
 			}
 			b.kill()
-			a.awaitLink(t, Dead)
+			a.awaitLink(t, roster.LinkDead)
 		})
 	}
 }
@@ -154,10 +157,10 @@ func TestDeathIsReportedAfterTheLastMessage(t *testing.T) {
 	} {
 		a, b := startNode(t, 1), start()
 		connect(t, a, b)
-		b.SendNote(1, []byte("last words"))
+		b.SendControl(1, []byte("last words"))
 		eventually(t, "the note has left", func() bool { return b.metric(t, "peer_sent_bytes_total") > 0 })
 		b.kill()
-		a.awaitLink(t, Dead)
+		a.awaitLink(t, roster.LinkDead)
 		if got := a.events(); len(got) != 4 || !slices.Contains(got[:3], "last words") {
 			t.Errorf("%s: got %v, want up, down and the note, and then dead", name, got)
 		}
@@ -178,25 +181,25 @@ func TestAPeerThatStillTalksIsNotDead(t *testing.T) {
 	b.server.Close()
 	inboundOf(b.Transport, 1).wire.cancel(nil)
 	eventually(t, "a dial has been refused", func() bool {
-		a.SendNote(2, nil)
+		a.SendControl(2, nil)
 		return a.metric(t, "peer_sent_failures_total") > 3
 	})
-	if got := eventsOf[LinkState](a); !slices.Equal(got, []LinkState{Up, Down}) {
+	if got := eventsOf[roster.LinkState](a); !slices.Equal(got, []roster.LinkState{roster.LinkUp, roster.LinkDown}) {
 		t.Fatalf("got %v, want up and down", got)
 	}
 	b.kill()
-	a.awaitLink(t, Dead)
+	a.awaitLink(t, roster.LinkDead)
 }
 
 func TestAPeerThatComesBackIsFoundAtItsNewAddress(t *testing.T) {
 	a, b := startPair(t)
 	b.kill()
-	a.awaitLink(t, Dead)
+	a.awaitLink(t, roster.LinkDead)
 	b = startNode(t, 2)
 	a.located.Store(uint64(2), []string{b.url})
 	b.SetPeers(map[uint64][]string{1: {a.url}})
-	a.awaitLink(t, Up)
-	a.SendNote(2, []byte("again"))
+	a.awaitLink(t, roster.LinkUp)
+	a.SendControl(2, []byte("again"))
 	b.awaitNote(t, "again")
 }
 
@@ -211,9 +214,9 @@ func TestSilenceEitherWayEndsTheStream(t *testing.T) {
 			eventually(t, "a round trip is measured", func() bool { return a.metric(t, "peer_round_trip_time_seconds") > 0 })
 			mute := map[string]*atomic.Bool{"in": &p.muteIn, "out": &p.muteOut}[way]
 			mute.Store(true)
-			a.awaitLink(t, Down)
+			a.awaitLink(t, roster.LinkDown)
 			mute.Store(false)
-			a.awaitLink(t, Up)
+			a.awaitLink(t, roster.LinkUp)
 		})
 	}
 }
@@ -239,7 +242,7 @@ func TestTheQueueForAStuckPeerIsBounded(t *testing.T) {
 	}
 	close(release)
 	eventually(t, "the peer is served again", func() bool {
-		a.SendNote(2, []byte("again"))
+		a.SendControl(2, []byte("again"))
 		return len(eventsOf[string](b)) > 0
 	})
 }
@@ -248,13 +251,13 @@ func TestOversizedFrames(t *testing.T) {
 	limit := func(n int) tweak { return func(_ *node, o *Options) { o.MaxFrameBytes = n } }
 	a, b := startNode(t, 1, limit(2000)), startNode(t, 2, limit(1000))
 	connect(t, a, b)
-	a.SendNote(2, make([]byte, 2001))
+	a.SendControl(2, make([]byte, 2001))
 	if got := a.metric(t, "peer_sent_failures_total"); got != 1 {
 		t.Errorf("the sender dropped %v notes, want 1", got)
 	}
-	a.SendNote(2, make([]byte, 1001))
-	eventually(t, "the receiver has ended the stream, and it is back", func() bool { return len(eventsOf[LinkState](a)) == 3 })
-	a.SendNote(2, []byte("small"))
+	a.SendControl(2, make([]byte, 1001))
+	eventually(t, "the receiver has ended the stream, and it is back", func() bool { return len(eventsOf[roster.LinkState](a)) == 3 })
+	a.SendControl(2, []byte("small"))
 	b.awaitNote(t, "small")
 	if got := eventsOf[string](b); len(got) != 1 {
 		t.Errorf("%d notes were delivered, want 1", len(got))
@@ -263,15 +266,15 @@ func TestOversizedFrames(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	refusing := func(n *node, _ *Options) {
-		n.onAdmit = func(h Hello) *Refusal {
-			return &Refusal{Reason: LostDisk, Message: fmt.Sprintf("no %d\n\x1b%d-%d", h.Incarnation, h.MinLevel, h.MaxLevel)}
+		n.onAdmit = func(h admission.Hello) *admission.Refusal {
+			return &admission.Refusal{Reason: admission.LostDisk, Message: fmt.Sprintf("no %d\n\x1b%d-%d", h.Incarnation, h.MinLevel, h.MaxLevel)}
 		}
 	}
 	dial := func(t *testing.T, ofA, ofB tweak) (a, b *node) {
 		a, b = startNode(t, 1, ofA), startNode(t, 2, ofB)
 		b.located.Store(uint64(1), []string{a.url})
 		a.SetPeers(map[uint64][]string{2: {b.url}})
-		a.SendNote(2, []byte("secret"))
+		a.SendControl(2, []byte("secret"))
 		t.Cleanup(func() {
 			if got := append(a.events(), b.events()...); len(got) > 0 {
 				t.Errorf("%v got through", got)
@@ -282,19 +285,19 @@ func TestRefusals(t *testing.T) {
 	plain := withTimeout(patient)
 	t.Run("another cluster", func(t *testing.T) {
 		a, _ := dial(t, plain, func(_ *node, o *Options) { o.Self.ClusterID = 0xc2 })
-		if text := a.awaitRefusal(t, OtherCluster); !strings.Contains(text, "cluster c2") {
+		if text := a.awaitRefusal(t, admission.OtherCluster); !strings.Contains(text, "cluster c2") {
 			t.Errorf("got %q", text)
 		}
 	})
 	t.Run("by the listener", func(t *testing.T) {
 		a, _ := dial(t, plain, refusing)
-		if text := a.awaitRefusal(t, LostDisk); text != "no 7  1-2" {
+		if text := a.awaitRefusal(t, admission.LostDisk); text != "no 7  1-2" {
 			t.Errorf("got %q", text)
 		}
 	})
 	t.Run("by the dialler", func(t *testing.T) {
 		_, b := dial(t, refusing, plain)
-		if text := b.awaitRefusal(t, LostDisk); text != "no 14  1-2" {
+		if text := b.awaitRefusal(t, admission.LostDisk); text != "no 14  1-2" {
 			t.Errorf("got %q", text)
 		}
 	})
@@ -310,10 +313,10 @@ func TestAMemberThatIsNotListedYetIsAnswered(t *testing.T) {
 	a, b := startNode(t, 1), startNode(t, 2)
 	b.located.Store(uint64(1), []string{a.url})
 	a.SetPeers(map[uint64][]string{2: {b.url}})
-	a.SendNote(2, []byte("ping"))
+	a.SendControl(2, []byte("ping"))
 	b.awaitNote(t, "ping")
 	b.SetPeers(nil)
-	b.SendNote(1, []byte("pong"))
+	b.SendControl(1, []byte("pong"))
 	a.awaitNote(t, "pong")
 	a.stop()
 	eventually(t, "the guest is forgotten", func() bool { _, err := b.linkTo(1); return err != nil })
@@ -322,41 +325,43 @@ func TestAMemberThatIsNotListedYetIsAnswered(t *testing.T) {
 func TestARemovedMemberGetsItsLastMessagesAndLearnsWhy(t *testing.T) {
 	var removed atomic.Bool
 	a, b := startNode(t, 1, func(n *node, _ *Options) {
-		n.onAdmit = func(Hello) *Refusal {
+		n.onAdmit = func(admission.Hello) *admission.Refusal {
 			if removed.Load() {
-				return &Refusal{Reason: Removed, Message: "removed"}
+				return &admission.Refusal{Reason: admission.Removed, Message: "removed"}
 			}
 			return nil
 		}
 	}), startNode(t, 2)
 	connect(t, a, b)
-	a.SendNote(2, []byte("first"))
+	a.SendControl(2, []byte("first"))
 	b.awaitNote(t, "first")
 	removed.Store(true)
-	a.SendNote(2, []byte("goodbye"))
+	a.SendControl(2, []byte("goodbye"))
 	a.SetPeers(nil)
 	b.awaitNote(t, "goodbye")
-	b.awaitRefusal(t, Removed)
+	b.awaitRefusal(t, admission.Removed)
 	eventually(t, "its series are gone", func() bool { return a.metric(t, "peer_sent_bytes_total") == 0 })
 }
 
 func TestCloseFlushes(t *testing.T) {
 	a, b := startPair(t)
-	a.SendNote(2, []byte("goodbye"))
+	a.SendControl(2, []byte("goodbye"))
 	a.Close()
 	b.awaitNote(t, "goodbye")
-	b.awaitLink(t, Dead)
+	b.awaitLink(t, roster.LinkDead)
 }
 
 func TestAGuestIsJudgedAgainWhileItsStreamLasts(t *testing.T) {
-	var refusal atomic.Pointer[Refusal]
+	var refusal atomic.Pointer[admission.Refusal]
 	a := startNode(t, 1, withTimeout(200*time.Millisecond))
-	b := startNode(t, 2, func(n *node, _ *Options) { n.onAdmit = func(Hello) *Refusal { return refusal.Load() } })
+	b := startNode(t, 2, func(n *node, _ *Options) {
+		n.onAdmit = func(admission.Hello) *admission.Refusal { return refusal.Load() }
+	})
 	b.located.Store(uint64(1), []string{a.url})
 	a.SetPeers(map[uint64][]string{2: {b.url}})
-	b.awaitLink(t, Up)
-	refusal.Store(&Refusal{Reason: Removed, Message: "removed"})
-	a.awaitRefusal(t, Removed)
+	b.awaitLink(t, roster.LinkUp)
+	refusal.Store(&admission.Refusal{Reason: admission.Removed, Message: "removed"})
+	a.awaitRefusal(t, admission.Removed)
 }
 
 func TestALaterReleaseMayOfferMoreProtocols(t *testing.T) {
@@ -372,7 +377,7 @@ func TestALaterReleaseMayOfferMoreProtocols(t *testing.T) {
 			t.Fatal(err)
 		}
 		req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {offer}}
-		a.hello(2).writeTo(req.Header)
+		writeHello(req.Header, a.hello(2))
 		t.Cleanup(a.prover.Claim(req.Header, 1, 2))
 		resp, err := a.dialer.HTTPClient().Do(req)
 		if err != nil {

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"golang.org/x/time/rate"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
 )
 
 // This file holds the table of links, which Transport.mu guards.
@@ -49,7 +51,7 @@ func (t *Transport) byteCounters(id uint64) (sent, received func(bytes float64))
 
 // attach makes in the stream from a peer, and returns the one that it replaces. It returns no link if the
 // transport has no room for it.
-func (t *Transport) attach(from Hello, in *inbound) (l *link, previous *inbound) {
+func (t *Transport) attach(from admission.Hello, in *inbound) (l *link, previous *inbound) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	guests := 0

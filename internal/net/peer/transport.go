@@ -16,6 +16,9 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
 const (
@@ -37,31 +40,31 @@ var (
 type Handler interface {
 	// Admit judges a member of this cluster at each connection, in either direction, and now and then while its
 	// stream lasts.
-	Admit(Hello) *Refusal
+	Admit(admission.Hello) *admission.Refusal
 	// Refused says that another member will not talk to this one. It is repeated at each dial.
-	Refused(*Refusal)
+	Refused(*admission.Refusal)
 	// Misdirected tells of a dialler that wanted another member, or another cluster, at this one's address.
-	Misdirected(Hello)
+	Misdirected(admission.Hello)
 	// Locate returns a member's peer URLs by the word of others, for when SetPeers has not named it or is out of date.
 	Locate(ctx context.Context, id uint64) []string
 	// AdmitsReleased reports whether members of the first release may still be in the cluster.
 	AdmitsReleased() bool
-	// Acquaintance completes this member's Hello for one connection.
-	Acquaintance(to uint64) Acquaintance
+	// Context completes this member's Hello for one connection.
+	Context(to uint64) admission.Context
 	// Raft takes, and may keep, all the messages that one read yielded. They are for this member, of the types that
 	// members exchange, and From is the member that sent them, except in a MsgTransferLeader.
 	Raft(msgs []*raftpb.Message)
-	// Note takes, and may keep, what SendNote sent. Notes keep their order with Raft messages.
-	Note(from uint64, note []byte)
+	// Control takes, and may keep, what SendControl sent. These keep their order with Raft messages.
+	Control(from uint64, note []byte)
 	// Link reports each change in a peer's state, in order.
-	Link(peer uint64, s LinkState)
+	Link(peer uint64, s roster.LinkState)
 	// Snapshot takes what SendSnapshot sent. Its result goes back to the sender.
 	Snapshot(msg *raftpb.Message, body io.Reader) error
 }
 
 // Options configure a Transport. Self and Handler are required.
 type Options struct {
-	Self    Hello
+	Self    admission.Hello
 	Handler Handler
 	Dialer  *Dialer
 	// Prover must be served at ProofPath. With none, the Transport serves its own.
@@ -76,7 +79,7 @@ type Options struct {
 
 // Transport is one member's connections to the others. It is the http.Handler for Path.
 type Transport struct {
-	self          Hello
+	self          admission.Hello
 	handler       Handler
 	dialer        *Dialer
 	prover        *Prover
@@ -178,13 +181,13 @@ func (t *Transport) Send(msgs []*raftpb.Message) {
 	}
 }
 
-// SendNote queues a copy of note for a member.
-func (t *Transport) SendNote(to uint64, note []byte) {
+// SendControl queues a copy of note for a member.
+func (t *Transport) SendControl(to uint64, note []byte) {
 	l, err := t.linkTo(to)
 	if err != nil {
 		return
 	}
-	if err := l.out.putNote(note); err != nil {
+	if err := l.out.putControl(note); err != nil {
 		t.dropped(l, err)
 	}
 	signal(l.out.filled)

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
 // behindHTTPProxy starts a node whose URL is that of a proxy, which holds each request and answer until it is whole.
@@ -54,7 +56,7 @@ func TestMembersTalkThroughProxiesThatPassNoUpgrade(t *testing.T) {
 	var want []string
 	for i := range 200 {
 		want = append(want, fmt.Sprint(i))
-		a.SendNote(2, []byte(want[i]))
+		a.SendControl(2, []byte(want[i]))
 	}
 	if b.awaitNote(t, "199"); !slices.Equal(eventsOf[string](b), want) {
 		t.Errorf("got %v", eventsOf[string](b))
@@ -79,7 +81,7 @@ func TestMembersTalkThroughProxiesThatPassNoUpgrade(t *testing.T) {
 	eventually(t, "the tunnels are gone", func() bool {
 		a.Transport.mu.RLock()
 		defer a.Transport.mu.RUnlock()
-		return len(a.tunnels) == 0 && !slices.Equal(eventsOf[LinkState](a), []LinkState{Up})
+		return len(a.tunnels) == 0 && !slices.Equal(eventsOf[roster.LinkState](a), []roster.LinkState{roster.LinkUp})
 	})
 }
 

@@ -26,7 +26,7 @@ type Disk struct {
 	mu   sync.Mutex
 	root *inode
 
-	full bool
+	room Room
 	// These count down to the sync that fails, and to the one before which the process stops. Zero is never.
 	syncsToFailure, syncsToStop int
 	stop                        Stop
@@ -40,11 +40,47 @@ type Failures struct{ Syncs, Writes int }
 // New returns an empty disk.
 func New() *Disk { return &Disk{root: newDir()} }
 
-// SetFull makes every write that needs more room fail.
-func (d *Disk) SetFull(full bool) {
+// Room is how much space a disk has left.
+type Room int
+
+// A Low disk reports no free space. On a Full one, every write that needs more room fails too.
+const (
+	Ample Room = iota
+	Low
+	Full
+)
+
+// SetRoom changes how much space is left.
+func (d *Disk) SetRoom(room Room) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.full = full
+	d.room = room
+}
+
+// Room returns how much space is left.
+func (d *Disk) Room() Room {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.room
+}
+
+// FlipBit damages the synced data of a file whose name has this suffix. It reports false if there is none.
+func (d *Disk) FlipBit(suffix string, seed uint64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// Of the newest file, since Pebble deletes the older ones in its own time.
+	n := d.root.newest(suffix)
+	if n == nil || len(n.durableData) == 0 {
+		return false
+	}
+	// Most of a small table is its index and properties, so half of the flips go to its start.
+	at := int(seed>>8) % len(n.durableData)
+	if seed&8 != 0 {
+		at %= 64
+	}
+	n.data[at] ^= 1 << (seed % 8)
+	n.durableData[at] ^= 1 << (seed % 8)
+	return true
 }
 
 // FailSync makes the nth sync of a file from now fail.
@@ -76,7 +112,7 @@ func (d *Disk) Failures() Failures {
 	return d.failures
 }
 
-// After returns the disk as the next process would find it, were this one to stop now. It is full if d is.
+// After returns the disk as the next process would find it, were this one to stop now. It has as much room as d.
 func (d *Disk) After(stop Stop) *Disk {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -85,9 +121,9 @@ func (d *Disk) After(stop Stop) *Disk {
 
 func (d *Disk) after(stop Stop) *Disk {
 	if stop.PowerCut {
-		return &Disk{root: d.root.afterPowerCut(stop, ""), full: d.full}
+		return &Disk{root: d.root.afterPowerCut(stop, ""), room: d.room}
 	}
-	return &Disk{root: d.root.clone(map[*inode]*inode{}), full: d.full}
+	return &Disk{root: d.root.clone(map[*inode]*inode{}), room: d.room}
 }
 
 func (d *Disk) sync(n *inode) error {
@@ -261,8 +297,13 @@ func (*Disk) ReuseForWrite(_, _ string, _ vfs.DiskWriteCategory) (vfs.File, erro
 	return nil, vfs.ErrUnsupported
 }
 
-// GetDiskUsage implements vfs.FS, and is not needed.
-func (*Disk) GetDiskUsage(string) (vfs.DiskUsage, error) { return vfs.DiskUsage{}, vfs.ErrUnsupported }
+// GetDiskUsage implements vfs.FS.
+func (d *Disk) GetDiskUsage(string) (usage vfs.DiskUsage, err error) {
+	if d.Room() == Ample {
+		usage.AvailBytes = 1 << 40
+	}
+	return usage, nil
+}
 
 // PathBase implements vfs.FS.
 func (*Disk) PathBase(name string) string { return path.Base(name) }

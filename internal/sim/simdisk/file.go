@@ -39,7 +39,7 @@ func (f *file) Read(p []byte) (int, error) {
 func (f *file) WriteAt(p []byte, offset int64) (int, error) {
 	f.disk.mu.Lock()
 	defer f.disk.mu.Unlock()
-	if room := len(f.inode.data) - int(offset); f.disk.full && len(p) > room {
+	if room := len(f.inode.data) - int(offset); f.disk.room == Full && len(p) > room {
 		if room > 0 {
 			f.inode.write(p[:room], int(offset))
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -65,6 +66,18 @@ func (n *inode) removeAll(name string) {
 		child.removeAll(inner)
 	}
 	n.change(nameChange{from: name})
+}
+
+// newest returns the file with a suffix whose path sorts last, or nil.
+func (n *inode) newest(suffix string) *inode {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(n.entries))) {
+		if child := n.entries[name]; !child.isDir() && strings.HasSuffix(name, suffix) {
+			return child
+		} else if found := child.newest(suffix); found != nil {
+			return found
+		}
+	}
+	return nil
 }
 
 func writeAt(data, p []byte, offset int) []byte {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
 )
@@ -43,7 +43,7 @@ func (h *History) descendsFrom(ancestor *History) bool {
 
 // outlasts reports whether an operator began h, and other has taken no backup since.
 func (h *History) outlasts(other *History) bool {
-	return core.Chosen(h.Header.History) && h != other && !slices.ContainsFunc(other.Files, func(f File) bool { return f.scheduled() && f.Time.After(h.Began()) })
+	return admission.Chosen(h.Header.History) && h != other && !slices.ContainsFunc(other.Files, func(f File) bool { return f.scheduled() && f.Time.After(h.Began()) })
 }
 
 // inPlaceOf reports whether h has another history's cluster ID, or one of its URLs. If not, it may be a rehearsal.

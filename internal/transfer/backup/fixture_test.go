@@ -19,7 +19,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/control"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
@@ -122,8 +123,8 @@ func (m worldMember) Witnessed(uint64) (witnessed, disputed bool) {
 	return !m.disputed.Load(), m.disputed.Load()
 }
 
-func (m worldMember) Outlook(_ context.Context, look func(*core.Outlook)) error {
-	look(&core.Outlook{Members: []core.Peer{{ID: m.fenced.Load(), Report: &core.Report{Fenced: "it differs"}}}})
+func (m worldMember) ViewCluster(_ context.Context, look func(*roster.View)) error {
+	look(&roster.View{Members: []roster.Member{{ID: m.fenced.Load(), Report: &control.Report{Fenced: "it differs"}}}})
 	return nil
 }
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -188,8 +188,8 @@ func (r *reign) resume(ctx context.Context, view *state.View, history *History, 
 // distrust gives up a full backup whose writer has been fenced. The digest that the others vouched for covers what was
 // applied, and not what was then read from that member's disk.
 func (r *reign) distrust(ctx context.Context, writer uint64, base File) (fenced bool) {
-	_ = r.opts.Member.Outlook(ctx, func(o *core.Outlook) { // a member that has stopped writes nothing more
-		p, _ := o.Member(writer)
+	_ = r.opts.Member.ViewCluster(ctx, func(v *roster.View) { // a member that has stopped writes nothing more
+		p, _ := v.Member(writer)
 		fenced = p.Report.GetFenced() != ""
 	})
 	if fenced {

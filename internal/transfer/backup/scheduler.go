@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/core"
+	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -34,7 +34,7 @@ type Member interface {
 	View() *state.View
 	History() *command.History
 	Witnessed(index uint64) (witnessed, disputed bool)
-	Outlook(context.Context, func(*core.Outlook)) error
+	ViewCluster(context.Context, func(*roster.View)) error
 	Linearize(context.Context) error
 	Propose(context.Context, *command.Command) (proto.Message, error)
 }
@@ -136,7 +136,7 @@ func closed(c <-chan struct{}) bool {
 	}
 }
 
-func leads(s member.Status) bool { return s.Leader == s.ID && s.Fenced == "" && s.Halted == "" }
+func leads(s member.Status) bool { return s.Leader == s.ID && s.Serves() }
 
 // await returns the first status that passes a test, or false when ctx ends.
 func (s *Scheduler) await(ctx context.Context, test func(member.Status) bool) (member.Status, bool) {

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
@@ -139,7 +139,7 @@ func (h *History) lists(slots []uint64) bool {
 
 func slots(peerURLs []string, token string) (slots []uint64) {
 	for _, u := range peerURLs {
-		slots = append(slots, member.Slot(u, token))
+		slots = append(slots, admission.Slot(u, token))
 	}
 	return slots
 }

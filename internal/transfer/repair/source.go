@@ -70,7 +70,7 @@ func (s *Source) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !listed:
 		http.Error(w, "it does not know this data directory as one of its cluster's", http.StatusForbidden)
-	case status.Fenced != "" || status.Halted != "":
+	case !status.Serves():
 		http.Error(w, "it is fenced or halted itself", http.StatusConflict)
 	case r.URL.Path == offerPath:
 		_ = json.NewEncoder(w).Encode(s.offer()) // a failure shows at the other end
@@ -122,7 +122,7 @@ func (s *Source) send(w http.ResponseWriter, r *http.Request, to uint64) {
 	_ = s.member.Linearize(ctx)
 	cancel()
 
-	snapshot, err := s.member.Storage().OpenSnapshot()
+	snapshot, err := s.member.Dir().OpenSnapshot()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusConflict)
 		return

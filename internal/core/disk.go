@@ -1,0 +1,94 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/quoinkv/quoin/internal/core/agreement"
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/core/task"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/keyring"
+)
+
+// Finish takes a task that has run, and its error.
+func (c *Core) Finish(t task.Task, err error) {
+	switch t := t.(type) {
+	case *task.Append:
+		c.appended(err)
+	case *task.Apply:
+		c.applied(t.Result, err)
+	case *task.Scrub:
+		c.scrubbed(t, err)
+	case *task.Send:
+		c.snapshots.sent(t.Request.GetTo(), err)
+	case *task.Receive:
+		if c.snapshots.receiving = false; err == nil {
+			c.send(c.snapshots.offer(t.Message))
+		} else if errors.Is(err, keyring.ErrWrongKey) {
+			c.stop(err) // no later snapshot would open either
+		}
+	case *task.Func:
+		if t.Done != nil {
+			err = t.Done(err)
+		}
+		if err != nil {
+			c.stop(fmt.Errorf("%s: %w", t.Kind, err))
+		}
+	}
+}
+
+func (c *Core) appended(err error) {
+	if err != nil {
+		c.stop(fmt.Errorf("write the Raft log: %w", err))
+		return
+	}
+	if c.raft.Installing() {
+		// This may be the last view of the replaced state, and to close that takes a while.
+		old := c.self.State
+		c.out.Tasks.Add(&task.Func{Kind: task.Release, Do: func(context.Context, *datadir.Dir) error { old.Release(); return nil }})
+		c.self.State = c.cfg.Dir.View()
+		c.agreement = agreement.NewChecker(c.self.State, c.cfg.Dir.Unverified(), c.cfg.Logger)
+		c.cfg.Logger.Info("caught up by snapshot", "index", c.self.State.Index())
+	}
+	c.send(c.raft.Appended())
+}
+
+func (c *Core) applied(applied state.Applied, err error) {
+	if _, unreadable := errors.AsType[*command.UnreadableError](err); err != nil && !unreadable {
+		c.stop(fmt.Errorf("apply the log: %w", err))
+		return
+	}
+	c.self.State.Release()
+	c.self.State = c.cfg.Dir.View()
+	c.agreement.Applied(applied.Entries)
+	c.leases.Follow(applied.Leases)
+	c.raft.Applied(applied.Entries)
+	if err != nil {
+		c.self.Halted = fmt.Sprintf("apply has stopped at index %d: %v", c.self.State.Index()+1, err)
+		c.leases.Fail(replica.ErrHalted)
+	}
+}
+
+func (c *Core) scrubbed(t *task.Scrub, err error) {
+	c.scrubs.Done()
+	switch {
+	case !c.agreement.Covers(t.Index): // what was wrong with a replaced state says nothing of this one
+	case err == nil:
+		c.agreement.Scrubbed(t.Index, t.Hash)
+	case errors.Is(err, pebblestore.ErrDamaged):
+		c.Damaged(err)
+	default:
+		// A shortage of file descriptors, say, or rot in the log, which is checked again whenever it is read.
+		c.cfg.Logger.Error("the scrub failed; if it names damage, this member may not start again and should be replaced", "error", err)
+	}
+}
+
+// Damaged says that the stored state failed a checksum.
+func (c *Core) Damaged(err error) {
+	c.fence(agreement.Verdict{Index: c.self.State.Index(), Reason: fmt.Sprintf("its state on disk is damaged (%v)", err)})
+}

@@ -1,0 +1,84 @@
+package core
+
+import (
+	"fmt"
+	"io"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/control"
+	"github.com/quoinkv/quoin/internal/core/leadership"
+	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/core/task"
+	"github.com/quoinkv/quoin/internal/state/command"
+)
+
+// Step takes any Raft message but a MsgSnap.
+func (c *Core) Step(m *raftpb.Message) {
+	if err := c.raft.Step(m); err != nil {
+		c.stop(fmt.Errorf("%w: %w", err, admission.LostDiskError(c.self.ID, c.cfg.Name, c.cfg.PeerURLs)))
+	}
+}
+
+// Receive takes a MsgSnap, and returns the task that reads its body. The driver runs that where the body is.
+func (c *Core) Receive(m *raftpb.Message, body io.Reader) (*task.Receive, error) {
+	return c.snapshots.receive(m, body)
+}
+
+// Hear takes a control message.
+func (c *Core) Hear(from uint64, m *control.Message) {
+	if report := m.GetReport(); report != nil {
+		c.roster.Hear(from, report)
+		c.agreement.Hear(from, report)
+		c.guard.Hear(from, report)
+		c.scrubs.PlanExtra(report.GetExtraScrubMs())
+	}
+	c.leases.Hear(from, m)
+	for _, refusal := range m.GetChangeRefusals() {
+		c.raft.Refused(refusal.GetOrigin(), refusal.GetSerial(), policy.DecodeRefusal(refusal))
+	}
+}
+
+// Link says how the connection to a peer has changed.
+func (c *Core) Link(peer uint64, link roster.LinkState) {
+	up, leader := link == roster.LinkUp, c.self.Raft.Leader
+	c.roster.SetLink(peer, link)
+	c.raft.SetReachable(peer, up)
+	switch {
+	case up && leader == raft.None:
+		c.failover.Prolong(&c.self, c.raft.Status().Term)
+	case up && peer == leader:
+		c.leases.AskAgain()
+	case link == roster.LinkDead && peer == leader:
+		c.raft.ForgetLeader()
+		c.failover.Start(&c.self, c.raft.Status().Term, peer)
+	}
+	if up {
+		c.out.Control.To(peer).Report = c.report() // it may be waiting to hear how far this member is
+	} else {
+		c.agreement.Forget(peer)
+	}
+}
+
+func (c *Core) report() *control.Report {
+	appending, applying := c.raft.Waited()
+	r := &control.Report{
+		Version: c.cfg.Version, MinLevel: uint32(command.MinLevel), MaxLevel: uint32(c.cfg.MaxLevel),
+		Applied: c.self.State.Index(), Fenced: c.self.Fenced, Halted: c.self.Halted, Leaving: c.self.Leaving,
+		Stalled: leadership.Stalled(&c.self, appending, applying), ExtraScrubMs: c.scrubs.Extra(),
+	}
+	r.Digest, r.Scrub = c.agreement.Claims()
+	return r
+}
+
+func (c *Core) sendReports(v *roster.View) {
+	report := c.report()
+	for _, m := range v.Members {
+		if m.ID != c.self.ID {
+			c.out.Control.To(m.ID).Report = report
+		}
+	}
+}

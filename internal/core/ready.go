@@ -1,0 +1,26 @@
+package core
+
+import (
+	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/core/roster"
+)
+
+// readiness is a start's way to Status.Ready: a linearizable read, and then the member's name in the state.
+type readiness struct {
+	publish                  policy.Publish
+	reading, caughtUp, ready bool
+}
+
+func (r *readiness) step(self *roster.Self, g *gate) {
+	switch {
+	case r.ready || r.reading || !self.Serves():
+	case r.caughtUp:
+		// Until a restored cluster has raised its revision, no client may see one.
+		awaitsRaise := self.History().GetRaises() && self.State.Cluster().Founding()
+		r.ready = r.publish.Done(self.State) && !awaitsRaise
+	default:
+		r.reading = true
+		g.Read(&replica.Read{Done: func(err error) { r.reading, r.caughtUp = false, err == nil }})
+	}
+}

@@ -1,0 +1,158 @@
+// Package task is the disk work that the core hands to its driver, to be run outside the core's lock.
+//
+// The tasks of the Log lane run in order and one at a time, and each is finished before the next is run. The same goes
+// for the State lane. At most MaxQueued tasks wait in a lane. Any other task may run at any time.
+package task
+
+import (
+	"context"
+	"io"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/state"
+)
+
+// Lane says which tasks must not overlap.
+type Lane int
+
+// The lanes.
+const (
+	Log Lane = iota
+	State
+	Background
+)
+
+// MaxQueued is an Apply and a Maintain.
+const MaxQueued = 2
+
+// Kind is what a task does, in the words that lead its error.
+type Kind string
+
+// The kinds of Func.
+const (
+	Maintain     Kind = "maintain the data directory"
+	Prune        Kind = "delete old files"
+	Measure      Kind = "measure the disk"
+	Release      Kind = "close a replaced state"
+	Discard      Kind = "discard a snapshot"
+	SaveFence    Kind = "record that this member is fenced"
+	MarkVerified Kind = "record that the state is verified"
+	Purge        Kind = "purge old data"
+)
+
+// Task is an Append, an Apply, a Scrub, a Send, a Receive or a Func.
+type Task interface {
+	// Run does the work. ctx ends when the member stops.
+	Run(ctx context.Context, dir *datadir.Dir) error
+}
+
+// LaneOf returns where a task runs.
+func LaneOf(t Task) Lane {
+	switch t := t.(type) {
+	case *Append:
+		return Log
+	case *Apply:
+		return State
+	case *Func:
+		if t.Kind == Maintain {
+			return State
+		}
+	}
+	return Background
+}
+
+// Queue holds the tasks that are yet to be handed to the driver.
+type Queue []Task
+
+// Add queues a task.
+func (q *Queue) Add(t Task) { *q = append(*q, t) }
+
+// Append makes a batch of Raft's writes durable.
+type Append struct {
+	Batch  []*raftpb.Message
+	Synced bool
+}
+
+// Run implements Task.
+func (t *Append) Run(_ context.Context, dir *datadir.Dir) (err error) {
+	t.Synced, err = dir.Append(t.Batch)
+	return err
+}
+
+// Installs reports whether the batch replaces the state with a snapshot.
+func (t *Append) Installs() bool { return !raft.IsEmptySnap(t.Batch[0].GetSnapshot()) }
+
+// Apply applies committed entries to the state.
+type Apply struct {
+	Entries []*raftpb.Entry
+	Result  state.Applied
+}
+
+// Run implements Task.
+func (t *Apply) Run(_ context.Context, dir *datadir.Dir) (err error) {
+	t.Result, err = dir.Apply(t.Entries)
+	return err
+}
+
+// Scrub hashes a view, which it releases, and checks every checksum in the member's files.
+type Scrub struct {
+	View        *state.View
+	Index, Hash uint64
+}
+
+// Run implements Task.
+func (t *Scrub) Run(ctx context.Context, dir *datadir.Dir) (err error) {
+	defer t.View.Release()
+	t.Index = t.View.Index()
+	if t.Hash, err = t.View.Hash(ctx); err != nil {
+		return err
+	}
+	return dir.Verify(ctx)
+}
+
+// Send gives a peer a snapshot of the state as it is by then.
+type Send struct {
+	// Request is Raft's MsgSnap.
+	Request *raftpb.Message
+	// Stream is set by the driver. It carries the snapshot to the peer's Core.Receive.
+	Stream func(msg *raftpb.Message, body io.WriterTo) error
+}
+
+// Run implements Task.
+func (t *Send) Run(_ context.Context, dir *datadir.Dir) error {
+	snapshot, err := dir.OpenSnapshot()
+	if err != nil {
+		return err
+	}
+	defer snapshot.Close()
+	msg := proto.CloneOf(t.Request)
+	msg.Snapshot = &raftpb.Snapshot{Metadata: snapshot.Metadata()}
+	return t.Stream(msg, snapshot)
+}
+
+// Receive stages a peer's snapshot on disk. Only then is it offered to Raft.
+type Receive struct {
+	Message *raftpb.Message
+	Body    io.Reader
+}
+
+// Run implements Task.
+func (t *Receive) Run(_ context.Context, dir *datadir.Dir) (err error) {
+	t.Message.Snapshot, err = dir.Stage(t.Body)
+	return err
+}
+
+// Func is a task that a driver has no need to look into.
+type Func struct {
+	Kind Kind
+	Do   func(context.Context, *datadir.Dir) error
+	// Done runs in the core, with Do's error. An error that it returns stops the member. If it is nil, Do's error does.
+	Done func(error) error
+}
+
+// Run implements Task.
+func (t *Func) Run(ctx context.Context, dir *datadir.Dir) error { return t.Do(ctx, dir) }
