@@ -38,7 +38,9 @@ func readDoc(t *testing.T, name string, m *harness.Member, swaps ...string) *doc
 	for _, section := range strings.Split(string(text), "\n## ") {
 		title, _, _ := strings.Cut(section, "\n")
 		for _, block := range shellBlock.FindAllStringSubmatch(section, -1) {
-			d.sections[title] = append(d.sections[title], strings.Split(strings.TrimSpace(strings.ReplaceAll(block[1], "\\\n", "")), "\n")...)
+			for line := range strings.Lines(strings.TrimSpace(strings.ReplaceAll(block[1], "\\\n", ""))) {
+				d.sections[title] = append(d.sections[title], strings.TrimSpace(line)) // a numbered step indents its block
+			}
 		}
 	}
 	d.swaps = append(swaps, "http://10.0.0.1:2379", m.ClientURL, "http://10.0.0.1:2380", m.PeerURL, "/var/", d.dir+"/")
@@ -163,8 +165,8 @@ func TestMigratingPage(t *testing.T) {
 	m.Start()
 	server = m.Process
 	d.run("etcdctl snapshot save")
-	server.Stop()
 	d.run("etcdutl snapshot status")
+	server.Stop()
 	d.run("etcdutl snapshot restore")
 	d.serve("etcd --data-dir")
 	same(t, "etcd again", want, observe(t, m))
@@ -180,7 +182,7 @@ func TestBackupPage(t *testing.T) {
 	location := filepath.Join(d.dir, "backups", "quoin")
 	d.env = append(d.env, "ETCD_BACKUP_SHIP_INTERVAL=100ms")
 
-	d.section("On schedule")
+	d.section("Schedule backups")
 	server := d.serve("quoin --backup-url")
 	client := a.Client()
 	ok(client.Put(harness.Context(t), "app/1", "precious"))
@@ -192,17 +194,17 @@ func TestBackupPage(t *testing.T) {
 	d.run("quoin backup list")
 	d.run("quoin backup verify")
 
-	d.section("By hand")
+	d.section("Take a backup now")
 	d.run("quoin backup save")
 	if out := d.run("quoin backup inspect"); !strings.Contains(out, "2 records") {
 		t.Errorf("inspect:\n%s", out)
 	}
-	server.Stop()
 
 	d.section("Restore")
 	if out := d.run("quoin restore", "2030-01-31T09:14:00Z", moment); !strings.Contains(out, fmt.Sprint("Would restore revision ", revision)) {
 		t.Errorf("dry run:\n%s", out)
 	}
+	server.Stop()
 	d.run("quoin restore", "1041", fmt.Sprint(revision))
 	a.Start()
 	got, _ := keysAt(t, a.Client(), 0)

@@ -138,8 +138,8 @@ func TestRecoveryOfOneMember(t *testing.T) {
 		harness.Check(t, os.WriteFile(table, []byte("rot"), 0o600))
 	}
 	says(t, b.Command().Run(t), 1, "give this member a fresh state")
-	d.run("quoin repair", d.on(b)...)
-	d.run("quoin repair", d.on(b)...)
+	says(t, d.next("quoin repair", d.on(b)...).Run(t), 0, "Would copy")
+	says(t, d.next("quoin repair", d.on(b)...).Run(t), 0, "Copied")
 	d.launch(b)
 	d.holds(b, "precious")
 
@@ -192,6 +192,7 @@ func TestRecoveryOfALostQuorum(t *testing.T) {
 	if after := d.holds(a, "precious"); after < before+1e9 {
 		t.Errorf("revision %d after %d", after, before)
 	}
+	a.WaitLog("forced a new cluster")
 	d.put("/app/config", "alone")
 	says(t, d.Members[1].Command().Run(t), 1, "has been replaced")
 	harness.Quoin.Run(t, "backup", "verify", d.location).OK(t)
@@ -209,7 +210,7 @@ func TestRecoveryOfTheWholeCluster(t *testing.T) {
 
 	d.section("All members have lost their data")
 	says(t, a.Command().Run(t), 1, "quoin restore "+d.location)
-	d.onEach(func(m *harness.Member) { d.run("quoin restore", d.on(m)...) })
+	d.onEach(func(m *harness.Member) { says(t, d.next("quoin restore", d.on(m)...).Run(t), 0, "Restored revision") })
 	d.onEach(d.launch)
 	d.holds(a, "precious")
 	must(t)(a.Client().RoleGet(harness.Context(t), "late"))
