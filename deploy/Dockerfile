@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f deploy/Dockerfile -t quoin .
+# From the repository root: docker build -f deploy/Dockerfile -t quoin .
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
@@ -14,11 +14,11 @@ RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -pgo=cmd/
  && install -D -m 0644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt
 
 # There is no USER because kubeadm runs `etcd` on files that belong to root.
-# Elsewhere, run it as 65532, which owns the data directory.
+# Elsewhere, run the image as user 65532, which owns the data directory.
 FROM scratch
 COPY --from=build /image /
 ENV PATH=/usr/local/bin
-# Both defaults give way to any flag, variable or config file. A command of the user's own listens on localhost, as etcd does.
+# Any flag, variable or config file overrides both defaults. If you replace CMD, the member listens on localhost, as etcd does.
 ENV QUOIN_DEFAULT_DATA_DIR=/var/lib/quoin
 EXPOSE 2379 2380
 ENTRYPOINT ["quoin"]

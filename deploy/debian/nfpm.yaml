@@ -1,4 +1,4 @@
-# Read by `make deb`, from the top of the repository.
+# Read by `make deb`, from the repository root.
 name: quoin
 version: ${VERSION}
 arch: ${ARCH}

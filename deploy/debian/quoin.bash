@@ -1,2 +1,2 @@
-# The binary has the script, so that the two never differ.
+# Load the completion script from the binary, so that it always matches the installed version.
 source <(quoin completion bash)

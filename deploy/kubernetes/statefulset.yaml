@@ -1,8 +1,8 @@
-# Three members inside Kubernetes, for applications. Set the image, and first make the join token:
+# Three members inside Kubernetes, for applications. Before you apply this, set the image and create the join token:
 #
 #   kubectl create secret generic quoin-join --from-literal=token="$(openssl rand -hex 32)"
 #
-# Traffic is in clear, so the NetworkPolicy admits only pods labelled quoin-client=true.
+# Traffic is not encrypted, so the NetworkPolicy admits only pods labelled quoin-client=true.
 apiVersion: v1
 kind: Service
 metadata:
@@ -18,7 +18,7 @@ metadata:
   name: quoin-peers
 spec:
   clusterIP: None
-  # No member is ready until it has found the others.
+  # Members must resolve each other's names before they can become ready.
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: quoin}
   ports:
@@ -100,7 +100,7 @@ spec:
             - --join=http://quoin-0.quoin-peers:2380,http://quoin-1.quoin-peers:2380,http://quoin-2.quoin-peers:2380
             - --join-token-file=/etc/quoin/token
             - --auto-compaction-retention=24h
-            # Well under the volume's size, which also holds the log.
+            # Keep this well below the size of the volume, which also holds the Raft log.
             - --quota-backend-bytes=8589934592
           env:
             - name: POD_NAME

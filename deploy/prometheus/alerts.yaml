@@ -1,4 +1,4 @@
-# Prometheus alerting rules. They expect one scrape job for each cluster, with "quoin" in its name.
+# Prometheus alerting rules. They expect one scrape job per cluster, with "quoin" in its name.
 groups:
   - name: quoin
     rules:
@@ -7,26 +7,26 @@ groups:
         for: 3m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} does not answer. Run quoin status."
+          summary: "{{ $labels.instance }} is not responding. Run quoin status."
 
       - alert: QuoinNoLeader
         expr: etcd_server_has_leader{job=~".*quoin.*"} == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has no leader, and takes no writes. Run quoin status."
+          summary: "{{ $labels.instance }} has no leader and cannot accept writes. Run quoin status."
 
       - alert: QuoinMemberFenced
         expr: quoin_member_fenced == 1
         labels: {severity: critical}
         annotations:
-          summary: "The state of {{ $labels.instance }} is in doubt, and it serves no client. See quoin repair."
+          summary: "{{ $labels.instance }} is fenced and is not serving clients: its state has diverged or is corrupt. Stop it and run quoin repair."
 
       - alert: QuoinMemberHalted
         expr: quoin_member_halted == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} met a log entry that it cannot read. Upgrade it."
+          summary: "{{ $labels.instance }} has halted at a log entry that it cannot read. Upgrade it."
 
       - alert: QuoinLeaderFlapping
         expr: max by (job) (increase(etcd_server_leader_changes_seen_total{job=~".*quoin.*"}[15m])) > 5
@@ -40,7 +40,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The disk of {{ $labels.instance }} is slow to sync."
+          summary: "Fsync is slow on {{ $labels.instance }}. Check its disk."
 
       - alert: QuoinQuotaNearlyFull
         expr: max by (job) (etcd_mvcc_db_total_size_in_bytes{job=~".*quoin.*"} / etcd_server_quota_backend_bytes) > 0.85
@@ -67,10 +67,10 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} keeps failing to back up. Its log says why."
+          summary: "{{ $labels.instance }} keeps failing to write backups. See its log for the cause."
 
       - alert: QuoinLogLinesDropped
         expr: increase(quoin_log_dropped_lines_total[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Whatever reads the log of {{ $labels.instance }} is not keeping up."
+          summary: "{{ $labels.instance }} is dropping log lines. Check its log collector or log disk."
