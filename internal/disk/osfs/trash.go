@@ -69,10 +69,10 @@ func (t *Trash) take(file *os.File) bool {
 	return true
 }
 
-// shrink does nothing unless the file is out of everyone's reach, after a power cut too.
+// shrink does nothing unless nobody can read the file any more, even after a power cut.
 func (t *Trash) shrink(file *os.File) {
 	info, err := file.Stat()
-	if err != nil || durable.SyncDir(t.FS, filepath.Dir(file.Name())) != nil || !unreachable(file, info) {
+	if err != nil || durable.SyncDir(t.FS, filepath.Dir(file.Name())) != nil || !unreferenced(file, info) {
 		return
 	}
 	for size := info.Size() - shrinkStepBytes; size > 0 && !t.closed.Load(); size -= shrinkStepBytes {

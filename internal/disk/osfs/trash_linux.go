@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// unreachable reports whether a file has no name, and no other reader.
-func unreachable(file *os.File, info fs.FileInfo) bool {
+// unreferenced reports whether a file has no name, and no other reader.
+func unreferenced(file *os.File, info fs.FileInfo) bool {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	return ok && stat.Nlink == 0 && openOnlyHere(file)
 }

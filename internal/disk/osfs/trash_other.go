@@ -7,5 +7,5 @@ import (
 	"os"
 )
 
-// unreachable cannot tell whether somebody still reads the file.
-func unreachable(*os.File, fs.FileInfo) bool { return false }
+// unreferenced cannot tell whether somebody still reads the file.
+func unreferenced(*os.File, fs.FileInfo) bool { return false }

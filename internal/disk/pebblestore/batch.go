@@ -105,7 +105,8 @@ func (b *Batch) Commit() error {
 		return err
 	}
 	defer s.done()
-	if err := s.health.admit(b.Bytes()); err != nil {
+	s.pacer.admit(b.Bytes(), s.health.writable.Done())
+	if err := s.health.fatal(); err != nil {
 		return err
 	}
 	if err := b.rows.Commit(pebble.NoSync); err != nil {

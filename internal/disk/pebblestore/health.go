@@ -15,41 +15,31 @@ import (
 // retryPause spaces out the attempts of a flush or compaction that keeps failing, which Pebble repeats at once.
 const retryPause = 250 * time.Millisecond
 
-// health hears of what goes on in Pebble's goroutines, and turns it into waits and errors for the store's callers.
+// health hears of the failures in Pebble's goroutines, and turns them into errors for the store's callers.
 type health struct {
-	log        *slog.Logger
-	onDamage   func(error)
-	pause      time.Duration
-	maxBacklog int64
-	demand     demand
+	log      *slog.Logger
+	onDamage func(error)
+	pause    time.Duration
 
 	retrying atomic.Bool
-	// abandoned is set when Open has failed and Pebble does not know.
-	abandoned atomic.Bool
-	// givenUp is set by Close. Damage that an old snapshot finds later says nothing of the store that took its place.
-	givenUp atomic.Bool
+	// openFailed is set when Open has failed and Pebble does not know.
+	openFailed atomic.Bool
+	// released is set by Close. Damage that an old snapshot finds later says nothing of the store that replaced it.
+	released atomic.Bool
 	// closing cuts short the compaction in progress, which Pebble's Close waits for.
 	closing atomic.Bool
 	// verifying is the context of the Verify in progress, if any.
 	verifying atomic.Pointer[context.Context]
 
+	// writable ends, with the cause, when the store stops.
+	writable context.Context
+	cancel   context.CancelCauseFunc
 	stopOnce sync.Once
-	stopped  chan struct{}
-	cause    error // set before stopped is closed
-
-	mu       sync.Mutex
-	flushing chan struct{} // closed when the flush in progress ends; nil if there is none
-	backlog  int64         // the bytes committed since it began
 }
 
 func newHealth(opts Options) *health {
-	h := &health{
-		log:        cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
-		onDamage:   opts.OnDamage,
-		pause:      retryPause,
-		maxBacklog: cmp.Or(opts.MemTableBytes, defaultMemTableBytes),
-		stopped:    make(chan struct{}),
-	}
+	h := &health{log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), onDamage: opts.OnDamage, pause: retryPause}
+	h.writable, h.cancel = context.WithCancelCause(context.Background())
 	if opts.Deterministic {
 		h.pause = 0
 	}
@@ -59,8 +49,7 @@ func newHealth(opts Options) *health {
 // stop makes the store refuse every write from now on.
 func (h *health) stop(cause error) {
 	h.stopOnce.Do(func() {
-		h.cause = cause
-		close(h.stopped)
+		h.cancel(cause)
 		if !h.closing.Load() {
 			h.log.Error("the state can no longer be written", "error", cause)
 		}
@@ -68,53 +57,11 @@ func (h *health) stop(cause error) {
 }
 
 // fatal returns the error that stopped the store, if one has.
-func (h *health) fatal() error {
-	select {
-	case <-h.stopped:
-		return h.cause
-	default:
-		return nil
-	}
-}
-
-// admit holds a commit back while the disk is behind. Pebble can do that too, but nothing would wake the commit if
-// the flush then failed.
-func (h *health) admit(bytes int) error {
-	h.mu.Lock()
-	flushing, behind := h.flushing, h.backlog > h.maxBacklog
-	h.backlog += int64(bytes)
-	h.mu.Unlock()
-	h.demand.committed.Add(int64(bytes))
-	if flushing != nil && behind {
-		defer h.demand.hurry()()
-		select {
-		case <-flushing:
-		case <-h.stopped:
-		}
-	}
-	return h.fatal()
-}
-
-func (h *health) flushBegan() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.flushing == nil {
-		h.flushing, h.backlog = make(chan struct{}), 0
-	}
-}
-
-func (h *health) flushEnded() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.flushing != nil {
-		close(h.flushing)
-		h.flushing = nil
-	}
-}
+func (h *health) fatal() error { return context.Cause(h.writable) }
 
 // gate runs before each of Pebble's file operations.
 func (h *health) gate(op errorfs.Op) error {
-	if h.abandoned.Load() {
+	if h.openFailed.Load() {
 		select {}
 	}
 	if ctx := h.verifying.Load(); ctx != nil && op.Kind == errorfs.OpFileReadAt && (*ctx).Err() != nil {
@@ -133,7 +80,7 @@ func (h *health) gate(op errorfs.Op) error {
 }
 
 func (h *health) damaged(err error) {
-	if h.onDamage != nil && !h.givenUp.Load() {
+	if h.onDamage != nil && !h.released.Load() {
 		h.onDamage(err)
 	}
 }

@@ -48,7 +48,7 @@ func (s *Store) Compact(ctx context.Context) error {
 	if err := s.Flush(); err != nil {
 		return err
 	}
-	defer s.health.demand.hurry()()
+	defer s.pacer.hurry()()
 	return s.compact(ctx, []byte{0}, []byte{0xff})
 }
 
@@ -60,17 +60,11 @@ func (s *Store) compact(ctx context.Context, start, end []byte) error {
 	// Pebble first flushes the range, and would wait for ever if that failed.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() {
-		select {
-		case <-s.health.stopped:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
+	defer context.AfterFunc(s.health.writable, cancel)()
 	// In parts where it can, so that the old files go as the new ones come.
 	if err := s.db.Compact(ctx, start, end, !s.deterministic); err != nil {
 		return fmt.Errorf("compact the state: %w", cmp.Or(s.health.fatal(), classify(err)))
 	}
-	s.settle()
+	s.waitForDeletions()
 	return nil
 }

@@ -10,18 +10,18 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// Snapshot is an unchanging picture of the store, safe for concurrent use. It holds on to the files and memtables of
+// Snapshot is the store at one moment, safe for concurrent use. It holds on to the files and memtables of
 // its time, so it should not be kept for longer than it is needed. A nil Snapshot reads as a closed store.
 //
 // It is an iterator that is only ever cloned, not one of Pebble's snapshots. One is made for each batch, and closing
 // a Pebble snapshot takes the manifest's lock: readers and apply would wait for the fsyncs of every compaction.
 type Snapshot struct {
-	picture *picture
-	closed  atomic.Bool
+	shared *sharedIter
+	closed atomic.Bool
 }
 
-// picture is what a snapshot shares with its clones.
-type picture struct {
+// sharedIter is what a snapshot shares with its clones.
+type sharedIter struct {
 	store       *Store
 	durableOnly bool
 	refs        atomic.Int64
@@ -30,44 +30,44 @@ type picture struct {
 	origin *pebble.Iterator
 }
 
-// Snapshot returns a picture of every batch committed so far.
+// Snapshot returns the store with every batch committed so far.
 func (s *Store) Snapshot() (*Snapshot, error) { return s.snapshot(false) }
 
 func (s *Store) snapshot(durableOnly bool) (*Snapshot, error) {
 	if err := s.acquire(); err != nil {
 		return nil, err
 	}
-	p := &picture{store: s, durableOnly: durableOnly}
+	p := &sharedIter{store: s, durableOnly: durableOnly}
 	var err error
 	if p.origin, err = s.db.NewIter(&pebble.IterOptions{OnlyReadGuaranteedDurable: durableOnly}); err != nil {
 		s.done()
 		return nil, fmt.Errorf("read the state: %w", classify(err))
 	}
 	p.refs.Store(1)
-	return &Snapshot{picture: p}, nil
+	return &Snapshot{shared: p}, nil
 }
 
-// Clone returns the same picture, to be closed on its own.
+// Clone returns the same snapshot, to be closed on its own.
 func (s *Snapshot) Clone() *Snapshot {
 	if s == nil {
 		return nil
 	}
-	s.picture.refs.Add(1)
-	return &Snapshot{picture: s.picture}
+	s.shared.refs.Add(1)
+	return &Snapshot{shared: s.shared}
 }
 
-// Close lets go of the picture. Its cursors must be closed first.
+// Close lets go of the snapshot. Its cursors must be closed first.
 func (s *Snapshot) Close() error {
-	if s == nil || s.closed.Swap(true) || s.picture.refs.Add(-1) > 0 {
+	if s == nil || s.closed.Swap(true) || s.shared.refs.Add(-1) > 0 {
 		return nil
 	}
-	return errors.Join(s.picture.origin.Close(), s.picture.store.release())
+	return errors.Join(s.shared.origin.Close(), s.shared.store.release())
 }
 
 // Damaged reports a row that passed its checksum and is still wrong, and returns the error for it.
 func (s *Snapshot) Damaged(format string, args ...any) error {
 	err := fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
-	s.picture.store.health.damaged(err)
+	s.shared.store.health.damaged(err)
 	return err
 }
 
@@ -88,7 +88,13 @@ func (s *Snapshot) Position() (Position, error) {
 
 // Scan implements Reader.
 func (s *Snapshot) Scan(t Table, fn func(key, value []byte) error) error {
-	return s.scan([]byte{byte(t)}, []byte{byte(t) + 1}, func(key, value []byte) error { return fn(key[1:], value) })
+	return s.ScanFrom(t, nil, fn)
+}
+
+// ScanFrom is Scan, beginning with the first row at or after a key.
+func (s *Snapshot) ScanFrom(t Table, from []byte, fn func(key, value []byte) error) error {
+	lower := append([]byte{byte(t)}, from...)
+	return s.scan(lower, []byte{byte(t) + 1}, func(key, value []byte) error { return fn(key[1:], value) })
 }
 
 // scan visits the rows in [lower, upper), whose keys start with their table.
@@ -114,7 +120,7 @@ func (s *Snapshot) iterator(lower, upper []byte) (*pebble.Iterator, error) {
 	if s == nil || s.closed.Load() {
 		return nil, ErrClosed
 	}
-	p := s.picture
+	p := s.shared
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	it, err := p.origin.Clone(pebble.CloneOptions{IterOptions: &pebble.IterOptions{

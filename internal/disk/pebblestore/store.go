@@ -3,11 +3,12 @@
 // Pebble's write-ahead log is off, because the Raft log already is one. So the store promises only this:
 //
 //   - A Batch is atomic, and a crash loses a suffix of the batches, never a part of one.
-//   - A batch is durable once DurableIndex has reached its position. Close does not flush.
+//   - A batch is durable once Flush has returned, or DurableIndex has reached its position. Close does not flush.
 //   - Bytes that fail their checksum are never returned. The read fails with ErrDamaged.
 //   - After a failed flush or write of Pebble's manifest, the store changes no file again and every write fails.
 //
-// One goroutine writes. Any goroutine may read, through a Snapshot.
+// One goroutine writes. Any goroutine may read, through a Snapshot. A Table is one of the store's keyspaces, and
+// Pebble's files are called sstables.
 package pebblestore
 
 import (
@@ -55,7 +56,8 @@ type Options struct {
 type Store struct {
 	db            *pebble.DB
 	health        *health
-	tables        tableFiles
+	pacer         pacer
+	sstables      sstables
 	deterministic bool
 	reclaimer     reclaimer
 
@@ -77,7 +79,7 @@ type durableMark struct{ flushes, index uint64 }
 func Open(fs vfs.FS, dir string, opts Options) (*Store, error) {
 	s := &Store{health: newHealth(opts), deterministic: opts.Deterministic, closed: make(chan struct{})}
 	tuned := s.pebbleOptions(fs, opts)
-	s.tables = tableFilesOf(dir, tuned)
+	s.sstables = sstablesOf(dir, tuned)
 	db, err := s.openPebble(dir, tuned)
 	if err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", dir, classify(err))
@@ -101,8 +103,8 @@ func (s *Store) openPebble(dir string, opts *pebble.Options) (*pebble.DB, error)
 	select {
 	case <-opened:
 		return db, err
-	case <-s.health.stopped:
-		s.health.abandoned.Store(true)
+	case <-s.health.writable.Done():
+		s.health.openFailed.Store(true)
 		return nil, s.health.fatal()
 	}
 }
@@ -110,7 +112,7 @@ func (s *Store) openPebble(dir string, opts *pebble.Options) (*pebble.DB, error)
 // Close gives up the store. The files are let go when the last snapshot is closed: see Closed.
 func (s *Store) Close() (err error) {
 	s.closeOnce.Do(func() {
-		s.health.givenUp.Store(true)
+		s.health.released.Store(true)
 		s.reclaimer.stop()
 		err = s.release()
 	})
@@ -139,7 +141,7 @@ func (s *Store) release() error {
 	}
 	defer close(s.closed)
 	s.health.closing.Store(true)
-	defer s.health.demand.hurry()()
+	defer s.pacer.hurry()()
 	return s.db.Close()
 }
 
@@ -159,16 +161,16 @@ func (s *Store) Flush() error {
 	if err := s.health.fatal(); err != nil {
 		return err
 	}
-	defer s.health.demand.hurry()()
+	defer s.pacer.hurry()()
 	flushed, err := s.db.AsyncFlush()
 	if err != nil {
 		return fmt.Errorf("flush the state: %w", err)
 	}
 	select {
 	case <-flushed:
-		s.settle()
+		s.waitForDeletions()
 		return nil
-	case <-s.health.stopped: // Pebble would try again for ever
+	case <-s.health.writable.Done(): // Pebble would try again for ever
 		return s.health.fatal()
 	}
 }
@@ -202,8 +204,8 @@ func (s *Store) FlushAsync() error {
 	return nil
 }
 
-// settle waits, in a deterministic store, for the deletion of the files that are no longer used.
-func (s *Store) settle() {
+// waitForDeletions waits, in a deterministic store, for the deletion of the files that are no longer used.
+func (s *Store) waitForDeletions() {
 	if s.deterministic {
 		s.db.TestOnlyWaitForCleaning()
 	}
@@ -244,7 +246,7 @@ func (s *Store) DiskBytes() int64 {
 func (s *Store) AdjustPace() {
 	if s.acquire() == nil {
 		defer s.done()
-		s.health.demand.behind.Store(s.db.Metrics().Levels[0].Sublevels > maxCalmSublevels)
+		s.pacer.behind.Store(s.db.Metrics().Levels[0].Sublevels > maxSublevels)
 	}
 }
 

@@ -233,7 +233,7 @@ func TestEveryCutAndFlipOfAStreamIsFound(t *testing.T) {
 		flipped := bytes.Clone(good)
 		flipped[i] ^= 0x10
 		for _, bad := range [][]byte{good[:i], flipped} {
-			if err := readFrames(bytes.NewReader(bad), func([]byte) error { return nil }); !errors.Is(err, ErrBadStream) {
+			if err := readFrames(bytes.NewReader(bad), func([]byte) error { return nil }); !errors.Is(err, errBadStream) {
 				t.Fatalf("at byte %d: got %v", i, err)
 			}
 		}
@@ -250,7 +250,7 @@ func FuzzImport(f *testing.F) {
 		w := frameWriter{w: framed, frame: append(make([]byte, frameHeaderBytes), data...)}
 		check(t, errors.Join(w.endFrame(), w.endFrame()))
 		for _, in := range [][]byte{data, framed.Bytes()} {
-			if err := Import(vfs.NewMem(), "", quiet, bytes.NewReader(in)); err != nil && !errors.Is(err, ErrBadStream) {
+			if err := Import(vfs.NewMem(), "", quiet, bytes.NewReader(in)); err != nil && !errors.Is(err, errBadStream) {
 				t.Fatal(err)
 			}
 		}

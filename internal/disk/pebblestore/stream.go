@@ -22,8 +22,8 @@ const (
 	maxFrameBytes = 1<<31 + 2*frameBytes
 )
 
-// ErrBadStream marks a stream that Import cannot take.
-var ErrBadStream = errors.New("the state stream is damaged")
+// errBadStream marks a stream that Import cannot take.
+var errBadStream = errors.New("the state stream is damaged")
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -95,7 +95,7 @@ func Import(fs vfs.FS, dir string, opts Options, r io.Reader) (err error) {
 				value, payload, ok = cutField(payload)
 			}
 			if !ok || bytes.Compare(key, last) <= 0 {
-				return fmt.Errorf("%w: a row is cut short or out of order", ErrBadStream)
+				return fmt.Errorf("%w: a row is cut short or out of order", errBadStream)
 			}
 			last = append(last[:0], key...)
 			copy(batch.Reserve(Table(key[0]), key[1:], len(value)), value)
@@ -124,7 +124,7 @@ func readFrames(r io.Reader, fn func(payload []byte) error) error {
 	read := func(n int64) ([]byte, error) {
 		buf.Reset()
 		if _, err := io.CopyN(&buf, r, n); errors.Is(err, io.EOF) {
-			return nil, fmt.Errorf("%w: %w", ErrBadStream, io.ErrUnexpectedEOF)
+			return nil, fmt.Errorf("%w: %w", errBadStream, io.ErrUnexpectedEOF)
 		} else if err != nil {
 			return nil, fmt.Errorf("read the state stream: %w", err)
 		}
@@ -135,7 +135,7 @@ func readFrames(r io.Reader, fn func(payload []byte) error) error {
 		return err
 	}
 	if string(magic) != streamMagic {
-		return fmt.Errorf("%w: it starts with %q", ErrBadStream, magic)
+		return fmt.Errorf("%w: it starts with %q", errBadStream, magic)
 	}
 	var sum uint32
 	for {
@@ -145,7 +145,7 @@ func readFrames(r io.Reader, fn func(payload []byte) error) error {
 		}
 		size, want := int64(binary.BigEndian.Uint32(header)), binary.BigEndian.Uint32(header[4:])
 		if size > maxFrameBytes {
-			return fmt.Errorf("%w: a frame claims %d bytes", ErrBadStream, size)
+			return fmt.Errorf("%w: a frame claims %d bytes", errBadStream, size)
 		}
 		sum = crc32.Update(sum, castagnoli, header[:4])
 		payload, err := read(size)
@@ -153,7 +153,7 @@ func readFrames(r io.Reader, fn func(payload []byte) error) error {
 			return err
 		}
 		if sum = crc32.Update(sum, castagnoli, payload); sum != want {
-			return fmt.Errorf("%w: a frame fails its checksum", ErrBadStream)
+			return fmt.Errorf("%w: a frame fails its checksum", errBadStream)
 		}
 		if size == 0 {
 			return nil

@@ -1,5 +1,11 @@
 package pebblestore
 
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+)
+
 // Table is one keyspace of the store. Its value is the first byte of each of its keys on disk, so it never changes.
 type Table byte
 
@@ -27,6 +33,16 @@ const (
 type Writer interface {
 	Set(t Table, key, value []byte)
 	Delete(t Table, key []byte)
+}
+
+// SetMessage writes a row whose value is a message, in an encoding that is the same on every member. Its strings must
+// be valid UTF-8.
+func SetMessage(w Writer, t Table, key []byte, m proto.Message) {
+	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
+	if err != nil {
+		panic(fmt.Sprintf("pebblestore: encode row %q of table %c: %v", key, t, err))
+	}
+	w.Set(t, key, value)
 }
 
 // Reader reads the small tables.

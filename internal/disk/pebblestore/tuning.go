@@ -25,8 +25,9 @@ const (
 
 func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 	memTable := cmp.Or(opts.MemTableBytes, defaultMemTableBytes)
+	s.pacer.maxBacklog = memTable
 	o := &pebble.Options{
-		FS:                 errorfs.Wrap(gatheringFS{fs, &s.health.demand}, errorfs.InjectorFunc(s.health.gate)),
+		FS:                 errorfs.Wrap(pacedFS{fs, &s.pacer}, errorfs.InjectorFunc(s.health.gate)),
 		Logger:             s.health,
 		FormatMajorVersion: fileFormat,
 		DisableWAL:         true,
@@ -36,20 +37,20 @@ func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 		// Pebble charges its memtables to the cache: the one being written, and one kept for reuse.
 		CacheSize:                   cmp.Or(opts.CacheBytes, defaultCacheBytes) + 2*memTable,
 		MemTableSize:                uint64(memTable),
-		MemTableStopWritesThreshold: 1 << 20, // see health.admit
+		MemTableStopWritesThreshold: 1 << 20, // see pacer.admit
 		L0CompactionThreshold:       2,
 		L0StopWritesThreshold:       1000,
 		EventListener: &pebble.EventListener{
 			BackgroundError: s.health.backgroundError,
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { s.health.damaged(damagedFile(info)) },
-			FlushBegin:      func(pebble.FlushInfo) { s.health.flushBegan() },
+			FlushBegin:      func(pebble.FlushInfo) { s.pacer.flushBegan() },
 			FlushEnd: func(info pebble.FlushInfo) {
 				s.flushes.Add(1)
 				// Pebble also reports an error for a flush that had nothing to write.
 				if info.Err != nil && info.Err.Error() != emptyFlush {
 					s.health.stop(fmt.Errorf("flush the state: %w", info.Err))
 				}
-				s.health.flushEnded()
+				s.pacer.flushEnded()
 			},
 		},
 	}

@@ -31,19 +31,19 @@ func (s *Store) Verify(ctx context.Context) error {
 	return nil
 }
 
-// verifyChecksums opens each table anew. Pebble's own readers keep files open and blocks cached, so they would not
+// verifyChecksums opens each sstable anew. Pebble's own readers keep files open and blocks cached, so they would not
 // notice what has happened on disk since they first looked.
 func (s *Store) verifyChecksums(ctx context.Context) error {
-	paths, err := s.tables.inUse(s.db)
+	paths, err := s.sstables.inUse(s.db)
 	if err != nil {
 		return err
 	}
 	for _, path := range paths {
-		err := s.tables.verify(ctx, path)
+		err := s.sstables.verify(ctx, path)
 		if err == nil {
 			continue
 		}
-		switch now, listErr := s.tables.inUse(s.db); {
+		switch now, listErr := s.sstables.inUse(s.db); {
 		case listErr != nil:
 			return listErr
 		case !slices.Contains(now, path): // a compaction has replaced it
@@ -56,20 +56,20 @@ func (s *Store) verifyChecksums(ctx context.Context) error {
 	return nil
 }
 
-// tableFiles reads Pebble's tables without Pebble's caches.
-type tableFiles struct {
+// sstables reads Pebble's files without Pebble's caches.
+type sstables struct {
 	fs      vfs.FS
 	dir     string
 	options sstable.ReaderOptions
 }
 
-func tableFilesOf(dir string, opts *pebble.Options) tableFiles {
+func sstablesOf(dir string, opts *pebble.Options) sstables {
 	opts = opts.Clone()
 	opts.EnsureDefaults()
-	return tableFiles{opts.FS, dir, opts.MakeReaderOptions()}
+	return sstables{opts.FS, dir, opts.MakeReaderOptions()}
 }
 
-func (t tableFiles) inUse(db *pebble.DB) (paths []string, err error) {
+func (t sstables) inUse(db *pebble.DB) (paths []string, err error) {
 	levels, err := db.SSTables()
 	for _, table := range slices.Concat(levels...) {
 		paths = append(paths, t.fs.PathJoin(t.dir, table.BackingSSTNum.String()+".sst"))
@@ -77,7 +77,7 @@ func (t tableFiles) inUse(db *pebble.DB) (paths []string, err error) {
 	return paths, err
 }
 
-func (t tableFiles) verify(ctx context.Context, path string) error {
+func (t sstables) verify(ctx context.Context, path string) error {
 	file, err := t.fs.Open(path, vfs.SequentialReadsOption)
 	if err != nil {
 		return err

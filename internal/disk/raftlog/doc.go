@@ -7,11 +7,13 @@
 //     state generation are durable when Append returns, at the cost of one fdatasync. A newer commit index alone is
 //     written and not synced.
 //  2. Open tells a torn tail from damage. Each record says how much of its segment was durable when it was written, and
-//     a marker follows each sync, so bad bytes that anything later vouches for are a *DamageError and never a cut.
+//     a marker follows each sync, so bad bytes that a later record shows to have been durable are a *DamageError, and
+//     the log is never truncated there.
 //  3. Open changes no file. Resume does, and must come before the first write.
 //  4. After one failed write or sync, every later write fails. A sync is never retried: the kernel may have dropped the
 //     pages and would report success.
 //  5. Reads never wait for a write or a sync, and what comes from disk is checked again.
 //
-// It expects that Compact is given only indexes whose effects are durable elsewhere. All methods are safe for concurrent use.
+// It expects that Compact is given only indexes whose effects are durable elsewhere. All methods are safe for
+// concurrent use.
 package raftlog

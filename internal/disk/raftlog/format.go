@@ -60,7 +60,7 @@ const (
 	kindAppend recordKind = iota + 1
 	// kindReset drops the whole log, which starts again after its previous entry.
 	kindReset
-	// kindSynced is empty. It follows a sync, to vouch for what that made durable.
+	// kindSynced is empty. It follows a sync, to record what that made durable.
 	kindSynced
 	// kindContinued is empty. It says that a later segment exists.
 	kindContinued
@@ -73,7 +73,8 @@ type record struct {
 	payload []byte
 }
 
-// headerChecksum ties a record to its place, so that neither a misdirected write nor a stored value passes for one.
+// headerChecksum ties a record to its log, segment and offset, so that neither a misdirected write nor a stored
+// value passes for one.
 func (h segmentHeader) headerChecksum(offset int, header []byte) uint32 {
 	var b [20 + recordHeaderBytes - 4]byte
 	le.PutUint64(b[0:], h.owner)
@@ -83,8 +84,8 @@ func (h segmentHeader) headerChecksum(offset int, header []byte) uint32 {
 	return checksum(b[:])
 }
 
-// seal fills in the header of b, which is room for one and then the payload.
-func (h segmentHeader) seal(b []byte, kind recordKind, offset, durable int) {
+// putHeader fills in the header of b, which is room for one and then the payload.
+func (h segmentHeader) putHeader(b []byte, kind recordKind, offset, durable int) {
 	payload := b[recordHeaderBytes:]
 	le.PutUint32(b[4:], uint32(len(payload)))
 	le.PutUint32(b[8:], checksum(payload))
@@ -113,8 +114,8 @@ func (h segmentHeader) recordAt(data []byte, offset int) (record, bool) {
 	return r, le.Uint32(b[8:]) == checksum(r.payload)
 }
 
-// vouchedFor reports whether any record after offset was written once offset was durable.
-func (h segmentHeader) vouchedFor(data []byte, offset int) bool {
+// wasDurable reports whether any record after offset says that offset had been synced.
+func (h segmentHeader) wasDurable(data []byte, offset int) bool {
 	for at := offset + 1; at < len(data); at++ {
 		if h.hasHeaderAt(data, at) && int(le.Uint32(data[at+12:])) > offset {
 			return true

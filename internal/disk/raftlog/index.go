@@ -26,7 +26,7 @@ func newSlot(term uint64, kind raftpb.EntryType, offset int, data []byte) slot {
 
 func (s *slot) weight() int64 { return int64(s.size) + entryOverhead }
 
-// index is the log as its records add up.
+// index is the log in memory: the result of all its records.
 type index struct {
 	hard       HardState
 	generation uint64
@@ -94,8 +94,8 @@ func (x *index) evict(limit int64) {
 	}
 }
 
-// cut forgets the entries up to i, which the log holds.
-func (x *index) cut(i uint64) {
+// compact forgets the entries up to i, which the log holds.
+func (x *index) compact(i uint64) {
 	n, s := i-x.base.Index, *x.slot(i)
 	clear(x.slots[:n])
 	x.base, x.baseTotal, x.slots = Position{Index: i, Term: s.term}, s.total, x.slots[n:]

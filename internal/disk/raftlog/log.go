@@ -1,7 +1,6 @@
 package raftlog
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,12 +35,6 @@ type Options struct {
 	CacheBytes int64
 	// NoSync leaves out the sync of each Append, so that a power cut loses acknowledged entries.
 	NoSync bool
-}
-
-func (o Options) withDefaults() Options {
-	o.SegmentBytes = min(cmp.Or(o.SegmentBytes, defaultSegmentBytes), maxSegmentBytes)
-	o.CacheBytes = cmp.Or(o.CacheBytes, defaultCacheBytes)
-	return o
 }
 
 const segmentSuffix = ".log"
@@ -97,8 +90,8 @@ type Log struct {
 	writeMu sync.Mutex
 	tail    tail
 
-	// cutMu keeps removals in order.
-	cutMu sync.Mutex
+	// pruneMu keeps removals in order.
+	pruneMu sync.Mutex
 
 	mu       sync.Mutex
 	index    index
@@ -112,7 +105,7 @@ func (l *Log) HardState() HardState {
 	return l.index.hard
 }
 
-// Generation names the state that this log continues.
+// Generation numbers the state that this log continues. A Swap changes it.
 func (l *Log) Generation() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -234,14 +227,14 @@ func (l *Log) Compact(index uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if index = min(index, l.index.last().Index); index > l.index.base.Index {
-		l.index.cut(index)
+		l.index.compact(index)
 	}
 }
 
-// Prune deletes the segments that hold only entries which have been cut. It holds up neither reads nor writes.
+// Prune deletes the segments that hold only compacted entries. It blocks neither reads nor writes.
 func (l *Log) Prune() error {
-	l.cutMu.Lock()
-	defer l.cutMu.Unlock()
+	l.pruneMu.Lock()
+	defer l.pruneMu.Unlock()
 	for seg := l.takeUnused(); seg != nil; seg = l.takeUnused() {
 		// One at a time and oldest first, so that a crash leaves no gap.
 		if err := errors.Join(seg.file.Close(), l.opts.FS.Remove(seg.path), durable.SyncDir(l.opts.FS, l.opts.Dir)); err != nil {

@@ -102,7 +102,7 @@ func (m model) next(rng *rand.Rand) (Batch, model) {
 	return b, m
 }
 
-// differs says how l departs from m. It may hold more that was cut, and a commit index as low as minCommit.
+// differs says how l departs from m. It may hold entries that were compacted, and a commit index as low as minCommit.
 func (m model) differs(l *Log, minCommit uint64) error {
 	hard := l.HardState()
 	base, last := l.Bounds()

@@ -2,6 +2,7 @@ package raftlog
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,7 +15,9 @@ import (
 
 // Open reads and checks a whole log, and changes nothing.
 func Open(opts Options) (*Log, error) {
-	l := &Log{opts: opts.withDefaults()}
+	opts.SegmentBytes = min(cmp.Or(opts.SegmentBytes, defaultSegmentBytes), maxSegmentBytes)
+	opts.CacheBytes = cmp.Or(opts.CacheBytes, defaultCacheBytes)
+	l := &Log{opts: opts}
 	l.tail.failure.Store(&errNotResumed)
 	if err := l.replay(); err != nil {
 		_ = l.Close() // nothing was written
@@ -72,11 +75,11 @@ func (l *Log) replaySegment(seq uint64, isLast bool) error {
 		return l.segments[n-1].damage(l.segments[n-1].end, reasonBadRecord)
 	}
 
-	vouched, continued, err := l.replayRecords(seg, data)
+	durableEnd, continued, err := l.replayRecords(seg, data)
 	switch {
 	case err != nil:
 		return err
-	case seg.end == segmentHeaderBytes || isLast && !continued && seg.vouchedFor(data, seg.end):
+	case seg.end == segmentHeaderBytes || isLast && !continued && seg.wasDurable(data, seg.end):
 		return seg.damage(seg.end, reasonBadRecord)
 	case isLast && continued:
 		return l.missing(seq + 1)
@@ -88,7 +91,7 @@ func (l *Log) replaySegment(seq uint64, isLast bool) error {
 	l.segments = append(l.segments, seg)
 	if isLast {
 		t := &l.tail
-		t.segmentHeader, t.durable, t.end, t.size = seg.segmentHeader, vouched, seg.end, seg.size
+		t.segmentHeader, t.durable, t.end, t.size = seg.segmentHeader, durableEnd, seg.end, seg.size
 		l.tornBytes = len(bytes.TrimRight(data[seg.end:], "\x00"))
 	}
 	return nil
@@ -97,17 +100,17 @@ func (l *Log) replaySegment(seq uint64, isLast bool) error {
 const reasonBadRecord = "a record that was once durable is cut short or fails its checksum"
 
 // replayRecords takes in the whole records at the start of a segment, and sets seg.end to where they stop.
-func (l *Log) replayRecords(seg *segment, data []byte) (vouched int, continued bool, err error) {
+func (l *Log) replayRecords(seg *segment, data []byte) (durableEnd int, continued bool, err error) {
 	seg.end = segmentHeaderBytes
 	for {
 		r, ok := seg.recordAt(data, seg.end)
 		if !ok || r.kind == kindContinued {
-			return vouched, ok, nil
+			return durableEnd, ok, nil
 		}
 		if err := l.replayRecord(seg, r); err != nil {
 			return 0, false, seg.damage(seg.end, err.Error())
 		}
-		vouched = max(vouched, r.durable)
+		durableEnd = max(durableEnd, r.durable)
 		seg.end += recordHeaderBytes + len(r.payload)
 	}
 }
@@ -139,7 +142,7 @@ func (l *Log) replayRecord(seg *segment, r record) error {
 	return nil
 }
 
-// Verify reads the log's files again and checks every record. It holds up neither reads nor writes.
+// Verify reads the log's files again and checks every record. It blocks neither reads nor writes.
 func (l *Log) Verify() error {
 	l.mu.Lock()
 	segments := make([]segment, len(l.segments))

@@ -34,7 +34,7 @@ func isDamage(err error) bool {
 	return errors.As(err, &damage)
 }
 
-// The log is left open, as kill -9 leaves it, so even its last record has only the marker to vouch for it.
+// The log is left open, as kill -9 leaves it, so even its last record has only the marker to show that it was synced.
 func TestEveryFlippedByteOfARecordIsDamage(t *testing.T) {
 	opts := create(t, Options{FS: vfs.NewMem(), SegmentBytes: 400})
 	live := resume(t, opts)
@@ -159,7 +159,7 @@ func FuzzRecords(f *testing.F) {
 		segment := h.encode()
 		for _, r := range []record{{kind: kindAppend, payload: first}, {kind: recordKind(kind), payload: second}} {
 			b := append(make([]byte, recordHeaderBytes), r.payload...)
-			h.seal(b, r.kind, len(segment), segmentHeaderBytes)
+			h.putHeader(b, r.kind, len(segment), segmentHeaderBytes)
 			segment = append(segment, b...)
 		}
 		checkOpens(t, segment)

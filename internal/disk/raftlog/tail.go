@@ -46,7 +46,7 @@ func (t *tail) begin() []byte { return append(t.buf[:0], make([]byte, recordHead
 
 // write adds the record that was built on begin.
 func (t *tail) write(kind recordKind, b []byte) error {
-	t.seal(b, kind, t.end, t.durable)
+	t.putHeader(b, kind, t.end, t.durable)
 	end := t.end + len(b)
 	if needed := end + recordHeaderBytes; needed > t.size && len(b) > recordHeaderBytes && len(b) <= maxSmallRecordBytes {
 		b = append(b, make([]byte, t.zeroAhead)...)
@@ -61,8 +61,8 @@ func (t *tail) write(kind recordKind, b []byte) error {
 	return nil
 }
 
-// sync makes all records durable. The marker that says so is left to the kernel: it only sharpens the next Open's
-// judgement, which without it would take rot in the last record for a torn write.
+// sync makes all records durable. The marker that says so is left to the kernel: if it is lost, the next Open
+// would only take damage to the last record for a torn write.
 func (t *tail) sync() error {
 	if err := t.file.SyncData(); err != nil {
 		return err

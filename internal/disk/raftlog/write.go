@@ -39,7 +39,7 @@ func Create(opts Options, first Swap) error {
 // createSegment writes a segment whole, with a first record that holds the log's state, and returns its size.
 func createSegment(opts Options, h segmentHeader, c change) (int, error) {
 	first := appendChange(make([]byte, recordHeaderBytes), segmentHeaderBytes, &c, nil)
-	h.seal(first, kindAppend, segmentHeaderBytes, segmentHeaderBytes)
+	h.putHeader(first, kindAppend, segmentHeaderBytes, segmentHeaderBytes)
 	data := append(h.encode(), first...)
 	return len(data), durable.WriteFile(opts.FS, opts.path(h.seq), data)
 }
@@ -149,10 +149,23 @@ func (l *Log) publish(c *change, kind recordKind) {
 	l.index.evict(l.opts.CacheBytes)
 }
 
-// roll starts the next segment.
+// Roll starts a new segment now, and returns the index at which a Compact frees all earlier ones.
+func (l *Log) Roll() (last uint64, err error) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if err := l.tail.stopped(); err != nil {
+		return 0, err
+	}
+	if err := l.roll(); err != nil {
+		return 0, l.fail(fmt.Errorf("write the Raft log in %s: %w", l.opts.Dir, err))
+	}
+	_, end := l.Bounds()
+	return end.Index, nil
+}
+
 func (l *Log) roll() error {
 	t := &l.tail
-	// The next header vouches for all of this segment.
+	// The next header will say that all of this segment is durable.
 	if err := t.file.SyncData(); err != nil {
 		return err
 	}
@@ -192,7 +205,7 @@ func (l *Log) fail(err error) error {
 	return err
 }
 
-// Resume wipes a torn tail, makes what Open read durable, and allows writes.
+// Resume zeroes a torn tail, makes what Open read durable, and allows writes.
 func (l *Log) Resume() error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
@@ -213,8 +226,8 @@ func (l *Log) resume() (err error) {
 	if t.file, err = l.opts.FS.OpenReadWrite(l.opts.path(t.seq), vfs.WriteCategoryUnspecified); err != nil {
 		return err
 	}
-	// Records that nothing vouches for may be in the page cache alone, and after a failed sync they are there marked
-	// clean. Only writing them again makes a sync take them.
+	// Records that are not known to be durable may be in the page cache alone, and after a failed sync they are marked
+	// clean there. Only writing them again makes a sync take them.
 	buf := make([]byte, t.end+l.tornBytes-t.durable)
 	if n, err := t.file.ReadAt(buf[:t.end-t.durable], int64(t.durable)); n < t.end-t.durable {
 		return err
