@@ -2,7 +2,7 @@ package replica
 
 import "go.etcd.io/raft/v3/raftpb"
 
-// acks spares the leader an acknowledgement that tells it nothing. Raft announces each commit with an empty append, and
+// acks drops an acknowledgement that would tell the leader nothing. Raft announces each commit with an empty append, and
 // a follower would answer that with the index that it has just acknowledged: a quarter of a lone write's messages.
 //
 // Only an append that raises the commit index goes unanswered. So if the first acknowledgement was lost, the leader's
@@ -10,20 +10,20 @@ import "go.etcd.io/raft/v3/raftpb"
 type acks struct {
 	// term and index are those of the last one sent.
 	term, index uint64
-	spareNext   bool
+	skipNext    bool
 }
 
 func (a *acks) expect(app *raftpb.Message, commit uint64) {
-	a.spareNext = len(app.GetEntries()) == 0 && app.GetTerm() == a.term && app.GetIndex() == a.index &&
+	a.skipNext = len(app.GetEntries()) == 0 && app.GetTerm() == a.term && app.GetIndex() == a.index &&
 		min(app.GetCommit(), app.GetIndex()) > commit
 }
 
-// spares reports whether a message that is due to leave need not.
-func (a *acks) spares(m *raftpb.Message) bool {
+// skips reports whether an outgoing message is such an acknowledgement.
+func (a *acks) skips(m *raftpb.Message) bool {
 	if m.GetType() != raftpb.MsgAppResp || m.GetReject() {
 		return false
 	}
-	spared := a.spareNext && m.GetTerm() == a.term && m.GetIndex() == a.index
+	skipped := a.skipNext && m.GetTerm() == a.term && m.GetIndex() == a.index
 	*a = acks{term: m.GetTerm(), index: m.GetIndex()}
-	return spared
+	return skipped
 }

@@ -14,8 +14,8 @@ const maxQueuedChanges = 64
 
 var errNotAChange = errors.New("the entry does not hold one membership change")
 
-// changes is the leader's line of membership changes. Raft turns one that arrives while another is pending into
-// an empty entry, in silence, so they wait here, and each is vetted against the state that the last one left.
+// changes is the leader's queue of membership changes. Raft turns one that arrives while another is pending into
+// an empty entry, in silence, so they wait here, and each is checked against the state that the last one left.
 type changes struct {
 	queue []queuedChange
 	// pendingTerm is the term of the change that is in the log and not yet applied, or zero.
@@ -55,7 +55,7 @@ func (r *Replica) admitChange() {
 		if next.header.Term != r.term {
 			continue
 		}
-		if err := r.vet(next.data); err != nil {
+		if err := r.checkChange(next.data); err != nil {
 			r.refuse(next.header, err)
 		} else if r.node.ProposeConfChange(confChange(next.data)) != nil {
 			r.refuse(next.header, ErrOverloaded)
@@ -65,7 +65,7 @@ func (r *Replica) admitChange() {
 	}
 }
 
-func (r *Replica) vet(data []byte) error {
+func (r *Replica) checkChange(data []byte) error {
 	entry, err := command.DecodeEntry(data, r.cfg.Level())
 	if err != nil {
 		return err
@@ -89,8 +89,8 @@ func (r *Replica) Refused(origin, serial uint64, err error) {
 	if origin != r.cfg.Origin {
 		return
 	}
-	for _, f := range r.proposals.remove(func(f *flight) bool { return f.serial == serial }) {
-		f.proposals[0].settle(state.Result{Err: err})
+	for _, e := range r.proposals.remove(func(e *pendingEntry) bool { return e.serial == serial }) {
+		e.proposals[0].finish(state.Result{Err: err})
 	}
 }
 

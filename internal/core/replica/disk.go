@@ -21,7 +21,7 @@ type disk struct {
 	term, vote uint64
 	queued     []*raftpb.Message
 	appending  []*raftpb.Message
-	// commitOnly is a newer commit index. Nothing waits for it, so it rides with the next append or tick.
+	// commitOnly is a newer commit index. Nothing waits for it, so it is written with the next append or tick.
 	commitOnly *raftpb.Message
 
 	committed []*raftpb.Entry
@@ -63,7 +63,7 @@ func (r *Replica) respond(responses, outbox []*raftpb.Message) []*raftpb.Message
 	for _, m := range responses {
 		if m.GetTo() == r.cfg.ID {
 			r.step(m)
-		} else if !r.acks.spares(m) {
+		} else if !r.acks.skips(m) {
 			outbox = append(outbox, m)
 		}
 	}
@@ -90,10 +90,10 @@ func (r *Replica) NextAppend() []*raftpb.Message {
 	return d.appending
 }
 
-// Appending reports whether an append is out.
+// Appending reports whether an append is in progress.
 func (r *Replica) Appending() bool { return r.disk.appending != nil }
 
-// Installing reports whether the append that is out replaces the state with a snapshot.
+// Installing reports whether the append in progress replaces the state with a snapshot.
 func (r *Replica) Installing() bool {
 	return r.disk.appending != nil && hasSnapshot(r.disk.appending[0])
 }
@@ -110,7 +110,7 @@ func (r *Replica) Appended() (send []*raftpb.Message) {
 		meta := d.appending[0].GetSnapshot().GetMetadata()
 		r.applied, r.appliedTerm = meta.GetIndex(), meta.GetTerm()
 		// The snapshot may hold their effects, and does not say.
-		r.loseFlights(func(f *flight) bool { return f.term <= r.appliedTerm })
+		r.proposals.giveUp(r.appliedTerm)
 		r.reads.release(r.applied)
 	}
 	done := d.appending
@@ -121,7 +121,7 @@ func (r *Replica) Appended() (send []*raftpb.Message) {
 	return send
 }
 
-// Waited returns how long the append and the apply that are out have taken so far.
+// Waited returns how long the append and the apply in progress have taken so far.
 func (r *Replica) Waited() (appending, applying time.Duration) {
 	if r.disk.appending != nil {
 		appending = r.cfg.Now().Sub(r.disk.appendStarted)
@@ -132,7 +132,7 @@ func (r *Replica) Waited() (appending, applying time.Duration) {
 	return appending, applying
 }
 
-// Applying returns the last index of the apply that is out, or zero.
+// Applying returns the last index of the apply in progress, or zero.
 func (r *Replica) Applying() uint64 {
 	if n := len(r.disk.applying); n > 0 {
 		return r.disk.applying[n-1].GetIndex()
@@ -182,7 +182,7 @@ func (r *Replica) Applied(outcomes []state.Outcome) {
 		if entries[i].GetType() != raftpb.EntryNormal {
 			r.changeApplied(outcome)
 		}
-		r.settleFlight(outcome)
+		r.deliverResults(outcome)
 	}
 	if len(outcomes) > 0 {
 		r.step(&raftpb.Message{
@@ -193,7 +193,7 @@ func (r *Replica) Applied(outcomes []state.Outcome) {
 		})
 	}
 	if r.appliedTerm > term {
-		r.retryOlderFlights()
+		r.proposals.retryOlder(r.appliedTerm)
 	}
 	if len(outcomes) < len(entries) {
 		r.halted = true

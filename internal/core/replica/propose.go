@@ -2,6 +2,7 @@ package replica
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -24,18 +25,18 @@ const (
 	maxQueuedBytes = 256 << 20
 	// What a proposal is taken to cost beside its command.
 	proposalOverhead = 256
-	// Bounds the peers' proposals that wait on a leader that is holding.
+	// Bounds the peers' proposals that wait on a leader that is paused.
 	maxHeldMessages = 256
 )
 
 const (
-	// MaxCommandBytes has room for the largest request that any member may be set to take, with its caller and its encrypt.
-	MaxCommandBytes = 257 << 20
+	// maxCommandBytes has room for the largest request that any member may be set to take, with its caller, and encrypted.
+	maxCommandBytes = 257 << 20
 	// MaxMessageBytes is what the transport must carry. An entry that it could not would stop all commits for good.
-	MaxMessageBytes = MaxCommandBytes + maxMessageBytes
+	MaxMessageBytes = maxCommandBytes + maxMessageBytes
 )
 
-// ErrTooLarge refuses a command of more than MaxCommandBytes.
+// ErrTooLarge refuses a command of more than maxCommandBytes.
 var ErrTooLarge = errors.New("the command is too large to be replicated")
 
 // Proposal is one command on its way through the log.
@@ -51,7 +52,7 @@ type Proposal struct {
 	level      command.Level
 	membership bool
 	alone      bool
-	settled    bool
+	finished   bool
 	queuedAt   time.Time
 }
 
@@ -75,7 +76,7 @@ func NewProposal(c *command.Command) (*Proposal, error) {
 // replica lets go of a proposal when it calls Done, but keeps a cancelled one for a while.
 func (p *Proposal) Load(c *command.Command) error {
 	data, level, err := command.EncodeInto(p.data, c)
-	if len(data) > MaxCommandBytes {
+	if len(data) > maxCommandBytes {
 		return ErrTooLarge
 	}
 	membership := c.GetMemberChange() != nil
@@ -90,39 +91,40 @@ func (p *Proposal) Bytes() int { return cap(p.data) }
 func (p *Proposal) Level() command.Level { return p.level }
 
 // Cancel says that the caller has left: the command is not sent from now on, though it may have been already.
-func (p *Proposal) Cancel() { p.settled = true }
+func (p *Proposal) Cancel() { p.finished = true }
 
-func (p *Proposal) settle(result state.Result) {
-	if !p.settled {
-		p.settled = true
+func (p *Proposal) finish(result state.Result) {
+	if !p.finished {
+		p.finished = true
 		p.Done(result)
 	}
 }
 
 func (p *Proposal) cost() int { return len(p.data) + proposalOverhead }
 
-// flight is an entry that has been sent and not yet seen applied.
-type flight struct {
+// pendingEntry is an entry that this member has proposed, and has not yet seen applied.
+type pendingEntry struct {
 	serial, term uint64
 	proposals    []*Proposal
 	bytes        int
 	sentAt       time.Time
-	// fresh is false once a tick has passed, so that a lost entry does not close the pipeline.
+	// fresh is false once a tick has passed, so that a lost entry does not block the pipeline.
 	fresh bool
 }
 
-func (f *flight) abandoned() bool {
-	return !slices.ContainsFunc(f.proposals, func(p *Proposal) bool { return !p.settled })
+func (e *pendingEntry) abandoned() bool {
+	return !slices.ContainsFunc(e.proposals, func(p *Proposal) bool { return !p.finished })
 }
 
+// proposals is this member's commands that have no result yet: first in queue, and then in a pending entry.
 type proposals struct {
 	queue       []*Proposal
 	queuedBytes int
-	flights     []*flight // in order of serial, and so of term
+	pending     []*pendingEntry // in order of serial, and so of term
 	sentBytes   int
 	fresh       int
 	serial      uint64
-	held        []*raftpb.Message
+	held        []*raftpb.Message // from followers, while this leader is paused
 	// scratch is where a leader encodes its entries, since Raft puts a copy in its log.
 	scratch []byte
 }
@@ -131,9 +133,9 @@ type proposals struct {
 func (r *Replica) Propose(p *Proposal) {
 	switch {
 	case r.halted:
-		p.settle(state.Result{Err: ErrHalted})
+		p.finish(state.Result{Err: ErrHalted})
 	case r.proposals.queuedBytes > maxQueuedBytes && p.Term == 0:
-		p.settle(state.Result{Err: ErrOverloaded})
+		p.finish(state.Result{Err: ErrOverloaded})
 	default:
 		p.queuedAt = r.cfg.Now()
 		r.proposals.queue = append(r.proposals.queue, p)
@@ -144,37 +146,37 @@ func (r *Replica) Propose(p *Proposal) {
 // Pending returns the number of proposals that wait for their result.
 func (r *Replica) Pending() int {
 	n := len(r.proposals.queue)
-	for _, f := range r.proposals.flights {
-		n += len(f.proposals)
+	for _, e := range r.proposals.pending {
+		n += len(e.proposals)
 	}
 	return n
 }
 
 func (ps *proposals) tick() {
 	ps.queue = slices.DeleteFunc(ps.queue, func(p *Proposal) bool {
-		if p.settled {
+		if p.finished {
 			ps.queuedBytes -= p.cost()
 		}
-		return p.settled
+		return p.finished
 	})
-	ps.remove((*flight).abandoned)
-	for _, f := range ps.flights {
-		f.fresh = false
+	ps.remove((*pendingEntry).abandoned)
+	for _, e := range ps.pending {
+		e.fresh = false
 	}
 	ps.fresh = 0
 }
 
-// remove takes the flights that match out of the table, and returns them.
-func (ps *proposals) remove(match func(*flight) bool) (removed []*flight) {
-	ps.flights = slices.DeleteFunc(ps.flights, func(f *flight) bool {
-		if !match(f) {
+// remove takes out the pending entries that match, and returns them.
+func (ps *proposals) remove(match func(*pendingEntry) bool) (removed []*pendingEntry) {
+	ps.pending = slices.DeleteFunc(ps.pending, func(e *pendingEntry) bool {
+		if !match(e) {
 			return false
 		}
-		ps.sentBytes -= f.bytes
-		if f.fresh {
+		ps.sentBytes -= e.bytes
+		if e.fresh {
 			ps.fresh--
 		}
-		removed = append(removed, f)
+		removed = append(removed, e)
 		return true
 	})
 	return removed
@@ -195,25 +197,25 @@ func (r *Replica) transferring() bool {
 	return r.role == raft.StateLeader && r.node.BasicStatus().LeadTransferee != raft.None
 }
 
-// holding reports whether this leader must add nothing to its log for now: during a hand-over, and while a membership
-// change may be unapplied. A member that held later entries, and had not heard that the change was committed, could
-// neither stand for election nor vote for a leader that lost those entries in a crash.
-func (r *Replica) holding() bool {
+// paused reports whether this leader must add nothing to its log for now: during a leadership transfer, and while a
+// membership change may be unapplied. A member that held later entries, and had not heard that the change was
+// committed, could neither campaign nor vote for a leader that lost those entries in a crash.
+func (r *Replica) paused() bool {
 	return r.role == raft.StateLeader && (!r.leading() || r.changes.pendingTerm == r.term || r.transferring())
 }
 
 func (r *Replica) sendProposals() {
 	ps := &r.proposals
-	if !ps.due() && len(ps.held) == 0 || r.holding() {
+	if !ps.due() && len(ps.held) == 0 || r.paused() {
 		return
 	}
 	held := ps.held
 	ps.held = nil
 	for _, m := range held {
-		r.takeForwarded(m)
+		r.stepProposal(m)
 	}
-	for ps.due() && r.canReachLeader() && r.overtakesNothing() {
-		batch := r.nextBatch()
+	for ps.due() && r.canReachLeader() && !ps.hasOlder(r.term) {
+		batch := ps.nextBatch(r.term, r.role == raft.StateLeader)
 		if len(batch) > 0 && !r.send(batch) {
 			ps.requeue(batch)
 			return
@@ -221,14 +223,13 @@ func (r *Replica) sendProposals() {
 	}
 }
 
-// overtakesNothing is false while entries of an older term are undecided: if they failed, they go first.
-func (r *Replica) overtakesNothing() bool {
-	return len(r.proposals.flights) == 0 || r.proposals.flights[0].term == r.term
+// hasOlder reports whether entries of an earlier term are undecided. If they failed, they must be sent again first.
+func (ps *proposals) hasOlder(term uint64) bool {
+	return len(ps.pending) > 0 && ps.pending[0].term != term
 }
 
 // nextBatch takes the next entry's proposals off the queue.
-func (r *Replica) nextBatch() (batch []*Proposal) {
-	ps := &r.proposals
+func (ps *proposals) nextBatch(term uint64, leader bool) (batch []*Proposal) {
 	for size := 0; len(ps.queue) > 0; {
 		p := ps.queue[0]
 		if len(batch) > 0 && (p.alone || batch[0].alone || size+len(p.data) > entryBytes) {
@@ -236,10 +237,10 @@ func (r *Replica) nextBatch() (batch []*Proposal) {
 		}
 		ps.queue[0], ps.queue = nil, ps.queue[1:]
 		ps.queuedBytes -= p.cost()
-		if p.Term != 0 && (p.Term != r.term || r.role != raft.StateLeader) {
-			p.settle(state.Result{Err: ErrNotLeader})
+		if p.Term != 0 && (p.Term != term || !leader) {
+			p.finish(state.Result{Err: ErrNotLeader})
 		}
-		if !p.settled {
+		if !p.finished {
 			batch = append(batch, p)
 			size += len(p.data)
 		}
@@ -251,19 +252,19 @@ func (r *Replica) nextBatch() (batch []*Proposal) {
 func (r *Replica) send(batch []*Proposal) bool {
 	ps := &r.proposals
 	ps.serial++
-	f := &flight{serial: ps.serial, term: r.term, proposals: batch, sentAt: r.cfg.Now(), fresh: true}
+	e := &pendingEntry{serial: ps.serial, term: r.term, proposals: batch, sentAt: r.cfg.Now(), fresh: true}
 	commands := make([][]byte, len(batch))
 	for i, p := range batch {
 		commands[i] = p.data
-		f.bytes += p.cost()
+		e.bytes += p.cost()
 	}
 	header := command.Header{
 		Level:      r.cfg.Level(),
-		Term:       f.term,
+		Term:       e.term,
 		Member:     r.cfg.ID,
 		Origin:     r.cfg.Origin,
-		Serial:     f.serial,
-		TimeMs:     f.sentAt.UnixMilli(),
+		Serial:     e.serial,
+		TimeMs:     e.sentAt.UnixMilli(),
 		QuotaBytes: r.cfg.QuotaBytes,
 	}
 
@@ -273,7 +274,7 @@ func (r *Replica) send(batch []*Proposal) bool {
 		r.queueChange(command.EncodeEntry(header, commands))
 	case batch[0].membership:
 		err = r.node.ProposeConfChange(confChange(command.EncodeEntry(header, commands)))
-	case f.bytes <= 2*entryBytes && r.node.BasicStatus().RaftState == raft.StateLeader:
+	case e.bytes <= 2*entryBytes && r.node.BasicStatus().RaftState == raft.StateLeader:
 		ps.scratch = command.AppendEntry(ps.scratch[:0], header, commands)
 		err = r.node.Propose(ps.scratch)
 	default:
@@ -285,17 +286,17 @@ func (r *Replica) send(batch []*Proposal) bool {
 	for _, p := range batch {
 		p.Timing.Attempts++
 	}
-	ps.flights = append(ps.flights, f)
-	ps.sentBytes += f.bytes
+	ps.pending = append(ps.pending, e)
+	ps.sentBytes += e.bytes
 	ps.fresh++
 	return true
 }
 
-// takeForwarded takes a follower's proposal. Any member but the leader drops it: in another term it would be
+// stepProposal takes a follower's proposal. Any member but the leader drops it: in another term it would be
 // ignored, and its proposer sends it again on seeing that term.
-func (r *Replica) takeForwarded(m *raftpb.Message) {
+func (r *Replica) stepProposal(m *raftpb.Message) {
 	status := r.node.BasicStatus()
-	if status.RaftState != raft.StateLeader || r.standingAside || len(m.GetEntries()) != 1 {
+	if status.RaftState != raft.StateLeader || r.ineligible || len(m.GetEntries()) != 1 {
 		return
 	}
 	switch entry := m.GetEntries()[0]; {
@@ -305,7 +306,7 @@ func (r *Replica) takeForwarded(m *raftpb.Message) {
 			r.queueChange(change.GetContext())
 		}
 	case entry.GetType() != raftpb.EntryNormal:
-	case !r.holding():
+	case !r.paused():
 		r.step(m)
 	case len(r.proposals.held) < maxHeldMessages:
 		// Were it dropped and the term went on, nothing would tell the proposer.
@@ -313,55 +314,55 @@ func (r *Replica) takeForwarded(m *raftpb.Message) {
 	}
 }
 
-// settleFlight gives this member's callers the results of their entry.
-func (r *Replica) settleFlight(outcome *state.Outcome) {
+// deliverResults gives this member's callers the results of their entry.
+func (r *Replica) deliverResults(outcome *state.Outcome) {
 	if outcome.Header.Origin != r.cfg.Origin || outcome.Ignored {
 		return
 	}
 	now := r.cfg.Now()
-	for _, f := range r.proposals.remove(func(f *flight) bool { return f.serial == outcome.Header.Serial }) {
-		replication := r.disk.applyStarted.Sub(f.sentAt)
+	for _, e := range r.proposals.remove(func(e *pendingEntry) bool { return e.serial == outcome.Header.Serial }) {
+		replication := r.disk.applyStarted.Sub(e.sentAt)
 		fsync := min(r.disk.lastAppendTook, replication)
-		for i, p := range f.proposals {
+		for i, p := range e.proposals {
 			t := &p.Timing
-			t.Queue, t.Fsync, t.Quorum, t.Apply = f.sentAt.Sub(p.queuedAt), fsync, replication-fsync, now.Sub(r.disk.applyStarted)
-			p.settle(outcome.Results[i])
+			t.Queue, t.Fsync, t.Quorum, t.Apply = e.sentAt.Sub(p.queuedAt), fsync, replication-fsync, now.Sub(r.disk.applyStarted)
+			p.finish(outcome.Results[i])
 		}
 	}
 }
 
-// retryOlderFlights runs once an entry of a new term has been applied. Terms in the log never fall, and a command
-// counts only in the term that it names, so the older ones still in flight can never take effect.
-func (r *Replica) retryOlderFlights() {
+// retryOlder runs once an entry of a new term has been applied. Terms in the log never fall, and a command counts only
+// in the term that it names, so the older ones that are still pending can never take effect.
+func (ps *proposals) retryOlder(term uint64) {
 	var again []*Proposal
-	for _, f := range r.proposals.remove(func(f *flight) bool { return f.term < r.appliedTerm }) {
-		for _, p := range f.proposals {
+	for _, e := range ps.remove(func(e *pendingEntry) bool { return e.term < term }) {
+		for _, p := range e.proposals {
 			if p.Term != 0 {
-				p.settle(state.Result{Err: ErrNotLeader})
-			} else if !p.settled {
+				p.finish(state.Result{Err: ErrNotLeader})
+			} else if !p.finished {
 				again = append(again, p)
 			}
 		}
 	}
-	r.proposals.requeue(again)
+	ps.requeue(again)
 }
 
-// loseFlights ends the flights whose entries this member will not see applied.
-func (r *Replica) loseFlights(match func(*flight) bool) {
-	for _, f := range r.proposals.remove(match) {
-		for _, p := range f.proposals {
-			p.settle(state.Result{Err: ErrOutcomeUnknown})
+// giveUp ends the pending entries up to term, which this member will not see applied.
+func (ps *proposals) giveUp(term uint64) {
+	for _, e := range ps.remove(func(e *pendingEntry) bool { return e.term <= term }) {
+		for _, p := range e.proposals {
+			p.finish(state.Result{Err: ErrOutcomeUnknown})
 		}
 	}
 }
 
 // FailWaiting ends every proposal and read. Those already sent get ErrOutcomeUnknown, and the others err.
 func (r *Replica) FailWaiting(err error) {
-	r.loseFlights(func(*flight) bool { return true })
+	r.proposals.giveUp(math.MaxUint64)
 	queue := r.proposals.queue
 	r.proposals.queue, r.proposals.queuedBytes = nil, 0
 	for _, p := range queue {
-		p.settle(state.Result{Err: err})
+		p.finish(state.Result{Err: err})
 	}
 	r.reads.fail(err)
 }

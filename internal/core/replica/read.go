@@ -13,7 +13,7 @@ import (
 
 const (
 	maxWaitingReads = 1 << 20
-	// A round with no answer is asked again after this many ticks.
+	// A round with no answer is sent again after this many ticks.
 	readRetryTicks = 3
 	// No read passes an apply that has taken this long. Health checks are reads, and must notice one that is stuck.
 	maxPassedApply = 100 * time.Millisecond
@@ -25,41 +25,42 @@ type Read struct {
 	Done func(error)
 	// Confirmed, if set, is told the index that the read waits for, once a quorum has confirmed it.
 	Confirmed func(index uint64)
-	settled   bool
+	finished  bool
 }
 
 // Cancel says that the caller has left.
-func (rd *Read) Cancel() { rd.settled = true }
+func (rd *Read) Cancel() { rd.finished = true }
 
-func settleReads(reads []*Read, err error) {
+func finishReads(reads []*Read, err error) {
 	for _, rd := range reads {
-		if !rd.settled {
-			rd.settled = true
+		if !rd.finished {
+			rd.finished = true
 			rd.Done(err)
 		}
 	}
 }
 
 func dropCancelled(reads []*Read) []*Read {
-	return slices.DeleteFunc(reads, func(rd *Read) bool { return rd.settled })
+	return slices.DeleteFunc(reads, func(rd *Read) bool { return rd.finished })
 }
 
-// round is one question to the leader, for all the reads that were waiting when it was first asked.
+// round is one ReadIndex request, for all the reads that were waiting when it was first sent.
 type round struct {
 	id    []byte
 	reads []*Read
-	// Whom it was last put to, and how many ticks ago.
+	// Where it was last sent, and how many ticks ago.
 	leader, term uint64
 	age          int
 	// The leader's answer.
 	index uint64
 }
 
+// reads is this member's linearizable reads: waiting for a round, in one, and then waiting for apply.
 type reads struct {
-	waiting   []*Read
-	asking    *round
-	confirmed []*round // in order of asking
-	serial    uint64
+	waiting     []*Read
+	unconfirmed *round
+	confirmed   []*round // oldest first
+	serial      uint64
 	// answers are for peers, and leave with the next Flush.
 	answers []*raftpb.Message
 }
@@ -68,9 +69,9 @@ type reads struct {
 func (r *Replica) Read(rd *Read) {
 	switch {
 	case r.halted:
-		settleReads([]*Read{rd}, ErrHalted)
+		finishReads([]*Read{rd}, ErrHalted)
 	case len(r.reads.waiting) >= maxWaitingReads:
-		settleReads([]*Read{rd}, ErrOverloaded)
+		finishReads([]*Read{rd}, ErrOverloaded)
 	default:
 		r.reads.waiting = append(r.reads.waiting, rd)
 	}
@@ -92,7 +93,7 @@ func (r *Replica) Current() bool {
 	return r.commit <= r.applied || learners == 0 && applying < maxPassedApply
 }
 
-// members counts them, and reports whether one of them votes.
+// members counts the voters and the learners, and reports whether member is a voter.
 func (r *Replica) members(member uint64) (voters, learners int, votes bool) {
 	r.node.WithProgress(func(id uint64, kind raft.ProgressType, _ tracker.Progress) {
 		if kind == raft.ProgressTypePeer {
@@ -106,10 +107,10 @@ func (r *Replica) members(member uint64) (voters, learners int, votes bool) {
 
 func (rs *reads) tick() {
 	rs.waiting = dropCancelled(rs.waiting)
-	if rs.asking != nil {
-		rs.asking.age++
-		if rs.asking.reads = dropCancelled(rs.asking.reads); len(rs.asking.reads) == 0 {
-			rs.asking = nil
+	if rs.unconfirmed != nil {
+		rs.unconfirmed.age++
+		if rs.unconfirmed.reads = dropCancelled(rs.unconfirmed.reads); len(rs.unconfirmed.reads) == 0 {
+			rs.unconfirmed = nil
 		}
 	}
 	rs.confirmed = slices.DeleteFunc(rs.confirmed, func(rd *round) bool {
@@ -120,14 +121,14 @@ func (rs *reads) tick() {
 
 func (rs *reads) fail(err error) {
 	all := rs.waiting
-	if rs.asking != nil {
-		all = append(all, rs.asking.reads...)
+	if rs.unconfirmed != nil {
+		all = append(all, rs.unconfirmed.reads...)
 	}
 	for _, rd := range rs.confirmed {
 		all = append(all, rd.reads...)
 	}
-	rs.waiting, rs.asking, rs.confirmed = nil, nil, nil
-	settleReads(all, err)
+	rs.waiting, rs.unconfirmed, rs.confirmed = nil, nil, nil
+	finishReads(all, err)
 }
 
 func (r *Replica) sendReads() {
@@ -135,38 +136,38 @@ func (r *Replica) sendReads() {
 	if !r.canReachLeader() || r.role == raft.StateLeader && !r.leading() {
 		return
 	}
-	if rs.asking == nil {
+	if rs.unconfirmed == nil {
 		if len(rs.waiting) == 0 {
 			return
 		}
 		rs.serial++
 		id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), r.cfg.Origin), rs.serial)
-		rs.asking, rs.waiting = &round{id: id, reads: rs.waiting}, nil
+		rs.unconfirmed, rs.waiting = &round{id: id, reads: rs.waiting}, nil
 	}
-	if rd := rs.asking; rd.leader != r.leader || rd.term != r.term || rd.age >= readRetryTicks {
+	if rd := rs.unconfirmed; rd.leader != r.leader || rd.term != r.term || rd.age >= readRetryTicks {
 		rd.leader, rd.term, rd.age = r.leader, r.term, 0
 		r.node.ReadIndex(rd.id)
 	}
 }
 
-// takeQuestion takes a peer's MsgReadIndex.
+// stepReadIndex takes a peer's MsgReadIndex.
 //
-// A leader must hear that a quorum was still in its term after the read began. The question names the term that its
-// asker was in then. Where the two are a quorum, that is proof enough, and saves a round of heartbeats.
-func (r *Replica) takeQuestion(m *raftpb.Message) {
+// A leader must hear that a quorum was still in its term after the read began. The request names the term that its
+// sender was in then. Where the two are a quorum, that is proof enough, and saves a round of heartbeats.
+func (r *Replica) stepReadIndex(m *raftpb.Message) {
 	status := r.node.BasicStatus()
-	if status.RaftState != raft.StateLeader || r.standingAside {
+	if status.RaftState != raft.StateLeader || r.ineligible {
 		return
 	}
 	term := status.GetTerm()
-	voters, _, askerVotes := r.members(m.GetFrom())
+	voters, _, senderVotes := r.members(m.GetFrom())
 	switch current := r.appliedTerm == term; {
-	case current && m.GetTerm() == term && askerVotes && voters <= 3:
+	case current && m.GetTerm() == term && senderVotes && voters <= 3:
 		r.reads.answers = append(r.reads.answers, &raftpb.Message{
 			Type: raftpb.MsgReadIndexResp.Enum(), From: new(r.cfg.ID), To: m.From, Term: new(term),
 			Index: new(status.GetCommit()), Entries: m.Entries,
 		})
-	// Raft holds questions until its commit index is current, except on a lone voter, which would answer with the stale
+	// Raft holds requests until its commit index is current, except on a lone voter, which would answer with the stale
 	// one that it restarted with.
 	case current || voters > 1:
 		m.Term = nil
@@ -174,25 +175,24 @@ func (r *Replica) takeQuestion(m *raftpb.Message) {
 	}
 }
 
-func (r *Replica) confirmReads(answer raft.ReadState) {
-	rs := &r.reads
-	if rs.asking == nil || !bytes.Equal(rs.asking.id, answer.RequestCtx) {
+func (rs *reads) confirm(answer raft.ReadState, applied uint64) {
+	if rs.unconfirmed == nil || !bytes.Equal(rs.unconfirmed.id, answer.RequestCtx) {
 		return
 	}
-	rs.asking.index = answer.Index
-	for _, rd := range rs.asking.reads {
+	rs.unconfirmed.index = answer.Index
+	for _, rd := range rs.unconfirmed.reads {
 		if rd.Confirmed != nil {
 			rd.Confirmed(answer.Index)
 		}
 	}
-	rs.confirmed, rs.asking = append(rs.confirmed, rs.asking), nil
-	rs.release(r.applied)
+	rs.confirmed, rs.unconfirmed = append(rs.confirmed, rs.unconfirmed), nil
+	rs.release(applied)
 }
 
 func (rs *reads) release(applied uint64) {
 	for len(rs.confirmed) > 0 && rs.confirmed[0].index <= applied {
 		done := rs.confirmed[0]
 		rs.confirmed = slices.Delete(rs.confirmed, 0, 1)
-		settleReads(done.reads, nil)
+		finishReads(done.reads, nil)
 	}
 }

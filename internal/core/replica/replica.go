@@ -1,10 +1,16 @@
 // Package replica is the consensus core: a raft.RawNode, the proposals that wait on it, and linearizable reads.
 //
-// It does no I/O. Its owner feeds it messages, ticks and finished disk work, and after each input takes what must
-// happen next from Flush, NextAppend and NextApply. At most one append and one apply are out at a time, so whatever
-// arrives meanwhile forms the next batch.
+// It promises:
 //
-// Callbacks run inside the call that settles them. They may queue proposals and reads, and must not block.
+//  1. A proposal takes effect at most once. After a change of leader it is proposed again only if it cannot have.
+//  2. A read is done once the applied state has every write that was acknowledged before it began.
+//  3. No vote and no acknowledgement leaves before what it speaks of is durable.
+//
+// It does no I/O, except that Raft reads Config.Log, and it is not safe for concurrent use. Its owner feeds it messages,
+// ticks and finished disk work, and after each input takes what must happen next from Flush, NextAppend and NextApply.
+// At most one append and one apply are in progress, so whatever arrives meanwhile forms the next batch.
+//
+// Callbacks run inside the call that finishes their request. They may queue proposals and reads, and must not block.
 package replica
 
 import (
@@ -78,7 +84,7 @@ type Replica struct {
 	leader, term, commit uint64
 	applied, appliedTerm uint64
 	unreachable          map[uint64]bool
-	standingAside        bool
+	ineligible           bool // to lead: see StandAside
 	halted               bool
 
 	proposals proposals
@@ -127,7 +133,7 @@ func New(cfg Config) (*Replica, error) {
 	}, nil
 }
 
-// Status is where a replica stood at its last Flush.
+// Status describes a replica as of its last Flush.
 type Status struct {
 	Role                          raft.StateType
 	Leader, Term, Commit, Applied uint64
@@ -135,7 +141,7 @@ type Status struct {
 	Leading bool
 }
 
-// Status returns the replica's place in the cluster.
+// Status returns the replica's role and indexes.
 func (r *Replica) Status() Status {
 	return Status{Role: r.role, Leader: r.leader, Term: r.term, Commit: r.commit, Applied: r.applied, Leading: r.leading()}
 }
@@ -146,7 +152,7 @@ func (r *Replica) leading() bool { return r.role == raft.StateLeader && r.applie
 func (r *Replica) Step(m *raftpb.Message) error {
 	switch m.GetType() {
 	case raftpb.MsgProp:
-		r.takeForwarded(m)
+		r.stepProposal(m)
 		return nil
 	case raftpb.MsgApp:
 		if len(r.disk.queued) >= maxQueuedAppends {
@@ -154,10 +160,10 @@ func (r *Replica) Step(m *raftpb.Message) error {
 		}
 		r.acks.expect(m, r.commit)
 	case raftpb.MsgReadIndex:
-		r.takeQuestion(m)
+		r.stepReadIndex(m)
 		return nil
 	case raftpb.MsgTimeoutNow:
-		if r.standingAside {
+		if r.ineligible {
 			return nil
 		}
 	case raftpb.MsgSnap:
@@ -195,9 +201,9 @@ func (r *Replica) step(m *raftpb.Message) {
 	}
 }
 
-// Tick advances Raft's clock by one heartbeat. Unless mayStand, no campaign comes of it.
-func (r *Replica) Tick(mayStand bool) {
-	if r.standingAside || !mayStand && r.role != raft.StateLeader {
+// Tick advances Raft's clock by one heartbeat. Unless mayCampaign, no campaign comes of it.
+func (r *Replica) Tick(mayCampaign bool) {
+	if r.ineligible || !mayCampaign && r.role != raft.StateLeader {
 		// No heartbeat and no campaign, but time passes, so that it votes for the next leader.
 		r.node.TickQuiesced()
 	} else {
@@ -244,13 +250,13 @@ func (r *Replica) takeReady() bool {
 				r.disk.committed = append(r.disk.committed, m.GetEntries()...)
 			default:
 				if m.GetType() == raftpb.MsgReadIndex {
-					m.Term = new(r.term) // see takeQuestion
+					m.Term = new(r.term) // see stepReadIndex
 				}
 				r.outbox = append(r.outbox, m)
 			}
 		}
 		for _, read := range ready.ReadStates {
-			r.confirmReads(read)
+			r.reads.confirm(read, r.applied)
 		}
 	}
 	return found
@@ -283,18 +289,18 @@ func (r *Replica) ForgetLeader() {
 	_ = r.node.ForgetLeader() // never fails
 }
 
-// Campaign asks the others whether they would elect this member, and stands if they would.
+// Campaign starts a pre-vote, and an election if that is won.
 func (r *Replica) Campaign() {
-	if !r.standingAside {
+	if !r.ineligible {
 		_ = r.node.Campaign() // never fails
 	}
 }
 
-// TransferLeadership starts a hand-over, which Raft gives up after an election timeout.
+// TransferLeadership starts a transfer, which Raft gives up after an election timeout.
 func (r *Replica) TransferLeadership(to uint64) { r.node.TransferLeader(to) }
 
-// StandAside makes this member lead no more. It still keeps the log and votes.
-func (r *Replica) StandAside() { r.standingAside = true }
+// StandAside makes this member ineligible to lead, until it restarts. It still keeps the log and votes.
+func (r *Replica) StandAside() { r.ineligible = true }
 
 // Progress calls fn with how much of the log each member holds, if this member leads.
 func (r *Replica) Progress(fn func(member, match uint64)) {

@@ -301,11 +301,11 @@ func TestALeadersNextEntryDoesNotOverwriteItsLast(t *testing.T) {
 }
 
 func TestACommandThatNoFrameCouldCarryIsRefused(t *testing.T) {
-	put := &pb.PutRequest{Key: []byte("k"), Value: make([]byte, MaxCommandBytes)}
+	put := &pb.PutRequest{Key: []byte("k"), Value: make([]byte, maxCommandBytes)}
 	if _, err := NewProposal(&command.Command{Op: &command.Command_Put{Put: put}}); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("got %v", err)
 	}
-	if spare := MaxCommandBytes - config.MaxRequestLimit; spare < 1<<20 {
+	if spare := maxCommandBytes - config.MaxRequestLimit; spare < 1<<20 {
 		t.Errorf("the largest request leaves %d bytes for the rest of its command", spare)
 	}
 }
