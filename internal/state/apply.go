@@ -26,7 +26,7 @@ var (
 	ErrReplyDropped = kv.ErrReplyDropped
 )
 
-// Applied is what came of some entries.
+// Applied is the result of one Apply.
 type Applied struct {
 	Entries []Outcome
 	// Leases has the grants, checkpoints and ends, in order.
@@ -42,7 +42,7 @@ type Tally struct {
 	Ended, Expired int
 }
 
-// Outcome is what came of one entry.
+// Outcome is the result of one entry.
 type Outcome struct {
 	Index, Term, Digest uint64
 	// Header is zero for the empty entry of a new leader.
@@ -55,7 +55,7 @@ type Outcome struct {
 	ConfChange *raftpb.ConfChange
 }
 
-// Result is what came of one command.
+// Result is one command's reply, or its refusal.
 type Result struct {
 	// Response is etcd's reply, with only the revision in its header. It is nil for a command that has no such reply,
 	// and for a Put, DeleteRange or Txn that another member proposed.
@@ -71,135 +71,133 @@ func (m *Machine) Apply(entries []*raftpb.Entry) (Applied, error) {
 	if m.failure != nil {
 		return Applied{}, m.failure
 	}
-	applied := Applied{Entries: make([]Outcome, 0, len(entries))}
+	m.applied = Applied{Entries: make([]Outcome, 0, len(entries))}
+	defer func() { m.applied = Applied{} }()
 	var unreadable error
-	for _, e := range entries {
-		if e.GetIndex() != m.position.Index+1 {
-			return Applied{}, m.fail(fmt.Errorf("apply: entry %d does not follow entry %d", e.GetIndex(), m.position.Index))
+	for _, raw := range entries {
+		if raw.GetIndex() != m.position.Index+1 {
+			return Applied{}, m.fail(fmt.Errorf("apply: entry %d does not follow entry %d", raw.GetIndex(), m.position.Index))
 		}
-		p, err := m.read(e)
+		e, err := m.decode(raw)
 		if err != nil {
-			unreadable = fmt.Errorf("entry %d: %w", e.GetIndex(), err)
+			unreadable = fmt.Errorf("entry %d: %w", e.Index, err)
 			break
 		}
-		if p.reencrypts || m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
+		if e.reencrypts || m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
 			if err := m.commit(); err != nil {
-				return Applied{}, m.fail(err)
+				return Applied{}, err
 			}
 		}
-		if err := m.applyEntry(&p, &applied); err != nil {
-			return Applied{}, m.fail(fmt.Errorf("apply entry %d: %w", e.GetIndex(), err))
+		if err := m.applyEntry(&e); err != nil {
+			return Applied{}, m.fail(fmt.Errorf("apply entry %d: %w", e.Index, err))
 		}
 	}
-	if len(applied.Entries) > 0 {
+	if len(m.applied.Entries) > 0 {
 		if err := m.commit(); err != nil {
-			return Applied{}, m.fail(err)
+			return Applied{}, err
 		}
-		m.renewed = true
 	}
-	applied.Tally, m.tally = m.tally, Tally{}
-	applied.Tally.Tally = m.keys.TakeTally()
-	return applied, unreadable
+	m.applied.Tally.Tally = m.keys.TakeTally()
+	return m.applied, unreadable
 }
 
-// proposal is an entry that has been read, and is being applied.
-type proposal struct {
+// entry is a Raft entry that has been decoded, and is being applied.
+type entry struct {
 	Outcome
 	commands     []*command.Command
 	isConfChange bool
-	reply        bool
-	leases       []lease.Change
-	// reencrypts is set if it reads stored values, which must be committed first; exposed, if it has a secret in clear
-	// though encryption is on.
+	// reply is set if a caller on this member waits for the responses.
+	reply bool
+	// reencrypts is set if it reads stored values, which must be committed first; exposed, if it has a secret in
+	// plaintext though encryption is on.
 	reencrypts, exposed bool
 }
 
-// read decodes an entry. It changes nothing, and its only error is a *command.UnreadableError.
-func (m *Machine) read(e *raftpb.Entry) (proposal, error) {
-	p := proposal{Outcome: Outcome{Index: e.GetIndex(), Term: e.GetTerm()}}
+// decode changes nothing, and its only error is a *command.UnreadableError.
+func (m *Machine) decode(raw *raftpb.Entry) (entry, error) {
+	e := entry{Outcome: Outcome{Index: raw.GetIndex(), Term: raw.GetTerm()}}
 	unreadable := func(cause error) error {
-		return &command.UnreadableError{Level: p.Header.Level, Max: m.opts.MaxLevel, Cause: cause}
+		return &command.UnreadableError{Level: e.Header.Level, Max: m.opts.MaxLevel, Cause: cause}
 	}
-	data := e.GetData()
-	switch e.GetType() {
+	data := raw.GetData()
+	switch raw.GetType() {
 	case raftpb.EntryNormal:
 	case raftpb.EntryConfChange:
 		var cc raftpb.ConfChange
 		if err := proto.Unmarshal(data, &cc); err != nil {
-			return p, unreadable(err)
+			return e, unreadable(err)
 		}
-		data, p.isConfChange = cc.GetContext(), true
+		data, e.isConfChange = cc.GetContext(), true
 	default:
-		return p, unreadable(fmt.Errorf("it is of type %v", e.GetType()))
+		return e, unreadable(fmt.Errorf("it is of type %v", raw.GetType()))
 	}
 	if len(data) == 0 {
-		return p, nil
+		return e, nil
 	}
 	var err error
-	if p.Header, err = command.ReadHeader(data); err != nil {
-		return p, unreadable(err)
+	if e.Header, err = command.ReadHeader(data); err != nil {
+		return e, unreadable(err)
 	}
-	if p.Header.Term != p.Term {
-		p.Ignored = true // at every level, so there is no need to read on
-		return p, nil
+	if e.Header.Term != e.Term {
+		e.Ignored = true // at every level, so there is no need to read on
+		return e, nil
 	}
-	entry, err := command.DecodeEntry(data, m.opts.MaxLevel)
+	decoded, err := command.DecodeEntry(data, m.opts.MaxLevel)
 	if err != nil {
-		return p, err
+		return e, err
 	}
-	p.commands = entry.GetCommands()
-	if err := m.decrypt(&p); err != nil {
-		return p, unreadable(err)
+	e.commands = decoded.GetCommands()
+	if err := m.decrypt(&e); err != nil {
+		return e, unreadable(err)
 	}
-	p.reply = m.opts.Member == 0 || m.opts.Member == p.Header.Member
+	e.reply = m.opts.Member == 0 || m.opts.Member == e.Header.Member
 
-	// Only a rise that takes effect stops a member that cannot follow it. One that is refused must not.
-	if len(p.commands) == 1 && !p.isConfChange {
-		c := p.commands[0]
-		if set := c.GetSetLevel(); command.Level(set.GetLevel()) > m.opts.MaxLevel && m.auth.RequireRoot(c.GetCaller()) == nil {
-			if _, err := m.cluster.SetLevel(discard{}, set); err == nil {
-				return p, &command.UnreadableError{Level: command.Level(set.GetLevel()), Max: m.opts.MaxLevel}
-			}
+	// A member stops at a level that it cannot run only if the change takes effect. One that is refused must not stop it.
+	if len(e.commands) == 1 && !e.isConfChange {
+		set := e.commands[0].GetSetLevel()
+		if level := command.Level(set.GetLevel()); level > m.opts.MaxLevel &&
+			m.auth.RequireRoot(e.commands[0].GetCaller()) == nil && m.cluster.CheckLevel(set) == nil {
+			return e, &command.UnreadableError{Level: level, Max: m.opts.MaxLevel}
 		}
 	}
-	return p, nil
+	return e, nil
 }
 
-func (m *Machine) applyEntry(p *proposal, applied *Applied) error {
+func (m *Machine) applyEntry(e *entry) error {
 	m.keys.StartEntry()
-	p.leases = applied.Leases
-	if len(p.commands) > 0 {
-		p.Results = make([]Result, len(p.commands))
+	if len(e.commands) > 0 {
+		e.Results = make([]Result, len(e.commands))
 	}
-	for i, c := range p.commands {
-		resp, err := m.applyCommand(p, c)
+	for i, c := range e.commands {
+		resp, err := m.applyCommand(e, c)
 		if err == nil {
-			p.Results[i].Response = resp
+			e.Results[i].Response = resp
 			continue
 		}
 		if _, failed := errors.AsType[*kv.DiskError](err); failed {
 			return err
 		}
-		p.Results[i].Err = err
+		e.Results[i].Err = err
 	}
-	if p.exposed {
+	if e.exposed {
 		m.setKeyring(m.keyring.Exposed(m.batch))
 	}
 	for _, n := range [...]uint64{
-		m.position.Digest, p.Index, p.Term, uint64(m.keys.Revision()), uint64(m.keys.Compacted()), uint64(m.keys.Size()),
+		m.position.Digest, e.Index, e.Term, uint64(m.keys.Revision()), uint64(m.keys.Compacted()), uint64(m.keys.Size()),
 	} {
 		m.batch.FoldNumber(n)
 	}
-	p.Digest = m.batch.TakeDigest()
-	m.position.Index, m.position.Term, m.position.Digest = p.Index, p.Term, p.Digest
-	m.noteEntry(p)
-	applied.Entries, applied.Leases = append(applied.Entries, p.Outcome), p.leases
+	e.Digest = m.batch.TakeDigest()
+	m.position.Index, m.position.Term, m.position.Digest = e.Index, e.Term, e.Digest
+	m.journal.addStep(&e.Outcome, m.keys.Revision(), m.opts.Clock)
+	m.applied.Entries = append(m.applied.Entries, e.Outcome)
 	return nil
 }
 
-func (m *Machine) applyCommand(p *proposal, c *command.Command) (proto.Message, error) {
+// applyCommand returns etcd's reply, or why the command is refused. A command that it does not name needs root.
+func (m *Machine) applyCommand(e *entry, c *command.Command) (_ proto.Message, err error) {
 	alone := c.GetMemberChange() != nil || c.GetSetLevel() != nil
-	if p.isConfChange != (c.GetMemberChange() != nil) || alone && len(p.commands) > 1 {
+	if e.isConfChange != (c.GetMemberChange() != nil) || alone && len(e.commands) > 1 {
 		return nil, ErrInvalidCommand
 	}
 	// LevelOf is slow, and nothing that was read is above MaxLevel.
@@ -209,46 +207,31 @@ func (m *Machine) applyCommand(p *proposal, c *command.Command) (proto.Message, 
 	caller := c.GetCaller()
 	switch op := c.GetOp().(type) {
 	case *command.Command_Put:
-		return m.put(p, caller, op.Put)
+		return m.put(e, caller, op.Put)
 	case *command.Command_DeleteRange:
-		return m.deleteRange(p, caller, op.DeleteRange)
+		return m.deleteRange(e, caller, op.DeleteRange)
 	case *command.Command_Txn:
-		return m.txn(p, caller, op.Txn)
+		return m.txn(e, caller, op.Txn)
 	case *command.Command_Compact:
-		return m.compact(p, caller, op.Compact)
+		return m.compact(e, caller, op.Compact)
 	case *command.Command_LeaseGrant:
-		return m.grantLease(p, caller, op.LeaseGrant)
+		return m.grantLease(e, caller, op.LeaseGrant)
 	case *command.Command_LeaseRevoke:
-		return m.revokeLease(p, caller, op.LeaseRevoke)
+		return m.revokeLease(e, caller, op.LeaseRevoke)
 	case *command.Command_LeaseExpire:
-		return nil, m.expireLeases(p, op.LeaseExpire)
+		return nil, m.expireLeases(e, op.LeaseExpire)
 	case *command.Command_LeaseCheckpoint:
-		m.checkpointLeases(p, op.LeaseCheckpoint)
+		m.checkpointLeases(op.LeaseCheckpoint)
 		return nil, nil
 	case *command.Command_Auth:
-		return m.changeAuth(caller, op.Auth)
-	case *command.Command_Alarm:
-		return m.changeAlarm(caller, op.Alarm)
-	case *command.Command_MemberChange:
-		return nil, m.changeMember(p, caller, op.MemberChange)
-	case *command.Command_MemberUpdate:
-		if err := m.auth.RequireRoot(caller); err != nil {
-			return nil, err
-		}
-		return nil, m.setCluster(m.cluster.UpdateMember(m.batch, op.MemberUpdate))
+		return m.changeAuth(e, caller, op.Auth)
 	case *command.Command_MemberPublish:
-		return nil, m.setCluster(m.cluster.Publish(m.batch, op.MemberPublish))
-	case *command.Command_SetLevel:
-		if err := m.auth.RequireRoot(caller); err != nil {
-			return nil, err
-		}
-		return nil, m.setCluster(m.cluster.SetLevel(m.batch, op.SetLevel))
-	case *command.Command_Keyring:
-		return nil, m.changeKeyring(p, caller, op.Keyring)
-	case *command.Command_BeginHistory:
-		return nil, m.beginHistory(caller, op.BeginHistory)
-	case *command.Command_Encrypted:
+		m.cluster, err = m.cluster.Publish(m.batch, op.MemberPublish)
+		return nil, err
+	case *command.Command_Encrypted: // decrypt has replaced each one whose key is still there
 		return nil, keyring.ErrKeyRemoved
+	case nil:
+		return nil, ErrInvalidCommand
 	}
-	return nil, ErrInvalidCommand
+	return m.applyAdmin(e, c)
 }

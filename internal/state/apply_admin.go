@@ -1,25 +1,45 @@
 package state
 
 import (
-	"slices"
-
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/quoinkv/quoin/internal/disk/pebblestore"
-	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
-func (m *Machine) changeAuth(caller *command.Caller, change *command.AuthChange) (proto.Message, error) {
+// applyAdmin applies the commands that need the root role.
+func (m *Machine) applyAdmin(e *entry, c *command.Command) (_ proto.Message, err error) {
+	if err := m.auth.RequireRoot(c.GetCaller()); err != nil {
+		return nil, err
+	}
+	switch op := c.GetOp().(type) {
+	case *command.Command_Alarm:
+		return m.changeAlarm(op.Alarm)
+	case *command.Command_MemberChange:
+		err = m.changeMember(e, op.MemberChange)
+	case *command.Command_MemberUpdate:
+		m.cluster, err = m.cluster.UpdateMember(m.batch, op.MemberUpdate)
+	case *command.Command_SetLevel:
+		m.cluster, err = m.cluster.SetLevel(m.batch, op.SetLevel)
+	case *command.Command_Keyring:
+		err = m.changeKeyring(e, op.Keyring)
+	case *command.Command_BeginHistory:
+		err = m.beginHistory(op.BeginHistory)
+	default:
+		err = ErrInvalidCommand
+	}
+	return nil, err
+}
+
+func (m *Machine) changeAuth(e *entry, caller *command.Caller, change *command.AuthChange) (proto.Message, error) {
 	next, resp, err := m.auth.Apply(m.keyring.Writer(m.batch), caller, change)
 	if err != nil {
 		return nil, err
 	}
-	m.noteAuth(next)
+	m.journal.addAuth(Point{e.Index, m.keys.Revision()}, m.auth, next)
 	m.auth = next
 	if resp != nil {
 		fields := resp.ProtoReflect()
@@ -31,32 +51,21 @@ func (m *Machine) changeAuth(caller *command.Caller, change *command.AuthChange)
 }
 
 // changeAlarm replies as etcd does: with the alarm if it is now raised, or if it was and has been cleared.
-func (m *Machine) changeAlarm(caller *command.Caller, change *command.AlarmChange) (proto.Message, error) {
-	if err := m.auth.RequireRoot(caller); err != nil {
-		return nil, err
-	}
-	raised := func() bool {
-		return slices.ContainsFunc(m.cluster.Alarms(), func(a cluster.Alarm) bool {
-			return a.Member == change.GetMember() && a.Type == change.GetType()
-		})
-	}
-	was := raised()
-	if err := m.setCluster(m.cluster.ChangeAlarm(m.batch, change)); err != nil {
+func (m *Machine) changeAlarm(change *command.AlarmChange) (_ proto.Message, err error) {
+	was := m.cluster.Raised(change.GetMember(), change.GetType())
+	if m.cluster, err = m.cluster.ChangeAlarm(m.batch, change); err != nil {
 		return nil, err
 	}
 	resp := &pb.AlarmResponse{Header: m.header()}
-	if is := raised(); is == change.GetActive() && (is || was) {
+	if is := m.cluster.Raised(change.GetMember(), change.GetType()); is == change.GetActive() && (is || was) {
 		resp.Alarms = []*pb.AlarmMember{{MemberID: change.GetMember(), Alarm: change.GetType()}}
 	}
 	return resp, nil
 }
 
 // changeMember derives Raft's part from the command, so that the two memberships cannot drift apart.
-func (m *Machine) changeMember(p *proposal, caller *command.Caller, change *command.MemberChange) error {
-	if err := m.auth.RequireRoot(caller); err != nil {
-		return err
-	}
-	if err := m.setCluster(m.cluster.ChangeMember(m.batch, change)); err != nil {
+func (m *Machine) changeMember(e *entry, change *command.MemberChange) (err error) {
+	if m.cluster, err = m.cluster.ChangeMember(m.batch, change); err != nil {
 		return err
 	}
 	kind := raftpb.ConfChangeAddNode
@@ -66,18 +75,15 @@ func (m *Machine) changeMember(p *proposal, caller *command.Caller, change *comm
 	case command.MemberChange_REMOVE:
 		kind = raftpb.ConfChangeRemoveNode
 	}
-	p.ConfChange = &raftpb.ConfChange{Type: &kind, NodeId: new(change.GetId())}
+	e.ConfChange = &raftpb.ConfChange{Type: &kind, NodeId: new(change.GetId())}
 	return nil
 }
 
-func (m *Machine) beginHistory(caller *command.Caller, h *command.History) error {
-	if err := m.auth.RequireRoot(caller); err != nil {
-		return err
-	}
+func (m *Machine) beginHistory(h *command.History) (err error) {
 	if h.GetRaises() && (h.GetRaisedTo() <= m.keys.Revision() || h.GetRaisedTo() > kv.MaxRevision/2) {
 		return ErrInvalidCommand
 	}
-	if err := m.setCluster(m.cluster.BeginHistory(m.batch, h)); err != nil {
+	if m.cluster, err = m.cluster.BeginHistory(m.batch, h); err != nil {
 		return err
 	}
 	if h.GetRaises() {
@@ -100,22 +106,9 @@ func (m *Machine) LeaveHistory(h *command.History) error {
 	m.batch.FoldNumber(m.position.Digest)
 	m.batch.FoldNumber(h.GetStart())
 	m.position.Digest = m.batch.TakeDigest()
-	m.startJournal()
+	m.journal = newJournal(m.position, m.keys.Revision(), m.opts.Clock)
 	if err := m.commit(); err != nil {
-		return m.fail(err)
+		return err
 	}
 	return m.fail(m.store.Flush())
 }
-
-func (m *Machine) setCluster(next *cluster.State, err error) error {
-	if err == nil {
-		m.cluster = next
-	}
-	return err
-}
-
-// discard is the pebblestore.Writer of a dry run.
-type discard struct{}
-
-func (discard) Set(pebblestore.Table, []byte, []byte) {}
-func (discard) Delete(pebblestore.Table, []byte)      {}

@@ -11,12 +11,11 @@ import (
 // ErrNoKeyYet holds back the first writes of a cluster that was founded with a key file.
 var ErrNoKeyYet = errors.New("this member has an encryption key file, and takes no write until encryption is on")
 
-// Keyring returns the keys of encryption at rest.
-func (v *View) Keyring() *keyring.State { return v.keyring }
-
-// GarbageAhead reports whether re-encrypting may yet meet more than limit bytes of compacted history that this member has
+// GarbageAhead reports whether re-encryption may yet meet more than limit bytes of compacted history that this member has
 // not deleted.
-func (v *View) GarbageAhead(limit int64) bool { return v.keys.GarbageAhead(v.keyring.Pass(), limit) }
+func (v *View) GarbageAhead(limit int64) bool {
+	return v.keyspace.GarbageAhead(v.keyring.Pass(), limit)
+}
 
 // Encrypt returns a command as it is to be proposed: encrypted, if it holds a secret and encryption is on. The salt is
 // random. ErrNoKeyYet passes once a later view has the first key.
@@ -25,7 +24,7 @@ func (v *View) Encrypt(c *command.Command, salt uint64) (*command.Command, error
 	case v.keyring.File() == nil || !keyring.Secret(c):
 		return c, nil
 	case v.keyring.Active() && command.LevelOf(c) > v.cluster.Level():
-		return nil, ErrLevelTooLow // the gate would not see what the encrypt hides
+		return nil, ErrLevelTooLow // nobody can check its level once it is encrypted
 	case v.keyring.Active():
 		return v.keyring.EncryptCommand(c, salt)
 	case v.cluster.Founding() || v.Revision() == 1 && v.auth.Revision() == 1:
@@ -37,15 +36,15 @@ func (v *View) Encrypt(c *command.Command, salt uint64) (*command.Command, error
 	return c, nil // encryption is being turned on in a cluster that serves
 }
 
-// decrypt opens an entry's encrypted commands in place, and fails unless this member has every key that the entry needs.
-// A command whose key has been removed stays encrypted, and is refused in its turn.
-func (m *Machine) decrypt(p *proposal) error {
-	for i, c := range p.commands {
+// decrypt replaces an entry's encrypted commands by their plaintext, and fails unless this member has every key that the
+// entry needs. A command whose key has been removed stays encrypted, and is refused in its turn.
+func (m *Machine) decrypt(e *entry) error {
+	for i, c := range e.commands {
 		switch op := c.GetOp().(type) {
 		case *command.Command_Encrypted:
 			inner, err := m.keyring.OpenCommand(op.Encrypted, m.opts.MaxLevel)
 			if err == nil {
-				p.commands[i] = inner
+				e.commands[i] = inner
 			} else if !errors.Is(err, keyring.ErrKeyRemoved) {
 				return err
 			}
@@ -53,13 +52,13 @@ func (m *Machine) decrypt(p *proposal) error {
 			if err := m.keyring.Readable(op.Keyring, m.cluster); err != nil {
 				return err
 			}
-			p.reencrypts = p.reencrypts || op.Keyring.GetReencrypt() != nil
+			e.reencrypts = e.reencrypts || op.Keyring.GetReencrypt() != nil
 		default:
-			p.exposed = p.exposed || m.keyring.Active() && keyring.Secret(c)
+			e.exposed = e.exposed || m.keyring.Active() && keyring.Secret(c)
 		}
 	}
 	// A step of a pass reads from disk, where a pass that begins in the same entry might miss the latest writes.
-	p.reencrypts = p.reencrypts && m.keyring.Pass().Running
+	e.reencrypts = e.reencrypts && m.keyring.Pass().Running
 	return nil
 }
 
@@ -68,12 +67,9 @@ func (m *Machine) setKeyring(next *keyring.State) {
 	m.keys.EncryptWith(next)
 }
 
-func (m *Machine) changeKeyring(p *proposal, caller *command.Caller, change *command.KeyringChange) error {
-	if err := m.auth.RequireRoot(caller); err != nil {
-		return err
-	}
+func (m *Machine) changeKeyring(e *entry, change *command.KeyringChange) error {
 	if step := change.GetReencrypt(); step != nil {
-		if !p.reencrypts || !m.keyring.Pass().Running || step.Compacted != 0 && step.Compacted < m.keys.Compacted() {
+		if !e.reencrypts || !m.keyring.Pass().Running || step.Compacted != 0 && step.Compacted < m.keys.Compacted() {
 			return keyring.ErrOvertaken
 		}
 		pass, err := m.keys.Reencrypt(m.keyring.Pass(), int64(step.Bytes), m.store.NewBatch())
@@ -82,8 +78,8 @@ func (m *Machine) changeKeyring(p *proposal, caller *command.Caller, change *com
 		}
 		return err
 	}
-	next, err := m.keyring.Apply(m.batch, change, keyring.Moment{
-		Cluster: m.cluster, TimeMs: p.Header.TimeMs, Revision: m.keys.Revision(), Bytes: m.keys.Size(),
+	next, err := m.keyring.Apply(m.batch, change, keyring.Env{
+		Cluster: m.cluster, TimeMs: e.Header.TimeMs, Revision: m.keys.Revision(), Bytes: m.keys.Size(),
 	})
 	if err != nil {
 		return err
@@ -91,7 +87,7 @@ func (m *Machine) changeKeyring(p *proposal, caller *command.Caller, change *com
 	m.setKeyring(next)
 	if change.GetAdd() != nil {
 		m.auth.Rewrite(next.Writer(m.batch))
-		p.reencrypts = false
+		e.reencrypts = false
 	}
 	return nil
 }

@@ -12,43 +12,43 @@ import (
 
 // Each command is checked in etcd's order: the request, the alarms, the caller, the quota, and then the keys.
 
-func (m *Machine) put(p *proposal, caller *command.Caller, req *pb.PutRequest) (proto.Message, error) {
+func (m *Machine) put(e *entry, caller *command.Caller, req *pb.PutRequest) (proto.Message, error) {
 	if err := kv.ValidatePut(req); err != nil {
 		return nil, err
 	}
-	if err := m.admit(p, kv.PutCost(req), m.auth.MayPut(caller, req, m.keys.LeaseKeys)); err != nil {
+	if err := m.admit(e, kv.PutCost(req), m.auth.MayPut(caller, req, m.keys.LeaseKeys)); err != nil {
 		return nil, err
 	}
-	return reply(m.keys.Put(req, m.leases, p.reply))
+	return reply(m.keys.Put(req, m.leases, e.reply))
 }
 
-func (m *Machine) deleteRange(p *proposal, caller *command.Caller, req *pb.DeleteRangeRequest) (proto.Message, error) {
+func (m *Machine) deleteRange(e *entry, caller *command.Caller, req *pb.DeleteRangeRequest) (proto.Message, error) {
 	if err := kv.ValidateDelete(req); err != nil {
 		return nil, err
 	}
-	if err := m.admit(p, 0, m.auth.MayDelete(caller, req)); err != nil {
+	if err := m.admit(e, 0, m.auth.MayDelete(caller, req)); err != nil {
 		return nil, err
 	}
-	return reply(m.keys.DeleteRange(req, p.reply))
+	return reply(m.keys.DeleteRange(req, e.reply))
 }
 
-func (m *Machine) txn(p *proposal, caller *command.Caller, req *pb.TxnRequest) (proto.Message, error) {
+func (m *Machine) txn(e *entry, caller *command.Caller, req *pb.TxnRequest) (proto.Message, error) {
 	if err := kv.ValidateTxn(req, anyNumberOfOps); err != nil {
 		return nil, err
 	}
 	denied := m.auth.MayTxn(caller, req, m.keys.LeaseKeys)
-	err := m.admit(p, kv.Cost(req), denied)
-	if errors.Is(err, ErrNoSpace) && denied == nil && m.isCompactorsTurn(req) {
+	err := m.admit(e, kv.Cost(req), denied)
+	if errors.Is(err, ErrNoSpace) && denied == nil && m.startsCompaction(req) {
 		err = nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return reply(m.keys.Txn(req, m.leases, p.reply))
+	return reply(m.keys.Txn(req, m.leases, e.reply))
 }
 
-func (m *Machine) compact(p *proposal, caller *command.Caller, req *pb.CompactionRequest) (proto.Message, error) {
-	if err := m.admit(p, 0, m.auth.RequireRoot(caller)); err != nil {
+func (m *Machine) compact(e *entry, caller *command.Caller, req *pb.CompactionRequest) (proto.Message, error) {
+	if err := m.admit(e, 0, m.auth.RequireRoot(caller)); err != nil {
 		return nil, err
 	}
 	if err := m.keys.Compact(req.GetRevision()); err != nil {

@@ -16,11 +16,11 @@ const leaseCost = 64
 // maxLeases is part of level 1. Only tests lower it.
 var maxLeases = lease.MaxCount
 
-func (m *Machine) grantLease(p *proposal, caller *command.Caller, req *pb.LeaseGrantRequest) (proto.Message, error) {
-	if err := m.admit(p, leaseCost, m.auth.Identify(caller)); err != nil {
+func (m *Machine) grantLease(e *entry, caller *command.Caller, req *pb.LeaseGrantRequest) (proto.Message, error) {
+	if err := m.admit(e, leaseCost, m.auth.Identify(caller)); err != nil {
 		return nil, err
 	}
-	l := lease.Lease{ID: req.GetID(), TTL: req.GetTTL(), GrantIndex: p.Index}
+	l := lease.Lease{ID: req.GetID(), TTL: req.GetTTL(), GrantIndex: e.Index}
 	switch _, exists := m.leases.Get(l.ID); {
 	case l.ID == 0 || l.TTL < 1:
 		return nil, ErrInvalidCommand
@@ -31,47 +31,47 @@ func (m *Machine) grantLease(p *proposal, caller *command.Caller, req *pb.LeaseG
 	case m.leases.Len() >= maxLeases && caller.GetProof() != command.Caller_INTERNAL: // an import replays etcd's grants
 		return nil, lease.ErrTooMany
 	}
-	m.noteLease(l, false, m.keys.Revision())
-	m.setLease(p, l)
-	m.tally.GrantedTTLs = append(m.tally.GrantedTTLs, l.TTL)
+	m.journal.addLease(Point{e.Index, m.keys.Revision()}, l, false)
+	m.setLease(l)
+	m.applied.Tally.GrantedTTLs = append(m.applied.Tally.GrantedTTLs, l.TTL)
 	return &pb.LeaseGrantResponse{Header: m.header(), ID: l.ID, TTL: l.TTL}, nil
 }
 
-func (m *Machine) revokeLease(p *proposal, caller *command.Caller, req *pb.LeaseRevokeRequest) (proto.Message, error) {
-	if err := m.admit(p, 0, m.auth.MayWriteAll(caller, m.keys.LeaseKeys(req.GetID()))); err != nil {
+func (m *Machine) revokeLease(e *entry, caller *command.Caller, req *pb.LeaseRevokeRequest) (proto.Message, error) {
+	if err := m.admit(e, 0, m.auth.MayWriteAll(caller, m.keys.LeaseKeys(req.GetID()))); err != nil {
 		return nil, err
 	}
 	l, ok := m.leases.Get(req.GetID())
 	if !ok {
 		return nil, lease.ErrNotFound
 	}
-	if err := m.endLease(p, l); err != nil {
+	if err := m.endLease(e, l); err != nil {
 		return nil, err
 	}
 	return &pb.LeaseRevokeResponse{Header: m.header()}, nil
 }
 
 // expireLeases ends each lease in a revision of its own. One that cannot be ended does not hold up the others.
-func (m *Machine) expireLeases(p *proposal, expire *command.LeaseExpire) (err error) {
-	if err := m.admit(p, 0, nil); err != nil {
+func (m *Machine) expireLeases(e *entry, expire *command.LeaseExpire) (err error) {
+	if err := m.admit(e, 0, nil); err != nil {
 		return err
 	}
 	for _, ref := range expire.GetLeases() {
 		if l, ok := m.leaseOf(ref); ok {
-			failure := m.endLease(p, l)
-			if err = errors.Join(err, failure); failure == nil && p.reply {
-				m.tally.Expired++
+			failure := m.endLease(e, l)
+			if err = errors.Join(err, failure); failure == nil && e.reply {
+				m.applied.Tally.Expired++
 			}
 		}
 	}
 	return err
 }
 
-func (m *Machine) checkpointLeases(p *proposal, checkpoint *command.LeaseCheckpoint) {
+func (m *Machine) checkpointLeases(checkpoint *command.LeaseCheckpoint) {
 	for _, mark := range checkpoint.GetMarks() {
 		if l, ok := m.leaseOf(mark.GetLease()); ok {
 			l.RemainingMs = min(max(mark.GetRemainingMs(), 0), l.TTL*1000)
-			m.setLease(p, l)
+			m.setLease(l)
 		}
 	}
 }
@@ -81,19 +81,19 @@ func (m *Machine) leaseOf(ref *command.LeaseRef) (lease.Lease, bool) {
 	return l, ok && l.GrantIndex == ref.GetGrantIndex()
 }
 
-func (m *Machine) setLease(p *proposal, l lease.Lease) {
+func (m *Machine) setLease(l lease.Lease) {
 	m.leases.Set(m.batch, l)
-	p.leases = append(p.leases, lease.Change{Lease: l})
+	m.applied.Leases = append(m.applied.Leases, lease.Change{Lease: l})
 }
 
-func (m *Machine) endLease(p *proposal, l lease.Lease) error {
+func (m *Machine) endLease(e *entry, l lease.Lease) error {
 	before := m.keys.Revision()
 	if err := m.keys.DeleteLeased(l.ID); err != nil {
 		return err
 	}
-	m.noteLease(l, true, before)
+	m.journal.addLease(Point{e.Index, before}, l, true)
 	m.leases.Delete(m.batch, l.ID)
-	m.tally.Ended++
-	p.leases = append(p.leases, lease.Change{Lease: l, Ended: true})
+	m.applied.Tally.Ended++
+	m.applied.Leases = append(m.applied.Leases, lease.Change{Lease: l, Ended: true})
 	return nil
 }

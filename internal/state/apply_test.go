@@ -188,7 +188,7 @@ func TestPermissionIsDecidedAtTheCommandsPlaceInTheLog(t *testing.T) {
 	}
 	f.view(func(v *View) {
 		_, rangeErr := v.Range(put.Caller, &pb.RangeRequest{Key: []byte("a")})
-		_, txnErr := v.ReadTxn(put.Caller, parse(new(pb.TxnRequest), `compare {key: "a"}`))
+		_, txnErr := readTxn(v, put.Caller, parse(new(pb.TxnRequest), `compare {key: "a"}`))
 		if !errors.Is(rangeErr, auth.ErrPermissionDenied) || !errors.Is(txnErr, auth.ErrPermissionDenied) {
 			t.Fatalf("got %v and %v", rangeErr, txnErr)
 		}

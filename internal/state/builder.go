@@ -19,8 +19,8 @@ import (
 // builderBatchBytes is how much a Builder gathers before it commits.
 const builderBatchBytes = 1 << 20
 
-// Builder makes a cluster's first state in an empty store. Its methods but Encrypt may be called in any order, then
-// Finish. The store is of no use if any of them fails.
+// Builder makes a cluster's first state in an empty store. Call Encrypt first, if at all, then the other
+// methods in any order, and last Finish. The store is of no use if any of them fails.
 type Builder struct {
 	store   *pebblestore.Store
 	opts    Options

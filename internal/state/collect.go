@@ -1,6 +1,11 @@
 package state
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/kv"
+)
 
 const (
 	defaultCollectStep = 256
@@ -11,32 +16,38 @@ const (
 	minReclaimBytes = 1 << 20
 )
 
-// collector is what a Machine knows of the deleting behind compaction.
+// collector deletes the history that compaction has made obsolete.
 //
-// The floor, which views report as OldestChange, rises to a compaction. That starts an era. Once the last view of the
-// previous era is released, nobody can read below the floor, and the deleting begins.
+// It raises the keyspace's floor, which views report as OldestChange, to a compaction. That starts an epoch. Once the
+// last view of the previous epoch is released, nobody can read below the floor, and the deleting begins.
 type collector struct {
-	era, previousEra *atomic.Int64 // their open views
+	keys  *kv.Keyspace
+	store *pebblestore.Store
 
-	// ripe is the compaction that has lingered long enough, and ripening the one that will have at the next Age.
-	ripe, ripening int64
+	epoch, previousEpoch *atomic.Int64 // their open views
+
+	// lingered is the compaction that has lingered long enough, and lingering the one that will have at the next Age.
+	lingered, lingering int64
 
 	// changesLeft is how many the last step left, if it left garbage too. overdue is what the next steps must add.
 	changesLeft, overdue int
 
 	unreclaimed int64 // bytes deleted since the last Reclaim
-	renewed     bool  // a commit has renewed the view since the last Collect
 }
 
-func (m *Machine) startCollector() {
-	floor := m.keys.OldestChange()
-	m.collector = collector{era: new(atomic.Int64), previousEra: new(atomic.Int64), ripe: floor, ripening: floor}
-	// The last run may have stopped between deleting and reclaiming.
-	m.unreclaimed = max(m.store.DiskBytes()-m.keys.Size()-m.keys.IndexBytes(), 0)
+func newCollector(keys *kv.Keyspace, store *pebblestore.Store) collector {
+	return collector{
+		keys: keys, store: store, epoch: new(atomic.Int64), previousEpoch: new(atomic.Int64),
+		lingered: keys.OldestChange(), lingering: keys.OldestChange(),
+		// The last run may have stopped between deleting and reclaiming.
+		unreclaimed: max(store.DiskBytes()-keys.Size()-keys.IndexBytes(), 0),
+	}
 }
 
 // Age marks the passing of time for Options.Linger. Call it about once a second.
-func (m *Machine) Age() { m.ripe, m.ripening = m.ripening, m.keys.Compacted() }
+func (m *Machine) Age() {
+	m.collector.lingered, m.collector.lingering = m.collector.lingering, m.keys.Compacted()
+}
 
 // Collect takes one bounded step in deleting compacted history, and reports whether it could take another at once.
 // It waits for older views and lets go of files that Pebble has replaced, so call it on a timer as well as after
@@ -45,58 +56,58 @@ func (m *Machine) Collect() (more bool, err error) {
 	if m.failure != nil {
 		return false, m.failure
 	}
-	more, err = m.collect()
-	return more, m.fail(err)
+	idle := !m.committed // its view would then hold replaced files for ever
+	m.committed = false
+	if m.collector.raiseFloor(m.opts.Linger) || idle {
+		err = m.refresh()
+	}
+	switch {
+	case err != nil || m.collector.previousEpoch.Load() > 0:
+		return false, err
+	case !m.keys.HasGarbage():
+		return false, m.fail(m.collector.reclaim())
+	}
+	m.collector.step(m.opts.CollectStep)
+	err = m.commit()
+	return err == nil, err
 }
 
-func (m *Machine) collect() (more bool, err error) {
-	target := m.keys.Compacted()
-	if m.opts.Linger {
-		target = m.ripe
+// raiseFloor reports whether it began an epoch. The garbage below the old floor goes first, so that frequent
+// compactions cannot put it off.
+func (c *collector) raiseFloor(linger bool) bool {
+	target := c.keys.Compacted()
+	if linger {
+		target = c.lingered
 	}
-	renew := !m.renewed // an idle member's view would hold replaced files for ever
-	m.renewed = false
-	// Garbage that is free to go goes first, so that frequent compactions cannot put it off.
-	if target > m.keys.OldestChange() && m.previousEra.Load() == 0 && !m.keys.HasGarbage() {
-		m.keys.RaiseFloor(target)
-		m.era, m.previousEra, renew = new(atomic.Int64), m.era, true
+	if target <= c.keys.OldestChange() || c.previousEpoch.Load() > 0 || c.keys.HasGarbage() {
+		return false
 	}
-	if renew {
-		if err := m.refresh(); err != nil {
-			return false, err
-		}
+	c.keys.RaiseFloor(target)
+	c.epoch, c.previousEpoch = new(atomic.Int64), c.epoch
+	return true
+}
+
+// step outruns Apply, by taking two more changes than usual for each that has been applied since the last step.
+func (c *collector) step(usual int) {
+	if c.changesLeft > 0 {
+		c.overdue += 2 * (c.keys.Changes() - c.changesLeft)
 	}
-	if m.previousEra.Load() > 0 {
-		return false, nil
+	extra := min(c.overdue, maxStepGrowth*usual)
+	c.unreclaimed += c.keys.Collect(usual + extra)
+	c.changesLeft, c.overdue = c.keys.Changes(), c.overdue-extra
+	if !c.keys.HasGarbage() {
+		c.changesLeft, c.overdue = 0, 0
 	}
-	if m.keys.HasGarbage() {
-		m.unreclaimed += m.collectStep()
-		if err := m.commit(); err != nil {
-			return false, err
-		}
-		m.renewed = true
-		return true, nil
+}
+
+// reclaim has the store rewrite its files, if enough has been deleted from them.
+func (c *collector) reclaim() error {
+	if c.unreclaimed < max(c.keys.Size()/4, minReclaimBytes) {
+		return nil
 	}
-	if m.unreclaimed < max(m.keys.Size()/4, minReclaimBytes) {
-		return false, nil
-	}
-	started, err := m.store.Reclaim(m.keys.FloorKey())
+	started, err := c.store.Reclaim(c.keys.FloorKey())
 	if started {
-		m.unreclaimed = 0
+		c.unreclaimed = 0
 	}
-	return false, err
-}
-
-// collectStep outruns Apply, by taking two more changes for each that has been applied since the last step.
-func (m *Machine) collectStep() (bytes int64) {
-	if m.changesLeft > 0 {
-		m.overdue += 2 * (m.keys.Changes() - m.changesLeft)
-	}
-	extra := min(m.overdue, maxStepGrowth*m.opts.CollectStep)
-	bytes = m.keys.Collect(m.opts.CollectStep + extra)
-	m.changesLeft, m.overdue = m.keys.Changes(), m.overdue-extra
-	if !m.keys.HasGarbage() {
-		m.changesLeft, m.overdue = 0, 0
-	}
-	return bytes
+	return err
 }

@@ -193,3 +193,11 @@ func same(t testing.TB, what any, got, want proto.Message) {
 func putOf(key string, value []byte) *command.Command {
 	return &command.Command{Op: &command.Command_Put{Put: &pb.PutRequest{Key: []byte(key), Value: value}}}
 }
+
+func readTxn(v *View, c *command.Caller, req *pb.TxnRequest) (*pb.TxnResponse, error) {
+	reply, err := v.SelectTxn(c, req)
+	if err != nil {
+		return nil, err
+	}
+	return reply.Build()
+}

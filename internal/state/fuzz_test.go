@@ -59,7 +59,7 @@ func FuzzApply(f *testing.F) {
 			check(t, err)
 			must(b.Apply(entry))
 			b.collectAll()
-			a.view(func(v *View) { _, _ = v.ReadTxn(c.Caller, c.GetTxn()) })
+			a.view(func(v *View) { _, _ = readTxn(v, c.Caller, c.GetTxn()) })
 		}
 		if b.restart(); a.position != b.position || a.hash() != b.hash() {
 			t.Fatal("the machines disagree")

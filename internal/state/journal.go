@@ -2,7 +2,9 @@ package state
 
 import (
 	"slices"
+	"time"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/lease"
 )
@@ -15,7 +17,8 @@ const (
 )
 
 // Journal is what a Machine remembers of the entries that it has applied since it was opened: what the state itself
-// keeps no history of. It differs between members, and no result depends on it. Backups take it along.
+// keeps no history of. It differs between members, and no result depends on it. Backups need it to restore to a
+// point in time.
 //
 // A copy of it never changes, because the Machine only appends to its slices.
 type Journal struct {
@@ -32,7 +35,7 @@ type Journal struct {
 	term      uint64
 }
 
-// Point is a place in the log: an entry, and a revision that was current in it.
+// Point is a position in the log: an entry, and a revision that was current in it.
 type Point struct {
 	Index    uint64
 	Revision int64
@@ -60,9 +63,6 @@ type AuthUndo struct {
 	Before *auth.State
 }
 
-// Journal returns the recent past.
-func (v *View) Journal() Journal { return v.journal }
-
 // From returns the steps from an index on, as far as they are known.
 func (j Journal) From(index uint64) []Step {
 	if len(j.Steps) == 0 || index <= j.Steps[0].Index {
@@ -71,25 +71,25 @@ func (j Journal) From(index uint64) []Step {
 	return j.Steps[min(index-j.Steps[0].Index, uint64(len(j.Steps))):]
 }
 
-func (m *Machine) startJournal() {
-	at := Point{m.position.Index, m.keys.Revision()}
-	m.journal = Journal{LeasesSince: at, AuthSince: at}
-	if m.opts.Clock != nil {
-		m.journal.Steps = []Step{{Point: at, Digest: m.position.Digest}}
+func newJournal(position pebblestore.Position, revision int64, clock func() time.Time) Journal {
+	at := Point{position.Index, revision}
+	j := Journal{LeasesSince: at, AuthSince: at}
+	if clock != nil {
+		j.Steps = []Step{{Point: at, Digest: position.Digest}}
 	}
+	return j
 }
 
-func (m *Machine) noteEntry(p *proposal) {
-	j := &m.journal
-	if len(j.Steps) == 0 {
+func (j *Journal) addStep(o *Outcome, revision int64, clock func() time.Time) {
+	if clock == nil {
 		return
 	}
-	step := Step{Point: Point{p.Index, m.keys.Revision()}, Digest: p.Digest, ProposedMs: p.Header.TimeMs}
+	step := Step{Point: Point{o.Index, revision}, Digest: o.Digest, ProposedMs: o.Header.TimeMs}
 	if step.ProposedMs != 0 {
-		step.AppliedUs = m.opts.Clock().UnixMicro()
+		step.AppliedUs = clock().UnixMicro()
 	}
-	if p.Term != j.term {
-		j.term, j.TermStart = p.Term, p.Index
+	if o.Term != j.term {
+		j.term, j.TermStart = o.Term, o.Index
 	}
 	if len(j.Steps) == maxSteps {
 		j.Steps = slices.Clone(j.Steps[maxSteps/2:])
@@ -97,28 +97,26 @@ func (m *Machine) noteEntry(p *proposal) {
 	j.Steps = append(j.Steps, step)
 }
 
-func (m *Machine) noteLease(l lease.Lease, ended bool, revision int64) {
-	j := &m.journal
+func (j *Journal) addLease(at Point, l lease.Lease, ended bool) {
 	if len(j.Leases) == maxLeaseUndo {
 		j.LeasesSince = j.Leases[maxLeaseUndo/2-1].after()
 		j.Leases = slices.Clone(j.Leases[maxLeaseUndo/2:])
 	}
-	j.Leases = append(j.Leases, LeaseUndo{Point{m.position.Index + 1, revision}, l.ID, l.TTL, ended})
+	j.Leases = append(j.Leases, LeaseUndo{at, l.ID, l.TTL, ended})
 }
 
-func (m *Machine) noteAuth(next *auth.State) {
-	if next.Enabled() == m.auth.Enabled() && next.Revision() == m.auth.Revision() {
+func (j *Journal) addAuth(at Point, before, after *auth.State) {
+	if after.Enabled() == before.Enabled() && after.Revision() == before.Revision() {
 		return
 	}
-	j := &m.journal
 	if j.authBytes > maxAuthBytes {
 		for j.authBytes > maxAuthBytes/2 {
 			j.AuthSince, j.authBytes, j.Auth = j.Auth[0].after(), j.authBytes-j.Auth[0].Before.Bytes(), j.Auth[1:]
 		}
 		j.Auth = slices.Clone(j.Auth)
 	}
-	j.Auth = append(j.Auth, AuthUndo{Point{m.position.Index + 1, m.keys.Revision()}, m.auth})
-	j.authBytes += m.auth.Bytes()
+	j.Auth = append(j.Auth, AuthUndo{at, before})
+	j.authBytes += before.Bytes()
 }
 
 // after returns the first point that needs no knowledge of a change at p.

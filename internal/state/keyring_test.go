@@ -97,7 +97,7 @@ func TestTheLifeOfAKey(t *testing.T) {
 	f.want(nil, write)
 	f.finishPass()
 	if bytes.Contains(append(f.stream(), must(command.Encode(write))...), []byte("secret")) {
-		t.Error("something is in clear")
+		t.Error("something is in plaintext")
 	}
 
 	remove := internalCommand(`keyring {remove {id: 1}}`)
@@ -262,7 +262,7 @@ func TestEncryptionChangesNoResultAndMembersAgreeOnIt(t *testing.T) {
 		other.view(func(v *View) {
 			check(t, v.disk.Scan(pebblestore.Values, func(key, row []byte) (err error) {
 				if keyring.IsEncrypted(row) || !v.keyring.Pass().Running {
-					_, err = v.keyring.OpenRow(pebblestore.Values, key, row)
+					_, err = v.keyring.DecryptRow(pebblestore.Values, key, row)
 				}
 				return err
 			}))

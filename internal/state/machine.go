@@ -10,6 +10,7 @@
 //  4. A View never changes, and no reader holds up Apply.
 //
 // It expects Apply, Collect, Age and Close from one goroutine, entries in order, and a Release for each View.
+// To follow a command, start at applyCommand.
 package state
 
 import (
@@ -39,7 +40,7 @@ type Options struct {
 	MaxLevel command.Level
 	// KeyFile unwraps the data keys. A member that lacks the key which it needs cannot open the state, or stops applying.
 	KeyFile *keyring.KeyFile
-	// MemoryBudget is for the key index and the resident values together. The index is always whole; values get what
+	// MemoryBudget is for the key index and the cached values together. The index is always whole; values get what
 	// it leaves, and at least an eighth. Zero means 256 MiB.
 	MemoryBudget int64
 	// Linger keeps compacted changes readable until the second call of Age, so that a watch which is a moment behind
@@ -51,23 +52,31 @@ type Options struct {
 	Clock func() time.Time
 }
 
-// Machine is the state at the last applied entry.
+// parts is the replicated state beside the keyspace. Only leases is changed in place: the others are replaced.
+type parts struct {
+	position pebblestore.Position
+	leases   *lease.Table
+	auth     *auth.State
+	cluster  *cluster.State
+	keyring  *keyring.State
+}
+
+// Machine is the state at the last applied entry. Each part keeps its own rules, and the machine routes commands to them.
 type Machine struct {
 	opts  Options
 	store *pebblestore.Store
 	batch *pebblestore.Batch
 
-	position pebblestore.Position
-	keys     *kv.Keyspace
-	leases   *lease.Table
-	auth     *auth.State
-	cluster  *cluster.State
-	keyring  *keyring.State
-	journal  Journal
-	tally    Tally
+	parts
+	keys *kv.Keyspace
 
-	collector
+	journal   Journal
+	collector collector
+	applied   Applied // by the Apply in progress
+
 	current atomic.Pointer[View]
+	// committed is set if a commit has replaced the current view since the last Collect.
+	committed bool
 	// failure is why the machine has stopped. Memory may then be ahead of the store.
 	failure error
 }
@@ -85,9 +94,9 @@ func Open(s *pebblestore.Store, opts Options) (*Machine, error) {
 	if err := m.load(disk); err != nil {
 		return nil, errors.Join(fmt.Errorf("load the state: %w", err), disk.Close())
 	}
-	m.startCollector()
-	m.startJournal()
-	m.show(disk)
+	m.collector = newCollector(m.keys, s)
+	m.journal = newJournal(m.position, m.keys.Revision(), opts.Clock)
+	m.publish(disk)
 	return m, nil
 }
 
@@ -130,44 +139,40 @@ func (m *Machine) View() *View {
 func (m *Machine) Close() {
 	m.failure = pebblestore.ErrClosed
 	last := m.current.Load()
-	m.swap(&View{
-		keys: last.keys.WithoutDisk(), position: last.position, leases: last.leases, auth: last.auth, cluster: last.cluster,
-		keyring: last.keyring,
-	})
+	m.swap(&View{keyspace: last.WithoutDisk(), parts: last.parts})
 }
 
-// commit writes the batch and shows its result.
+// commit writes the batch with its position, and publishes the result.
 func (m *Machine) commit() error {
 	m.keys.Write()
 	m.batch.SetPosition(m.position)
 	if err := m.batch.Commit(); err != nil {
-		return err
+		return m.fail(err)
 	}
+	m.committed = true
 	return m.refresh()
 }
 
-// refresh shows the state, all of which is committed, in a new view.
+// refresh publishes the state, all of which is committed, in a new view.
 func (m *Machine) refresh() error {
 	disk, err := m.store.Snapshot()
 	if err != nil {
-		return err
+		return m.fail(err)
 	}
-	m.show(disk)
+	m.publish(disk)
 	return nil
 }
 
-func (m *Machine) show(disk *pebblestore.Snapshot) {
-	m.swap(&View{
-		keys: m.keys.Publish(disk), disk: disk,
-		position: m.position, leases: m.leases.Copy(), auth: m.auth, cluster: m.cluster, keyring: m.keyring,
-		journal: m.journal,
-	})
+func (m *Machine) publish(disk *pebblestore.Snapshot) {
+	v := &View{keyspace: m.keys.Publish(disk), parts: m.parts, journal: m.journal, disk: disk}
+	v.leases = m.leases.Copy()
+	m.swap(v)
 }
 
 func (m *Machine) swap(v *View) {
 	v.refs.Store(1)
-	v.era = m.era
-	v.era.Add(1)
+	v.epoch = m.collector.epoch
+	v.epoch.Add(1)
 	if old := m.current.Swap(v); old != nil {
 		old.Release()
 	}

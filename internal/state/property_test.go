@@ -179,7 +179,7 @@ func (h *history) checkView(t *testing.T, g *generator, v *View) {
 		checkRange(t, v, m, g.read())
 	}
 	txn := g.txn(2, false)
-	gotTxn, err := v.ReadTxn(nil, txn)
+	gotTxn, err := readTxn(v, nil, txn)
 	if wantTxn, wantErr := m.txn(txn); !errors.Is(err, wantErr) {
 		t.Fatalf("%v: got %v, want %v", txn, err, wantErr)
 	} else if err == nil {
@@ -232,15 +232,13 @@ func checkChanges(t *testing.T, v *View, m *model, from, to int64) {
 		if r.Tombstone {
 			record = &mvccpb.KeyValue{Key: r.KV.Key, ModRevision: r.Revision}
 		}
-		lost := prev != nil && r.Revision == v.OldestChange()
-		if c.Revision() != r.Revision || c.Sub() != r.Sub || c.Deleted() != r.Tombstone || c.Created() != (prev == nil) || c.PrevCompacted() != lost {
+		if c.Revision() != r.Revision || c.Sub() != r.Sub || c.Deleted() != r.Tombstone {
 			t.Fatalf("change %d.%d is not %v", c.Revision(), c.Sub(), r)
 		}
-		if lost {
+		if r.Revision == v.OldestChange() {
 			prev = nil
 		}
 		same(t, "change", must(c.KeyValue()), record)
-		same(t, "previous", must(c.PrevKeyValue()), prev)
 		if !bytes.Equal(must(c.Encoded()), must(proto.Marshal(record))) || c.Size() != proto.Size(record) ||
 			!bytes.Equal(must(c.PrevEncoded()), must(proto.Marshal(prev))) || c.PrevSize() != proto.Size(prev) {
 			t.Fatalf("change %d.%d: the encoding is not protobuf's", c.Revision(), c.Sub())

@@ -12,11 +12,11 @@ import (
 // auth made of the caller.
 //
 // A write that would pass the quota raises NOSPACE, and from then on every write that needs room is refused, however
-// small, but for [Machine.isCompactorsTurn].
+// small, except the one that [Machine.startsCompaction].
 //
 // The first write that would stay below the low-water mark clears the alarm. A compaction alone does not,
 // because etcd's runbook follows it with a disarm that expects to find the alarm; the leader clears it a little later.
-func (m *Machine) admit(p *proposal, cost int64, denied error) error {
+func (m *Machine) admit(e *entry, cost int64, denied error) error {
 	if m.cluster.HasAlarm(pb.AlarmType_CORRUPT) {
 		return ErrCorrupt
 	}
@@ -24,7 +24,7 @@ func (m *Machine) admit(p *proposal, cost int64, denied error) error {
 		return denied
 	}
 	size := m.keys.Size() + cost
-	if denied == nil && size <= lowWater(p) {
+	if denied == nil && size <= lowWater(e) {
 		m.clearQuotaAlarms()
 	}
 	switch {
@@ -32,21 +32,21 @@ func (m *Machine) admit(p *proposal, cost int64, denied error) error {
 		return ErrNoSpace
 	case denied != nil:
 		return denied
-	case size > quotaOf(p):
-		m.setQuotaAlarm(p.Header.Member, true)
+	case size > quotaOf(e):
+		m.setQuotaAlarm(e.Header.Member, true)
 		return ErrNoSpace
 	}
 	return nil
 }
 
-func quotaOf(p *proposal) int64 {
-	if p.Header.QuotaBytes <= 0 {
+func quotaOf(e *entry) int64 {
+	if e.Header.QuotaBytes <= 0 {
 		return math.MaxInt64
 	}
-	return p.Header.QuotaBytes
+	return e.Header.QuotaBytes
 }
 
-func lowWater(p *proposal) int64 { return quotaOf(p) - quotaOf(p)/10 }
+func lowWater(e *entry) int64 { return quotaOf(e) - quotaOf(e)/10 }
 
 func (m *Machine) clearQuotaAlarms() {
 	for _, a := range m.cluster.Alarms() {
@@ -58,7 +58,34 @@ func (m *Machine) clearQuotaAlarms() {
 
 func (m *Machine) setQuotaAlarm(member uint64, active bool) {
 	// If there are too many alarms to raise another, the quota still refuses each write that would pass it.
-	_ = m.setCluster(m.cluster.ChangeAlarm(m.batch, &command.AlarmChange{
+	m.cluster, _ = m.cluster.ChangeAlarm(m.batch, &command.AlarmChange{
 		Member: member, Type: pb.AlarmType_NOSPACE, Active: active, Cause: command.AlarmChange_QUOTA,
-	}))
+	})
+}
+
+// These are part of command.HistoryLevel.
+const (
+	// compactorKey is where Kubernetes' API servers agree on who compacts next. None compacts until it has written there.
+	compactorKey = "compact_rev_key"
+	// maxCompactorValue is the digits of a revision.
+	maxCompactorValue = 20
+	// maxCompactorWrites bounds the key's uncompacted revisions, and so the room that this exception can take. A compactor
+	// that works leaves two or three.
+	maxCompactorWrites = 1024
+)
+
+// startsCompaction reports whether a txn is the write with which Kubernetes begins a compaction. It is admitted under
+// NOSPACE, since the compaction is what ends the alarm.
+func (m *Machine) startsCompaction(req *pb.TxnRequest) bool {
+	if m.cluster.Level() < command.HistoryLevel || len(req.GetSuccess()) != 1 {
+		return false
+	}
+	for _, op := range req.GetFailure() {
+		if op.GetRequestRange() == nil {
+			return false
+		}
+	}
+	put := req.GetSuccess()[0].GetRequestPut()
+	return string(put.GetKey()) == compactorKey && len(put.GetValue()) <= maxCompactorValue && !put.GetIgnoreValue() &&
+		m.keys.Uncompacted(put.GetKey(), maxCompactorWrites) < maxCompactorWrites
 }

@@ -35,8 +35,8 @@ func (f *fixture) encryptedValues() (n int) {
 
 func TestAReencryptStepKeepsGarbageOutOfItsBatch(t *testing.T) {
 	f := garbageAhead(t)
-	p := must(f.read(entryOf(f.position.Index+1, f.entryHeader(), internalCommand(`keyring {reencrypt {bytes: 1000}}`))))
-	check(t, f.applyEntry(&p, new(Applied)))
+	p := must(f.decode(entryOf(f.position.Index+1, f.entryHeader(), internalCommand(`keyring {reencrypt {bytes: 1000}}`))))
+	check(t, f.applyEntry(&p))
 	if size := f.batch.Bytes(); size > 101<<10 {
 		t.Errorf("a step over one live value of 100 KiB has a batch of %d bytes", size)
 	}

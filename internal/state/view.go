@@ -23,18 +23,18 @@ import (
 // compacted history, so hold it for a request and not for a stream. The bytes that it returns are shared, must not be
 // changed, and stay valid after Release.
 type View struct {
-	position pebblestore.Position
-	keys     *kv.View
-	leases   *lease.Table
-	auth     *auth.State
-	cluster  *cluster.State
-	keyring  *keyring.State
-	journal  Journal
+	*keyspace
+	parts
+	journal Journal
 
-	disk *pebblestore.Snapshot
-	refs atomic.Int64
-	era  *atomic.Int64
+	disk  *pebblestore.Snapshot
+	refs  atomic.Int64
+	epoch *atomic.Int64 // counts the open views of its epoch: see collector
 }
+
+// keyspace gives a View the methods of kv.View, such as Revision, Size and HashKV. Those check no permission, so View
+// replaces the ones that answer a client's read.
+type keyspace = kv.View
 
 func (v *View) tryRetain() bool {
 	for {
@@ -60,7 +60,7 @@ func (v *View) Retain() *View {
 func (v *View) Release() {
 	switch n := v.refs.Add(-1); {
 	case n == 0:
-		v.era.Add(-1)
+		v.epoch.Add(-1)
 		_ = v.disk.Close() // nothing is written at a close, so a failed one loses nothing
 	case n < 0:
 		panic("state: a view was released twice")
@@ -86,42 +86,33 @@ func Conceal(digest uint64) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// Revision returns the current revision.
-func (v *View) Revision() int64 { return v.keys.Revision() }
-
-// Compacted returns the revision of the last compaction, or -1.
-func (v *View) Compacted() int64 { return v.keys.Compacted() }
-
 // OldestChange returns the lowest revision from which Changes is complete. It trails Compacted: see Options.Linger.
-// Nothing lingers from before a history that raised the revision, whose point is that every watcher reads afresh.
+// Nothing lingers from before a history that raised the revision, since every watcher must then list again.
 func (v *View) OldestChange() int64 {
-	return max(v.keys.OldestChange(), v.raisedTo())
+	return max(v.keyspace.OldestChange(), v.raisedTo())
 }
 
 // raisedTo is never above the compaction revision, which may be -1.
 func (v *View) raisedTo() int64 { return min(v.cluster.History().GetRaisedTo(), v.Compacted()) }
 
-// Size returns the bytes of the keys and values of every uncompacted revision. It is what the quota limits.
-func (v *View) Size() int64 { return v.keys.Size() }
-
 // IndexBytes estimates the memory that cannot be given up: that of the keys, their history, and the leases. It follows
 // Collect, and so differs between members.
 func (v *View) IndexBytes() int64 {
 	const bytesPerLease = 256 // with its timer on the leader
-	return v.keys.IndexBytes() + int64(v.leases.Len())*bytesPerLease
+	return v.keyspace.IndexBytes() + int64(v.leases.Len())*bytesPerLease
 }
-
-// DeletedBytes is the part of IndexBytes that the deleted keys and their tombstones take.
-func (v *View) DeletedBytes() int64 { return v.keys.DeletedBytes() }
-
-// KeyCount returns the number of live keys.
-func (v *View) KeyCount() int { return v.keys.KeyCount() }
 
 // Auth returns the users and roles. The pointer stays the same until they change.
 func (v *View) Auth() *auth.State { return v.auth }
 
 // Cluster returns the members, the level and the alarms.
 func (v *View) Cluster() *cluster.State { return v.cluster }
+
+// Keyring returns the keys of encryption at rest.
+func (v *View) Keyring() *keyring.State { return v.keyring }
+
+// Journal returns what is known of the latest entries.
+func (v *View) Journal() Journal { return v.journal }
 
 // Lease returns the lease with that ID.
 func (v *View) Lease(id int64) (lease.Lease, bool) { return v.leases.Get(id) }
@@ -132,15 +123,6 @@ func (v *View) Leases() iter.Seq[lease.Lease] { return v.leases.All() }
 // LeaseCount returns the number of leases.
 func (v *View) LeaseCount() int { return v.leases.Len() }
 
-// LeaseKeys yields, in order, the keys that a lease holds.
-func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] { return v.keys.LeaseKeys(id) }
-
-// Sizes yields, in order, each live key with that prefix, and the bytes of the key and its value. It checks no permission.
-func (v *View) Sizes(prefix []byte) iter.Seq2[[]byte, int] { return v.keys.Sizes(prefix) }
-
-// Extent measures a range of more than one key for a read at rev, without walking over it. It checks no permission.
-func (v *View) Extent(key, end []byte, rev int64) kv.Extent { return v.keys.Extent(key, end, rev) }
-
 // Select checks a Range and the caller's right to it, and chooses its keys. It reads no value, unless it sorts by value.
 func (v *View) Select(c *command.Caller, req *pb.RangeRequest) (*kv.Selection, error) {
 	if err := kv.ValidateRange(req); err != nil {
@@ -149,7 +131,7 @@ func (v *View) Select(c *command.Caller, req *pb.RangeRequest) (*kv.Selection, e
 	if err := v.auth.MayRead(c, req.GetKey(), req.GetRangeEnd()); err != nil {
 		return nil, err
 	}
-	return v.keys.Select(req)
+	return v.keyspace.Select(req)
 }
 
 // Range is Select, and the reading of what was selected. The reply's header has only the revision.
@@ -176,16 +158,7 @@ func (v *View) SelectTxn(c *command.Caller, req *pb.TxnRequest) (*kv.TxnReply, e
 	if err := v.auth.MayTxn(c, req, v.LeaseKeys); err != nil {
 		return nil, err
 	}
-	return v.keys.SelectTxn(req)
-}
-
-// ReadTxn is Range for a txn that IsReadOnly.
-func (v *View) ReadTxn(c *command.Caller, req *pb.TxnRequest) (*pb.TxnResponse, error) {
-	reply, err := v.SelectTxn(c, req)
-	if err != nil {
-		return nil, err
-	}
-	return reply.Build()
+	return v.keyspace.SelectTxn(req)
 }
 
 // Changes calls fn, in order and until it returns false, with each change of the revisions from from to to, both
@@ -194,15 +167,7 @@ func (v *View) Changes(from, to int64, fn func(kv.Change) bool) error {
 	if from < v.raisedTo() {
 		return kv.ErrCompacted
 	}
-	return v.keys.Changes(from, to, fn)
-}
-
-// Records calls fn with every uncompacted record, in revision order, until it fails.
-func (v *View) Records(fn func(kv.Record) error) error { return v.keys.Records(fn) }
-
-// HashKV returns the hash that etcd gives for the same history up to rev. Zero means the current revision.
-func (v *View) HashKV(ctx context.Context, rev int64) (kv.HashResult, error) {
-	return v.keys.HashKV(ctx, rev)
+	return v.keyspace.Changes(from, to, fn)
 }
 
 // Hash is the scrub: it reads the whole logical state from disk, and hashes it. Members at one index have one hash.
@@ -226,7 +191,7 @@ func (v *View) Hash(ctx context.Context) (uint64, error) {
 			return 0, err
 		}
 	}
-	if err := v.keys.Scrub(ctx, fold); err != nil {
+	if err := v.Scrub(ctx, fold); err != nil {
 		return 0, err
 	}
 	return h.Sum64(), nil

@@ -115,10 +115,10 @@ func (e edit) addUser(c *command.AuthChange_Credential) error {
 		return ErrUserEmpty
 	case exists:
 		return ErrUserExists
-	case len(c.User) > MaxNameBytes:
-		return overLimit(MaxNameBytes, "bytes in a name")
-	case e.users.Len() >= MaxUsers:
-		return overLimit(MaxUsers, "users")
+	case len(c.User) > maxNameBytes:
+		return overLimit(maxNameBytes, "bytes in a name")
+	case e.users.Len() >= maxUsers:
+		return overLimit(maxUsers, "users")
 	}
 	return e.setCredential(User{NoPassword: c.NoPassword}, c)
 }
@@ -132,8 +132,8 @@ func (e edit) changePassword(c *command.AuthChange_Credential) error {
 }
 
 func (e edit) setCredential(user User, c *command.AuthChange_Credential) error {
-	if len(c.PasswordHash) > MaxHashBytes {
-		return overLimit(MaxHashBytes, "bytes in a password hash")
+	if len(c.PasswordHash) > maxHashBytes {
+		return overLimit(maxHashBytes, "bytes in a password hash")
 	}
 	e.advance()
 	e.deleteLogouts(c.User, user.loggedOut)
@@ -154,7 +154,7 @@ func (e edit) deleteUser(name string) error {
 	if !existed {
 		return ErrUserNotFound
 	}
-	e.deleteHoldings(name, user.Roles...)
+	e.deleteBindings(name, user.Roles...)
 	e.deleteLogouts(name, user.loggedOut)
 	e.w.Delete(pebblestore.Auth, rowKey(rowUser, name))
 	e.advance()
@@ -173,24 +173,24 @@ func (e edit) grantRole(userName, roleName string) error {
 	if held {
 		return nil
 	}
-	if len(user.Roles) >= MaxRolesPerUser {
-		return overLimit(MaxRolesPerUser, "roles for a user")
+	if len(user.Roles) >= maxRolesPerUser {
+		return overLimit(maxRolesPerUser, "roles for a user")
 	}
-	if err := e.makeRoom(holdingSize(userName, roleName)); err != nil {
+	if err := e.addGrantBytes(bindingSize(userName, roleName)); err != nil {
 		return err
 	}
 	changed := *user
 	changed.Roles = slices.Insert(slices.Clone(user.Roles), at, roleName)
 	e.users.Set(userName, &changed)
-	e.writeHolding(userName, roleName)
+	e.writeBinding(userName, roleName)
 	e.advance()
 	return nil
 }
 
-// makeRoom counts a change in the size of the grants. One that adds nothing always passes, even after a large import.
-func (e edit) makeRoom(bytes int) error {
-	if e.grantBytes += bytes; bytes > 0 && e.grantBytes > MaxGrantBytes {
-		return overLimit(MaxGrantBytes, "bytes of permissions and granted roles in all")
+// addGrantBytes counts a change in the size of the grants. One that adds nothing always passes, even after a large import.
+func (e edit) addGrantBytes(bytes int) error {
+	if e.grantBytes += bytes; bytes > 0 && e.grantBytes > maxGrantBytes {
+		return overLimit(maxGrantBytes, "bytes of permissions and granted roles in all")
 	}
 	return nil
 }
@@ -205,15 +205,15 @@ func (e edit) revokeRole(userName, roleName string) error {
 	case !user.HasRole(roleName):
 		return ErrRoleNotGranted
 	}
-	e.takeRole(userName, *user, roleName)
+	e.removeRole(userName, *user, roleName)
 	e.advance()
 	return nil
 }
 
-func (e edit) takeRole(userName string, user User, roleName string) {
+func (e edit) removeRole(userName string, user User, roleName string) {
 	user.Roles = slices.DeleteFunc(slices.Clone(user.Roles), func(held string) bool { return held == roleName })
 	e.users.Set(userName, &user)
-	e.deleteHoldings(userName, roleName)
+	e.deleteBindings(userName, roleName)
 }
 
 func (e edit) addRole(name string) error {
@@ -223,10 +223,10 @@ func (e edit) addRole(name string) error {
 		return ErrRoleEmpty
 	case exists:
 		return ErrRoleExists
-	case len(name) > MaxNameBytes:
-		return overLimit(MaxNameBytes, "bytes in a name")
-	case e.roles.Len() >= MaxRoles:
-		return overLimit(MaxRoles, "roles")
+	case len(name) > maxNameBytes:
+		return overLimit(maxNameBytes, "bytes in a name")
+	case e.roles.Len() >= maxRoles:
+		return overLimit(maxRoles, "roles")
 	}
 	e.putRole(name, newRole(0))
 	e.advance()
@@ -246,7 +246,7 @@ func (e edit) deleteRole(name string) error {
 	e.w.Delete(pebblestore.Auth, rowKey(rowRole, name))
 	for userName, user := range e.users.Copy().Scan {
 		if user.HasRole(name) {
-			e.takeRole(userName, *user, name)
+			e.removeRole(userName, *user, name)
 		}
 	}
 	e.advance()
@@ -276,13 +276,13 @@ func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
 	}
 	role.add(granted)
 	role.lastNumber = max(role.lastNumber, granted.number)
-	if role.grants.Len() > MaxRolePermissions {
-		return overLimit(MaxRolePermissions, "permissions in a role")
+	if role.grants.Len() > maxRolePermissions {
+		return overLimit(maxRolePermissions, "permissions in a role")
 	}
-	if role.keyBytes > MaxRoleBytes {
-		return overLimit(MaxRoleBytes, "bytes of keys in a role")
+	if role.keyBytes > maxRoleBytes {
+		return overLimit(maxRoleBytes, "bytes of keys in a role")
 	}
-	if err := e.makeRoom(role.grantBytes(r.Name) - before); err != nil {
+	if err := e.addGrantBytes(role.grantBytes(r.Name) - before); err != nil {
 		return err
 	}
 	e.deletePermissions(r.Name, replaced)

@@ -123,7 +123,7 @@ func TestChangesAndTheRevision(t *testing.T) {
 		{ch: supplyKey("k"), want: ErrNotEnabled},
 		{ch: enable("k"), want: ErrRootUserMissing},
 		{ch: addUser("", 1), want: ErrUserEmpty},
-		{ch: addUser(strings.Repeat("n", MaxNameBytes+1), 1), want: ErrLimit},
+		{ch: addUser(strings.Repeat("n", maxNameBytes+1), 1), want: ErrLimit},
 		{ch: addUser(Root, 1), counts: true},
 		{ch: addUser(Root, 2), want: ErrUserExists},
 		{ch: enable("k"), want: ErrRootRoleMissing},
@@ -144,7 +144,7 @@ func TestChangesAndTheRevision(t *testing.T) {
 		{ch: grant("r", authpb.Permission_READ, "", "b"), want: ErrInvalidChange},
 		{ch: grant("r", authpb.Permission_READ, "b", "b"), want: ErrInvalidChange},
 		{ch: grant("r", authpb.Permission_READ, "a", "c"), counts: true},
-		{ch: grant("r", authpb.Permission_READ, strings.Repeat("k", MaxRoleBytes), ""), want: ErrLimit},
+		{ch: grant("r", authpb.Permission_READ, strings.Repeat("k", maxRoleBytes), ""), want: ErrLimit},
 		{ch: revoke("r", "a", "b"), want: ErrPermissionNotGranted},
 		{ch: revoke("r", "a", "c"), counts: true},
 		{ch: deleteRole("r"), counts: true},
@@ -186,7 +186,7 @@ func TestSigningKeyIsReplacedOnlyByEnablingAnew(t *testing.T) {
 func TestARepeatedGrantReplacesTheType(t *testing.T) {
 	s := after(t, withAnn(t), grant("r", authpb.Permission_READ, "a", ""), grant("r", authpb.Permission_READWRITE, "a", "c"),
 		grant("r", authpb.Permission_READ, "a", "c"))
-	if permissions, _ := s.Permissions("r"); len(permissions) != 2 || s.MayWrite(login("ann", 2), []byte("b"), nil) == nil {
+	if permissions, _ := s.Permissions("r"); len(permissions) != 2 || s.mayWrite(login("ann", 2), []byte("b"), nil) == nil {
 		t.Errorf("permissions %v", permissions)
 	}
 }
@@ -239,18 +239,18 @@ func TestAUsersRolesAreNotWrittenAgain(t *testing.T) {
 
 func TestCountsAreBounded(t *testing.T) {
 	name := func(i int) []byte { return fmt.Append(nil, i) }
-	users, roles := make([]*authpb.User, MaxUsers), make([]*authpb.Role, MaxRoles)
+	users, roles := make([]*authpb.User, maxUsers), make([]*authpb.Role, maxRoles)
 	for i := range users {
 		users[i] = &authpb.User{Name: name(i)}
 	}
 	for i := range roles {
 		roles[i] = &authpb.Role{Name: name(i)}
 	}
-	for i := range MaxRolesPerUser {
+	for i := range maxRolesPerUser {
 		users[0].Roles = append(users[0].Roles, string(name(i)))
 	}
 	const coversNothing = authpb.Permission_Type(9) // which makes so many quick to import
-	for i := range MaxRolePermissions {
+	for i := range maxRolePermissions {
 		roles[0].KeyPermission = append(roles[0].KeyPermission, &authpb.Permission{PermType: coversNothing, Key: name(i)})
 	}
 	s, err := Import(tabletest.Tables{}, false, 1, users, roles)
@@ -273,7 +273,7 @@ func TestCountsAreBounded(t *testing.T) {
 func TestAllGrantsTogetherAreBounded(t *testing.T) {
 	const kind = authpb.Permission_READ
 	s := after(t, withAnn(t), grant("r", kind, "a", ""))
-	s.grantBytes = MaxGrantBytes + 1 // as after an import
+	s.grantBytes = maxGrantBytes + 1 // as after an import
 	for ch, want := range map[*change]error{
 		grant("r", kind, "b", ""): ErrLimit, grantRole("ann", Root): ErrLimit,
 		grant("r", authpb.Permission_WRITE, "a", ""): nil, revoke("r", "a", ""): nil,

@@ -23,16 +23,16 @@ const Root = "root"
 
 // Limits on what an administrator can create. An import is not held to them.
 const (
-	MaxUsers           = 100_000
-	MaxRoles           = 100_000
-	MaxNameBytes       = 1024
-	MaxHashBytes       = 1024
-	MaxRolesPerUser    = 10_000
-	MaxRolePermissions = 100_000
-	MaxRoleBytes       = 16 << 20
-	// MaxGrantBytes bounds the permissions of all roles and the roles of all users together. It is what keeps them in
+	maxUsers           = 100_000
+	maxRoles           = 100_000
+	maxNameBytes       = 1024
+	maxHashBytes       = 1024
+	maxRolesPerUser    = 10_000
+	maxRolePermissions = 100_000
+	maxRoleBytes       = 16 << 20
+	// maxGrantBytes bounds the permissions of all roles and the roles of all users together. It is what keeps them in
 	// memory, and a change of all their rows within one batch.
-	MaxGrantBytes = 256 << 20
+	maxGrantBytes = 256 << 20
 )
 
 // The reasons for which a caller is refused.

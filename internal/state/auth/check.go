@@ -78,11 +78,6 @@ func (s *State) MayRead(c *command.Caller, key, end []byte) error {
 	return s.check(c, func(r rights) bool { return r.cover(read, key, end) })
 }
 
-// MayWrite checks a key, or a range given in etcd's way.
-func (s *State) MayWrite(c *command.Caller, key, end []byte) error {
-	return s.check(c, func(r rights) bool { return r.cover(write, key, end) })
-}
-
 // MayReadAll checks each of some keys, such as those of a lease.
 func (s *State) MayReadAll(c *command.Caller, keys iter.Seq[[]byte]) error {
 	return s.check(c, func(r rights) bool { return r.coverAll(read, keys) })

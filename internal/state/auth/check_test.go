@@ -61,7 +61,7 @@ func TestRangesAgainstAModel(t *testing.T) {
 		}
 		granted := slices.Concat(s.Roles()[0].KeyPermission, s.Roles()[1].KeyPermission)
 		for kind, may := range map[authpb.Permission_Type]func(*command.Caller, []byte, []byte) error{
-			authpb.Permission_READ: s.MayRead, authpb.Permission_WRITE: s.MayWrite,
+			authpb.Permission_READ: s.MayRead, authpb.Permission_WRITE: s.mayWrite,
 		} {
 			for _, key := range bounds {
 				for _, end := range ends {
@@ -150,4 +150,8 @@ func BenchmarkPermissionsPerRole(b *testing.B) {
 			}
 		})
 	}
+}
+
+func (s *State) mayWrite(c *command.Caller, key, end []byte) error {
+	return s.MayDelete(c, &pb.DeleteRangeRequest{Key: key, RangeEnd: end})
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// MaxLogouts bounds the logouts that are remembered one by one. None is dropped for its age: a token has no end that
+// maxLogouts bounds the logouts that are remembered one by one. None is dropped for its age: a token has no end that
 // apply could know, since use and open streams extend it.
-const MaxLogouts = 1 << 14
+const maxLogouts = 1 << 14
 
 const loginBytes = 16
 
@@ -48,14 +48,14 @@ func (e edit) logOut(c *command.Caller) {
 	user.loggedOut = slices.Concat(user.loggedOut[:at], []loginKey{ended}, user.loggedOut[at:])
 	e.users.Set(c.User, &user)
 	e.writeLogout(c.User, ended)
-	if e.logouts++; e.logouts > MaxLogouts {
-		e.foldOldestLogout()
+	if e.logouts++; e.logouts > maxLogouts {
+		e.mergeOldestLogout()
 	}
 }
 
-// foldOldestLogout makes room at the cost of the user who has logged out most. Its oldest logout comes to stand for
+// mergeOldestLogout makes room at the cost of the user who has logged out most. Its oldest logout comes to stand for
 // every login up to that one, so that no token is ever good again.
-func (e edit) foldOldestLogout() {
+func (e edit) mergeOldestLogout() {
 	var name string
 	var user User
 	for n, u := range e.users.Scan {

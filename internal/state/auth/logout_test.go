@@ -38,13 +38,13 @@ func TestLogoutsAreBoundedAndNoneIsUndone(t *testing.T) {
 		}
 	}
 	apply(loginAt(Root, 1, 3, 1), logout)
-	for i := range uint64(MaxLogouts) {
+	for i := range uint64(maxLogouts) {
 		apply(loginAt("ann", 2, 10+i, 1), logout)
 	}
 	rewritten := tabletest.Tables{}
 	s.Rewrite(rewritten)
 	loaded, err := Load(rows)
-	if err != nil || len(rows) != bare+MaxLogouts || len(rewritten) != len(rows) || loaded.logouts != MaxLogouts {
+	if err != nil || len(rows) != bare+maxLogouts || len(rewritten) != len(rows) || loaded.logouts != maxLogouts {
 		t.Fatalf("%d rows, %d rewritten, from %d: %v", len(rows), len(rewritten), bare, err)
 	}
 	for caller, want := range map[*command.Caller]error{

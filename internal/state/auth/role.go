@@ -17,7 +17,7 @@ type role struct {
 	covered    [2]*coverage // by access
 }
 
-// numbered is a permission, and its place in the order of its role's grants.
+// numbered is a permission, and its position in the order of its role's grants.
 type numbered struct {
 	*authpb.Permission
 	number uint64
@@ -43,10 +43,10 @@ func (r *role) clone() *role {
 	return &next
 }
 
-// What a permission, and a user's holding of a role, count as beside their names and keys.
+// What a permission, and the binding of a role to a user, count as beside their names and keys.
 const (
 	permissionBytes = 512
-	holdingBytes    = 64
+	bindingBytes    = 64
 )
 
 func (r *role) grantBytes(name string) int {

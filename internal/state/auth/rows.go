@@ -21,18 +21,14 @@ const (
 	rowSettings   = 's' // nothing more: a SettingsRecord
 	rowUser       = 'u' // name: a UserRecord
 	rowLogout     = 'v' // a login's index (8) and ID (8), its user's name: nothing. It sorts after its user
-	rowHolding    = 'w' // the length of a user's name (4), that name, a role's name: nothing. It sorts after its user
+	rowBinding    = 'w' // the length of a user's name (4), that name, a role's name: nothing. It sorts after its user
 	rowPermission = 'x' // its role's name, its number (8): an authpb.Permission. It sorts after its role
 )
 
 func rowKey(kind byte, name string) []byte { return append([]byte{kind}, name...) }
 
 func (e edit) writeRow(kind byte, name string, record proto.Message) {
-	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(record)
-	if err != nil {
-		panic(fmt.Sprintf("auth: encode a row whose text was checked: %v", err))
-	}
-	e.w.Set(pebblestore.Auth, rowKey(kind, name), value)
+	pebblestore.SetMessage(e.w, pebblestore.Auth, rowKey(kind, name), record)
 }
 
 func (e edit) writeSettings() {
@@ -51,20 +47,20 @@ func (e edit) writeUser(name string, u *User) {
 	})
 }
 
-func holdingKey(userName, roleName string) []byte {
-	return append(binary.BigEndian.AppendUint32([]byte{rowHolding}, uint32(len(userName))), userName+roleName...)
+func bindingKey(userName, roleName string) []byte {
+	return append(binary.BigEndian.AppendUint32([]byte{rowBinding}, uint32(len(userName))), userName+roleName...)
 }
 
-func holdingSize(userName, roleName string) int { return len(userName) + len(roleName) + holdingBytes }
+func bindingSize(userName, roleName string) int { return len(userName) + len(roleName) + bindingBytes }
 
-func (e edit) writeHolding(userName, roleName string) {
-	e.w.Set(pebblestore.Auth, holdingKey(userName, roleName), nil)
+func (e edit) writeBinding(userName, roleName string) {
+	e.w.Set(pebblestore.Auth, bindingKey(userName, roleName), nil)
 }
 
-func (e edit) deleteHoldings(userName string, roleNames ...string) {
+func (e edit) deleteBindings(userName string, roleNames ...string) {
 	for _, roleName := range roleNames {
-		e.grantBytes -= holdingSize(userName, roleName)
-		e.w.Delete(pebblestore.Auth, holdingKey(userName, roleName))
+		e.grantBytes -= bindingSize(userName, roleName)
+		e.w.Delete(pebblestore.Auth, bindingKey(userName, roleName))
 	}
 }
 
@@ -107,14 +103,14 @@ func (e edit) deletePermissions(roleName string, grants []numbered) {
 	}
 }
 
-// Rewrite writes again every row, for a writer that encrypts them with a new key.
+// Rewrite writes every row again, for a writer that encrypts them with a new key.
 func (s *State) Rewrite(w pebblestore.Writer) {
 	e := edit{s, w}
 	e.writeSettings()
 	for name, u := range s.users.Scan {
 		e.writeUser(name, u)
 		for _, roleName := range u.Roles {
-			e.writeHolding(name, roleName)
+			e.writeBinding(name, roleName)
 		}
 		for _, l := range u.loggedOut {
 			e.writeLogout(name, l)
@@ -137,10 +133,7 @@ func Load(r pebblestore.Reader) (*State, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	return s, err
 }
 
 func (s *State) loadRow(key, value []byte) error {
@@ -171,8 +164,8 @@ func (s *State) loadRow(key, value []byte) error {
 		s.roles.Set(name, newRole(r.LastNumber))
 	case rowLogout:
 		return s.loadLogout(key[1:])
-	case rowHolding:
-		return s.loadHolding(key[1:])
+	case rowBinding:
+		return s.loadBinding(key[1:])
 	case rowPermission:
 		return s.loadPermission(key[1:], value)
 	default:
@@ -194,7 +187,7 @@ func (s *State) loadLogout(key []byte) error {
 	return nil
 }
 
-func (s *State) loadHolding(names []byte) error {
+func (s *State) loadBinding(names []byte) error {
 	if len(names) < 4 || uint64(binary.BigEndian.Uint32(names)) > uint64(len(names)-4) {
 		return errors.New("it is cut short")
 	}
@@ -205,7 +198,7 @@ func (s *State) loadHolding(names []byte) error {
 		return errors.New("no user holds that role")
 	}
 	u.Roles = append(u.Roles, roleName) // in the order of the rows
-	s.grantBytes += holdingSize(userName, roleName)
+	s.grantBytes += bindingSize(userName, roleName)
 	return nil
 }
 
@@ -254,12 +247,12 @@ func Import(w pebblestore.Writer, enabled bool, revision uint64, users []*authpb
 // importUser and importRole replace an earlier one of the same name.
 func (e edit) importUser(name string, u *User) {
 	if earlier, exists := e.users.Get(name); exists {
-		e.deleteHoldings(name, earlier.Roles...)
+		e.deleteBindings(name, earlier.Roles...)
 	}
 	e.putUser(name, u)
 	for _, roleName := range u.Roles {
-		e.grantBytes += holdingSize(name, roleName)
-		e.writeHolding(name, roleName)
+		e.grantBytes += bindingSize(name, roleName)
+		e.writeBinding(name, roleName)
 	}
 }
 

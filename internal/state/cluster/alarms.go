@@ -10,8 +10,8 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// MaxAlarms bounds the alarms that operators raise, who may name any member and type.
-const MaxAlarms = 1024
+// maxAlarms bounds the alarms that operators raise, who may name any member and type.
+const maxAlarms = 1024
 
 // Alarm is one raised alarm. There is at most one for each member and type, and it affects the whole cluster.
 type Alarm struct {
@@ -51,7 +51,7 @@ func (s *State) ChangeAlarm(w pebblestore.Writer, c *command.AlarmChange) (*Stat
 	i, raised := slices.BinarySearchFunc(s.alarms, alarm, compareAlarms)
 	switch {
 	case c.GetActive() && !raised && alarm.Type != pb.AlarmType_NONE:
-		if byOperator && len(s.alarms) >= MaxAlarms {
+		if byOperator && len(s.alarms) >= maxAlarms {
 			return s, ErrTooManyAlarms
 		}
 		next := *s

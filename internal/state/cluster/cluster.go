@@ -107,20 +107,31 @@ func (s *State) ConfState() *raftpb.ConfState {
 // Level returns the cluster's level.
 func (s *State) Level() command.Level { return s.level }
 
-// Founding reports whether the founders have yet to settle on their first level or, if that has histories, to begin theirs.
+// Founding reports whether the founders have yet to agree on their first level or, if that has histories, to begin theirs.
 func (s *State) Founding() bool { return s.founding }
 
-// SetLevel raises the level, or settles a new cluster at the one that it has.
+// ConfirmedBy reports whether ids has every member.
+func (s *State) ConfirmedBy(ids []uint64) bool {
+	return !slices.ContainsFunc(s.members, func(m Member) bool { return !slices.Contains(ids, m.ID) })
+}
+
+// CheckLevel returns the error with which SetLevel would refuse c.
+func (s *State) CheckLevel(c *command.SetLevel) error {
+	switch {
+	case command.Level(c.GetLevel()) < s.level:
+		return ErrLevelLowered
+	case !s.ConfirmedBy(c.GetConfirmedBy()):
+		return ErrLevelUnconfirmed
+	}
+	return nil
+}
+
+// SetLevel raises the level, or confirms the one that a new cluster has.
 func (s *State) SetLevel(w pebblestore.Writer, c *command.SetLevel) (*State, error) {
+	if err := s.CheckLevel(c); err != nil {
+		return s, err
+	}
 	level := command.Level(c.GetLevel())
-	if level < s.level {
-		return s, ErrLevelLowered
-	}
-	for _, m := range s.members {
-		if !slices.Contains(c.GetConfirmedBy(), m.ID) {
-			return s, ErrLevelUnconfirmed
-		}
-	}
 	next := *s
 	next.level, next.founding = level, s.founding && level >= command.HistoryLevel
 	writeLevel(w, &next)

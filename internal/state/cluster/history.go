@@ -51,13 +51,9 @@ func (s *State) loadHistory(key, value []byte) error {
 
 // SetHistory is BeginHistory with no check, for a member that leaves its cluster by force.
 func (s *State) SetHistory(w pebblestore.Writer, h *command.History) *State {
-	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(h)
-	if err != nil {
-		panic(fmt.Sprintf("cluster: encode history %x: %v", h.GetId(), err))
-	}
 	next := *s
 	next.history, next.founding = h, false
-	w.Set(pebblestore.History, nil, value)
+	pebblestore.SetMessage(w, pebblestore.History, nil, h)
 	writeLevel(w, &next)
 	return &next
 }

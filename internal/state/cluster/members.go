@@ -56,7 +56,7 @@ func (s *State) CheckChange(c *command.MemberChange) error {
 		if !exists {
 			return ErrMemberNotFound
 		}
-		if !m.Learner && len(s.members)-s.learners() == 1 {
+		if !m.Learner && len(s.ConfState().Voters) == 1 {
 			return ErrLastVoter
 		}
 	default:
@@ -71,7 +71,7 @@ func (s *State) checkAdd(c *command.MemberChange) error {
 		return ErrInvalidChange
 	case s.urlTaken(c.PeerUrls, c.Id):
 		return ErrPeerURLExists
-	case c.Kind == command.MemberChange_ADD_LEARNER && c.MaxLearners != 0 && uint32(s.learners()) >= c.MaxLearners:
+	case c.Kind == command.MemberChange_ADD_LEARNER && c.MaxLearners != 0 && uint32(len(s.ConfState().Learners)) >= c.MaxLearners:
 		return ErrTooManyLearners
 	case len(s.members) >= MaxMembers:
 		return ErrTooManyMembers
@@ -79,16 +79,6 @@ func (s *State) checkAdd(c *command.MemberChange) error {
 		return ErrLevelChanged
 	}
 	return nil
-}
-
-func (s *State) learners() int {
-	n := 0
-	for _, m := range s.members {
-		if m.Learner {
-			n++
-		}
-	}
-	return n
 }
 
 func (s *State) urlTaken(urls []string, except uint64) bool {
@@ -165,11 +155,10 @@ func (s *State) remove(w pebblestore.Writer, id uint64) *State {
 	w.Set(pebblestore.Cluster, idKey(rowRemoved, id), nil)
 
 	// Only the member itself would ever report that it has room again.
-	result := &next
 	for _, a := range s.alarms {
 		if a.Member == id && (a.Cause == command.AlarmChange_DISK || a.Cause == command.AlarmChange_MEMORY) {
-			result = result.clearAlarm(w, a)
+			next = *next.clearAlarm(w, a)
 		}
 	}
-	return result
+	return &next
 }

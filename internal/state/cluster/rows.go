@@ -36,14 +36,10 @@ func writeLevel(w pebblestore.Writer, s *State) {
 }
 
 func writeMember(w pebblestore.Writer, m Member) {
-	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(&MemberRecord{
+	pebblestore.SetMessage(w, pebblestore.Cluster, idKey(rowMember, m.ID), &MemberRecord{
 		Name: validText(m.Name), PeerUrls: validTexts(m.PeerURLs), ClientUrls: validTexts(m.ClientURLs),
 		Learner: m.Learner, AutoPromote: m.AutoPromote, Incarnation: m.Incarnation,
 	})
-	if err != nil {
-		panic(fmt.Sprintf("cluster: encode member %x: %v", m.ID, err))
-	}
-	w.Set(pebblestore.Cluster, idKey(rowMember, m.ID), value)
 }
 
 // validText makes s fit for protobuf. Text from the log always is; a founder's comes from its command line.
@@ -66,13 +62,10 @@ func Load(r pebblestore.Reader) (*State, error) {
 		}
 		return nil
 	})
-	if err == nil {
-		err = r.Scan(pebblestore.History, s.loadHistory)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return s, r.Scan(pebblestore.History, s.loadHistory)
 }
 
 func (s *State) loadRow(key, value []byte) error {

@@ -19,11 +19,11 @@ const KeyBytes = 32
 
 const (
 	nonceBytes = 16
-	// boxOverhead is what encrypting adds: the nonce, and GCM's tag.
+	// boxOverhead is what encryption adds: the nonce, and GCM's tag.
 	boxOverhead = nonceBytes + 16
 )
 
-var errForged = errors.New("fails its authentication")
+var errNotAuthentic = errors.New("fails its authentication")
 
 // box encrypts with AES-256-GCM under a synthetic nonce: an HMAC of the context and the plaintext. Apply may draw no
 // random number, and a nonce counted from the revision would repeat after a forced new cluster. This one repeats only
@@ -57,7 +57,7 @@ func newBox(key []byte) *box {
 	return b
 }
 
-// encrypt appends the encrypted plaintext to dst. It opens only in the same context, so it cannot be moved elsewhere.
+// encrypt appends the ciphertext to dst. It decrypts only in the same context, so it cannot be moved elsewhere.
 func (b *box) encrypt(dst, context, plaintext []byte) []byte {
 	mac := b.macs.Get().(*nonceMAC)
 	defer b.macs.Put(mac)
@@ -69,14 +69,14 @@ func (b *box) encrypt(dst, context, plaintext []byte) []byte {
 	return b.aead.Seal(append(slices.Grow(dst, len(plaintext)+boxOverhead), nonce...), nonce, plaintext, context)
 }
 
-// open appends the plaintext to dst.
-func (b *box) open(dst, context, encrypted []byte) ([]byte, error) {
+// decrypt appends the plaintext to dst.
+func (b *box) decrypt(dst, context, encrypted []byte) ([]byte, error) {
 	if len(encrypted) < boxOverhead {
-		return nil, errForged
+		return nil, errNotAuthentic
 	}
 	plaintext, err := b.aead.Open(dst, encrypted[:nonceBytes], encrypted[nonceBytes:], context)
 	if err != nil {
-		return nil, errForged
+		return nil, errNotAuthentic
 	}
 	return plaintext, nil
 }

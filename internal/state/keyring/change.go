@@ -11,20 +11,20 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// MaxKeys bounds the data keys that are kept at once.
-const MaxKeys = 256
+// maxKeys bounds the data keys that are kept at once.
+const maxKeys = 256
 
 // The reasons for which a change is refused.
 var (
 	ErrOff         = errors.New("encryption at rest is not on")
 	ErrNoSuchKey   = errors.New("there is no such data key")
 	ErrKeyInUse    = errors.New("the data key is still in use")
-	ErrTooManyKeys = fmt.Errorf("the keyring has %d keys; remove old ones first", MaxKeys)
+	ErrTooManyKeys = fmt.Errorf("the keyring has %d keys; remove old ones first", maxKeys)
 	ErrOvertaken   = errors.New("the keyring or the membership changed meanwhile, and nothing was done")
 )
 
-// Moment is what a change needs to know of the state around the keyring.
-type Moment struct {
+// Env is what a change needs to know of the state around the keyring.
+type Env struct {
 	Cluster *cluster.State
 	TimeMs  int64
 	// Revision and Bytes are those of the keyspace.
@@ -77,10 +77,10 @@ func (s *State) Rewrapping(confirmedBy []uint64) (*command.KeyringChange, error)
 // before the entry, so that no result of Apply depends on its key file.
 func (s *State) Readable(ch *command.KeyringChange, c *cluster.State) error {
 	var keys []*command.KeyringChange_Key
-	if add := ch.GetAdd(); add != nil && (add.Key.GetId() > 1 || confirmedByAll(add.ConfirmedBy, c)) {
+	if add := ch.GetAdd(); add != nil && (add.Key.GetId() > 1 || c.ConfirmedBy(add.ConfirmedBy)) {
 		keys = append(keys, add.Key)
 	}
-	if rewrap := ch.GetRewrap(); rewrap != nil && confirmedByAll(rewrap.ConfirmedBy, c) {
+	if rewrap := ch.GetRewrap(); rewrap != nil && c.ConfirmedBy(rewrap.ConfirmedBy) {
 		keys = rewrap.Keys
 	}
 	for _, key := range keys {
@@ -89,10 +89,6 @@ func (s *State) Readable(ch *command.KeyringChange, c *cluster.State) error {
 		}
 	}
 	return nil
-}
-
-func confirmedByAll(confirmedBy []uint64, c *cluster.State) bool {
-	return !slices.ContainsFunc(c.Members(), func(m cluster.Member) bool { return !slices.Contains(confirmedBy, m.ID) })
 }
 
 func (s *State) unwrap(id uint32, wrapped []byte, createdMs int64) (Key, error) {
@@ -104,8 +100,8 @@ func (s *State) unwrap(id uint32, wrapped []byte, createdMs int64) (Key, error) 
 }
 
 // Apply makes any change but a Reencrypt, which is the caller's to do and to report through Advance. The change must
-// have passed Readable. After an Add, the caller writes the small tables that it encrypts again.
-func (s *State) Apply(w pebblestore.Writer, ch *command.KeyringChange, at Moment) (*State, error) {
+// have passed Readable. After an Add, the caller rewrites the small tables that it encrypts.
+func (s *State) Apply(w pebblestore.Writer, ch *command.KeyringChange, at Env) (*State, error) {
 	next := *s
 	e := edit{&next, w}
 	err := ErrOvertaken
@@ -113,7 +109,7 @@ func (s *State) Apply(w pebblestore.Writer, ch *command.KeyringChange, at Moment
 	case *command.KeyringChange_Declare_:
 		err = e.declare(ch.Declare, at.Cluster)
 	case *command.KeyringChange_Purged_:
-		err = e.notePurged(ch.Purged, at.Cluster)
+		err = e.recordPurge(ch.Purged, at.Cluster)
 	case *command.KeyringChange_Add_:
 		err = e.add(ch.Add, at)
 	case *command.KeyringChange_Rewrap_:
@@ -138,7 +134,7 @@ func (s *State) Advance(w pebblestore.Writer, pass Pass) *State {
 	return &next
 }
 
-// Exposed records that the log has taken a secret in clear, from a proposer that did not know of the first key yet.
+// Exposed records that the log has taken a secret in plaintext, from a proposer that did not know of the first key yet.
 func (s *State) Exposed(w pebblestore.Writer) *State {
 	next := *s
 	edit{&next, w}.askToPurge()
@@ -162,7 +158,7 @@ func (e edit) declare(d *command.KeyringChange_Declare, c *cluster.State) error 
 	return e.setHolder(d.GetMember(), holder, c)
 }
 
-func (e edit) notePurged(p *command.KeyringChange_Purged, c *cluster.State) error {
+func (e edit) recordPurge(p *command.KeyringChange_Purged, c *cluster.State) error {
 	holder := e.holders[p.GetMember()]
 	holder.PurgedRound = max(holder.PurgedRound, min(p.GetRound(), e.round))
 	return e.setHolder(p.GetMember(), holder, c)
@@ -185,13 +181,13 @@ func (e edit) setHolder(member uint64, holder Holder, c *cluster.State) error {
 	return nil
 }
 
-func (e edit) add(add *command.KeyringChange_Add, at Moment) error {
+func (e edit) add(add *command.KeyringChange_Add, at Env) error {
 	id := add.GetKey().GetId()
 	switch {
-	case !e.Active() && (id != 1 || !confirmedByAll(add.GetConfirmedBy(), at.Cluster)),
+	case !e.Active() && (id != 1 || !at.Cluster.ConfirmedBy(add.GetConfirmedBy())),
 		e.Active() && id != e.activeKey().ID+1:
 		return ErrOvertaken
-	case len(e.keys) >= MaxKeys:
+	case len(e.keys) >= maxKeys:
 		return ErrTooManyKeys
 	}
 	key, err := e.unwrap(id, add.Key.Wrapped, at.TimeMs)
@@ -210,7 +206,7 @@ func (e edit) add(add *command.KeyringChange_Add, at Moment) error {
 
 func (e edit) rewrap(r *command.KeyringChange_Rewrap, c *cluster.State) error {
 	sameID := func(key Key, given *command.KeyringChange_Key) bool { return key.ID == given.GetId() }
-	if !e.Active() || !confirmedByAll(r.GetConfirmedBy(), c) || !slices.EqualFunc(e.keys, r.GetKeys(), sameID) {
+	if !e.Active() || !c.ConfirmedBy(r.GetConfirmedBy()) || !slices.EqualFunc(e.keys, r.GetKeys(), sameID) {
 		return ErrOvertaken
 	}
 	keys := make([]Key, len(e.keys))
@@ -224,7 +220,7 @@ func (e edit) rewrap(r *command.KeyringChange_Rewrap, c *cluster.State) error {
 	for _, key := range keys {
 		e.writeKey(key)
 	}
-	e.askToPurge() // the old wrappings still open with the old key
+	e.askToPurge() // the old key still unwraps the copies on disk
 	return nil
 }
 

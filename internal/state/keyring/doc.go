@@ -1,4 +1,4 @@
-// Package keyring is encryption at rest: the replicated data keys, and the encrypting of commands and rows with them.
+// Package keyring is encryption at rest: the replicated data keys, and the encryption of commands and rows with them.
 //
 // Data keys travel through the log and lie in the store wrapped by a key-encryption key, which each member reads from
 // a [KeyFile]. The newest data key is the active one. Its life goes like this:
@@ -12,7 +12,7 @@
 //
 // A restored cluster has its first key from the start: see [Found].
 //
-// Encrypting is deterministic, so members that agree hold equal rows. A State never changes, so any goroutine may use it.
+// Encryption is deterministic, so members that agree hold equal rows. A State never changes, so any goroutine may use it.
 // A change returns the next State and writes the same change through a pebblestore.Writer. A refusal writes nothing, and
 // returns the State that it was given.
 package keyring

@@ -9,11 +9,11 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// An encrypted row is EncryptedRow, the data key's ID (4), a nonce (16), the ciphertext and a tag (16). No row in clear
-// begins with that byte: a value's begins with zero, and a protobuf message's with a field number.
+// An encrypted row is encryptedRow, the data key's ID (4), a nonce (16), the ciphertext and a tag (16). No plaintext
+// row begins with that byte: a value's begins with zero, and a protobuf message's with a field number.
 const (
-	EncryptedRow = 1
-	// RowOverhead is what encrypting adds to a row.
+	encryptedRow = 1
+	// RowOverhead is what encryption adds to a row.
 	RowOverhead = rowHeaderBytes + boxOverhead
 
 	rowHeaderBytes = 1 + 4
@@ -26,26 +26,26 @@ func rowContext(t pebblestore.Table, key []byte) []byte {
 	return append(append(make([]byte, 0, 2+len(key)), 'r', byte(t)), key...)
 }
 
-// EncryptRow appends to dst a row's value, encrypted with the active key. It opens only in the same table and row.
+// EncryptRow appends to dst a row's value, encrypted with the active key. It decrypts only in the same table and row.
 func (s *State) EncryptRow(dst []byte, t pebblestore.Table, key, value []byte) []byte {
 	active := s.activeKey()
-	return active.box.encrypt(binary.BigEndian.AppendUint32(append(dst, EncryptedRow), active.ID), rowContext(t, key), value)
+	return active.box.encrypt(binary.BigEndian.AppendUint32(append(dst, encryptedRow), active.ID), rowContext(t, key), value)
 }
 
 // IsEncrypted reports whether a row was made by EncryptRow.
-func IsEncrypted(row []byte) bool { return len(row) > 0 && row[0] == EncryptedRow }
+func IsEncrypted(row []byte) bool { return len(row) > 0 && row[0] == encryptedRow }
 
-// OpenRow returns the value of an encrypted row. Its error completes a sentence about the row.
-func (s *State) OpenRow(t pebblestore.Table, key, row []byte) ([]byte, error) {
+// DecryptRow returns the value of an encrypted row. Its error completes a sentence about the row.
+func (s *State) DecryptRow(t pebblestore.Table, key, row []byte) ([]byte, error) {
 	if len(row) < RowOverhead {
-		return nil, errForged
+		return nil, errNotAuthentic
 	}
 	id := binary.BigEndian.Uint32(row[1:])
 	i := s.find(id)
 	if i < 0 {
 		return nil, fmt.Errorf("is encrypted with data key %d, which the keyring lacks", id)
 	}
-	return s.keys[i].box.open(nil, rowContext(t, key), row[rowHeaderBytes:])
+	return s.keys[i].box.decrypt(nil, rowContext(t, key), row[rowHeaderBytes:])
 }
 
 // Writer returns w with each value encrypted, if encryption is on.
@@ -70,17 +70,17 @@ func (s *State) Reader(r pebblestore.Reader) pebblestore.Reader {
 	if !s.Active() {
 		return r
 	}
-	return openingReader{r, s}
+	return decryptingReader{r, s}
 }
 
-type openingReader struct {
+type decryptingReader struct {
 	rows pebblestore.Reader
 	ring *State
 }
 
-func (r openingReader) Scan(t pebblestore.Table, fn func(key, value []byte) error) error {
+func (r decryptingReader) Scan(t pebblestore.Table, fn func(key, value []byte) error) error {
 	return r.rows.Scan(t, func(key, row []byte) error {
-		value, err := r.ring.OpenRow(t, key, row)
+		value, err := r.ring.DecryptRow(t, key, row)
 		if err != nil {
 			return fmt.Errorf("%w: row %q of table %c %w", pebblestore.ErrDamaged, key, t, err)
 		}
@@ -117,7 +117,7 @@ func (s *State) OpenCommand(encrypted *command.Encrypted, limit command.Level) (
 	if i < 0 {
 		return nil, ErrKeyRemoved
 	}
-	data, err := s.keys[i].box.open(nil, commandContext(encrypted.Salt), encrypted.Box)
+	data, err := s.keys[i].box.decrypt(nil, commandContext(encrypted.Salt), encrypted.Box)
 	if err != nil {
 		return nil, fmt.Errorf("an encrypted command %w", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -14,7 +15,7 @@ import (
 
 // Bounds on a key file.
 const (
-	MaxKeyFileKeys  = 16
+	maxKeyFileKeys  = 16
 	maxKeyFileBytes = 64 << 10
 )
 
@@ -87,8 +88,8 @@ func ParseKeyFile(text string) (*KeyFile, error) {
 	if len(k.boxes) == 0 {
 		return nil, errors.New("holds no key")
 	}
-	if len(k.boxes) > MaxKeyFileKeys {
-		return nil, fmt.Errorf("holds more than %d keys", MaxKeyFileKeys)
+	if len(k.boxes) > maxKeyFileKeys {
+		return nil, fmt.Errorf("holds more than %d keys", maxKeyFileKeys)
 	}
 	return k, nil
 }
@@ -105,10 +106,8 @@ func (k *KeyFile) Fingerprints() []Fingerprint {
 }
 
 func (k *KeyFile) box(f Fingerprint) (*box, error) {
-	for i, held := range k.Fingerprints() {
-		if held == f {
-			return k.boxes[i], nil
-		}
+	if i := slices.Index(k.Fingerprints(), f); i >= 0 {
+		return k.boxes[i], nil
 	}
 	if k == nil {
 		return nil, fmt.Errorf("%w: the data is encrypted, so give --encryption-key-file, with key %v", ErrWrongKey, f)
@@ -116,7 +115,7 @@ func (k *KeyFile) box(f Fingerprint) (*box, error) {
 	return nil, fmt.Errorf("%w: the data is encrypted with key %v, and --encryption-key-file has only %v", ErrWrongKey, f, k.fingerprints)
 }
 
-// Admits returns why this file cannot open a keyring with that Wrapper, or nil.
+// Admits returns why this file cannot unwrap a keyring with that Wrapper, or nil.
 func (k *KeyFile) Admits(wrapper Fingerprint) (err error) {
 	if wrapper != 0 {
 		_, err = k.box(wrapper)
@@ -143,13 +142,13 @@ func (k *KeyFile) wrapWith(f Fingerprint, key []byte) ([]byte, error) {
 // Unwrap returns what Wrap was given, if any key of the file wrapped it.
 func (k *KeyFile) Unwrap(wrapped []byte) ([]byte, error) {
 	if len(wrapped) < fingerprintBytes {
-		return nil, fmt.Errorf("a wrapped key %w", errForged)
+		return nil, fmt.Errorf("a wrapped key %w", errNotAuthentic)
 	}
 	b, err := k.box(wrapperOf(wrapped))
 	if err != nil {
 		return nil, err
 	}
-	key, err := b.open(nil, wrapContext, wrapped[fingerprintBytes:])
+	key, err := b.decrypt(nil, wrapContext, wrapped[fingerprintBytes:])
 	if err != nil {
 		return nil, fmt.Errorf("a wrapped key %w", err)
 	}

@@ -94,7 +94,7 @@ func TestNonceDependsOnContextAndPlaintext(t *testing.T) {
 		} else {
 			seen[nonce] = true
 		}
-		if _, err := b.open(nil, []byte("elsewhere"), encrypted); err == nil {
+		if _, err := b.decrypt(nil, []byte("elsewhere"), encrypted); err == nil {
 			t.Errorf("%q opens in another context", in)
 		}
 	}

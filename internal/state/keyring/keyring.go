@@ -25,7 +25,7 @@ type Holder struct {
 	PurgedRound uint64
 }
 
-// Pass is the re-encrypting of the values that were stored before the active key.
+// Pass is the re-encryption of the values that were stored before the active key was added.
 type Pass struct {
 	Running bool
 	// Next is the row to go on from, and LastRevision the newest that the pass must reach.
@@ -79,7 +79,7 @@ func (s *State) Wrapper() Fingerprint {
 // Holder returns what a member has said of itself.
 func (s *State) Holder(member uint64) Holder { return s.holders[member] }
 
-// Pass returns how far re-encrypting has come.
+// Pass returns how far re-encryption has come.
 func (s *State) Pass() Pass { return s.pass }
 
 // PurgeDue returns the round of purging that a member has yet to finish, if there is one.

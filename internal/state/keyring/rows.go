@@ -20,21 +20,17 @@ const (
 func holderKey(member uint64) []byte { return binary.BigEndian.AppendUint64([]byte{rowHolder}, member) }
 func keyKey(id uint32) []byte        { return binary.BigEndian.AppendUint32([]byte{rowKey}, id) }
 
-func (e edit) writeRow(key []byte, record proto.Message) {
-	e.w.Set(pebblestore.Keyring, key, must(proto.MarshalOptions{Deterministic: true}.Marshal(record)))
-}
-
 func (e edit) writeKey(key Key) {
-	e.writeRow(keyKey(key.ID), &KeyRecord{Wrapped: key.wrapped, CreatedMs: key.CreatedMs})
+	pebblestore.SetMessage(e.w, pebblestore.Keyring, keyKey(key.ID), &KeyRecord{Wrapped: key.wrapped, CreatedMs: key.CreatedMs})
 }
 
 func (e edit) writeHolder(member uint64, h Holder) {
-	e.writeRow(holderKey(member), &HolderRecord{Fingerprints: convert[uint64](h.Fingerprints), PurgedRound: h.PurgedRound})
+	pebblestore.SetMessage(e.w, pebblestore.Keyring, holderKey(member), &HolderRecord{Fingerprints: convert[uint64](h.Fingerprints), PurgedRound: h.PurgedRound})
 }
 
 func (e edit) writeProgress() {
 	p := e.pass
-	e.writeRow([]byte{rowProgress}, &ProgressRecord{
+	pebblestore.SetMessage(e.w, pebblestore.Keyring, []byte{rowProgress}, &ProgressRecord{
 		Running: p.Running, Next: p.Next, LastRevision: p.LastRevision, DoneBytes: p.DoneBytes, TotalBytes: p.TotalBytes,
 		Round: e.round, PassRound: e.passRound,
 	})
@@ -51,10 +47,7 @@ func Load(r pebblestore.Reader, file *KeyFile) (*State, error) {
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	return s, err
 }
 
 func (s *State) loadRow(key, value []byte) error {
@@ -87,4 +80,28 @@ func (s *State) loadRow(key, value []byte) error {
 		return errors.New("unknown kind or size")
 	}
 	return nil
+}
+
+// Found writes the keyring of a state that is encrypted from its first row. Members build that state separately and must
+// get equal rows, so the data key is not random: it is derived from the file's first key and from seed, which need be
+// no secret. The key has no time of creation.
+//
+// Equal seeds give two clusters one data key. That is safe, since a nonce repeats only with the whole of its input: all
+// that shows is which rows the two have in common.
+func Found(w pebblestore.Writer, file *KeyFile, seed []byte) (*State, error) {
+	if file == nil {
+		return nil, ErrWrongKey
+	}
+	wrapped, err := file.Wrap(derive(file.founding, "seed "+string(seed)))
+	if err != nil {
+		return nil, err
+	}
+	s := &State{file: file, holders: map[uint64]Holder{}}
+	key, err := s.unwrap(1, wrapped, 0)
+	if err != nil {
+		return nil, err
+	}
+	s.keys = []Key{key}
+	edit{s, w}.writeKey(key)
+	return s, nil
 }

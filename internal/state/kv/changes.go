@@ -29,14 +29,11 @@ func (c Change) Key() []byte { return c.rec.of.key }
 // Revision returns the revision of the change.
 func (c Change) Revision() int64 { return c.rec.mod }
 
-// Sub returns the change's place within its revision.
+// Sub returns the change's sub-revision.
 func (c Change) Sub() int64 { return int64(c.rec.sub) }
 
 // Deleted reports whether the change deleted its key.
 func (c Change) Deleted() bool { return !c.rec.live() }
-
-// Created reports whether the change created its key.
-func (c Change) Created() bool { return c.rec.version == 1 }
 
 // Size returns the length of Encoded.
 func (c Change) Size() int { return c.rec.encodedSize() }
@@ -49,7 +46,7 @@ func (c Change) KeyValue() (*mvccpb.KeyValue, error) { return c.view.keyValue(c.
 
 // prev returns the key's live record at the revision before the change, or nil.
 func (c Change) prev() *record {
-	if c.rec.mod <= c.view.floor || c.Created() {
+	if c.rec.mod <= c.view.floor || c.rec.version == 1 {
 		return nil
 	}
 	prev := c.rec.prev.Load()
@@ -62,9 +59,6 @@ func (c Change) prev() *record {
 	return prev
 }
 
-// PrevCompacted reports whether the key had a previous value that is gone, because the change lies at OldestChange.
-func (c Change) PrevCompacted() bool { return c.rec.mod <= c.view.floor && !c.Created() }
-
 // PrevSize returns the length of PrevEncoded.
 func (c Change) PrevSize() int {
 	if prev := c.prev(); prev != nil {
@@ -73,18 +67,10 @@ func (c Change) PrevSize() int {
 	return 0
 }
 
-// PrevEncoded returns PrevKeyValue in protobuf's encoding, or nil.
+// PrevEncoded is Encoded for the key as it was before the change. It is nil if there was none, or that is compacted.
 func (c Change) PrevEncoded() ([]byte, error) {
 	if prev := c.prev(); prev != nil {
 		return c.view.encoded(prev)
-	}
-	return nil, nil
-}
-
-// PrevKeyValue returns the key as it was before the change, or nil.
-func (c Change) PrevKeyValue() (*mvccpb.KeyValue, error) {
-	if prev := c.prev(); prev != nil {
-		return c.view.keyValue(prev)
 	}
 	return nil, nil
 }

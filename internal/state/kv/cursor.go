@@ -28,7 +28,7 @@ func (t *keyTree) From(key []byte) cursor {
 }
 
 // Next returns nil at the end.
-func (c *cursor) Next() *history {
+func (c *cursor) Next() *keyHistory {
 	for len(c.path) > 0 {
 		s := &c.path[len(c.path)-1]
 		at := s.next

@@ -7,11 +7,14 @@
 //   - by key: a tree of the live keys and one of the deleted keys, each key with a chain of its records, newest first;
 //   - by revision: the change log.
 //
-// Current values stay resident, as encoded mvccpb.KeyValues, while the memory budget lasts.
+// Current values stay cached, as encoded mvccpb.KeyValues, while the memory budget lasts.
 //
 // One goroutine changes the Keyspace. Any number read its Views, with no lock that a write waits for. A view stays
 // true because the trees are copied on write, the log is only appended to, and a reader passes over the records of a
 // chain that are newer than its view. So overwriting a key copies no part of a tree.
+//
+// A compaction only moves a number. Collect deletes behind it, up to the floor: the compaction that no open view reads
+// below.
 //
 // All bytes that this package returns are shared, must not be changed, and stay valid for as long as they are held.
 package kv

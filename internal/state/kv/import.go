@@ -26,7 +26,7 @@ func (im *Importer) Add(in Record) error {
 	if in.Revision < im.revision || in.Revision == im.revision && in.Sub < im.nextSub || in.Sub < 0 || in.Sub > math.MaxUint32 {
 		return fmt.Errorf("the record of revision %d.%d is out of order", in.Revision, in.Sub)
 	}
-	r := &record{of: &history{key: in.KV.GetKey()}, mod: in.Revision, sub: uint32(in.Sub)}
+	r := &record{of: &keyHistory{key: in.KV.GetKey()}, mod: in.Revision, sub: uint32(in.Sub)}
 	var value []byte
 	if !in.Tombstone {
 		if in.KV.GetModRevision() != in.Revision {

@@ -12,7 +12,7 @@ const treeDegree = 16
 // attachment ties a live key to its lease.
 type attachment struct {
 	lease int64
-	key   *history
+	key   *keyHistory
 }
 
 // index is all that is known of the keyspace without reading the disk.
@@ -27,7 +27,7 @@ type index struct {
 
 	revision  int64
 	compacted int64
-	// floor is the compaction that Collect may carry out. It follows compacted, and is this member's own affair.
+	// floor is the compaction that Collect may carry out. It follows compacted, and differs between members.
 	floor int64
 	// swept is how many of the first changes, all of which lie at floor, have had their previous records collected.
 	swept int
@@ -69,7 +69,7 @@ func (s span) endless() bool { return len(s.end) == 1 && s.end[0] == 0 }
 func (s span) reaches(key []byte) bool { return s.endless() || bytes.Compare(key, s.end) < 0 }
 
 // find returns key's history, or nil.
-func (x *index) find(key []byte) *history {
+func (x *index) find(key []byte) *keyHistory {
 	if h := x.live.Get(key); h != nil {
 		return h
 	}
@@ -110,7 +110,7 @@ func (x *index) each(s span, rev int64, fn func(*record) bool) {
 		deleted = x.deleted.From(s.key)
 	}
 	for nextLive, nextDeleted := live.Next(), deleted.Next(); nextLive != nil || nextDeleted != nil; {
-		var h *history
+		var h *keyHistory
 		if nextDeleted == nil || nextLive != nil && bytes.Compare(nextLive.key, nextDeleted.key) < 0 {
 			h, nextLive = nextLive, live.Next()
 		} else {
@@ -160,8 +160,75 @@ func countIn(t keyTree, s span) int {
 }
 
 // eachAttached calls fn, in key order and until it returns false, with each key that the lease holds.
-func (x *index) eachAttached(lease int64, fn func(*history) bool) {
-	x.attached.Ascend(attachment{lease, &history{}}, func(a attachment) bool { return a.lease == lease && fn(a.key) })
+func (x *index) eachAttached(lease int64, fn func(*keyHistory) bool) {
+	x.attached.Ascend(attachment{lease, &keyHistory{}}, func(a attachment) bool { return a.lease == lease && fn(a.key) })
+}
+
+// historyOf returns key's history, which is new and in no tree if the key has none.
+func (x *index) historyOf(key []byte) *keyHistory {
+	if h := x.find(key); h != nil {
+		return h
+	}
+	return newHistory(key)
+}
+
+// link makes r the newest record of h. Every record enters the index here, whether it is loaded or applied.
+func (x *index) link(h *keyHistory, r *record) {
+	prev := h.newest.Load()
+	r.of = h
+	r.prev.Store(prev)
+	h.newest.Store(r)
+	x.records++
+	x.move(h, prev, r)
+	x.attach(h, prev, r)
+
+	x.size += r.weight()
+	if r.mod <= x.compacted {
+		x.size -= freedAt(r)
+	} else if r.live() != prev.live() {
+		x.turnover.append(r)
+	}
+	if r.mod >= x.floor || prev != nil || !r.live() {
+		x.changes.append(r)
+	}
+}
+
+// move takes h to the tree that it belongs in, now that r follows prev.
+func (x *index) move(h *keyHistory, prev, r *record) {
+	keyBytes := int64(len(h.key))
+	switch {
+	case prev == nil:
+		x.keyBytes += keyBytes
+	case prev.live() == r.live():
+		return
+	case prev.live():
+		x.live.Remove(h)
+		x.liveKeyBytes -= keyBytes
+	default:
+		x.deleted.Remove(h)
+	}
+	if r.live() {
+		x.live.Add(h)
+		x.liveKeyBytes += keyBytes
+	} else {
+		x.deleted.Add(h)
+	}
+}
+
+func (x *index) attach(h *keyHistory, prev, r *record) {
+	var before int64
+	if prev != nil {
+		before = prev.lease
+	}
+	if before == r.lease {
+		return
+	}
+	if before != 0 {
+		x.attached.Delete(attachment{before, h})
+	}
+	if r.lease != 0 {
+		x.attached.Set(attachment{r.lease, h})
+	}
 }
 
 // freedAt returns what leaves size once a compaction reaches r: the record that r replaced, and r if it is a tombstone.

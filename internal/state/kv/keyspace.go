@@ -18,28 +18,27 @@ type Keyspace struct {
 	View
 	batch     *pebblestore.Batch
 	budget    int64
-	encrypter *keyring.State
+	writeRing *keyring.State // see EncryptWith
 
-	// unwritten is the records of this round. Their values are resident whatever the budget.
+	// unwritten is the records of this round. Their values are cached whatever the budget.
 	unwritten      []*record
 	unwrittenBytes int64
-	repeated       int64 // the bytes of values that the entry in progress has written again
-	allowance      int64 // how much more the entry in progress may write
-	open           bool  // the command in progress has made a revision
+	open           bool // the command in progress has made a revision
 	nextSub        uint32
 
+	entryLimits
 	tally Tally
 }
 
 // Load reads the index from disk, which is all of the store. Changes will be written to batch. The index and the
-// resident values share budget bytes.
+// cached values share budget bytes.
 func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget int64) (*Keyspace, error) {
 	revision, compacted, err := readRevisions(disk)
 	if err != nil {
 		return nil, err
 	}
 	k := &Keyspace{
-		View:  View{index: newIndex(revision, compacted), disk: disk, values: &residency{}},
+		View:  View{index: newIndex(revision, compacted), disk: disk, values: &valueCache{}},
 		batch: batch, budget: budget,
 	}
 	err = disk.Scan(pebblestore.Records, func(at, row []byte) error {
@@ -57,73 +56,6 @@ func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget int64) (*
 	return k, err
 }
 
-// historyOf returns key's history, which is new and in no tree if the key has none.
-func (k *Keyspace) historyOf(key []byte) *history {
-	if h := k.find(key); h != nil {
-		return h
-	}
-	return newHistory(key)
-}
-
-// link makes r the newest record of h. Every record enters the index here, whether it is loaded or applied.
-func (k *Keyspace) link(h *history, r *record) {
-	prev := h.newest.Load()
-	r.of = h
-	r.prev.Store(prev)
-	h.newest.Store(r)
-	k.records++
-	k.place(h, prev, r)
-	k.attach(h, prev, r)
-
-	k.size += r.weight()
-	if r.mod <= k.compacted {
-		k.size -= freedAt(r)
-	} else if r.live() != prev.live() {
-		k.turnover.append(r)
-	}
-	if r.mod >= k.floor || prev != nil || !r.live() {
-		k.changes.append(r)
-	}
-}
-
-// place moves h to the tree that it belongs in, now that r follows prev.
-func (k *Keyspace) place(h *history, prev, r *record) {
-	keyBytes := int64(len(h.key))
-	switch {
-	case prev == nil:
-		k.keyBytes += keyBytes
-	case prev.live() == r.live():
-		return
-	case prev.live():
-		k.live.Remove(h)
-		k.liveKeyBytes -= keyBytes
-	default:
-		k.deleted.Remove(h)
-	}
-	if r.live() {
-		k.live.Add(h)
-		k.liveKeyBytes += keyBytes
-	} else {
-		k.deleted.Add(h)
-	}
-}
-
-func (k *Keyspace) attach(h *history, prev, r *record) {
-	var before int64
-	if prev != nil {
-		before = prev.lease
-	}
-	if before == r.lease {
-		return
-	}
-	if before != 0 {
-		k.attached.Delete(attachment{before, h})
-	}
-	if r.lease != 0 {
-		k.attached.Set(attachment{r.lease, h})
-	}
-}
-
 // UnwrittenBytes returns about how much Write will add to the batch.
 func (k *Keyspace) UnwrittenBytes() int64 { return k.unwrittenBytes }
 
@@ -135,14 +67,14 @@ func (k *Keyspace) Write() {
 		writeRecord(k.batch, r)
 	}
 	for _, r := range k.unwritten {
-		writeValue(k.batch, r, r.valueIn(r.resident()), k.encrypter)
+		writeValue(k.batch, r, r.valueIn(r.cached()), k.writeRing)
 	}
 }
 
 // Publish ends a round, and returns the view of it. The snapshot was taken after the commit, and must stay open until
 // the next Publish.
 func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
-	k.disk, k.ring = disk, k.encrypter
+	k.disk, k.ring = disk, k.writeRing
 	// An index that outgrows the budget still leaves the values an eighth of it.
 	k.values.written(k.unwritten, max(k.budget-k.IndexBytes(), k.budget/8))
 	clear(k.unwritten)
@@ -168,3 +100,15 @@ func (v *View) DeletedBytes() int64 {
 
 // WithoutDisk returns a view like v whose reads of the disk fail with pebblestore.ErrClosed.
 func (v *View) WithoutDisk() *View { return &View{index: v.index, values: v.values} }
+
+// Tally counts the operations that have been applied, for metrics. It is no part of the state.
+type Tally struct {
+	Puts, PutBytes, Deletes, Ranges, Txns, Compactions int
+}
+
+// TakeTally returns the counts since it was last called.
+func (k *Keyspace) TakeTally() Tally {
+	taken := k.tally
+	k.tally = Tally{}
+	return taken
+}

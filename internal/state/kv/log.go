@@ -39,7 +39,7 @@ func (l *recordLog) dropFirst(n int) {
 	}
 }
 
-// search returns the place of the first record at or after rev. Most searches are for the last few, so it starts there.
+// search returns the position of the first record at or after rev. Most searches are for the last few, so it starts there.
 func (l *recordLog) search(rev int64) int {
 	high, step := l.len(), 1
 	for high >= step && l.at(high-step).mod >= rev {

@@ -8,48 +8,48 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// history is one key and its records.
-type history struct {
+// keyHistory is one key and its records, like etcd's keyIndex.
+type keyHistory struct {
 	key    []byte
 	newest atomic.Pointer[record]
 }
 
 // newHistory copies key. One of a usual length shares the history's allocation: a look at the key then misses the
 // cache once and not twice, and the collector has one object less to find.
-func newHistory(key []byte) *history {
-	var h *history
+func newHistory(key []byte) *keyHistory {
+	var h *keyHistory
 	var room []byte
 	switch n := len(key); {
 	case n <= 32:
 		both := new(withKey[[32]byte])
-		h, room = &both.history, both.room[:]
+		h, room = &both.keyHistory, both.room[:]
 	case n <= 48:
 		both := new(withKey[[48]byte])
-		h, room = &both.history, both.room[:]
+		h, room = &both.keyHistory, both.room[:]
 	case n <= 64:
 		both := new(withKey[[64]byte])
-		h, room = &both.history, both.room[:]
+		h, room = &both.keyHistory, both.room[:]
 	case n <= 96:
 		both := new(withKey[[96]byte])
-		h, room = &both.history, both.room[:]
+		h, room = &both.keyHistory, both.room[:]
 	default:
-		h, room = new(history), make([]byte, n)
+		h, room = new(keyHistory), make([]byte, n)
 	}
 	h.key = room[:copy(room, key):len(key)]
 	return h
 }
 
 type withKey[Room any] struct {
-	history
+	keyHistory
 	room Room
 }
 
 // record is one change to a key. There is one for each revision of each key, so it is kept to 64 bytes. Only its
 // atomic fields change once it is linked in.
 type record struct {
-	of   *history
-	prev atomic.Pointer[record] // cut by Collect
-	data atomic.Pointer[byte]   // the encoding, while it is resident; a slice would cost an allocation or a lock
+	of   *keyHistory
+	prev atomic.Pointer[record] // cleared by Collect
+	data atomic.Pointer[byte]   // the encoding, while it is cached; a slice would cost an allocation or a lock
 
 	mod, create, version, lease int64 // a tombstone has only mod
 	sub                         uint32
@@ -62,8 +62,8 @@ func (r *record) live() bool { return r != nil && r.version != 0 }
 // weight is what r counts towards the quota.
 func (r *record) weight() int64 { return int64(len(r.of.key)) + int64(r.valueLen) }
 
-// resident returns r's encoding, or nil if it is only on disk.
-func (r *record) resident() []byte {
+// cached returns r's encoding, or nil if it is only on disk.
+func (r *record) cached() []byte {
 	p := r.data.Load()
 	if p == nil {
 		return nil

@@ -2,7 +2,6 @@ package kv
 
 import (
 	"bytes"
-	"errors"
 
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
@@ -11,39 +10,32 @@ import (
 const (
 	// reencryptRowBytes is what a step is charged for each record beside its bytes, so that small ones bound it too.
 	reencryptRowBytes = 256
-	// asideBytes is the size at which re-encrypted garbage is committed.
-	asideBytes = 4 << 20
-	// maxGarbageLook bounds the changes that GarbageAhead looks at.
-	maxGarbageLook = 1 << 16
+	// garbageBatchBytes is the size at which re-encrypted garbage is committed.
+	garbageBatchBytes = 4 << 20
+	// maxGarbageScan bounds the changes that GarbageAhead looks at.
+	maxGarbageScan = 1 << 16
 )
 
-// EncryptWith sets the keyring that encrypts what is written from now on. Reads go on with the one that belongs to the rows
-// on disk, until the next Publish.
-func (k *Keyspace) EncryptWith(ring *keyring.State) { k.encrypter = ring }
+// EncryptWith sets the keyring that encrypts what is written from now on. Until the next Publish, reads use the
+// old one, which fits the rows on disk.
+func (k *Keyspace) EncryptWith(ring *keyring.State) { k.writeRing = ring }
 
 // Reencrypt writes about limit more bytes of a pass's values again, and returns how far the pass has come. The records
 // of the pass, and the active key, must have been committed.
 //
 // Records that wait for Collect are re-encrypted too, since they can still be read. They are not counted, since members
-// differ in them, so there may be any amount. They go through the batch aside, which Reencrypt commits as it fills: that
+// differ in them, so there may be any amount. They go into the garbage batch, which Reencrypt commits as it fills: that
 // changes no value, so a crash may keep it without the entry.
-func (k *Keyspace) Reencrypt(pass keyring.Pass, limit int64, aside *pebblestore.Batch) (keyring.Pass, error) {
-	rd := reader{view: &k.View}
-	defer rd.close()
-	r, from := &record{of: new(history)}, pass.Next
+func (k *Keyspace) Reencrypt(pass keyring.Pass, limit int64, garbage *pebblestore.Batch) (keyring.Pass, error) {
+	from := pass.Next
 	pass.Running, pass.Next = false, nil
 	var spent int64
-	err := k.disk.ScanFrom(pebblestore.Records, from, func(at, row []byte) (err error) {
-		if r.of.key, err = parseRecord(r, at, row); err != nil {
-			return k.disk.Damaged("record %x %v", at, err)
-		}
-		if r.mod > pass.LastRevision {
-			return errEndScan
-		}
-		batch := aside
-		if r.mod >= k.compacted || k.liveAt(r, k.compacted) {
+	err := k.scanRows(from, pass.LastRevision, func(r *record, rd *reader) error {
+		batch := garbage
+		if !k.isGarbage(r) {
 			if spent > 0 && spent >= limit {
-				pass.Running, pass.Next = true, bytes.Clone(at)
+				next := r.rowKey()
+				pass.Running, pass.Next = true, next[:]
 				return errEndScan
 			}
 			spent += r.weight() + reencryptRowBytes
@@ -54,13 +46,13 @@ func (k *Keyspace) Reencrypt(pass keyring.Pass, limit int64, aside *pebblestore.
 		if err != nil {
 			return err
 		}
-		if writeValue(batch, r, value, k.encrypter); aside.Bytes() >= asideBytes {
-			return aside.Commit()
+		if writeValue(batch, r, value, k.writeRing); garbage.Bytes() >= garbageBatchBytes {
+			return garbage.Commit()
 		}
 		return nil
 	})
-	if err == nil || errors.Is(err, errEndScan) {
-		err = aside.Commit()
+	if err == nil {
+		err = garbage.Commit()
 	}
 	if err != nil {
 		return pass, &DiskError{err}
@@ -76,7 +68,7 @@ func (v *View) GarbageAhead(pass keyring.Pass, limit int64) bool {
 		}
 	}
 	end := v.changes.search(v.compacted + 1)
-	if end-v.swept > maxGarbageLook {
+	if end-v.swept > maxGarbageScan {
 		return true
 	}
 	for i := v.swept; i < end && limit >= 0; i++ {

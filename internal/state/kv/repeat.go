@@ -7,10 +7,10 @@ import "errors"
 const (
 	// maxCommandRepeats bounds the bytes that one command repeats, unless they are of one value.
 	maxCommandRepeats = 32 << 20
-	// An entry that has repeated maxEntryRepeats bytes takes no further command that repeats more than slightRepeats.
+	// An entry that has repeated maxEntryRepeats bytes takes no further command that repeats more than smallRepeats.
 	// A proposer paces its commands by the values that it sees, so only values that have grown since can fill an entry.
 	maxEntryRepeats = 64 << 20
-	slightRepeats   = 4 << 10
+	smallRepeats    = 4 << 10
 )
 
 var (
@@ -20,17 +20,23 @@ var (
 	ErrEntryFull = errors.New("the log entry has written too many values again")
 )
 
+// entryLimits is what the entry in progress has used of its limits.
+type entryLimits struct {
+	allowance int64 // how much more it may write
+	repeated  int64 // the bytes of values that it has written again
+}
+
 // repeats is the values that a command writes again.
 type repeats struct{ values, bytes int64 }
 
 // allowRepeats is a command's last check, and counts its repeats if they pass.
-func (k *Keyspace) allowRepeats(r repeats) error {
+func (l *entryLimits) allowRepeats(r repeats) error {
 	switch {
 	case r.values > 1 && r.bytes > maxCommandRepeats:
 		return ErrRepeatsTooMuch
-	case k.repeated >= maxEntryRepeats && r.bytes > slightRepeats:
+	case l.repeated >= maxEntryRepeats && r.bytes > smallRepeats:
 		return ErrEntryFull
 	}
-	k.repeated += r.bytes
+	l.repeated += r.bytes
 	return nil
 }

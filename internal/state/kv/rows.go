@@ -15,7 +15,7 @@ import (
 // MaxRevision leaves every revision room to be counted on from.
 const MaxRevision = 1 << 62
 
-// rowKey is a record's key in both store.Records and pebblestore.Values: its revision, then its place within it.
+// rowKey is a record's key in both pebblestore.Records and pebblestore.Values: its revision, then its sub-revision.
 type rowKey [12]byte
 
 func (r *record) rowKey() (k rowKey) {
@@ -87,11 +87,11 @@ func (r *record) check(key []byte, valueLen uint64, tombstone bool) error {
 	return nil
 }
 
-// The first byte of a row in pebblestore.Values says how the rest is to be read. The other form is
-// keyring.EncryptedRow. An empty value has no row.
+// The first byte of a row in pebblestore.Values says how the rest is to be read. For the other form, see
+// keyring.EncryptRow. An empty value has no row.
 const valuePlain = 0
 
-// writeValue and openValue are the only code that knows what a stored value looks like. Nothing that members compare
+// writeValue and readValue are the only code that knows what a stored value looks like. Nothing that members compare
 // depends on it.
 func writeValue(b *pebblestore.Batch, r *record, value []byte, ring *keyring.State) {
 	if len(value) == 0 {
@@ -107,22 +107,20 @@ func writeValue(b *pebblestore.Batch, r *record, value []byte, ring *keyring.Sta
 	copy(row[1:], value)
 }
 
-func openValue(r *record, row []byte, ring *keyring.State) ([]byte, error) {
-	if keyring.IsEncrypted(row) {
+func readValue(r *record, row []byte, ring *keyring.State) (value []byte, err error) {
+	switch {
+	case keyring.IsEncrypted(row):
 		k := r.rowKey()
-		value, err := ring.OpenRow(pebblestore.Values, k[:], row)
-		if err == nil && len(value) != int(r.valueLen) {
-			return nil, fmt.Errorf("has %d bytes in place of %d", len(value), r.valueLen)
-		}
-		return value, err
+		value, err = ring.DecryptRow(pebblestore.Values, k[:], row)
+	case len(row) > 0 && row[0] == valuePlain:
+		value = row[1:]
+	default:
+		err = errors.New("is stored in an unknown form")
 	}
-	if len(row) == 0 || row[0] != valuePlain {
-		return nil, errors.New("is stored in an unknown form")
+	if err == nil && len(value) != int(r.valueLen) {
+		return nil, fmt.Errorf("has %d bytes in place of %d", len(value), r.valueLen)
 	}
-	if value := row[1:]; len(value) == int(r.valueLen) {
-		return value, nil
-	}
-	return nil, fmt.Errorf("has %d bytes in place of %d", len(row)-1, r.valueLen)
+	return value, err
 }
 
 func dropRecord(b *pebblestore.Batch, r *record) {

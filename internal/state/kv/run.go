@@ -14,7 +14,7 @@ type run struct {
 	n      int32
 	shared int32 // all keys agree in at least so many bytes
 	heads  [fanout]uint32
-	keys   [fanout]*history
+	keys   [fanout]*keyHistory
 }
 
 // headOf orders keys as they are ordered, except that different ones may tie.
@@ -28,7 +28,7 @@ func headOf(key []byte, skip int32) uint32 {
 	return binary.BigEndian.Uint32(padded[:])
 }
 
-// search returns the place of the first key that is not below key, and whether it is that key. The run is not empty.
+// search returns the position of the first key that is not below key, and whether it is that key. The run is not empty.
 func (r *run) search(key []byte) (at int, found bool) {
 	heads, head := r.heads[:r.n], headOf(key, r.shared)
 	low := 0
@@ -67,15 +67,15 @@ func (r *run) search(key []byte) (at int, found bool) {
 }
 
 // insert needs room.
-func (r *run) insert(at int, h *history) {
+func (r *run) insert(at int, h *keyHistory) {
 	copy(r.keys[at+1:r.n+1], r.keys[at:r.n])
 	copy(r.heads[at+1:r.n+1], r.heads[at:r.n])
 	r.n++
 	r.set(at, h)
 }
 
-// set replaces a key with one that belongs in the same place.
-func (r *run) set(at int, h *history) {
+// set replaces a key with one that belongs in the same position.
+func (r *run) set(at int, h *keyHistory) {
 	r.keys[at], r.heads[at] = h, headOf(h.key, r.shared)
 	if at == 0 || at == int(r.n)-1 {
 		r.fit()
@@ -89,7 +89,7 @@ func (r *run) remove(at int) {
 	r.keys[r.n] = nil
 }
 
-// extend appends the keys of another run from a place on.
+// extend appends the keys of another run from a position on.
 func (r *run) extend(from *run, at int) {
 	start := int(r.n)
 	r.n += int32(copy(r.keys[start:], from.keys[at:from.n]))

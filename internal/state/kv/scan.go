@@ -23,25 +23,33 @@ type Record struct {
 // errEndScan stops a scan that has seen enough.
 var errEndScan = errors.New("end of the scan")
 
-// scan reads from disk, in revision order, the records up to last that compaction keeps: those at or after it, and
-// the earlier ones that were live at it. What Collect has yet to delete is passed over, so every member sees the
-// same. The record and the value are valid only during the call.
-func (v *View) scan(ctx context.Context, last int64, fn func(r *record, value []byte) error) error {
+// scanRows reads the stored records from a row key on, up to revision last, until fn fails. One record serves all
+// the calls, and its value is to be had from rd.
+func (v *View) scanRows(from []byte, last int64, fn func(r *record, rd *reader) error) error {
 	rd := reader{view: v}
 	defer rd.close()
-	r := &record{of: new(history)}
-	err := v.disk.Scan(pebblestore.Records, func(at, row []byte) (err error) {
+	r := &record{of: new(keyHistory)}
+	err := v.disk.ScanFrom(pebblestore.Records, from, func(at, row []byte) (err error) {
 		if r.of.key, err = parseRecord(r, at, row); err != nil {
 			return v.disk.Damaged("record %x %v", at, err)
 		}
 		if r.mod > last {
 			return errEndScan
 		}
-		if err := ctx.Err(); err != nil {
+		return fn(r, &rd)
+	})
+	if errors.Is(err, errEndScan) {
+		return nil
+	}
+	return err
+}
+
+// scan reads from disk, in revision order, the records up to last that compaction keeps. What Collect has yet to delete
+// is passed over, so every member sees the same. The record and the value are valid only during the call.
+func (v *View) scan(ctx context.Context, last int64, fn func(r *record, value []byte) error) error {
+	return v.scanRows(nil, last, func(r *record, rd *reader) error {
+		if err := ctx.Err(); err != nil || v.isGarbage(r) {
 			return err
-		}
-		if r.mod < v.compacted && !v.liveAt(r, v.compacted) {
-			return nil
 		}
 		value, err := rd.stored(r)
 		if err != nil {
@@ -49,11 +57,10 @@ func (v *View) scan(ctx context.Context, last int64, fn func(r *record, value []
 		}
 		return fn(r, value)
 	})
-	if errors.Is(err, errEndScan) {
-		return nil
-	}
-	return err
 }
+
+// isGarbage reports whether r lies before the compaction, and was not live at it.
+func (v *View) isGarbage(r *record) bool { return r.mod < v.compacted && !v.liveAt(r, v.compacted) }
 
 // liveAt reports whether r, which came from disk, was its key's value at rev.
 func (v *View) liveAt(r *record, rev int64) bool {
@@ -137,7 +144,7 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte)) error {
 			return nil
 		}
 		liveKeys++
-		inMemory := known.resident()
+		inMemory := known.cached()
 		if inMemory == nil {
 			inMemory = known.encode(value)
 		}

@@ -182,7 +182,7 @@ func (s *Selection) Len() int { return len(s.records) }
 // Size returns the number of bytes that AppendTo appends.
 func (s *Selection) Size() int { return s.size }
 
-// OnDisk reports whether any value was not resident when it was chosen.
+// OnDisk reports whether any value was not cached when it was chosen.
 func (s *Selection) OnDisk() bool { return s.onDisk }
 
 func (s *Selection) reader() reader {
@@ -205,7 +205,7 @@ func (s *Selection) AppendTo(b []byte) (_ []byte, err error) {
 	return b, nil
 }
 
-// KeyValues returns the chosen keys. Resident values are not copied.
+// KeyValues returns the chosen keys. Cached values are not copied.
 func (s *Selection) KeyValues() (kvs []*mvccpb.KeyValue, err error) {
 	if len(s.records) == 0 {
 		return nil, nil

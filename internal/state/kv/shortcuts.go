@@ -46,7 +46,7 @@ func (m *mark) toward(rev int64) *mark {
 }
 
 // at returns a key's last record at or before rev, which may be a tombstone, or nil.
-func (x *index) at(h *history, rev int64) *record {
+func (x *index) at(h *keyHistory, rev int64) *record {
 	r := h.newest.Load()
 	for steps := 0; r != nil && r.mod > rev; steps++ {
 		if steps == markSpacing {

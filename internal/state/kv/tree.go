@@ -82,7 +82,7 @@ func (n *node) childFor(key []byte) int {
 }
 
 // Get returns key's history, or nil.
-func (t *keyTree) Get(key []byte) *history {
+func (t *keyTree) Get(key []byte) *keyHistory {
 	n := t.root
 	if n == nil {
 		return nil
@@ -114,7 +114,7 @@ func (t *keyTree) Rank(key []byte) (rank int) {
 }
 
 // Add takes a key that the tree does not have.
-func (t *keyTree) Add(h *history) {
+func (t *keyTree) Add(h *keyHistory) {
 	if t.size++; t.root == nil {
 		t.root = t.newLeaf()
 		t.root.insert(0, h)
@@ -124,16 +124,16 @@ func (t *keyTree) Add(h *history) {
 	t.root = left
 	if right := t.add(left, h); right != nil {
 		t.root = t.newBranch(new(run), true)
-		t.root.place(0, left.keys[0], left)
-		t.root.place(1, right.keys[0], right)
+		t.root.insertAt(0, left.keys[0], left)
+		t.root.insertAt(1, right.keys[0], right)
 	}
 }
 
 // add returns the node that it split off n, if n was full.
-func (t *keyTree) add(n *node, h *history) (right *node) {
+func (t *keyTree) add(n *node, h *keyHistory) (right *node) {
 	if n.branch == nil {
 		at, _ := n.search(h.key)
-		return t.placeOrSplit(n, at, h, nil)
+		return t.insertOrSplit(n, at, h, nil)
 	}
 	at := n.childFor(h.key)
 	child := t.own(n.children[at])
@@ -145,12 +145,12 @@ func (t *keyTree) add(n *node, h *history) (right *node) {
 		return nil
 	}
 	n.sizes[at] = child.total()
-	return t.placeOrSplit(n, at+1, split.keys[0], split)
+	return t.insertOrSplit(n, at+1, split.keys[0], split)
 }
 
-func (t *keyTree) placeOrSplit(n *node, at int, h *history, child *node) (right *node) {
+func (t *keyTree) insertOrSplit(n *node, at int, h *keyHistory, child *node) (right *node) {
 	if n.n < fanout {
-		n.place(at, h, child)
+		n.insertAt(at, h, child)
 		return nil
 	}
 	kept := fanout / 2
@@ -167,15 +167,15 @@ func (t *keyTree) placeOrSplit(n *node, at int, h *history, child *node) (right 
 		clear(n.children[kept:])
 	}
 	if at <= kept {
-		n.place(at, h, child)
+		n.insertAt(at, h, child)
 	} else {
-		right.place(at-kept, h, child)
+		right.insertAt(at-kept, h, child)
 	}
 	return right
 }
 
-// place inserts a key, and in a branch the child that it is the first of.
-func (n *node) place(at int, h *history, child *node) {
+// insertAt inserts a key, and in a branch the child that it is the first of.
+func (n *node) insertAt(at int, h *keyHistory, child *node) {
 	if n.branch != nil {
 		copy(n.children[at+1:], n.children[at:n.n])
 		copy(n.sizes[at+1:], n.sizes[at:n.n])
@@ -184,7 +184,7 @@ func (n *node) place(at int, h *history, child *node) {
 	n.ownRun().insert(at, h)
 }
 
-// takeFrom appends what another node has from a place on.
+// takeFrom appends what another node has from a position on.
 func (n *node) takeFrom(other *node, at int) {
 	if n.branch != nil {
 		copy(n.children[n.n:], other.children[at:other.n])
@@ -210,7 +210,7 @@ func (n *node) total() (keys uint32) {
 }
 
 // Remove takes a key that the tree has.
-func (t *keyTree) Remove(h *history) {
+func (t *keyTree) Remove(h *keyHistory) {
 	if t.size--; t.size == 0 {
 		t.root = nil
 		return

@@ -27,16 +27,16 @@ var keyShapes = map[string]func(r *rand.Rand, serial int) []byte{
 }
 
 // sortedKeys is the model of a tree.
-type sortedKeys []*history
+type sortedKeys []*keyHistory
 
 func (s sortedKeys) search(key []byte) (int, bool) {
-	return slices.BinarySearchFunc(s, key, func(h *history, key []byte) int { return bytes.Compare(h.key, key) })
+	return slices.BinarySearchFunc(s, key, func(h *keyHistory, key []byte) int { return bytes.Compare(h.key, key) })
 }
 
 func (s sortedKeys) checkLookup(t *testing.T, tree *keyTree, key []byte) {
 	t.Helper()
 	at, found := s.search(key)
-	var next, exact *history
+	var next, exact *keyHistory
 	if at < len(s) {
 		next = s[at]
 	}
@@ -64,7 +64,7 @@ func checkNode(t *testing.T, n *node, leaves *int) (keys sortedKeys) {
 		}
 		keys = append(keys, below...)
 	}
-	if slices.ContainsFunc(n.keys[n.n:], func(h *history) bool { return h != nil }) ||
+	if slices.ContainsFunc(n.keys[n.n:], func(h *keyHistory) bool { return h != nil }) ||
 		n.branch != nil && slices.ContainsFunc(n.children[n.n:], func(n *node) bool { return n != nil }) {
 		t.Fatal("a node keeps alive what it no longer has")
 	}

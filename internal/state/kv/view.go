@@ -15,8 +15,8 @@ import (
 type View struct {
 	index
 	disk   *pebblestore.Snapshot
-	values *residency
-	ring   *keyring.State // opens the values on disk
+	values *valueCache
+	ring   *keyring.State // decrypts the values on disk
 }
 
 // Revision returns the current revision.
@@ -29,7 +29,7 @@ func (v *View) Compacted() int64 { return v.compacted }
 // Compacted it differs between members.
 func (v *View) OldestChange() int64 { return v.floor }
 
-// Size returns the bytes of the keys and values of every uncompacted revision.
+// Size returns the bytes of the keys and values of every uncompacted revision. It is what the quota limits.
 func (v *View) Size() int64 { return v.size }
 
 // KeyCount returns the number of live keys.
@@ -38,7 +38,7 @@ func (v *View) KeyCount() int { return v.live.Len() }
 // LeaseKeys yields, in order, the keys that a lease holds.
 func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		v.eachAttached(id, func(h *history) bool { return yield(h.key) })
+		v.eachAttached(id, func(h *keyHistory) bool { return yield(h.key) })
 	}
 }
 
@@ -59,8 +59,8 @@ type Extent struct {
 	Turnover int64
 }
 
-// Extent measures a range for a read at rev, without walking over it. Zero means the current revision, at which no
-// deleted key is in the way.
+// Extent measures a range of more than one key for a read at rev, without walking over it. Zero means the current
+// revision, at which no deleted key is in the way.
 func (v *View) Extent(key, end []byte, rev int64) Extent {
 	keys := span{key, end}
 	e := Extent{Live: int64(countIn(v.live, keys))}
@@ -71,7 +71,7 @@ func (v *View) Extent(key, end []byte, rev int64) Extent {
 	return e
 }
 
-// reader fetches values, and opens the disk only when one is not resident. One goroutine may use it.
+// reader fetches values, and opens the disk only when one is not cached. One goroutine may use it.
 type reader struct {
 	view   *View
 	cursor *pebblestore.Cursor
@@ -107,25 +107,25 @@ func (rd *reader) stored(r *record) ([]byte, error) {
 	if !found {
 		return nil, &DiskError{disk.Damaged("the value of revision %d.%d is missing", r.mod, r.sub)}
 	}
-	value, err := openValue(r, row, rd.view.ring)
+	value, err := readValue(r, row, rd.view.ring)
 	if err != nil {
 		return nil, &DiskError{disk.Damaged("the value of revision %d.%d %v", r.mod, r.sub, err)}
 	}
 	return value, nil
 }
 
-// keeps reports whether r, which has just been read from disk, is to be offered a place in memory.
+// keeps reports whether r, which has just been read from disk, is worth offering to the cache.
 func (rd *reader) keeps(r *record) bool {
 	if r.valueLen == 0 {
 		return false
 	}
-	rd.room -= residentCost(r)
+	rd.room -= cacheCost(r)
 	return !rd.listing || rd.room >= 0
 }
 
 // encoded returns r as an encoded mvccpb.KeyValue.
 func (rd *reader) encoded(r *record) ([]byte, error) {
-	if encoded := r.resident(); encoded != nil {
+	if encoded := r.cached(); encoded != nil {
 		return encoded, nil
 	}
 	value, err := rd.stored(r)
@@ -139,9 +139,9 @@ func (rd *reader) encoded(r *record) ([]byte, error) {
 	return encoded, nil
 }
 
-// appendEncoded is encoded without a copy in between for a value that will not be resident.
+// appendEncoded is encoded without a copy in between for a value that will not be cached.
 func (rd *reader) appendEncoded(b []byte, r *record) ([]byte, error) {
-	if encoded := r.resident(); encoded != nil {
+	if encoded := r.cached(); encoded != nil {
 		return append(b, encoded...), nil
 	}
 	value, err := rd.stored(r)

@@ -25,7 +25,7 @@ var ErrReplyDropped = errors.New("the request was applied, but its reply exceeds
 // only if asked to, as only the member that proposed a command has someone to answer.
 
 // StartEntry begins a log entry.
-func (k *Keyspace) StartEntry() { k.allowance, k.repeated = maxEntryBytes, 0 }
+func (k *Keyspace) StartEntry() { k.entryLimits = entryLimits{allowance: maxEntryBytes} }
 
 // Put applies a Put.
 func (k *Keyspace) Put(req *pb.PutRequest, leases *lease.Table, reply bool) (*pb.PutResponse, error) {
@@ -41,7 +41,7 @@ func (k *Keyspace) Put(req *pb.PutRequest, leases *lease.Table, reply bool) (*pb
 		return nil, err
 	}
 	k.open = false
-	return k.put(req, newReplyRoom(reply))
+	return k.put(req, &replyLimit{wanted: reply})
 }
 
 // DeleteRange applies a DeleteRange.
@@ -50,9 +50,9 @@ func (k *Keyspace) DeleteRange(req *pb.DeleteRangeRequest, reply bool) (*pb.Dele
 		return nil, ErrWriteTooLarge
 	}
 	k.open = false
-	room := newReplyRoom(reply)
-	resp, err := k.deleteRange(req, room)
-	if err == nil && room.dropped {
+	limit := &replyLimit{wanted: reply}
+	resp, err := k.deleteRange(req, limit)
+	if err == nil && limit.dropped {
 		return nil, ErrReplyDropped
 	}
 	return resp, err
@@ -70,15 +70,15 @@ func (k *Keyspace) Txn(req *pb.TxnRequest, leases *lease.Table, reply bool) (*pb
 	k.open = false
 	k.tally.Txns++
 	k.tally.Ranges += len(req.GetCompare())
-	room := newReplyRoom(reply)
+	limit := &replyLimit{wanted: reply}
 	if !reply {
-		return nil, p.walk(func(op *pb.RequestOp) error { _, err := k.runOp(op, room); return err })
+		return nil, p.walk(func(op *pb.RequestOp) error { _, err := k.runOp(op, limit); return err })
 	}
-	resp, err := p.run(func(op *pb.RequestOp) (*pb.ResponseOp, error) { return k.runOp(op, room) })
+	resp, err := p.run(func(op *pb.RequestOp) (*pb.ResponseOp, error) { return k.runOp(op, limit) })
 	if err != nil {
 		return nil, err
 	}
-	if room.dropped {
+	if limit.dropped {
 		return nil, ErrReplyDropped
 	}
 	resp.Header.Revision = k.revision
@@ -87,9 +87,9 @@ func (k *Keyspace) Txn(req *pb.TxnRequest, leases *lease.Table, reply bool) (*pb
 
 // DeleteLeased deletes the keys that a lease holds.
 func (k *Keyspace) DeleteLeased(id int64) error {
-	var keys []*history
+	var keys []*keyHistory
 	var bytes int64
-	k.eachAttached(id, func(h *history) bool {
+	k.eachAttached(id, func(h *keyHistory) bool {
 		keys, bytes = append(keys, h), bytes+int64(len(h.key))+rowOverheadBytes
 		return true
 	})
@@ -156,7 +156,7 @@ func (k *Keyspace) checkPut(req *pb.PutRequest, leases *lease.Table, again *repe
 			return 0, lease.ErrNotFound
 		}
 	}
-	bytes := int64(len(req.GetKey()) + len(req.GetValue()) + rowOverheadBytes)
+	bytes := PutCost(req) + rowOverheadBytes
 	if req.GetIgnoreValue() || req.GetIgnoreLease() {
 		prev := k.get(req.GetKey(), k.revision)
 		if !prev.live() {
@@ -187,38 +187,36 @@ func (k *Keyspace) deletionBytes(req *pb.DeleteRangeRequest, others int64) (byte
 	return bytes
 }
 
-// replyRoom follows the size of a command's reply. Running out of it changes nothing but the reply.
-type replyRoom struct {
+// replyLimit follows the size of a command's reply. Passing the limit changes nothing but the reply.
+type replyLimit struct {
 	wanted, dropped bool
 	bytes           int
 }
 
-func newReplyRoom(wanted bool) *replyRoom { return &replyRoom{wanted: wanted} }
-
 // take reports whether the reply is still being built, with that many more bytes in it.
-func (r *replyRoom) take(bytes int) bool {
+func (r *replyLimit) take(bytes int) bool {
 	if r.bytes += bytes; r.wanted && r.bytes > maxReplyBytes {
 		r.wanted, r.dropped = false, true
 	}
 	return r.wanted
 }
 
-func (k *Keyspace) runOp(op *pb.RequestOp, room *replyRoom) (*pb.ResponseOp, error) {
+func (k *Keyspace) runOp(op *pb.RequestOp, limit *replyLimit) (*pb.ResponseOp, error) {
 	switch op := op.GetRequest().(type) {
 	case *pb.RequestOp_RequestPut:
-		resp, err := k.put(op.RequestPut, room)
+		resp, err := k.put(op.RequestPut, limit)
 		if resp == nil {
 			return nil, err
 		}
 		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: resp}}, nil
 	case *pb.RequestOp_RequestDeleteRange:
-		resp, err := k.deleteRange(op.RequestDeleteRange, room)
+		resp, err := k.deleteRange(op.RequestDeleteRange, limit)
 		if resp == nil {
 			return nil, err
 		}
 		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: resp}}, nil
 	}
-	if k.tally.Ranges++; !room.wanted {
+	if k.tally.Ranges++; !limit.wanted {
 		return nil, nil
 	}
 	var l lists
@@ -226,13 +224,13 @@ func (k *Keyspace) runOp(op *pb.RequestOp, room *replyRoom) (*pb.ResponseOp, err
 	if errors.Is(err, ErrReplyTooLarge) {
 		err, l.size = nil, maxReplyBytes+1
 	}
-	if err != nil || !room.take(l.size) {
+	if err != nil || !limit.take(l.size) {
 		return nil, err
 	}
 	return resp, l.fill()
 }
 
-func (k *Keyspace) put(req *pb.PutRequest, room *replyRoom) (resp *pb.PutResponse, err error) {
+func (k *Keyspace) put(req *pb.PutRequest, limit *replyLimit) (resp *pb.PutResponse, err error) {
 	h := k.historyOf(req.GetKey())
 	prev := h.newest.Load()
 	r, value := &record{version: 1, lease: req.GetLease()}, req.GetValue()
@@ -247,9 +245,9 @@ func (k *Keyspace) put(req *pb.PutRequest, room *replyRoom) (resp *pb.PutRespons
 			}
 		}
 	}
-	if room.wanted {
+	if limit.wanted {
 		resp = &pb.PutResponse{}
-		if req.GetPrevKv() && prev.live() && room.take(prev.encodedSize()) {
+		if req.GetPrevKv() && prev.live() && limit.take(prev.encodedSize()) {
 			if resp.PrevKv, err = k.keyValue(prev); err != nil {
 				return nil, err
 			}
@@ -264,19 +262,19 @@ func (k *Keyspace) put(req *pb.PutRequest, room *replyRoom) (resp *pb.PutRespons
 	return resp, nil
 }
 
-func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, room *replyRoom) (resp *pb.DeleteRangeResponse, err error) {
+func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, limit *replyLimit) (resp *pb.DeleteRangeResponse, err error) {
 	k.tally.Deletes++
-	doomed := k.newSelection(false)
-	k.each(span{req.GetKey(), req.GetRangeEnd()}, k.revision, func(r *record) bool { doomed.add(r); return true })
-	if room.wanted {
-		resp = &pb.DeleteRangeResponse{Deleted: int64(doomed.Len())}
-		if req.GetPrevKv() && room.take(doomed.size) {
-			if resp.PrevKvs, err = doomed.KeyValues(); err != nil {
+	deleted := k.newSelection(false)
+	k.each(span{req.GetKey(), req.GetRangeEnd()}, k.revision, func(r *record) bool { deleted.add(r); return true })
+	if limit.wanted {
+		resp = &pb.DeleteRangeResponse{Deleted: int64(deleted.Len())}
+		if req.GetPrevKv() && limit.take(deleted.size) {
+			if resp.PrevKvs, err = deleted.KeyValues(); err != nil {
 				return nil, err
 			}
 		}
 	}
-	for _, r := range doomed.records {
+	for _, r := range deleted.records {
 		k.change(r.of, new(record), nil)
 	}
 	if resp != nil {
@@ -285,8 +283,8 @@ func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, room *replyRoom) (res
 	return resp, nil
 }
 
-// change gives r its place in the command's revision, and adds it to the index and the digest.
-func (k *Keyspace) change(h *history, r *record, value []byte) {
+// change gives r the command's revision and the next sub-revision, and adds it to the index and the digest.
+func (k *Keyspace) change(h *keyHistory, r *record, value []byte) {
 	if !k.open {
 		k.open, k.nextSub = true, 0
 		k.revision++

@@ -36,7 +36,7 @@ type mark struct{ first, last int64 }
 // Open returns a stream without watches. The hub calls wake when Next may have something new. It does so under its
 // lock, so wake must neither block nor call into this package.
 func (h *Hub) Open(wake func()) *Stream {
-	s := &Stream{hub: h, wake: wake, watches: map[int64]*watch{}, spent: map[int64]bool{}}
+	s := &Stream{hub: h, wake: wake, watches: map[int64]*watch{}, compactedIDs: map[int64]bool{}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s.listed = h.streams.PushBack(s)
@@ -118,7 +118,7 @@ func (h *Hub) mark(s *Stream, first, last int64) {
 }
 
 // pending returns the first and last revisions from next on that s must look at.
-// If there are none, last is zero, and first is the lowest revision that the hub cannot vouch for.
+// If there are none, last is zero, and first is the lowest revision that the hub has not read.
 func (h *Hub) pending(s *Stream, next int64) (first, last int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -37,7 +37,7 @@ type node[T any] struct {
 	highestEnd  string
 }
 
-// entry is a value's place in an index.
+// entry is a value in an index, and the handle by which it is removed.
 type entry[T any] struct {
 	value    T
 	node     *node[T]

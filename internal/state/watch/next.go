@@ -52,7 +52,7 @@ func (s *Stream) Next(view *state.View, allowance int) (Batch, error) {
 func (s *Stream) skipAhead(view *state.View) int64 {
 	first, last := s.hub.pending(s, s.next)
 	s.next = min(first, view.Revision()+1)
-	return max(last, s.horizon)
+	return max(last, s.progressAt)
 }
 
 // serveLagging serves the watch whose turn it is, and with it every other that the pass comes by.
@@ -117,6 +117,6 @@ func (s *Stream) endCompacted(view *state.View) {
 }
 
 func (s *Stream) reportCompacted(view *state.View, w *watch) {
-	s.spent[w.id] = true
+	s.compactedIDs[w.id] = true
 	s.outbox = append(s.outbox, Response{WatchID: w.id, Canceled: true, CompactRevision: view.Compacted()})
 }

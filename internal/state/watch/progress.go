@@ -5,18 +5,18 @@ import "github.com/quoinkv/quoin/internal/state"
 // RequestProgress asks for a progress notification, which Next gives once the events up to the view's revision are
 // out. It is one reply for the whole stream if that is true of every watch, and else one for each that it is true of.
 func (s *Stream) RequestProgress(view *state.View) {
-	s.progressAsked, s.horizon = true, view.Revision()
+	s.progressAsked, s.progressAt = true, view.Revision()
 }
 
 // EndInterval ends one interval of periodic progress notifications. Next gives one to each watch that asked for them
 // and had no event in the interval.
 func (s *Stream) EndInterval(view *state.View) {
-	s.notifyDue, s.horizon = true, view.Revision()
+	s.notifyDue, s.progressAt = true, view.Revision()
 }
 
 func (s *Stream) reportProgress(view *state.View, batch *Batch) {
 	asked, due := s.progressAsked, s.notifyDue
-	if (!asked && !due) || s.next <= s.horizon {
+	if (!asked && !due) || s.next <= s.progressAt {
 		return
 	}
 	s.progressAsked, s.notifyDue = false, false

@@ -28,7 +28,7 @@ const (
 	fieldKV   protowire.Number = 2
 	fieldPrev protowire.Number = 3
 
-	// maxScalarBytes is the most that the fields of a response take, its events aside.
+	// maxScalarBytes is the most that the fields of a response take, without its events.
 	maxScalarBytes = 2*(1+10) + 3*2
 )
 

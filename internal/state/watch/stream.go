@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"maps"
@@ -29,8 +30,8 @@ type watch struct {
 
 	noPut, noDelete, prevKV, fragment, notify bool
 
-	// next is the lowest revision that the watch may still be sent. It never falls. A watch that is not lagging moves
-	// with its stream, and stands at the higher of this and Stream.next.
+	// next is the lowest revision that the watch may still be sent. It never falls. A watch that is not lagging (in
+	// etcd, "synced") moves with its stream, and stands at the higher of this and Stream.next.
 	next    int64
 	lagging bool
 	// floor is the lowest revision that a progress notification may carry.
@@ -55,12 +56,12 @@ type Stream struct {
 	listed *list.Element
 	mark   mark // guarded by hub.mu
 
-	watches map[int64]*watch
-	spent   map[int64]bool // compacted watches keep their IDs until the client cancels them, as in etcd
-	spans   index[*watch]
-	bytes   int
-	nextID  int64
-	auth    *auth.State // the state in which every watch was last found to be permitted
+	watches      map[int64]*watch
+	compactedIDs map[int64]bool // compacted watches keep their IDs until the client cancels them, as in etcd
+	spans        index[*watch]
+	bytes        int
+	nextID       int64
+	auth         *auth.State // the state in which every watch was last found to be permitted
 
 	next        int64    // where the watches that are not lagging stand
 	lagging     []*watch // those that stand below next, longest unserved first
@@ -68,7 +69,7 @@ type Stream struct {
 	lastHits    int // the room that the last pass needed, and a little more
 
 	progressAsked, notifyDue bool
-	horizon                  int64 // the revision that progress is reported for
+	progressAt               int64 // the revision that progress is reported for
 
 	outbox []Response
 }
@@ -132,13 +133,13 @@ func (s *Stream) check(view *state.View, caller *command.Caller, key []byte, r *
 	if r.WatchId == NoID || (r.WatchId != 0 && s.inUse(r.WatchId)) {
 		return ErrDuplicateID
 	}
-	if s.bytes+(len(s.spent)+1)*watchBytes+len(key)+len(r.RangeEnd) > maxStreamBytes {
+	if s.bytes+(len(s.compactedIDs)+1)*watchBytes+len(key)+len(r.RangeEnd) > maxStreamBytes {
 		return ErrTooMany
 	}
 	return nil
 }
 
-func (s *Stream) inUse(id int64) bool { return s.watches[id] != nil || s.spent[id] }
+func (s *Stream) inUse(id int64) bool { return s.watches[id] != nil || s.compactedIDs[id] }
 
 func (s *Stream) add(view *state.View, w *watch) error {
 	if len(s.watches) == 0 {
@@ -166,7 +167,7 @@ func (s *Stream) Cancel(view *state.View, id int64) (Response, bool) {
 	if !s.inUse(id) {
 		return Response{}, false
 	}
-	delete(s.spent, id)
+	delete(s.compactedIDs, id)
 	if w := s.watches[id]; w != nil {
 		s.remove(w)
 		s.pruneLagging()
@@ -195,9 +196,5 @@ func (s *Stream) Close() {
 }
 
 func (s *Stream) inOrder() []*watch {
-	watches := make([]*watch, 0, len(s.watches))
-	for _, id := range slices.Sorted(maps.Keys(s.watches)) {
-		watches = append(watches, s.watches[id])
-	}
-	return watches
+	return slices.SortedFunc(maps.Values(s.watches), func(a, b *watch) int { return cmp.Compare(a.id, b.id) })
 }

@@ -3,37 +3,37 @@ package kv
 import "sync"
 
 const (
-	// maxReplacedBytes bounds the replaced values that stay resident, for watches that want the previous value and
+	// maxReplacedBytes bounds the replaced values that stay cached, for watches that want the previous value and
 	// for lists that page through a slightly old revision.
 	maxReplacedBytes = 16 << 20
-	// slotBytes is charged for each resident value, for its place in a queue.
+	// slotBytes is charged for each cached value, for its slot in a queue.
 	slotBytes = 16
 )
 
-// residency decides which values are in memory. Readers never take its lock for a value that is.
+// valueCache decides which values are in memory. Readers never take its lock for a value that is.
 //
-// Every write and every read of a single key makes its value resident, and the one that has been so for longest makes
-// way. A list brings values in only while there is room, so that one long list does not push out everything else.
-type residency struct {
+// Every write and every read of a single key caches its value, and the oldest is evicted
+// first. A list brings values in only while there is room, so that one long list does not push out everything else.
+type valueCache struct {
 	mu    sync.Mutex
 	limit int64
 	used  int64
 	count int
-	// arrivals is in order of admission. It also has records that have since been let go, which tidy removes.
+	// arrivals is in order of admission. It also has records that have since been removed, which tidy removes.
 	arrivals queue
 
 	replaced      queue
 	replacedBytes int64
 }
 
-// residentCost allows for the allocator, which rounds a size up by as much as an eighth.
-func residentCost(r *record) int64 {
+// cacheCost allows for the allocator, which rounds a size up by as much as an eighth.
+func cacheCost(r *record) int64 {
 	size := int64(r.encodedSize())
 	return size + size/8 + slotBytes
 }
 
-// written takes charge of the values of a committed batch, which are resident already, and sets the limit anew.
-func (c *residency) written(records []*record, limit int64) {
+// written takes charge of the values of a committed batch, which are cached already, and sets the limit anew.
+func (c *valueCache) written(records []*record, limit int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.limit = limit
@@ -43,12 +43,12 @@ func (c *residency) written(records []*record, limit int64) {
 		}
 		if prev := r.prev.Load(); prev != nil && prev.data.Load() != nil {
 			c.replaced.push(prev)
-			c.replacedBytes += residentCost(prev)
+			c.replacedBytes += cacheCost(prev)
 		}
 	}
 	for c.replacedBytes > min(limit/4, maxReplacedBytes) {
 		r := c.replaced.pop()
-		c.replacedBytes -= residentCost(r)
+		c.replacedBytes -= cacheCost(r)
 		c.remove(r)
 	}
 	c.evict()
@@ -56,24 +56,24 @@ func (c *residency) written(records []*record, limit int64) {
 }
 
 // room returns how many more bytes fit.
-func (c *residency) room() int64 {
+func (c *valueCache) room() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.limit - c.used
 }
 
-// offer makes a value that was read from disk resident, if it is still its key's current one.
-func (c *residency) offer(r *record, encoded []byte) {
+// offer caches a value that was read from disk, if it is still its key's current one.
+func (c *valueCache) offer(r *record, encoded []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r.of.newest.Load() == r && residentCost(r) <= c.limit/4 && r.data.CompareAndSwap(nil, &encoded[0]) {
+	if r.of.newest.Load() == r && cacheCost(r) <= c.limit/4 && r.data.CompareAndSwap(nil, &encoded[0]) {
 		c.add(r)
 		c.evict()
 	}
 }
 
 // forget lets go of a record that is being collected.
-func (c *residency) forget(r *record) {
+func (c *valueCache) forget(r *record) {
 	if r.data.Load() == nil {
 		return
 	}
@@ -82,26 +82,26 @@ func (c *residency) forget(r *record) {
 	c.remove(r)
 }
 
-func (c *residency) add(r *record) {
-	c.used += residentCost(r)
+func (c *valueCache) add(r *record) {
+	c.used += cacheCost(r)
 	c.count++
 	c.arrivals.push(r)
 }
 
-func (c *residency) remove(r *record) {
+func (c *valueCache) remove(r *record) {
 	if r.data.Swap(nil) != nil {
-		c.used -= residentCost(r)
+		c.used -= cacheCost(r)
 		c.count--
 	}
 }
 
-func (c *residency) evict() {
+func (c *valueCache) evict() {
 	for c.used > c.limit {
 		c.remove(c.arrivals.pop())
 	}
 }
 
-func (c *residency) tidy() {
+func (c *valueCache) tidy() {
 	if n := c.arrivals.len(); n > 2*c.count+logChunk {
 		for range n {
 			if r := c.arrivals.pop(); r.data.Load() != nil {
