@@ -106,7 +106,7 @@ type entry struct {
 	Outcome
 	commands     []*command.Command
 	isConfChange bool
-	// reply is set if a caller on this member waits for the responses.
+	// reply is set if this member proposed it, and so has callers to answer.
 	reply bool
 	// reencrypts is set if it reads stored values, which must be committed first; exposed, if it has a secret in
 	// plaintext though encryption is on.
@@ -196,8 +196,7 @@ func (m *Machine) applyEntry(e *entry) error {
 
 // applyCommand returns etcd's reply, or why the command is refused. A command that it does not name needs root.
 func (m *Machine) applyCommand(e *entry, c *command.Command) (_ proto.Message, err error) {
-	alone := c.GetMemberChange() != nil || c.GetSetLevel() != nil
-	if e.isConfChange != (c.GetMemberChange() != nil) || alone && len(e.commands) > 1 {
+	if e.isConfChange != (c.GetMemberChange() != nil) || c.NeedsOwnEntry() && len(e.commands) > 1 {
 		return nil, ErrInvalidCommand
 	}
 	// LevelOf is slow, and nothing that was read is above MaxLevel.

@@ -52,7 +52,7 @@ type Options struct {
 	Clock func() time.Time
 }
 
-// parts is the replicated state beside the keyspace. Only leases is changed in place: the others are replaced.
+// parts is the replicated state beside the keyspace. A View has a copy, which for leases must be a Table.Copy.
 type parts struct {
 	position pebblestore.Position
 	leases   *lease.Table

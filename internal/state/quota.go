@@ -12,7 +12,7 @@ import (
 // auth made of the caller.
 //
 // A write that would pass the quota raises NOSPACE, and from then on every write that needs room is refused, however
-// small, except the one that [Machine.startsCompaction].
+// small, with the one exception of [Machine.startsCompaction].
 //
 // The first write that would stay below the low-water mark clears the alarm. A compaction alone does not,
 // because etcd's runbook follows it with a disarm that expects to find the alarm; the leader clears it a little later.

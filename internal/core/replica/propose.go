@@ -79,8 +79,7 @@ func (p *Proposal) Load(c *command.Command) error {
 	if len(data) > maxCommandBytes {
 		return ErrTooLarge
 	}
-	membership := c.GetMemberChange() != nil
-	*p = Proposal{Done: p.Done, data: data, level: level, membership: membership, alone: membership || c.GetSetLevel() != nil}
+	*p = Proposal{Done: p.Done, data: data, level: level, membership: c.GetMemberChange() != nil, alone: c.NeedsOwnEntry()}
 	return err
 }
 

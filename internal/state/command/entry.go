@@ -45,6 +45,9 @@ func (c *Caller) At(level Level) *Caller {
 	return &Caller{Proof: c.Proof, User: c.User, CredentialId: c.CredentialId, AuthRevision: c.AuthRevision}
 }
 
+// NeedsOwnEntry reports whether apply refuses c in an entry that holds other commands too.
+func (c *Command) NeedsOwnEntry() bool { return c.GetMemberChange() != nil || c.GetSetLevel() != nil }
+
 // Encode returns a command in the form that EncodeEntry takes. It leaves out the unknown fields that a client may
 // have put in its request: in the log they would stop every member.
 func Encode(c *Command) ([]byte, error) {
