@@ -1393,7 +1393,7 @@ func (x *MemberUpdate) GetPeerUrls() []string {
 	return nil
 }
 
-// MemberPublish is a member's own word that it has started.
+// MemberPublish is how a member reports that it has started.
 type MemberPublish struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Id         uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1463,7 +1463,7 @@ func (x *MemberPublish) GetIncarnation() uint64 {
 	return 0
 }
 
-// SetLevel raises the cluster's level, or settles a new cluster at the one that it has.
+// SetLevel raises the cluster's level, or confirms the one that a new cluster has.
 type SetLevel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Level uint32                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
@@ -1517,7 +1517,7 @@ func (x *SetLevel) GetConfirmedBy() []uint64 {
 	return nil
 }
 
-// Encrypted is a Command that holds values or credentials, encrypted with a data key.
+// Encrypted holds a Command with values or credentials in it, under a data key.
 type Encrypted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   uint32                 `protobuf:"varint,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -2033,7 +2033,7 @@ func (*AuthChange_Logout) Descriptor() ([]byte, []int) {
 	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{7, 2}
 }
 
-// Declare is a member's word on the key-encryption keys that it holds, in the order of its file.
+// Declare lists the key-encryption keys that a member holds, in the order of its file.
 type KeyringChange_Declare struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Member        uint64                 `protobuf:"fixed64,1,opt,name=member,proto3" json:"member,omitempty"`
@@ -2299,7 +2299,7 @@ func (x *KeyringChange_Reencrypt) GetCompacted() int64 {
 	return 0
 }
 
-// Purged is a member's word that it has removed from its files what was obsolete at the given round.
+// Purged reports that a member has removed from its files what was obsolete at the given round.
 type KeyringChange_Purged struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Member        uint64                 `protobuf:"fixed64,1,opt,name=member,proto3" json:"member,omitempty"`

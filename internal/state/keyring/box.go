@@ -23,7 +23,7 @@ const (
 	boxOverhead = nonceBytes + 16
 )
 
-var errNotAuthentic = errors.New("fails its authentication")
+var errNotAuthentic = errors.New("fails authentication")
 
 // box encrypts with AES-256-GCM under a synthetic nonce: an HMAC of the context and the plaintext. Apply may draw no
 // random number, and a nonce counted from the revision would repeat after a forced new cluster. This one repeats only

@@ -15,9 +15,9 @@ const (
 
 var (
 	// ErrRepeatsTooMuch refuses a txn for its own size.
-	ErrRepeatsTooMuch = errors.New("the puts with ignore_value would write more than 32 MiB again: make them in parts")
+	ErrRepeatsTooMuch = errors.New("the puts with ignore_value would rewrite more than 32 MiB: split the txn")
 	// ErrEntryFull refuses a command for what came before it in its entry. It may be proposed again.
-	ErrEntryFull = errors.New("the log entry has written too many values again")
+	ErrEntryFull = errors.New("the log entry has rewritten too many values")
 )
 
 // entryLimits is what the entry in progress has used of its limits.
