@@ -82,7 +82,7 @@ func TestTheLayersHold(t *testing.T) {
 func usesClockOrGoroutine(node ast.Node) bool {
 	if selector, ok := node.(*ast.SelectorExpr); ok {
 		pkg, ok := selector.X.(*ast.Ident)
-		return selector.Sel.Name == "Go" || ok && pkg.Name == "time" &&
+		return slices.Contains([]string{"Go", "WithTimeout", "WithDeadline"}, selector.Sel.Name) || ok && pkg.Name == "time" &&
 			slices.Contains([]string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "NewTimer", "NewTicker", "Tick"}, selector.Sel.Name)
 	}
 	_, starts := node.(*ast.GoStmt)

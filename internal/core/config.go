@@ -58,7 +58,7 @@ func New(cfg Config, now time.Time) (*Core, error) {
 	id := cfg.Dir.Identity()
 	c := &Core{cfg: cfg, nextTick: now, self: roster.Self{
 		ID: id.MemberID, Heartbeat: cfg.Heartbeat, ElectionTimeout: cfg.ElectionTimeout,
-		Now: now, LeaderSeenAt: now, State: cfg.Dir.View(), Origin: cfg.Dir.History(),
+		Now: now, LeaderSeenAt: now, State: cfg.Dir.View(), DirHistory: cfg.Dir.History(),
 	}}
 	self := &c.self
 	r, err := replica.New(replica.Config{
@@ -72,7 +72,7 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		Now:           func() time.Time { return self.Now },
 		Level:         func() command.Level { return self.State.Cluster().Level() },
 		Vet: func(ch *command.MemberChange) error {
-			return policy.CheckMemberChange(c.View(), ch, cfg.StrictReconfig)
+			return policy.CheckMemberChange(c.ViewCluster(), ch, cfg.StrictReconfig)
 		},
 		Refuse: func(proposer command.Header, err error) {
 			m := c.out.Control.To(proposer.Member)
@@ -94,13 +94,12 @@ func New(cfg Config, now time.Time) (*Core, error) {
 	c.reserve = &policy.Reserve{IndexLimit: cfg.IndexLimit, Log: cfg.Logger}
 	c.levels = policy.NewLevels(cfg.UpgradeSoak)
 	c.snapshots = snapshots{raft: &c.raft, tasks: &c.out.Tasks, log: cfg.Logger, needs: map[uint64]uint64{}}
-	c.upkeep = upkeep.New(self, cfg.Upkeep, &c.out.Tasks)
-	c.upkeep.KeepFrom, c.upkeep.Damaged, c.upkeep.Measured = c.snapshots.keepFrom, c.Damaged, c.reserve.DiskSpace
+	c.upkeep = upkeep.New(self, cfg.Upkeep, &c.out.Tasks, c.reserve.DiskSpace)
 
 	policies := []policy.Policy{
 		c.readiness.publish, policy.BeginHistory{ID: cfg.Origin}, &c.agreement, c.reserve, &policy.QuotaRelief{QuotaBytes: cfg.QuotaBytes},
 		&policy.Keyring{Random: cfg.Random, StepBytes: cfg.ReencryptBytes, Log: cfg.Logger},
-		&policy.Purge{Self: self, Tasks: &c.out.Tasks, Log: cfg.Logger},
+		&upkeep.Purge{Self: self, Tasks: &c.out.Tasks, Log: cfg.Logger},
 		c.levels, policy.NewAutopilot(cfg.Autopilot),
 	}
 	if cfg.KeepHistory > 0 {

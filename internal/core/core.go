@@ -40,13 +40,18 @@ type Status struct {
 	Ready bool
 	// Leaderless is true after three election timeouts with no leader.
 	Leaderless bool
+	// Pending is the number of proposals that wait for their result.
+	Pending int
+	// LateHeartbeats counts the times that it has woken a whole heartbeat late while it led.
+	LateHeartbeats uint64
 }
 
 // Core routes each input to the part that owns the matter, and gathers what they decide.
 type Core struct {
-	cfg      Config
-	self     roster.Self
-	nextTick time.Time
+	cfg            Config
+	self           roster.Self
+	nextTick       time.Time
+	lateHeartbeats uint64
 
 	raft      gate
 	roster    *roster.Roster
@@ -85,7 +90,7 @@ func (c *Core) NextWake() time.Time {
 	if turn, active := c.failover.NextTurn(); active && turn.Before(next) {
 		next = turn
 	}
-	if at, waits := c.upkeep.NextMaintain(); waits && at.Before(next) {
+	if at, waits := c.upkeep.NextMaintain(); waits && c.raft.Applying() == 0 && at.Before(next) {
 		next = at
 	}
 	return next
@@ -99,7 +104,9 @@ func (c *Core) Advance(now time.Time) {
 	}
 	if !c.self.Now.Before(c.nextTick) {
 		if c.nextTick = c.nextTick.Add(c.cfg.Heartbeat); !c.nextTick.After(c.self.Now) {
-			c.nextTick = c.self.Now.Add(c.cfg.Heartbeat)
+			if c.nextTick = c.self.Now.Add(c.cfg.Heartbeat); c.self.IsLeader() {
+				c.lateHeartbeats++
+			}
 		}
 		c.tick()
 	}
@@ -110,7 +117,7 @@ func (c *Core) tick() {
 	c.raft.Tick(c.guard.MayStand())
 	c.guard.Warn()
 	c.leases.Tick()
-	v := c.View()
+	v := c.ViewCluster()
 	if c.self.Fenced == "" {
 		if verdict := c.agreement.Judge(v); verdict != nil {
 			c.fence(*verdict)
@@ -121,7 +128,7 @@ func (c *Core) tick() {
 	}
 	c.policies.Step(v)
 	appending, _ := c.raft.Waited()
-	c.transferTo(c.stall.Step(v, appending, c.raft.Applying()))
+	c.raft.TransferLeadership(c.stall.Step(v, appending, c.raft.Applying()))
 	c.snapshots.followCatchUp(v)
 	c.scrubIf(c.scrubs.Tick())
 	c.sendReports(v)
@@ -152,13 +159,12 @@ func (c *Core) settle() {
 		// While a vote is on its way to disk, standing again would only throw it away.
 		if c.failover.Due(&c.self) && !c.raft.Appending() && c.guard.MayStand() {
 			c.raft.Campaign()
-			c.raft.busy = true
 		}
 		if c.leases.Step() {
 			c.raft.busy = true
 		}
 		if c.handover.Active() {
-			c.transferTo(c.handover.Step(c.View(), func(n *int) { c.leases.CheckpointAll(n); c.raft.busy = true }))
+			c.raft.TransferLeadership(c.handover.Step(c.ViewCluster(), c.leases.CheckpointAll))
 		}
 		c.readiness.step(&c.self, &c.raft)
 	}
@@ -168,6 +174,7 @@ func (c *Core) queueDiskWork() {
 	if batch := c.raft.NextAppend(); batch != nil {
 		c.out.Tasks.Add(&task.Append{Batch: batch})
 	}
+	c.upkeep.Step(c.raft.Applying() != 0, c.snapshots.keepFrom)
 	entries := c.raft.NextApply(func(committed []*raftpb.Entry) int {
 		n, starts := c.scrubs.BeforeApply(committed)
 		c.scrubIf(starts)
@@ -176,7 +183,6 @@ func (c *Core) queueDiskWork() {
 	if entries != nil {
 		c.out.Tasks.Add(&task.Apply{Entries: entries})
 	}
-	c.upkeep.Step()
 }
 
 func (c *Core) scrubIf(starts bool) {
@@ -194,14 +200,7 @@ func (c *Core) observeRaft() {
 		c.leases.AskAgain()
 	}
 	if now.Leader != before.Leader || now.Leading != before.Leading {
-		c.policies.Step(c.View()) // so that a start or a new leader does not wait for a tick
-	}
-}
-
-func (c *Core) transferTo(successor uint64) {
-	if successor != raft.None {
-		c.raft.TransferLeadership(successor)
-		c.raft.busy = true
+		c.policies.Step(c.ViewCluster()) // so that a start or a new leader does not wait for a tick
 	}
 }
 

@@ -22,14 +22,18 @@ func (c *Core) Finish(t task.Task, err error) {
 		c.appended(err)
 	case *task.Apply:
 		c.applied(t.Result, err)
+	case *task.Maintain:
+		if c.upkeep.Maintained(t); errors.Is(err, pebblestore.ErrDamaged) {
+			c.Damaged(err) // as for a read that finds damage: the member keeps its vote, and stays up to say what to do
+		} else if err != nil {
+			c.stop(fmt.Errorf("maintain the data directory: %w", err))
+		}
 	case *task.Scrub:
 		c.scrubbed(t, err)
 	case *task.Send:
 		c.snapshots.sent(t.Request.GetTo(), err)
 	case *task.Receive:
-		if c.snapshots.receiving = false; err == nil {
-			c.send(c.snapshots.offer(t.Message))
-		} else if errors.Is(err, keyring.ErrWrongKey) {
+		if c.send(c.snapshots.received(t.Message, err)); errors.Is(err, keyring.ErrWrongKey) {
 			c.stop(err) // no later snapshot would open either
 		}
 	case *task.Func:

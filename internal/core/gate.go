@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"go.etcd.io/raft/v3"
+
 	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/state"
@@ -61,4 +63,17 @@ func (g *gate) Read(rd *replica.Read) {
 	}
 	g.Replica.Read(rd)
 	g.busy = true
+}
+
+func (g *gate) Campaign() {
+	g.Replica.Campaign()
+	g.busy = true
+}
+
+// TransferLeadership does nothing if there is no successor.
+func (g *gate) TransferLeadership(successor uint64) {
+	if successor != raft.None {
+		g.Replica.TransferLeadership(successor)
+		g.busy = true
+	}
 }

@@ -42,7 +42,7 @@ func TestARestoredQuorumIsReadyOnlyOnceItHasRaisedItsRevision(t *testing.T) {
 	for !n.Status().Ready && r.now.Sub(began) < 5*electionTimeout {
 		r.run(heartbeat / 10)
 	}
-	view := n.View().State
+	view := n.ViewCluster().State
 	if least := state.RaisedRevision(1, began); !n.Status().Ready || view.Revision() < least || view.Compacted() != view.Revision() {
 		t.Errorf("ready: %v, at revision %d, compacted at %d; want %d or more", n.Status().Ready, view.Revision(), view.Compacted(), least)
 	}
@@ -82,7 +82,7 @@ func (r *rig) wantTheWriteKept() {
 	r.t.Helper()
 	r.run(5 * electionTimeout)
 	for _, n := range r.nodes {
-		if revision := n.View().State.Revision(); revision != 2 || !n.Status().Ready {
+		if revision := n.ViewCluster().State.Revision(); revision != 2 || !n.Status().Ready {
 			r.t.Errorf("member %d is at revision %d, and ready: %v", n.id, revision, n.Status().Ready)
 		}
 	}

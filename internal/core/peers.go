@@ -18,6 +18,9 @@ import (
 
 // Step takes any Raft message but a MsgSnap.
 func (c *Core) Step(m *raftpb.Message) {
+	if c.out.Stop != nil {
+		return
+	}
 	if err := c.raft.Step(m); err != nil {
 		c.stop(fmt.Errorf("%w: %w", err, admission.LostDiskError(c.self.ID, c.cfg.Name, c.cfg.PeerURLs)))
 	}

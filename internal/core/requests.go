@@ -38,13 +38,13 @@ func (c *Core) HandOver(to uint64, done func(error)) {
 		done(leadership.ErrBadTransferee)
 		return
 	}
-	c.handover.Begin(c.View(), to, done)
+	c.handover.Begin(c.ViewCluster(), to, done)
 }
 
 // Leave prepares for a shutdown: if this member leads, it hands over to whoever is best placed.
 func (c *Core) Leave(done func()) {
 	c.self.Leaving = true
-	v := c.View()
+	v := c.ViewCluster()
 	c.sendReports(v)
 	c.handover.Begin(v, raft.None, func(error) {
 		c.raft.StandAside()
@@ -55,20 +55,20 @@ func (c *Core) Leave(done func()) {
 // Status returns where the member stood at the last Drain.
 func (c *Core) Status() Status {
 	listed, _ := c.self.State.Cluster().Member(c.self.ID)
-	return Status{Status: c.self.Raft, Health: c.self.Health, Learner: listed.Learner, Ready: c.readiness.ready, Leaderless: c.self.Leaderless()}
+	return Status{
+		Status: c.self.Raft, Health: c.self.Health, Learner: listed.Learner, Ready: c.readiness.ready, Leaderless: c.self.Leaderless(),
+		Pending: c.raft.Pending(), LateHeartbeats: c.lateHeartbeats,
+	}
 }
 
-// View returns the cluster as this member sees it. It is valid until the next input.
-func (c *Core) View() *roster.View {
+// ViewCluster returns the cluster as this member sees it. It is valid until the next input.
+func (c *Core) ViewCluster() *roster.View {
 	c.roster.Hear(c.self.ID, c.report())
 	match := map[uint64]uint64{}
 	c.raft.Progress(func(id, index uint64) { match[id] = index })
 	c.roster.DropRemoved(c.agreement.Forget)
 	return c.roster.View(match)
 }
-
-// Pending returns the number of proposals that wait for their result.
-func (c *Core) Pending() int { return c.raft.Pending() }
 
 // SoakLeft is policy.Levels.SoakLeft.
 func (c *Core) SoakLeft() (time.Duration, bool) { return c.levels.SoakLeft(&c.self) }

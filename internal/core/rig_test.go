@@ -230,4 +230,4 @@ func (r *rig) write(cmd *command.Command) error {
 }
 
 // view returns the leader's state, until the next input.
-func (r *rig) view() *state.View { return r.leader().View().State }
+func (r *rig) view() *state.View { return r.leader().ViewCluster().State }

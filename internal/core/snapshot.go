@@ -73,8 +73,11 @@ func (s *snapshots) receive(m *raftpb.Message, body io.Reader) (*task.Receive, e
 	return &task.Receive{Message: m, Body: body}, nil
 }
 
-// offer gives Raft a staged snapshot, and discards it if Raft has no use for it. It returns the messages to send.
-func (s *snapshots) offer(m *raftpb.Message) (send []*raftpb.Message) {
+// received offers Raft a staged snapshot, and discards it if Raft has no use for it. It returns the messages to send.
+func (s *snapshots) received(m *raftpb.Message, err error) (send []*raftpb.Message) {
+	if s.receiving = false; err != nil {
+		return nil
+	}
 	if m.GetType() == raftpb.MsgSnap && s.raft.Step(m) == nil {
 		send = s.raft.Flush()
 	}

@@ -22,7 +22,7 @@ type metrics struct {
 	granted, renewed, revoked, expired prometheus.Counter
 	ttls                               prometheus.Histogram
 	lastCompaction, installing         prometheus.Gauge
-	slowApplies, lateHeartbeats        prometheus.Counter
+	slowApplies                        prometheus.Counter
 }
 
 func newMetrics(m *Member) *metrics {
@@ -65,7 +65,6 @@ func newMetrics(m *Member) *metrics {
 		lastCompaction: gauge("etcd_debugging_mvcc_db_compaction_last", "Unix time of the last compaction since this member started."),
 		installing:     gauge("etcd_server_snapshot_apply_in_progress_total", "1 while a leader's snapshot replaces the state."),
 		slowApplies:    counter("etcd_server_slow_apply_total", "Batches that took over 100 ms to apply."),
-		lateHeartbeats: counter("etcd_server_heartbeat_send_failures_total", "Times that this leader woke a whole heartbeat late."),
 	}
 }
 

@@ -1,12 +1,12 @@
 package member
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
 	"time"
 
-	"go.etcd.io/raft/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/core"
@@ -72,12 +72,7 @@ func (m *Member) dispatch() {
 }
 
 func (m *Member) wake() {
-	m.do(func(c *core.Core) {
-		if !m.wakeAt.IsZero() && time.Since(m.wakeAt) > m.opts.Config.HeartbeatInterval && c.Status().Role == raft.StateLeader {
-			m.metrics.lateHeartbeats.Inc()
-		}
-		m.wakeAt = time.Time{}
-	})
+	m.do(func(*core.Core) { m.wakeAt = time.Time{} })
 }
 
 func (m *Member) runLane(lane <-chan task.Task) {
@@ -85,31 +80,33 @@ func (m *Member) runLane(lane <-chan task.Task) {
 		select {
 		case <-m.life.Done():
 		case t := <-lane:
-			if _, maintains := t.(*task.Func); maintains && len(lane) == 0 {
+			_ = m.run(t)
+			if step, ok := t.(*task.Maintain); ok && step.More {
 				runtime.Gosched() // the calls that apply has answered may be waiting for this very processor
 			}
-			_ = m.run(t)
 		}
 	}
 }
 
+var errPanicked = errors.New("it failed on a bug")
+
 // run does a task and gives it back to the core, which deals with its error.
-func (m *Member) run(t task.Task) error {
-	changes := false
+func (m *Member) run(t task.Task) (err error) {
 	switch t := t.(type) {
 	case *task.Append:
-		changes = t.Installs()
 		m.metrics.appending(t)
-	case *task.Apply:
-		changes = true
 	case *task.Send:
 		t.Stream = m.streamSnapshot
 	}
-	began := time.Now()
-	err := t.Run(m.life, m.dir)
-	m.metrics.ran(t, time.Since(began), err)
-	if m.do(func(c *core.Core) { c.Finish(t, err) }); changes {
-		m.changed.notify()
-	}
-	return err
+	// Also after a panic, which net/http swallows where a snapshot comes in.
+	defer func(began time.Time) {
+		if m.life.Err() == nil {
+			m.metrics.ran(t, time.Since(began), err)
+		}
+		if m.do(func(c *core.Core) { c.Finish(t, err) }); task.ChangesState(t) {
+			m.changed.notify()
+		}
+	}(time.Now())
+	err = errPanicked
+	return t.Run(m.life, m.dir)
 }

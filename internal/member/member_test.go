@@ -1,6 +1,7 @@
 package member
 
 import (
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -76,5 +77,20 @@ func TestABrokenRaftInvariantStopsTheMember(t *testing.T) {
 	}})
 	if err := h.Err(); err == nil || !strings.Contains(err.Error(), "conflict with committed entry") {
 		t.Errorf("the member's error is %v, want it stopped with Raft's reason", err)
+	}
+}
+
+type panickingReader struct{}
+
+func (panickingReader) Read([]byte) (int, error) { panic("a bug") }
+
+func TestAPanicWhileStagingDoesNotBlockLaterSnapshots(t *testing.T) {
+	h := startFirstOfTwo(t)
+	func() {
+		defer func() { _ = recover() }() // as net/http does
+		_ = h.Snapshot(&raftpb.Message{Type: raftpb.MsgSnap.Enum()}, panickingReader{})
+	}()
+	if err := h.Snapshot(&raftpb.Message{Type: raftpb.MsgSnap.Enum()}, strings.NewReader("x")); !errors.Is(err, datadir.ErrBadSnapshot) {
+		t.Errorf("the next snapshot got %v, want it read", err)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/state"
 )
 
@@ -32,10 +31,9 @@ func registerStatus(factory promauto.Factory, m *Member) {
 	gauge("etcd_server_quota_backend_bytes", "The quota on the size of the store.", func(Status) float64 { return float64(m.opts.Config.QuotaBytes) })
 	gauge("quoin_index_limit_bytes", "The size of index at which writes are refused.", func(Status) float64 { return float64(IndexLimit(m.opts.Config.MemoryBudget)) })
 	gauge("quoin_disk_bytes", "Bytes that the log and the state take on disk.", func(Status) float64 { return float64(m.dir.DiskBytes()) })
-	gauge("etcd_server_proposals_pending", "Proposals that wait for their result.", func(Status) (pending float64) {
-		m.do(func(c *core.Core) { pending = float64(c.Pending()) })
-		return pending
-	})
+	gauge("etcd_server_proposals_pending", "Proposals that wait for their result.", func(Status) float64 { return float64(m.board.pending.Load()) })
+	factory.NewCounterFunc(prometheus.CounterOpts{Name: "etcd_server_heartbeat_send_failures_total", Help: "Times that this leader woke a whole heartbeat late."},
+		func() float64 { return float64(m.board.lateHeartbeats.Load()) })
 	factory.NewCounterFunc(prometheus.CounterOpts{Name: "etcd_server_leader_changes_seen_total", Help: "Leaders that this member has seen elected."},
 		func() float64 { return float64(m.board.leaderChanges.Load()) })
 	factory.NewGauge(prometheus.GaugeOpts{

@@ -16,7 +16,6 @@ import (
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/logging/audit"
-	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // Introduce names the members, with their peer URLs, to one that has no state yet. It keeps the map.
@@ -73,7 +72,7 @@ func (h peerHandler) Locate(ctx context.Context, id uint64) []string {
 }
 
 func (h peerHandler) AdmitsReleased() bool {
-	return admission.StandingOf(h.dir).Applied.Level() < command.HistoryLevel
+	return h.judge.AdmitsReleased()
 }
 
 func (h peerHandler) Context(to uint64) admission.Context { return h.judge.Hello(to).Context }

@@ -153,7 +153,7 @@ func (m *Member) ViewCluster(ctx context.Context, look func(*roster.View)) error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !m.do(func(c *core.Core) { look(c.View()) }) {
+	if !m.do(func(c *core.Core) { look(c.ViewCluster()) }) {
 		return ErrStopped
 	}
 	return nil

@@ -42,11 +42,11 @@ func (m *Member) Ready() <-chan struct{} { return m.board.ready }
 // board is where the core's status is posted for readers that must not wait for the core.
 type board struct {
 	// status has no indexes, so it is replaced rarely.
-	status          atomic.Pointer[Status]
-	commit, applied atomic.Uint64
-	leaderChanges   atomic.Uint64
-	changed         signal
-	ready           chan struct{}
+	status                                 atomic.Pointer[Status]
+	commit, applied                        atomic.Uint64
+	pending, leaderChanges, lateHeartbeats atomic.Uint64
+	changed                                signal
+	ready                                  chan struct{}
 
 	// Only post touches these.
 	wasReady bool
@@ -61,6 +61,8 @@ func (b *board) start(id datadir.Identity, log *slog.Logger) {
 func (b *board) post(s core.Status) {
 	b.commit.Store(s.Commit)
 	b.applied.Store(s.Applied)
+	b.pending.Store(uint64(s.Pending))
+	b.lateHeartbeats.Store(s.LateHeartbeats)
 	old := b.status.Load()
 	now := Status{
 		ClusterID: old.ClusterID, ID: old.ID, Leader: s.Leader, Term: s.Term,

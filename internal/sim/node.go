@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/core"
@@ -37,7 +39,8 @@ type node struct {
 	// tainted is true from an injected divergence until a repair. What such a member tells clients is not judged.
 	tainted bool
 	// damaged is true from a flipped bit until a repair. Such a member may fail, but must never give a wrong answer.
-	damaged bool
+	damaged    bool
+	fenceSaved bool
 	// retired is true once the member has stopped for being removed.
 	retired bool
 	// applied is the highest index that any of its processes has applied.
@@ -118,6 +121,12 @@ func (n *node) onDamage(err error) {
 
 // metDamage reports whether an error comes of the damage that was done to this member.
 func (n *node) metDamage(err error) bool { return n.damaged && errors.Is(err, pebblestore.ErrDamaged) }
+
+func (n *node) statesOnDisk() int {
+	names, err := n.disk.List(datadir.Root(n.storageOptions()))
+	n.must(err)
+	return len(slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "state-") }))
+}
 
 func (n *node) identity() datadir.Identity {
 	return datadir.Identity{ClusterID: clusterID, MemberID: n.id, Incarnation: 1000 + n.id}

@@ -78,7 +78,7 @@ func (n *node) changeMembers() {
 		n.operator.added++
 		kind := pick(n.world, command.MemberChange_ADD_VOTER, command.MemberChange_ADD_LEARNER)
 		p.orderChange(&command.MemberChange{Kind: kind, Id: id, PeerUrls: peerURLs(id), AutoPromote: n.chance(50)})
-	case !n.operator.everDiverged && !n.operator.everDamaged: // a repair needs a sound member to stay
+	case !n.operator.everDiverged && !n.operator.everDamaged: // a repair needs a healthy member to stay
 		p.orderChange(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: n.id})
 	}
 }
@@ -153,7 +153,7 @@ func (w *world) anyTainted() bool {
 func (n *node) needsRepair() bool { return n.tainted || n.damaged }
 
 // diverge has a member apply its next put wrongly, as a bug in apply or a flipped bit in memory would. Only one member
-// ever does, and only with a sound voter beside it.
+// ever does, and only with a healthy voter beside it.
 func (n *node) diverge() {
 	if lasting := n.lasting(); n.proc != nil && !n.operator.everDiverged && !n.operator.everDamaged && len(lasting) >= 2 && slices.Contains(lasting, n) {
 		n.proc.diverge, n.operator.everDiverged = true, true
@@ -219,7 +219,7 @@ func (p *process) copyDivergence() {
 	wasTainted := p.tainted
 	p.tainted = true
 	if !slices.ContainsFunc(p.voters(), func(n *node) bool { return !n.tainted }) {
-		panic(noSoundVoter{})
+		panic(noHealthyVoter{})
 	}
 	if !wasTainted && p.operator.repairing {
 		p.after(p.cfg.ElectionTimeout, p.repair)
@@ -228,7 +228,7 @@ func (p *process) copyDivergence() {
 
 func (p *process) fenced(why string) {
 	if !p.tainted && !p.damaged {
-		p.failf("%v is sound, and fences itself: %s", p, why)
+		p.failf("%v is healthy, and fences itself: %s", p, why)
 	}
 	p.notef("%v fences itself", p)
 	p.reachIf(p.damaged, FencedForDamage)
@@ -261,7 +261,7 @@ func (n *node) repair() {
 	n.must(errors.Join(err, snapshot.Close()))
 
 	n.crash(simdisk.Stop{})
-	n.maxLevel = command.MaxLevel
+	n.maxLevel, n.fenceSaved = command.MaxLevel, false
 	n.mayCrashWithin(35)
 	_, err = datadir.Repair(n.storageOptions(), &stream)
 	switch stopped := n.disk.Stopped(); {

@@ -44,7 +44,7 @@ const (
 	LeaderFenced        Path = "a leader diverged and was fenced"
 	NoMajority          Path = "two members disagreed and raised CORRUPT"
 	DivergenceCopied    Path = "a snapshot spread a diverged state"
-	SoundStateLost      Path = "a diverged state replaced the last sound one"
+	HealthyStateLost    Path = "a diverged state replaced the last healthy one"
 	CopyVerified        Path = "a copied state was verified"
 	ScrubFoundDamage    Path = "a scrub found damage"
 	ReadFoundDamage     Path = "a read found damage"

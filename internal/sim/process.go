@@ -36,6 +36,8 @@ type process struct {
 	// admitted has the peers that have passed a handshake since the links were last checked.
 	admitted map[*process]bool
 
+	// failed is the error of the task that is being finished, which alone may stop the process.
+	failed error
 	ended  bool
 	wakeAt time.Time
 	// A paused process keeps its inputs for later.
@@ -73,7 +75,9 @@ func (n *node) boot(s *datadir.Dir) {
 		n.reachIf(view.Index() < n.applied, Replayed)
 		n.ledger.checkState(n, view)
 	})
-	p.status.Health = p.core.Status().Health
+	if p.status.Health = p.core.Status().Health; n.fenceSaved && p.status.Fenced == "" {
+		n.failf("a restart lifts %v's fence", n)
+	}
 	p.do(func(*core.Core) {})
 	p.later(n.between(0, n.cfg.Upkeep), p.keepCheckingLinks)
 	p.announce()
@@ -138,6 +142,9 @@ func (p *process) do(input func(*core.Core)) {
 		p.queue(t)
 	}
 	if out.Stop != nil {
+		if p.failed == nil || !errors.Is(out.Stop, p.failed) {
+			p.failf("%v stops: %w", p, out.Stop)
+		}
 		p.excuse("go on", out.Stop)
 		p.crash(simdisk.Stop{})
 		p.restartSoon()

@@ -102,15 +102,15 @@ func (w *world) divergeInCalm(n *node) {
 	if put.voided || put.turnedAway {
 		return
 	}
-	sound := slices.DeleteFunc(w.voters(), func(other *node) bool { return other == n })
-	if len(sound) == 1 {
-		w.await("the CORRUPT alarm", fencingBound+w.cfg.ElectionTimeout, sound[0].proc.underCorrupt)
+	healthy := slices.DeleteFunc(w.voters(), func(other *node) bool { return other == n })
+	if len(healthy) == 1 {
+		w.await("the CORRUPT alarm", fencingBound+w.cfg.ElectionTimeout, healthy[0].proc.underCorrupt)
 		w.reach(NoMajority)
 		return
 	}
 	w.await("the diverged member to be fenced", fencingBound, func() bool { return n.proc.status.Fenced != "" })
 	served := false
-	w.probe(sound[0], func(ok bool) { served = ok })
+	w.probe(healthy[0], func(ok bool) { served = ok })
 	w.await("the others to serve", w.recoveryBound(), func() bool { return served })
 }
 
@@ -125,6 +125,9 @@ func (w *world) finish() {
 	}
 	if w.chance(20) {
 		w.awaitVerification()
+		w.await("replaced states to be deleted", w.recoveryBound(), func() bool {
+			return !slices.ContainsFunc(w.running(), func(p *process) bool { return p.statesOnDisk() > 1 })
+		})
 	}
 	if w.cfg.Encrypt && w.chance(30) {
 		w.await("re-encrypting and purging to end", 3*w.recoveryBound(), w.keysAtRest)

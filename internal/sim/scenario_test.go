@@ -49,8 +49,8 @@ func (w *world) runScript(t *testing.T, founders int, script func()) {
 	if result := w.run(script); result.Failure != nil {
 		t.Fatalf("the last events:\n%s\nfailed: %v", strings.Join(result.Tail, "\n"), result.Failure)
 	}
-	if w.reached[SoundStateLost] > 0 {
-		t.Fatalf("the script was cut short: %s", SoundStateLost)
+	if w.reached[HealthyStateLost] > 0 {
+		t.Fatalf("the script was cut short: %s", HealthyStateLost)
 	}
 }
 
@@ -256,28 +256,28 @@ func (w *world) third(a, b *node) *node {
 	return w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n != a && n != b })]
 }
 
-// Were the sound member fenced, the run would fail at once.
+// Were the healthy member fenced, the run would fail at once.
 func TestScenarioADivergedLeaderAndItsCopyOutvoteNobody(t *testing.T) {
-	for _, soundIsDown := range []bool{false, true} {
+	for _, healthyIsDown := range []bool{false, true} {
 		play(t, 3, func(w *world, leader *process) {
 			behind := w.other(leader.node)
-			sound := w.third(leader.node, behind)
+			healthy := w.third(leader.node, behind)
 			w.fallBehind(behind, leader)
 			leader.node.diverge()
 			w.call(leader.node, model.Request{Kind: model.Put, End: 1}, w.cfg.ElectionTimeout, func(*call) {})
-			w.until("the divergence", func() bool { return leader.tainted && sound.proc.status.Applied == leader.status.Applied })
+			w.until("the divergence", func() bool { return leader.tainted && healthy.proc.status.Applied == leader.status.Applied })
 			clear(w.cuts)
-			if soundIsDown {
-				sound.isolate(time.Hour, true, true)
+			if healthyIsDown {
+				healthy.isolate(time.Hour, true, true)
 			}
-			w.until("the copy", func() bool { return behind.tainted && behind.proc.status.Applied >= sound.proc.status.Applied })
-			if soundIsDown {
+			w.until("the copy", func() bool { return behind.tainted && behind.proc.status.Applied >= healthy.proc.status.Applied })
+			if healthyIsDown {
 				behind.crashFor(0, powerCut)
 				w.runFor(w.cfg.ElectionTimeout)
 				clear(w.cuts)
 			}
 			w.runFor(4 * w.cfg.ElectionTimeout)
-			w.until("the CORRUPT alarm", sound.proc.underCorrupt)
+			w.until("the CORRUPT alarm", healthy.proc.underCorrupt)
 		})
 	}
 }
@@ -296,7 +296,7 @@ func TestScenarioASnapshotNeedsNoWitnessAndItsCopyGetsItsSayBack(t *testing.T) {
 			clear(w.cuts)
 			w.write(behind, 1)
 			if behind.proc.storage.Unverified() == 0 {
-				w.failf("a copy is confirmed by its source alone")
+				w.failf("a copy is verified by its source alone")
 			}
 
 			witness.start()
@@ -304,7 +304,7 @@ func TestScenarioASnapshotNeedsNoWitnessAndItsCopyGetsItsSayBack(t *testing.T) {
 			behind.crashFor(0, powerCut)
 			w.until("a start", func() bool { return behind.proc != nil })
 			if behind.proc.storage.Unverified() != 0 {
-				w.failf("a restart undoes the confirmation")
+				w.failf("a restart undoes the verification")
 			}
 			w.calm = true
 			w.divergeInCalm(witness)

@@ -25,6 +25,8 @@ func (p *process) queue(t task.Task) {
 	id := task.LaneOf(t)
 	if p.lanes[id] = append(p.lanes[id], t); id == task.Background || len(p.lanes[id]) == 1 {
 		p.begin(t)
+	} else if len(p.lanes[id]) > task.MaxQueued {
+		p.failf("%v has %d tasks in one lane", p, len(p.lanes[id]))
 	}
 }
 
@@ -36,7 +38,7 @@ func (p *process) begin(t task.Task) {
 	case *task.Scrub:
 		delay = p.around(heartbeat)
 	case *task.Func:
-		if t.Kind != task.Maintain && t.Kind != task.Measure {
+		if t.Kind != task.Measure {
 			delay = p.diskDelay()
 		}
 	}
@@ -46,6 +48,10 @@ func (p *process) begin(t task.Task) {
 			p.append(t)
 		case *task.Apply:
 			p.apply(t)
+		case *task.Maintain:
+			if alive, err := p.perform(t, "flush or compact", CrashDuringFlush); alive {
+				p.finish(t, err)
+			}
 		case *task.Scrub:
 			p.scrub(t)
 		case *task.Send:
@@ -66,13 +72,15 @@ func (p *process) perform(t task.Task, doing string, crashed Path) (alive bool, 
 // finish gives a task back to the core a moment later, and lets the next of its lane begin.
 func (p *process) finish(t task.Task, err error) {
 	p.later(p.around(p.cfg.DiskLatency/10), func() {
-		p.do(func(c *core.Core) { c.Finish(t, err) })
-		if id := task.LaneOf(t); id != task.Background && !p.ended {
+		if id := task.LaneOf(t); id != task.Background {
 			if p.lanes[id] = p.lanes[id][1:]; len(p.lanes[id]) > 0 {
-				p.begin(p.lanes[id][0])
+				p.begin(p.lanes[id][0]) // which runs it in a later event
 			}
 		}
-		if _, applied := t.(*task.Apply); applied && !p.ended {
+		p.failed = err
+		p.do(func(c *core.Core) { c.Finish(t, err) })
+		p.failed = nil
+		if task.ChangesState(t) && !p.ended {
 			p.changed()
 		}
 	})
@@ -111,7 +119,6 @@ func (p *process) append(t *task.Append) {
 		p.reach(SnapshotInstalled)
 		p.reachIf(!p.hub.Idle(), SnapshotDuringWatch)
 		p.look(func(view *state.View) { p.ledger.checkState(p.node, view) })
-		p.changed()
 	default:
 		p.reachIf(slices.ContainsFunc(t.Batch, func(m *raftpb.Message) bool {
 			return len(m.GetEntries()) > 0 && m.GetEntries()[0].GetIndex() <= last
@@ -166,6 +173,7 @@ func (p *process) runFunc(t *task.Func) {
 	if !alive {
 		return
 	}
+	p.fenceSaved = p.fenceSaved || t.Kind == task.SaveFence && err == nil
 	if err != nil && !errors.Is(err, datadir.ErrPurgeOvertaken) {
 		p.excuse(string(t.Kind), err)
 	}

@@ -67,9 +67,9 @@ func newWorld(seed uint64, trace io.Writer) *world {
 // violation is the panic that ends a run in which a check has failed.
 type violation struct{ error }
 
-// noSoundVoter is the panic that ends a run in which snapshots have replaced the state of every sound voter. The
+// noHealthyVoter is the panic that ends a run in which snapshots have replaced the state of every healthy voter. The
 // members then agree, and nothing is left to judge them by.
-type noSoundVoter struct{}
+type noHealthyVoter struct{}
 
 func (w *world) failf(format string, args ...any) { panic(violation{fmt.Errorf(format, args...)}) }
 
@@ -83,8 +83,8 @@ func (w *world) run(scenario func()) (result Result) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
-		case noSoundVoter:
-			w.reach(SoundStateLost)
+		case noHealthyVoter:
+			w.reach(HealthyStateLost)
 		case violation:
 			result.Failure = cause.error
 		default:

@@ -76,6 +76,11 @@ func (j *Judge) Admit(peer Hello) (refusal *Refusal, stop error) {
 	return refusal, nil
 }
 
+// AdmitsReleased reports whether members of the first release may still be in the cluster.
+func (j *Judge) AdmitsReleased() bool {
+	return StandingOf(j.Dir).Applied.Level() < command.HistoryLevel
+}
+
 // Misdirected looks at a peer that wants another member, or another cluster's, at this one's address.
 func (j *Judge) Misdirected(peer Hello) (stop error) {
 	own := StandingOf(j.Dir)

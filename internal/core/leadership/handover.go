@@ -29,9 +29,9 @@ type Handover struct {
 	giveUpAt time.Time
 	done     func(error)
 
-	// checkpoints is nil until they have been proposed, and then counts those that are in flight.
-	checkpoints *int
-	transferred bool
+	// checkpointed is nil until the checkpoints are proposed. Those of an earlier hand-over set that one's.
+	checkpointed *bool
+	transferred  bool
 }
 
 // Begin hands over to a member, or to whoever is best placed if to is zero. It calls done once that one leads.
@@ -60,19 +60,20 @@ func (h *Handover) End(err error) {
 // Active reports whether a hand-over is under way.
 func (h *Handover) Active() bool { return h.done != nil }
 
-// Step returns the member to which Raft is to transfer leadership now, or zero. checkpoint proposes the checkpoints of
-// all leases, and keeps count of those that are in flight.
-func (h *Handover) Step(v *roster.View, checkpoint func(inFlight *int)) (transferTo uint64) {
+// Step returns the member to which Raft is to transfer leadership now, or zero. checkpoint records the time left of
+// all leases in the log.
+func (h *Handover) Step(v *roster.View, checkpoint func(done func())) (transferTo uint64) {
 	switch leader := v.Raft.Leader; {
 	case leader != raft.None && leader != v.ID && (h.to == raft.None || h.to == leader):
 		h.End(nil)
 	case leader != raft.None && leader != v.ID, v.Now.After(h.giveUpAt), h.to == raft.None && !reachesQuorum(v):
 		h.End(ErrHandoverFailed)
-	case !v.Leading() || h.transferred:
-	case h.checkpoints == nil:
-		h.checkpoints = new(int)
-		checkpoint(h.checkpoints)
-	case *h.checkpoints == 0:
+	case v.Leading() && h.checkpointed == nil:
+		checkpointed := new(bool)
+		h.checkpointed = checkpointed
+		checkpoint(func() { *checkpointed = true })
+	}
+	if v.Leading() && h.checkpointed != nil && *h.checkpointed && !h.transferred {
 		h.transferred = true
 		if transferTo = cmp.Or(h.to, bestSuccessor(v)); transferTo == raft.None {
 			h.End(ErrHandoverFailed)

@@ -65,14 +65,21 @@ func (k *keeper) follow(changes []lease.Change) {
 	}
 }
 
-func (k *keeper) checkpointAll(inFlight *int) {
+func (k *keeper) checkpointAll(done func()) {
+	waiting := 1
+	ended := func(error) {
+		if waiting--; waiting == 0 {
+			done()
+		}
+	}
+	defer ended(nil)
 	for batch := range slices.Chunk(slices.Clone(k.timers.queue), leasesPerCommand) {
 		var marks []*command.LeaseCheckpoint_Mark
 		for _, t := range batch {
 			marks = append(marks, k.timers.checkpoint(t, k.clock))
 		}
-		*inFlight++
-		k.log.Decide(checkpointCommand(marks), func(error) { *inFlight-- })
+		waiting++
+		k.log.Decide(checkpointCommand(marks), ended)
 	}
 }
 

@@ -62,8 +62,8 @@ func (l *Leases) Fail(err error) { l.asker.fail(err) }
 // Follow keeps the timers in step with the applied state.
 func (l *Leases) Follow(changes []lease.Change) { l.keeper.follow(changes) }
 
-// CheckpointAll records every lease's time left, and counts the commands that are in flight.
-func (l *Leases) CheckpointAll(inFlight *int) { l.keeper.checkpointAll(inFlight) }
+// CheckpointAll records every lease's time left, and calls done once those commands have ended.
+func (l *Leases) CheckpointAll(done func()) { l.keeper.checkpointAll(done) }
 
 // Hear takes the questions and answers in a peer's message.
 func (l *Leases) Hear(from uint64, m *control.Message) {

@@ -15,8 +15,11 @@ import (
 // defaultStepBytes is how much is re-encrypted in each heartbeat. It holds up apply for some tens of milliseconds.
 const defaultStepBytes = 2 << 20
 
-// A member with a key file warns this often while encryption is not on.
-const plaintextWarningInterval = time.Minute
+// A member with a key file warns while encryption is not on: after so many election timeouts, and then this often.
+const (
+	firstWarningTimeouts     = 5
+	plaintextWarningInterval = time.Minute
+)
 
 // maxGarbageSteps is how many steps' worth of compacted history re-encrypting passes through, and does not wait for.
 const maxGarbageSteps = 8
@@ -51,7 +54,7 @@ func (k *Keyring) Step(v *roster.View) []*command.Command {
 
 func (k *Keyring) warn(v *roster.View) {
 	if k.warnAt.IsZero() {
-		k.warnAt = v.Now.Add(purgeTimeouts * v.ElectionTimeout)
+		k.warnAt = v.Now.Add(firstWarningTimeouts * v.ElectionTimeout)
 	}
 	if ring := v.State.Keyring(); ring.File() != nil && !ring.Active() && v.Now.After(k.warnAt) {
 		if _, err := ring.Agreed(v.State.Cluster()); err != nil {

@@ -36,8 +36,8 @@ type Self struct {
 	LeaderSeenAt time.Time
 	// State is as of the last apply or installed snapshot.
 	State *state.View
-	// Origin is how the data directory came about. It may be nil.
-	Origin *command.History
+	// DirHistory is how the data directory came about. It may be nil.
+	DirHistory *command.History
 	Health
 	// Leaving is true once a shutdown has begun.
 	Leaving bool
@@ -54,5 +54,5 @@ func (s *Self) Leaderless() bool {
 	return s.Raft.Leader == raft.None && s.Now.Sub(s.LeaderSeenAt) >= leaderlessTimeouts*s.ElectionTimeout
 }
 
-// History returns that of the state, or the origin until the state has one.
-func (s *Self) History() *command.History { return cmp.Or(s.State.Cluster().History(), s.Origin) }
+// History returns that of the state, or DirHistory until the state has one.
+func (s *Self) History() *command.History { return cmp.Or(s.State.Cluster().History(), s.DirHistory) }

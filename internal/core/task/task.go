@@ -34,7 +34,6 @@ type Kind string
 
 // The kinds of Func.
 const (
-	Maintain     Kind = "maintain the data directory"
 	Prune        Kind = "delete old files"
 	Measure      Kind = "measure the disk"
 	Release      Kind = "close a replaced state"
@@ -44,7 +43,7 @@ const (
 	Purge        Kind = "purge old data"
 )
 
-// Task is an Append, an Apply, a Scrub, a Send, a Receive or a Func.
+// Task is an Append, an Apply, a Maintain, a Scrub, a Send, a Receive or a Func.
 type Task interface {
 	// Run does the work. ctx ends when the member stops.
 	Run(ctx context.Context, dir *datadir.Dir) error
@@ -52,17 +51,20 @@ type Task interface {
 
 // LaneOf returns where a task runs.
 func LaneOf(t Task) Lane {
-	switch t := t.(type) {
+	switch t.(type) {
 	case *Append:
 		return Log
-	case *Apply:
+	case *Apply, *Maintain:
 		return State
-	case *Func:
-		if t.Kind == Maintain {
-			return State
-		}
 	}
 	return Background
+}
+
+// ChangesState reports whether watches have something new to read once a task has been finished.
+func ChangesState(t Task) bool {
+	_, applies := t.(*Apply)
+	batch, appends := t.(*Append)
+	return applies || appends && batch.Installs()
 }
 
 // Queue holds the tasks that are yet to be handed to the driver.
@@ -95,6 +97,22 @@ type Apply struct {
 // Run implements Task.
 func (t *Apply) Run(_ context.Context, dir *datadir.Dir) (err error) {
 	t.Result, err = dir.Apply(t.Entries)
+	return err
+}
+
+// Maintain is one step of datadir.Dir.Maintain.
+type Maintain struct {
+	KeepFrom uint64
+	// Age lets compacted history grow older first. More says that the next step is due at once.
+	Age, More bool
+}
+
+// Run implements Task.
+func (t *Maintain) Run(_ context.Context, dir *datadir.Dir) (err error) {
+	if t.Age {
+		dir.Age()
+	}
+	t.More, err = dir.Maintain(t.KeepFrom)
 	return err
 }
 
@@ -146,7 +164,7 @@ func (t *Receive) Run(_ context.Context, dir *datadir.Dir) (err error) {
 	return err
 }
 
-// Func is a task that a driver has no need to look into.
+// Func is any other task. It carries what the core does with its result.
 type Func struct {
 	Kind Kind
 	Do   func(context.Context, *datadir.Dir) error

@@ -4,13 +4,11 @@ package upkeep
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
-	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 )
 
 // Options configure a Schedule.
@@ -22,14 +20,10 @@ type Options struct {
 
 // Schedule has at most one task of each kind under way.
 type Schedule struct {
-	self  *roster.Self
-	opts  Options
-	tasks *task.Queue
-	// KeepFrom returns the index from which the log should be kept, or zero.
-	KeepFrom func() uint64
-	// Damaged is told of a checksum that failed in the state, and Measured of the bytes used and free.
-	Damaged  func(error)
-	Measured func(used, free uint64)
+	self     *roster.Self
+	opts     Options
+	tasks    *task.Queue
+	measured func(used, free uint64)
 
 	maintain, prune, measure timer
 	ageAt                    time.Time
@@ -47,22 +41,25 @@ func (t *timer) fires(now time.Time) bool {
 	return due
 }
 
-// New returns the schedule of a member that has just started. The caller sets its functions.
-func New(self *roster.Self, opts Options, tasks *task.Queue) *Schedule {
+// New returns the schedule of a member that has just started. measured is told of the disk's bytes.
+func New(self *roster.Self, opts Options, tasks *task.Queue, measured func(used, free uint64)) *Schedule {
 	opts = Options{cmp.Or(opts.Maintain, 50*time.Millisecond), cmp.Or(opts.Prune, 200*time.Millisecond), cmp.Or(opts.Age, time.Second)}
 	return &Schedule{
-		self: self, opts: opts, tasks: tasks,
+		self: self, opts: opts, tasks: tasks, measured: measured,
 		maintain: timer{at: self.Now.Add(opts.Maintain)}, prune: timer{at: self.Now.Add(opts.Prune)}, ageAt: self.Now.Add(opts.Age),
 	}
 }
 
-// NextMaintain returns when Step is due, and false while it waits for a task. The other tasks take the steps that come.
+// NextMaintain returns when Step is due, and false while a Maintain is under way. The other tasks take the steps that come.
 func (s *Schedule) NextMaintain() (time.Time, bool) { return s.maintain.at, !s.maintain.stopped }
 
-// Step queues the tasks that are due.
-func (s *Schedule) Step() {
-	if s.maintain.fires(s.self.Now) {
-		s.queueMaintain()
+// Step queues the tasks that are due. A Maintain does not wait behind an apply, where keepFrom's answer would go stale.
+func (s *Schedule) Step(applying bool, keepFrom func() uint64) {
+	if !applying && s.maintain.fires(s.self.Now) {
+		t := &task.Maintain{KeepFrom: keepFrom(), Age: !s.self.Now.Before(s.ageAt)}
+		if s.tasks.Add(t); t.Age {
+			s.ageAt = s.self.Now.Add(s.opts.Age)
+		}
 	}
 	if s.prune.fires(s.self.Now) {
 		s.queuePrune()
@@ -72,27 +69,11 @@ func (s *Schedule) Step() {
 	}
 }
 
-func (s *Schedule) queueMaintain() {
-	keepFrom, ages, more := s.KeepFrom(), !s.self.Now.Before(s.ageAt), false
-	if ages {
-		s.ageAt = s.self.Now.Add(s.opts.Age)
+// Maintained takes a Maintain that has run.
+func (s *Schedule) Maintained(t *task.Maintain) {
+	if s.maintain = (timer{at: s.self.Now}); !t.More {
+		s.maintain.at = s.self.Now.Add(s.opts.Maintain)
 	}
-	s.tasks.Add(&task.Func{Kind: task.Maintain, Do: func(_ context.Context, dir *datadir.Dir) (err error) {
-		if ages {
-			dir.Age()
-		}
-		more, err = dir.Maintain(keepFrom)
-		return err
-	}, Done: func(err error) error {
-		if s.maintain = (timer{at: s.self.Now}); !more {
-			s.maintain.at = s.self.Now.Add(s.opts.Maintain)
-		}
-		if errors.Is(err, pebblestore.ErrDamaged) {
-			s.Damaged(err) // as for a read that finds damage: the member keeps its vote, and stays up to say what to do
-			return nil
-		}
-		return err
-	}})
 }
 
 func (s *Schedule) queuePrune() {
@@ -113,7 +94,7 @@ func (s *Schedule) queueMeasure() {
 	}, Done: func(err error) error {
 		// Where the file system cannot say, there is no reserve, and a full disk stops the member.
 		if s.measure = (timer{at: next}); err == nil {
-			s.Measured(used, free)
+			s.measured(used, free)
 		}
 		return nil
 	}})

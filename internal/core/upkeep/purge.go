@@ -1,4 +1,4 @@
-package policy
+package upkeep
 
 import (
 	"context"
@@ -29,7 +29,7 @@ type Purge struct {
 	notBefore, giveUpAt  time.Time
 }
 
-// Step implements Policy.
+// Step makes it a policy.Policy.
 func (p *Purge) Step(v *roster.View) []*command.Command {
 	switch round, due := v.State.Keyring().PurgeDue(v.ID); {
 	case !due || p.busy || v.Now.Before(p.notBefore):
@@ -37,7 +37,7 @@ func (p *Purge) Step(v *roster.View) []*command.Command {
 		p.notBefore = v.Now.Add(v.ElectionTimeout)
 		purged := &command.KeyringChange_Purged_{Purged: &command.KeyringChange_Purged{Member: v.ID, Round: round}}
 		return []*command.Command{{Op: &command.Command_Keyring{Keyring: &command.KeyringChange{Change: purged}}}}
-	case p.begun == 0:
+	case p.begun != round:
 		p.begin(round)
 	case v.Raft.Applied >= p.through:
 		p.finish()
