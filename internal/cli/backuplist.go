@@ -36,10 +36,7 @@ func listHistory(h *backup.History) []backupListing {
 	var listings []backupListing
 	for _, f := range h.Files.Where(backup.File.Whole) {
 		path, gap := h.Files.Follow(f)
-		end := f
-		if len(path) > 0 {
-			end = path[len(path)-1]
-		}
+		end := path.Last()
 		l := backupListing{
 			Name: f.Name, Kind: backup.KindName(f.Kind), ClusterID: formatID(f.ClusterID), Time: f.Time, Revision: f.Revision,
 			Bytes: f.Size, UntilTime: end.Time, UntilRevision: end.Revision, History: formatID(h.ID), Began: strings.ToLower(h.Cause().String()),

@@ -127,7 +127,7 @@ func (r *verifyReport) checkHistory(ctx context.Context, store backup.Store, h *
 	// Changes whose full backup is missing are in no listing.
 	plan, err := store.Plan(ctx, h, backup.Point{})
 	if err == nil {
-		err = store.Prove(ctx, plan)
+		err = store.CheckLinks(ctx, plan)
 	}
 	if err != nil && !slices.Contains(r.Problems, err.Error()) {
 		r.Problems = append(r.Problems, fmt.Sprintf("the latest state of history %s of cluster %s cannot be restored: %v",

@@ -149,7 +149,7 @@ func TestTargetDownThenBack(t *testing.T) {
 		}
 		w.target.down.Store(false)
 		w.pass(2 * shipInterval)
-		if s := w.schedulers[1].Status(); s.Error != "" || len(w.fulls()) != 2 || len(w.catalog().Lineages()) != 1 {
+		if s := w.schedulers[1].Status(); s.Error != "" || len(w.fulls()) != 2 || len(w.catalog().lineages()) != 1 {
 			t.Fatalf("status %+v, files %v", s, w.catalog())
 		}
 	})
@@ -182,7 +182,7 @@ func TestCompactionOutrunsShipping(t *testing.T) {
 			w.put("l", 0)
 		}
 		burst()
-		if w.pass(shipInterval); len(w.catalog().Lineages()) != 1 {
+		if w.pass(shipInterval); len(w.catalog().lineages()) != 1 {
 			t.Fatal("the changes were not shipped while they lingered")
 		}
 		w.target.down.Store(true)
@@ -190,7 +190,7 @@ func TestCompactionOutrunsShipping(t *testing.T) {
 		w.target.down.Store(false)
 		w.pass(3 * shipInterval)
 		imagetest.Equal(t, w.now(), w.at(Point{}))
-		if n := len(w.catalog().Lineages()); n != 2 {
+		if n := len(w.catalog().lineages()); n != 2 {
 			t.Errorf("%d lineages", n)
 		}
 		w.put("m", 0)
@@ -246,7 +246,7 @@ func TestFollowPassesADeposedLeadersFile(t *testing.T) {
 	changes := func(from, to uint64) File { return File{Kind: format.Header_CHANGES, FromIndex: from, Index: to} }
 	base := File{Kind: format.Header_FULL, Index: 10}
 	path, gap := Catalog{base, changes(10, 15), changes(10, 17), changes(15, 20)}.Follow(base)
-	if gap != nil || !slices.Equal(path, Catalog{changes(10, 15), changes(15, 20)}) {
+	if gap != nil || !slices.Equal(path, Catalog{base, changes(10, 15), changes(15, 20)}) {
 		t.Errorf("got %v, %v", path, gap)
 	}
 }

@@ -1,13 +1,3 @@
-// Package backup takes a cluster's backups on schedule, ships its changes between them, and finds the files that
-// lead to a point in its past.
-//
-// A location holds the files of one history or of several. Within a history, a Raft index is a place: a full backup
-// stands at one, and a file of changes leads from one to a later one. Files that follow on from each other are a
-// lineage, and each has the digest at both its ends to prove that they do. Two leaders may write at once, so several
-// files may start at one index. If their digests agree, any path through them gives the same state; if not, the
-// history has forked, and each branch counts as a history of its own.
-//
-// The location is the only record of what has been backed up.
 package backup
 
 import (
@@ -74,16 +64,31 @@ func parseName(name string) (File, bool) {
 	return f, f.Kind != format.Header_UNSPECIFIED && f.FromIndex < f.Index && f.name() == name
 }
 
+func isBackupName(name string) bool {
+	_, ok := parseName(name)
+	return ok
+}
+
 // Whole reports whether the file can be restored by itself.
 func (f File) Whole() bool { return f.Kind != format.Header_CHANGES }
 
+func (f File) isChanges() bool { return !f.Whole() }
+
+type lineageID struct {
+	cluster uint64
+	lineage uint32
+}
+
+func (f File) lineageID() lineageID { return lineageID{f.ClusterID, f.Lineage} }
+
+// scheduled is false for a backup that was saved by hand.
 func (f File) scheduled() bool { return f.Kind != format.Header_SAVED }
 
 // Catalog is the backups in a target, oldest first.
 type Catalog []File
 
-// List returns the backups in a target. It passes over files with other names.
-func List(ctx context.Context, t target.Target) (Catalog, error) {
+// list returns the backups in a target. It skips files with other names.
+func list(ctx context.Context, t target.Target) (Catalog, error) {
 	listing, err := t.List(ctx)
 	if err != nil {
 		return nil, err
@@ -108,24 +113,32 @@ func (c Catalog) furthest() File {
 	return slices.MaxFunc(c, func(a, b File) int { return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Name, b.Name)) })
 }
 
-func (c Catalog) last() File { return c[len(c)-1] }
+// Last returns the last file of a catalog that is not empty.
+func (c Catalog) Last() File { return c[len(c)-1] }
+
+// Size returns the bytes in all the files.
+func (c Catalog) Size() (total int64) {
+	for _, f := range c {
+		total += f.Size
+	}
+	return total
+}
 
 func (c Catalog) sorted() Catalog {
 	return slices.Compact(slices.SortedFunc(slices.Values(c), func(a, b File) int { return cmp.Compare(a.Name, b.Name) }))
 }
 
-// Lineages splits the catalog. The lineage that was begun first comes first.
-func (c Catalog) Lineages() []Catalog {
-	type id struct {
-		cluster uint64
-		lineage uint32
-	}
-	place := map[id]int{}
-	var lineages []Catalog
+func (c Catalog) contains(name string) bool {
+	return slices.ContainsFunc(c, func(f File) bool { return f.Name == name })
+}
+
+// lineages splits the catalog. The lineage that was begun first comes first.
+func (c Catalog) lineages() (lineages []Catalog) {
+	position := map[lineageID]int{}
 	for _, f := range c {
-		i, ok := place[id{f.ClusterID, f.Lineage}]
+		i, ok := position[f.lineageID()]
 		if !ok {
-			i, place[id{f.ClusterID, f.Lineage}] = len(lineages), len(lineages)
+			i, position[f.lineageID()] = len(lineages), len(lineages)
 			lineages = append(lineages, nil)
 		}
 		lineages[i] = append(lineages[i], f)
@@ -133,12 +146,10 @@ func (c Catalog) Lineages() []Catalog {
 	return lineages
 }
 
-// Follow returns the files of changes that lead from base as far as possible, within base's lineage. If there are
+// Follow returns base, and the files of changes that lead from it as far as possible within its lineage. If there are
 // later ones that no path reaches, it also returns the gap before them.
 func (c Catalog) Follow(base File) (path Catalog, gap *GapError) {
-	later := c.Where(func(f File) bool {
-		return f.ClusterID == base.ClusterID && f.Lineage == base.Lineage && !f.Whole() && f.Index > base.Index
-	})
+	later := c.Where(func(f File) bool { return f.lineageID() == base.lineageID() && f.isChanges() && f.Index > base.Index })
 	slices.SortStableFunc(later, func(a, b File) int { return cmp.Compare(a.FromIndex, b.FromIndex) })
 	reachedBy := map[uint64]File{base.Index: base}
 	end := base
@@ -150,8 +161,8 @@ func (c Catalog) Follow(base File) (path Catalog, gap *GapError) {
 			}
 		}
 	}
-	for f := end; !f.Whole(); f = reachedBy[f.FromIndex] {
-		path = append(path, f)
+	for path = (Catalog{end}); path.Last().isChanges(); {
+		path = append(path, reachedBy[path.Last().FromIndex])
 	}
 	slices.Reverse(path)
 	if i := slices.IndexFunc(later, func(f File) bool { return f.Index > end.Index }); i >= 0 {

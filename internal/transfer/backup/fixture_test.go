@@ -238,7 +238,7 @@ func (w *world) now() imagetest.Image {
 }
 
 func (w *world) catalog() Catalog {
-	c, err := List(w.t.Context(), w.target)
+	c, err := list(w.t.Context(), w.target)
 	check(w.t, err)
 	return c
 }

@@ -1,117 +1,105 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
 
-	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
-// trail is the digest, or else the revision, at each index where some files tell it.
-type trail map[uint64]place
+// maxEarlier is how many digests are kept over a shutdown. The last file is at most a few entries behind by then.
+const maxEarlier = 1024
 
-type place struct {
-	digest   uint64
-	revision int64
+// Digests are the concealed digests after some entries, by index. A clean shutdown flushes the state, so the next
+// start applies none of them again, and could not otherwise prove that it follows on from the last backup.
+type Digests map[uint64]uint64
+
+// upTo returns the last of the earlier digests and the view's own.
+func (earlier Digests) upTo(view *state.View) Digests {
+	d := Digests{}
+	maps.Copy(d, earlier)
+	maps.DeleteFunc(d, func(index, _ uint64) bool { return index+maxEarlier < view.Index() })
+	for _, step := range view.Journal().From(view.Index() - min(view.Index(), maxEarlier)) {
+		d[step.Index] = state.Conceal(step.Digest)
+	}
+	return d
 }
 
-func (p place) differs(other place) bool {
-	return p.revision != other.revision || p.digest != 0 && other.digest != 0 && p.digest != other.digest
+// at returns the digest after an entry, from the view if it remembers that.
+func (earlier Digests) at(view *state.View, index uint64) (digest uint64, known bool) {
+	if steps := view.Journal().From(index); len(steps) > 0 && steps[0].Index == index {
+		return state.Conceal(steps[0].Digest), true
+	}
+	digest, known = earlier[index]
+	return digest, known
 }
 
-func trailOf(h *format.Header) trail {
-	t := trail{h.Index: {h.Digest, h.Revision}}
-	if h.FromIndex != 0 {
-		t[h.FromIndex] = place{h.FromDigest, h.FromRevision}
-	}
-	for _, m := range h.Marks {
-		if m.Index != 0 {
-			t[m.Index] = place{m.Digest, m.Revision}
-		}
-	}
-	return t
+// forkCheck compares the files of a member's own history with its state.
+type forkCheck struct {
+	store   Store
+	earlier Digests
+	view    *state.View
 }
 
-func (t trail) contradicts(other trail) bool {
-	for index, p := range other {
-		if own, known := t[index]; known && own.differs(p) {
-			return true
-		}
+// hasForked reports whether the files hold writes that the view lacks. written, if not nil, is known to be the view's.
+func (c forkCheck) hasForked(ctx context.Context, history *History, files Catalog, written *tip) (bool, error) {
+	if len(files) == 0 {
+		return false, nil
 	}
-	return false
-}
-
-// overlapping returns the files of a lineage whose indexes another file of changes covers too.
-func (c Catalog) overlapping() Catalog {
-	changes := c.Where(func(f File) bool { return !f.Whole() })
-	slices.SortFunc(changes, func(a, b File) int { return cmp.Compare(a.FromIndex, b.FromIndex) })
-	var found Catalog
-	var reached uint64
-	for i, f := range changes {
-		if f.FromIndex < reached || i+1 < len(changes) && changes[i+1].FromIndex < f.Index {
-			found = append(found, f)
-		}
-		reached = max(reached, f.Index)
+	if slices.ContainsFunc(history.lineages, func(l lineage) bool { return l.forked }) {
+		return true, nil
 	}
-	return append(found, c.Where(func(whole File) bool {
-		return whole.Whole() && slices.ContainsFunc(found, func(f File) bool { return f.Index == whole.Index })
-	})...)
-}
-
-// branches splits a lineage where its files contradict each other, as when a running member was copied or rolled
-// back. The branch that was written to last comes first.
-func (s Store) branches(ctx context.Context, files Catalog) ([]Catalog, error) {
-	trails, all, forked := map[string]trail{}, trail{}, false
-	for _, f := range files.overlapping() {
-		h, err := s.headerIfSound(ctx, f)
-		if err != nil {
-			return nil, err
-		}
-		if h != nil {
-			trails[f.Name] = trailOf(h)
-			forked = forked || all.contradicts(trails[f.Name])
-			maps.Copy(all, trails[f.Name])
-		}
-	}
-	if !forked {
-		return []Catalog{files}, nil
-	}
-	var branches []Catalog
-	var branchTrails []trail
-	placed := map[string]bool{}
-	for _, end := range slices.Backward(files) {
-		if placed[end.Name] {
+	// The furthest is the end of the branch that a rollback has left. The last is that of a copy which still runs.
+	for _, f := range slices.Compact(Catalog{files.furthest(), files.Last()}) {
+		if written != nil && f.Name == Describe(written.Header).Name {
 			continue
 		}
-		chain, t := files.leadingTo(end, trails)
-		i := slices.IndexFunc(branchTrails, func(other trail) bool { return !other.contradicts(t) })
-		if i < 0 {
-			i, branches, branchTrails = len(branches), append(branches, nil), append(branchTrails, trail{})
-		}
-		branches[i] = append(branches[i], chain...).sorted()
-		maps.Copy(branchTrails[i], t)
-		for _, f := range chain {
-			placed[f.Name] = true
+		if forked, err := c.contradicts(ctx, files, f); err != nil || forked {
+			return forked, err
 		}
 	}
-	return branches, nil
+	return false, nil
 }
 
-// leadingTo returns end and every file on a path to it, with their trail.
-func (c Catalog) leadingTo(end File, trails map[string]trail) (Catalog, trail) {
-	chain, t := Catalog{end}, maps.Clone(trails[end.Name])
-	if t == nil {
-		t = trail{}
+// contradicts reports whether f is shown not to be from the view's past. It compares digests, or else the changes of
+// the file's last revision.
+func (c forkCheck) contradicts(ctx context.Context, files Catalog, f File) (bool, error) {
+	view := c.view
+	if f.Index > view.Index() || f.Revision > view.Revision() {
+		return true, nil
 	}
-	wanted := map[uint64]bool{end.FromIndex: true, end.Index: true}
-	byIndex := slices.SortedFunc(slices.Values(c), func(a, b File) int { return cmp.Compare(b.Index, a.Index) })
-	for _, f := range byIndex {
-		if f != end && wanted[f.Index] && !t.contradicts(trails[f.Name]) {
-			chain, wanted[f.FromIndex] = append(chain, f), true
-			maps.Copy(t, trails[f.Name])
+	h, err := c.store.headerIfIntact(ctx, f)
+	if err != nil || h == nil || h.Unconfirmed {
+		return false, err
+	}
+	if digest, known := c.earlier.at(view, h.Index); known && h.Digest != 0 {
+		return digest != h.Digest, nil
+	}
+	if f.Revision <= max(view.Compacted(), view.OldestChange()) {
+		return false, nil
+	}
+	// The first file with that revision is, as a rule, a small one.
+	first := files[slices.IndexFunc(files, func(other File) bool { return other.Lineage == f.Lineage && other.Revision == f.Revision })]
+	var theirs, ours []image.Record
+	err = c.store.eachRecord(ctx, first, func(record image.Record) error {
+		if record.Revision == f.Revision {
+			theirs = append(theirs, record)
 		}
+		return nil
+	})
+	if isPermanent(err) || err == nil && len(theirs) == 0 {
+		return false, nil
+	} else if err != nil {
+		return false, err
 	}
-	return chain, t
+	err = eachChange(ctx, view, f.Revision, f.Revision, func(record image.Record) error {
+		ours = append(ours, record)
+		return nil
+	})
+	same := slices.EqualFunc(theirs, ours, func(a, b image.Record) bool { return proto.Equal(a.Stored(), b.Stored()) })
+	return err == nil && !same, err
 }

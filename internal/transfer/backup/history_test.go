@@ -31,8 +31,8 @@ func TestTheLastChangesAreShippedAtShutdown(t *testing.T) {
 func TestAFailedReadBackDeletesNothing(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.target.breaksOff.Store(true)
-		o := w.schedulers[1].readBack(t.Context(), w.writer(), w.fulls()[0], true)
-		if !o.stored || o.read || len(w.fulls()) != 1 {
+		written := &job{env: w.schedulers[1].env, own: w.writer(), file: w.fulls()[0], header: &format.Header{}}
+		if o := written.readBack(t.Context()); !o.stored || o.verified || len(w.fulls()) != 1 {
 			t.Errorf("got %+v, and %v are left", o, w.fulls())
 		}
 		w.target.breaksOff.Store(false)
@@ -108,7 +108,7 @@ func TestCopiesOfARunningMemberAreNeverSpliced(t *testing.T) {
 		w := newWorld(t, newTarget(t), 1, shipInterval)
 		w.pass(shipInterval)
 		clone := newWorld(t, newTarget(t), 1, shipInterval)
-		base, err := w.store.Header(t.Context(), w.catalog().last())
+		base, err := w.store.Header(t.Context(), w.catalog().Last())
 		check(t, err)
 		// The clone's changes are written by hand into the first world's lineage, at the same indexes and revisions.
 		tip := base
@@ -160,7 +160,7 @@ func TestAFileOfAnotherHistoryBreaksTheChain(t *testing.T) {
 		plan, err := w.plan(Point{})
 		check(t, err)
 		_, err = imagetest.Load(w.store.Source(plan, image.Cut{}))
-		if proof := w.store.Prove(t.Context(), plan); !errors.Is(err, format.ErrDamaged) || !errors.Is(proof, format.ErrDamaged) {
+		if proof := w.store.CheckLinks(t.Context(), plan); !errors.Is(err, format.ErrDamaged) || !errors.Is(proof, format.ErrDamaged) {
 			t.Errorf("the restore gives %v, and the proof %v", err, proof)
 		}
 	})
@@ -218,7 +218,7 @@ func TestManyEntriesShareMarks(t *testing.T) {
 			}
 		}
 		w.pass(shipInterval)
-		h, err := w.store.Header(t.Context(), w.catalog().last())
+		h, err := w.store.Header(t.Context(), w.catalog().Last())
 		check(t, err)
 		plan, err := w.plan(Point{Time: middle})
 		if err != nil || len(h.Marks) > maxMarks || plan.Revision < revision || plan.Revision > revision+10 {

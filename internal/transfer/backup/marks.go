@@ -13,19 +13,19 @@ import (
 const (
 	// maxMarks keeps a header small. Past it, entries that are close in time share a mark.
 	maxMarks = 4096
-	// maxBlur is the longest mark that a time may fall into. All of that mark's entries are then included.
-	maxBlur = 25 * time.Millisecond
+	// maxMarkSpan is the longest mark that a time may fall into. All of that mark's entries are then included.
+	maxMarkSpan = 25 * time.Millisecond
 )
 
-// step is a state.Step with the time at which it came about, which is zero before the first entry that has one.
+// step is a state.Step with the time at which it took effect, which is zero before the first entry that has one.
 type step struct {
 	state.Step
 	TimeUs int64
 }
 
-// timed dates the steps after an index. An entry's stamp is coarse, and from another member's clock. But it is all that
+// timeSteps dates the steps after an index. An entry's stamp is coarse, and from another member's clock. But it is all that
 // there is for entries from before this member led, which it may have applied long after.
-func timed(j state.Journal, after uint64) (steps []step) {
+func timeSteps(j state.Journal, after uint64) (steps []step) {
 	wanted := len(j.From(after + 1))
 	first := len(j.Steps) - wanted
 	for first > 0 && first < len(j.Steps) && j.Steps[first].ProposedMs == 0 {
@@ -34,8 +34,8 @@ func timed(j state.Journal, after uint64) (steps []step) {
 	var at int64
 	for _, s := range j.Steps[first:] {
 		us := min(s.AppliedUs, (s.ProposedMs+1)*1000)
-		if s.Index >= j.TermStart && s.AppliedUs-us > maxBlur.Microseconds() {
-			us = s.AppliedUs - maxBlur.Microseconds()
+		if s.Index >= j.TermStart && s.AppliedUs-us > maxMarkSpan.Microseconds() {
+			us = s.AppliedUs - maxMarkSpan.Microseconds()
 		}
 		at = max(at, us)
 		steps = append(steps, step{s, at})
@@ -43,9 +43,9 @@ func timed(j state.Journal, after uint64) (steps []step) {
 	return steps[len(steps)-wanted:]
 }
 
-// marksOf says when the entries after an index came about, as far as the view's member knows.
+// marksOf says when the entries after an index took effect, as far as the view's member knows.
 func marksOf(view *state.View, after uint64, now time.Time) []*format.Mark {
-	steps := timed(view.Journal(), after)
+	steps := timeSteps(view.Journal(), after)
 	if len(steps) == 0 {
 		return nil
 	}
@@ -110,7 +110,7 @@ func markAt(h *format.Header, t time.Time) (reached, unsure *format.Mark) {
 			if m.TimeMs <= t.UnixMilli() {
 				reached = m
 			}
-		case m.LastUs <= us, m.FirstUs != 0 && m.FirstUs <= us && m.LastUs-m.FirstUs <= maxBlur.Microseconds():
+		case m.LastUs <= us, m.FirstUs != 0 && m.FirstUs <= us && m.LastUs-m.FirstUs <= maxMarkSpan.Microseconds():
 			reached = m
 		case m.FirstUs <= us:
 			return reached, m

@@ -18,7 +18,7 @@ type Point struct {
 // past reports whether f was taken by the point's time.
 func (p Point) past(f File) bool { return p.Time.IsZero() || !f.Time.After(p.Time) }
 
-// Plan is the way to a Point.
+// Plan is the files to read for a Point.
 type Plan struct {
 	// Files are a whole backup, and the changes that lead on from it. The last may go past the point.
 	Files Catalog
@@ -28,8 +28,8 @@ type Plan struct {
 	// Covered says that the backups go on past the point's time, so that no write before it can be missing.
 	Covered bool
 
-	// leasesUnsure says that entries of unknown times lie between the point and the next full backup.
-	leasesUnsure bool
+	// leasesUnknown says that entries of unknown times lie between the point and the next full backup.
+	leasesUnknown bool
 	// rewinds says that the point is not the end of the last file.
 	rewinds bool
 	// later are the next files of the same revision, in which auth may have come on.
@@ -41,23 +41,24 @@ var ErrNoBackup = errors.New("there is no full backup")
 
 var errNotHeld = errors.New("no backup holds revision")
 
-// Plan finds the files that lead to a point of a history. It never settles for an earlier point because of a gap.
+// Plan finds the files that lead to a point of a history. At a gap it fails, and never takes an earlier point instead.
 func (s Store) Plan(ctx context.Context, h *History, p Point) (Plan, error) {
-	c := h.trusted()
+	excluded := h.excluded()
+	c := h.Files.Where(func(f File) bool { return !slices.Contains(excluded, f.Name) })
 	switch {
 	case !slices.ContainsFunc(c, File.Whole):
 		return Plan{}, ErrNoBackup
 	case p.Revision != 0:
-		return s.planRevision(ctx, c, p.Revision)
+		return planRevision(ctx, s, c, p.Revision)
 	case p.Time.After(time.Now()):
 		return Plan{}, fmt.Errorf("%s is in the future: for the latest state, give no time", p.Time.UTC().Format(time.RFC3339))
 	}
-	return s.planMoment(ctx, c, p)
+	return planTime(ctx, s, c, p)
 }
 
-// planMoment takes the base that leads furthest. That need not be the newest, which may be a deposed leader's, or have
+// planTime takes the full backup that leads furthest. That need not be the newest, which may be a deposed leader's, or have
 // been saved from a stale member.
-func (s Store) planMoment(ctx context.Context, c Catalog, p Point) (Plan, error) {
+func planTime(ctx context.Context, s Store, c Catalog, p Point) (Plan, error) {
 	var best Plan
 	var next Catalog
 	past := c.Where(p.past)
@@ -67,36 +68,36 @@ func (s Store) planMoment(ctx context.Context, c Catalog, p Point) (Plan, error)
 		if n < 0 {
 			n = len(path)
 		}
-		files := append(Catalog{base}, path[:n]...)
-		if end := files.last(); end.Index >= best.Index {
+		files := path[:n]
+		if end := files.Last(); end.Index >= best.Index {
 			best = Plan{Files: files, Revision: end.Revision, Index: end.Index}
 		}
-		if n < len(path) && (next == nil || path[n].FromIndex >= next.last().FromIndex) {
-			next = append(slices.Clone(files), path[n])
+		if n < len(path) && (next == nil || path[n].FromIndex >= next.Last().FromIndex) {
+			next = path[:n+1]
 		}
 	}
 	if best.Files == nil {
 		return Plan{}, fmt.Errorf("%w from before %s: the first is from %s",
 			ErrNoBackup, p.Time.UTC().Format(time.RFC3339), c.Where(File.Whole)[0].Time.Format(time.RFC3339))
 	}
-	if next != nil && next.last().Index > best.Index {
-		return s.planWithin(ctx, best, next, p.Time)
+	if next != nil && next.Last().Index > best.Index {
+		return planWithin(ctx, s, best, next, p.Time)
 	}
 	beyond := c.Where(func(f File) bool { return f.Index > best.Index })
 	if i := slices.IndexFunc(beyond, p.past); i >= 0 {
-		return Plan{}, &GapError{Before: best.Files.last(), After: beyond[i]}
+		return Plan{}, &GapError{Before: best.Files.Last(), After: beyond[i]}
 	}
 	// The shipping stops here, and a later file is a new start.
 	if i := slices.IndexFunc(beyond, func(f File) bool { return f.scheduled() || f.Revision > best.Revision }); i >= 0 {
-		return s.planWithin(ctx, best, Catalog{beyond[i]}, p.Time)
+		return planWithin(ctx, s, best, Catalog{beyond[i]}, p.Time)
 	}
 	best.Covered = len(past) < len(c)
 	return best, nil
 }
 
 // planWithin looks for a time in the last of some files, which was written after it. known leads to a point before it.
-func (s Store) planWithin(ctx context.Context, known Plan, files Catalog, t time.Time) (Plan, error) {
-	h, err := s.Header(ctx, files.last())
+func planWithin(ctx context.Context, s Store, known Plan, files Catalog, t time.Time) (Plan, error) {
+	h, err := s.Header(ctx, files.Last())
 	if err != nil {
 		return Plan{}, err
 	}
@@ -108,11 +109,11 @@ func (s Store) planWithin(ctx context.Context, known Plan, files Catalog, t time
 	}
 	plan.Covered = true
 	adjoins := len(h.Marks) > 0 && h.Marks[0].Index == known.Index+1 && reached == nil
-	if unsure == nil && (follows || adjoins || usable && reached != nil) || known.Files.last().Time.Equal(t) {
+	if unsure == nil && (follows || adjoins || usable && reached != nil) || known.Files.Last().Time.Equal(t) {
 		return plan, nil
 	}
 	// There are entries whose times are not known. That does no harm if they changed nothing that matters.
-	was, err := s.Header(ctx, known.Files.last())
+	was, err := s.Header(ctx, known.Files.Last())
 	if err != nil {
 		return Plan{}, err
 	}
@@ -121,22 +122,21 @@ func (s Store) planWithin(ctx context.Context, known Plan, files Catalog, t time
 		return Plan{}, fmt.Errorf("the backups do not tell what had been written by %s: --to-revision=%d is from before then, and --to-revision=%d from after",
 			t.UTC().Format(time.RFC3339Nano), plan.Revision, after)
 	}
-	plan.leasesUnsure = !follows
+	plan.leasesUnknown = !follows
 	return plan, nil
 }
 
 // planRevision prefers the shipped changes that wrote the revision, which know most about that moment.
-func (s Store) planRevision(ctx context.Context, c Catalog, revision int64) (Plan, error) {
+func planRevision(ctx context.Context, s Store, c Catalog, revision int64) (Plan, error) {
 	bases := c.Where(func(f File) bool { return f.Whole() && f.Revision < revision })
 	slices.Reverse(bases)
 	var before File
 	for _, base := range append(bases, c.Where(func(f File) bool { return f.Whole() && f.Revision >= revision })...) {
-		path, _ := c.Follow(base)
-		files := append(Catalog{base}, path...)
+		files, _ := c.Follow(base)
 		n := slices.IndexFunc(files, func(f File) bool { return f.Revision >= revision })
 		if n < 0 {
-			if files.last().Index > before.Index {
-				before = files.last()
+			if files.Last().Index > before.Index {
+				before = files.Last()
 			}
 			continue
 		}

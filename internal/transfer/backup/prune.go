@@ -8,9 +8,9 @@ import (
 // expired returns the files of one history that are no longer needed once latest has been read back: the scheduled
 // backups beyond the newest retain, and the changes that none of those leads to. The caller may have been deposed
 // without knowing it, so whatever may be a later leader's work is kept.
-func (c Catalog) expired(latest File, retain int) Catalog {
+func expired(c Catalog, latest File, retain int) Catalog {
 	ours := c.Where(File.scheduled)
-	if !slices.ContainsFunc(ours, func(f File) bool { return f.Name == latest.Name }) {
+	if !ours.contains(latest.Name) {
 		return nil
 	}
 	// The time alone does not tell, because clocks differ.
@@ -19,7 +19,7 @@ func (c Catalog) expired(latest File, retain int) Catalog {
 	}
 	older := ours.Where(func(f File) bool { return f.Whole() && f.Name != latest.Name && !newer(f) })
 	kept := append(older[max(0, len(older)-(retain-1)):], latest)
-	for _, lineage := range ours.Lineages() {
+	for _, lineage := range ours.lineages() {
 		// Newer changes are of no use without their full backup.
 		fulls := lineage.Where(File.Whole)
 		if len(fulls) > 0 && fulls[0].Lineage != latest.Lineage && slices.ContainsFunc(lineage, newer) {
@@ -28,30 +28,21 @@ func (c Catalog) expired(latest File, retain int) Catalog {
 	}
 	return ours.Where(func(f File) bool {
 		return !newer(f) && !slices.ContainsFunc(kept, func(k File) bool {
-			return k.Name == f.Name || !f.Whole() && k.Lineage == f.Lineage && k.Index < f.Index
+			return k.Name == f.Name || f.isChanges() && k.Lineage == f.Lineage && k.Index < f.Index
 		})
 	})
 }
 
 // prune deletes only what is proved to be of the writer's history, and is no part of another.
-func (s Store) prune(ctx context.Context, own Writer, latest File, retain int) error {
+func prune(ctx context.Context, s Store, own Writer, latest File, retain int) error {
 	location, err := s.Survey(ctx)
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(location, func(h *History) bool {
-		return slices.ContainsFunc(h.Files, func(f File) bool { return f.Name == latest.Name })
-	})
-	if i < 0 {
-		return nil
+	for _, h := range location {
+		if h.Files.contains(latest.Name) {
+			return s.Delete(ctx, location.Unshared(h, expired(h.filesOf(own), latest, retain)))
+		}
 	}
-	return s.Delete(ctx, location.Unshared(location[i], location[i].filesOf(own).expired(latest, retain)))
-}
-
-// tidy removes uploads of ours that were never finished.
-func (s Store) tidy(ctx context.Context) error {
-	return s.Target.Tidy(ctx, func(name string) bool {
-		_, ours := parseName(name)
-		return ours
-	})
+	return nil
 }

@@ -21,21 +21,21 @@ func TestDeposedLeaderPrunesNothingNewer(t *testing.T) {
 		"by index":       {file(format.Header_FULL, 4, 1, 21, 20)},
 		"by its changes": {file(format.Header_FULL, 3, 2, 20, 20), file(format.Header_CHANGES, 4, 2, 30, 30)},
 	} {
-		if got := append(Catalog{old, latest}, newer...).expired(latest, 1); !slices.Equal(got, Catalog{old}) {
+		if got := expired(append(Catalog{old, latest}, newer...), latest, 1); !slices.Equal(got, Catalog{old}) {
 			t.Errorf("newer %s: %v expired", name, got)
 		}
 	}
-	if got := (Catalog{old}).expired(latest, 1); len(got) > 0 {
+	if got := expired(Catalog{old}, latest, 1); len(got) > 0 {
 		t.Errorf("with its own backup gone, %v expired", got)
 	}
 }
 
-func TestPruningEndsWithTheReign(t *testing.T) {
+func TestPruningEndsWithTheTerm(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.pass(interval + time.Minute)
 		ctx, depose := context.WithCancel(t.Context())
 		depose()
-		if err := w.store.prune(ctx, w.writer(), w.fulls()[1], 1); !errors.Is(err, context.Canceled) || len(w.fulls()) != 2 {
+		if err := prune(ctx, w.store, w.writer(), w.fulls()[1], 1); !errors.Is(err, context.Canceled) || len(w.fulls()) != 2 {
 			t.Errorf("got %v, and %v are left", err, w.fulls())
 		}
 	})

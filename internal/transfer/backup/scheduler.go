@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -62,11 +61,13 @@ type Options struct {
 
 // Scheduler backs the cluster up while its member leads. It only reads views, on goroutines of its own, so a slow
 // target holds up no request.
-type Scheduler struct {
-	opts  Options
-	board *board
-	// apart is set when a leader has asked for a file that this member's location lacks.
-	apart atomic.Bool
+type Scheduler struct{ env *env }
+
+// env is what the parts of a Scheduler share. It does not change.
+type env struct {
+	Options
+	reporter *reporter
+	sharing  *sharingCheck
 }
 
 // NewScheduler returns a Scheduler that has yet to be run.
@@ -75,74 +76,68 @@ func NewScheduler(opts Options) (*Scheduler, error) {
 		return nil, errors.New("backups need an interval above zero, and at least one to retain")
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	s := &Scheduler{opts: opts, board: &board{log: opts.Logger}}
+	e := &env{Options: opts, reporter: &reporter{log: opts.Logger}, sharing: newSharingCheck(opts.Peers, opts.Store)}
 	if opts.Metrics != nil {
-		if err := opts.Metrics.Register(s.board); err != nil {
+		if err := opts.Metrics.Register(e.reporter); err != nil {
 			return nil, err
 		}
 	}
-	if opts.Peers != nil {
-		opts.Peers.Handle(methodHas, s.answerHas)
-	}
-	return s, nil
+	return &Scheduler{e}, nil
 }
 
-// Status returns how backups stand.
-func (s *Scheduler) Status() Status { return s.board.status() }
+// Status returns the state of the backups.
+func (s *Scheduler) Status() Status { return s.env.reporter.status() }
 
-// Run works until ctx ends, then ships what is left, and returns once it has let go of every view.
+// Digests returns the last ones up to a view, for Options.Earlier.
+func (s *Scheduler) Digests(view *state.View) Digests { return s.env.Earlier.upTo(view) }
+
+// Run works until ctx ends, then ships what is left, and returns once it has released every view.
 func (s *Scheduler) Run(ctx context.Context) {
+	m := s.env.Member
 	select {
-	case <-s.opts.Member.Ready():
+	case <-m.Ready():
 	case <-ctx.Done():
-		if !closed(s.opts.Member.Ready()) {
-			return
-		}
 	}
-	var last *reign
+	select {
+	case <-m.Ready(): // also if ctx has ended, because there may be changes to ship
+	default:
+		return
+	}
+	var last *leader
 	var ledAt time.Time
 	for {
-		self, ok := s.await(ctx, leads)
+		self, ok := awaitStatus(ctx, m, leads)
 		if !ok {
 			break
 		}
-		last = newReign(s, self)
-		termCtx, depose := context.WithCancel(ctx)
-		var term sync.WaitGroup
-		term.Go(func() { last.run(termCtx) })
-		s.await(ctx, func(now member.Status) bool { return !leads(now) || now.Term != self.Term })
-		depose()
-		term.Wait()
+		last = newLeader(s.env, self)
+		termCtx, endTerm := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		running.Go(func() { last.run(termCtx) })
+		awaitStatus(ctx, m, func(now member.Status) bool { return !leads(now) || now.Term != self.Term })
+		endTerm()
+		running.Wait()
 		ledAt = time.Now()
 	}
-	if self := s.opts.Member.Status(); leads(self) && (last == nil || last.self.Term != self.Term) {
-		last, ledAt = newReign(s, self), time.Now()
+	if self := m.Status(); leads(self) && (last == nil || last.term != self.Term) {
+		last, ledAt = newLeader(s.env, self), time.Now()
 	}
-	if last != nil && time.Since(ledAt) < recentlyLed && s.opts.ShipInterval > 0 && s.opts.Member.Err() == nil {
+	if last != nil && time.Since(ledAt) < recentlyLed && s.env.ShipInterval > 0 && m.Err() == nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalWait)
 		defer cancel()
 		if err := last.finish(ctx); err != nil {
-			s.opts.Logger.Error("the last changes were not backed up; they are in the data directory, and the next leader ships them", "error", err)
+			s.env.Logger.Error("the last changes were not backed up; they are in the data directory, and the next leader ships them", "error", err)
 		}
-	}
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 
 func leads(s member.Status) bool { return s.Leader == s.ID && s.Serves() }
 
-// await returns the first status that passes a test, or false when ctx ends.
-func (s *Scheduler) await(ctx context.Context, test func(member.Status) bool) (member.Status, bool) {
+// awaitStatus returns the first status that passes a test, or false when ctx ends.
+func awaitStatus(ctx context.Context, m Member, test func(member.Status) bool) (member.Status, bool) {
 	for ctx.Err() == nil {
-		changed := s.opts.Member.StatusChanged()
-		if status := s.opts.Member.Status(); test(status) {
+		changed := m.StatusChanged()
+		if status := m.Status(); test(status) {
 			return status, true
 		}
 		select {
@@ -151,19 +146,4 @@ func (s *Scheduler) await(ctx context.Context, test func(member.Status) bool) (m
 		}
 	}
 	return member.Status{}, false
-}
-
-// poll reports whether a test passed within a limit.
-func poll(ctx context.Context, limit time.Duration, test func() bool) bool {
-	const pause = 20 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for !test() {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
 )
 
-// Status is how backups stand. Only the leader knows.
+// Status is the state of the backups. Only the leader knows.
 type Status struct {
 	// Active is true on the leader.
 	Active bool
@@ -30,17 +30,17 @@ type Status struct {
 type activity int
 
 const (
-	full activity = iota
+	fullBackup activity = iota
 	shipping
-	sharing
+	sharedLocation
 	activities
 )
 
 // remindAfter is how often a lasting failure is logged again.
 const remindAfter = time.Minute
 
-// board is where a reign posts how it fares, for the log, the metrics and Status.
-type board struct {
+// reporter collects successes and failures for the log, the metrics and Status.
+type reporter struct {
 	log *slog.Logger
 
 	mu       sync.Mutex
@@ -53,75 +53,75 @@ type board struct {
 	noticeUntil time.Time
 }
 
-func (b *board) begin() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.current, b.since = Status{Active: true}, time.Now()
+func (r *reporter) begin() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.current, r.since = Status{Active: true}, time.Now()
 }
 
-func (b *board) end() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.current, b.errors = Status{}, [activities]string{}
+func (r *reporter) end() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.current, r.errors = Status{}, [activities]string{}
 }
 
-func (b *board) backedUp(f File) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.current.LastFull, b.current.Revision = f.Time, max(b.current.Revision, f.Revision)
+func (r *reporter) backedUp(f File) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.current.LastFull, r.current.Revision = f.Time, max(r.current.Revision, f.Revision)
 }
 
-func (b *board) shipped(h *format.Header) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.current.LastShipped, b.current.Revision = h.Time(), h.Revision
+func (r *reporter) shipped(h *format.Header) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.current.LastShipped, r.current.Revision = h.Time(), h.Revision
 }
 
-// lost withdraws what has been said of the backups so far.
-func (b *board) lost(notice string, lasts time.Duration) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.log.Error("backup failed", "error", notice)
-	b.current, b.noticeUntil = Status{Active: b.current.Active, Notice: notice}, time.Now().Add(max(lasts, remindAfter))
-	b.failures++
+// lost forgets the earlier successes, whose files are gone or unusable.
+func (r *reporter) lost(notice string, lasts time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log.Error("backup failed", "error", notice)
+	r.current, r.noticeUntil = Status{Active: r.current.Active, Notice: notice}, time.Now().Add(max(lasts, remindAfter))
+	r.failures++
 }
 
-func (b *board) report(a activity, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (r *reporter) report(a activity, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if err == nil {
-		if b.errors[a] != "" {
-			b.log.Info("backups work again")
+		if r.errors[a] != "" {
+			r.log.Info("backups work again")
 		}
-		b.errors[a] = ""
+		r.errors[a] = ""
 		return
 	}
-	if b.errors[a] == "" || time.Since(b.loggedAt[a]) > remindAfter {
-		b.log.Error("backup failed", "error", err)
-		b.loggedAt[a] = time.Now()
+	if r.errors[a] == "" || time.Since(r.loggedAt[a]) > remindAfter {
+		r.log.Error("backup failed", "error", err)
+		r.loggedAt[a] = time.Now()
 	}
-	b.errors[a] = err.Error()
-	b.failures++
+	r.errors[a] = err.Error()
+	r.failures++
 }
 
-func (b *board) status() Status {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	s := b.current
-	if s.Error = cmp.Or(b.errors[:]...); time.Now().After(b.noticeUntil) {
+func (r *reporter) status() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.current
+	if s.Error = cmp.Or(r.errors[:]...); time.Now().After(r.noticeUntil) {
 		s.Notice = ""
 	}
 	return s
 }
 
 // Describe implements prometheus.Collector. It describes nothing, because the set of metrics comes and goes.
-func (b *board) Describe(chan<- *prometheus.Desc) {}
+func (r *reporter) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector. Followers report no age, so that an alert needs no join on leadership.
-func (b *board) Collect(out chan<- prometheus.Metric) {
-	b.mu.Lock()
-	s, since, failures := b.current, b.since, b.failures
-	b.mu.Unlock()
+func (r *reporter) Collect(out chan<- prometheus.Metric) {
+	r.mu.Lock()
+	s, since, failures := r.current, r.since, r.failures
+	r.mu.Unlock()
 	emit := func(name, help string, kind prometheus.ValueType, value float64) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("quoin_backup_"+name, help, nil, nil), kind, value)
 	}

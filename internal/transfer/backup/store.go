@@ -46,21 +46,35 @@ func (s Store) Header(ctx context.Context, f File) (h *format.Header, err error)
 	return h, err
 }
 
+// headerIfIntact returns nil for a file that has been pruned, or is damaged: that shows when the file is needed. So it
+// does for one that another user has saved by hand, which must not hide the rest.
+func (s Store) headerIfIntact(ctx context.Context, f File) (*format.Header, error) {
+	h, err := s.Header(ctx, f)
+	if isDamage(err) || errors.Is(err, fs.ErrNotExist) || !f.scheduled() && errors.Is(err, fs.ErrPermission) {
+		return nil, nil
+	}
+	return h, err
+}
+
 // Verify reads all of a file.
 func (s Store) Verify(ctx context.Context, f File) error {
+	return s.eachRecord(ctx, f, func(image.Record) error { return nil })
+}
+
+func (s Store) eachRecord(ctx context.Context, f File, fn func(image.Record) error) error {
 	return s.open(ctx, f, func(r *format.Reader) error {
-		_, err := r.Read(ctx, s.Key, func(image.Record) error { return nil })
+		_, err := r.Read(ctx, s.Key, fn)
 		return err
 	})
 }
 
-// isDamage tells what is wrong with a file from what is wrong with the way to it.
+// isDamage tells a damaged file from a failure to reach it.
 func isDamage(err error) bool {
 	return errors.Is(err, format.ErrDamaged) || errors.Is(err, format.ErrNotBackup)
 }
 
-// useless reports whether a file that failed to be read would fail again.
-func useless(err error) bool {
+// isPermanent reports whether a read that failed would fail again.
+func isPermanent(err error) bool {
 	return isDamage(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, format.ErrWrongKey) || errors.Is(err, format.ErrEncrypted)
 }
 
@@ -75,9 +89,9 @@ func (s Store) has(ctx context.Context, name string) (bool, error) {
 	return true, in.Close()
 }
 
-// Delete removes full backups before their changes, so that being cut short leaves no gap.
+// Delete removes full backups before their changes, so that an interruption leaves no gap.
 func (s Store) Delete(ctx context.Context, files Catalog) error {
-	for _, f := range append(files.Where(File.Whole), files.Where(func(f File) bool { return !f.Whole() })...) {
+	for _, f := range append(files.Where(File.Whole), files.Where(File.isChanges)...) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}

@@ -3,8 +3,6 @@ package backup
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -16,32 +14,18 @@ import (
 )
 
 const (
-	// surveyReaders is how many headers are fetched at once.
-	surveyReaders = 16
+	// headerReaders is how many headers are fetched at once.
+	headerReaders = 16
 	// clockSlack is how far apart the members' clocks may be before two files seem to be in the wrong order.
 	clockSlack = 5 * time.Second
 )
-
-// History is the files of one unbroken run of a cluster's writes.
-type History struct {
-	// ID is the cluster's own for it. Where the files have none, or have forked under one, it is made from them.
-	ID uint64
-	// Files are in order of time. Those from before a fork are in both its branches.
-	Files Catalog
-	// Header is that of the last file that can be read, without its marks. It is empty if there is none.
-	Header *format.Header
-	// Parent is the history that it came from, if the location has that.
-	Parent *History
-
-	lineages []lineage
-}
 
 // lineage is one branch of a lineage, and the last header in it.
 type lineage struct {
 	files  Catalog
 	header *format.Header
-	// rival is set on all branches of a fork but the one that was written to last. forked is set on all.
-	rival, forked bool
+	// older is set on all branches of a fork but the one that was written to last. forked is set on all.
+	older, forked bool
 }
 
 // Location is the histories in a target, in the order in which their first files were written.
@@ -49,17 +33,17 @@ type Location []*History
 
 // Survey sorts a target's files into histories. It reads one header of each lineage, and those of files that overlap.
 func (s Store) Survey(ctx context.Context) (Location, error) {
-	c, err := List(ctx, s.Target)
+	c, err := list(ctx, s.Target)
 	if err != nil {
 		return nil, err
 	}
-	all := c.Lineages()
+	all := c.lineages()
 	branches := make([][]lineage, len(all))
 	readers, ctx := errgroup.WithContext(ctx)
-	readers.SetLimit(surveyReaders)
+	readers.SetLimit(headerReaders)
 	for i, files := range all {
 		readers.Go(func() (err error) {
-			branches[i], err = s.describe(ctx, files)
+			branches[i], err = readLineage(ctx, s, files)
 			return err
 		})
 	}
@@ -77,16 +61,17 @@ func (s Store) Survey(ctx context.Context) (Location, error) {
 	return location, nil
 }
 
-func (s Store) describe(ctx context.Context, files Catalog) ([]lineage, error) {
-	branches, err := s.branches(ctx, files)
+// readLineage returns each branch of a lineage, with its last header that can be read.
+func readLineage(ctx context.Context, s Store, files Catalog) ([]lineage, error) {
+	branches, err := splitBranches(ctx, s, files)
 	if err != nil {
 		return nil, err
 	}
 	lineages := make([]lineage, len(branches))
 	for i, branch := range branches {
-		lineages[i] = lineage{files: branch, header: &format.Header{}, rival: i > 0, forked: len(branches) > 1}
+		lineages[i] = lineage{files: branch, header: &format.Header{}, older: i > 0, forked: len(branches) > 1}
 		for _, f := range slices.Backward(branch) {
-			if h, err := s.headerIfSound(ctx, f); err != nil {
+			if h, err := s.headerIfIntact(ctx, f); err != nil {
 				return nil, err
 			} else if h != nil {
 				h.Marks, lineages[i].header = nil, h
@@ -97,22 +82,13 @@ func (s Store) describe(ctx context.Context, files Catalog) ([]lineage, error) {
 	return lineages, nil
 }
 
-// headerIfSound returns nil for a file that has been pruned, or is damaged: that shows when the file is needed. So it
-// does for one that another user has saved by hand, which must not hide the rest.
-func (s Store) headerIfSound(ctx context.Context, f File) (*format.Header, error) {
-	h, err := s.Header(ctx, f)
-	if isDamage(err) || errors.Is(err, fs.ErrNotExist) || !f.scheduled() && errors.Is(err, fs.ErrPermission) {
-		return nil, nil
-	}
-	return h, err
-}
-
+// with adds a lineage to the history that it belongs to, or as a new one.
 func (location Location) with(l lineage) Location {
 	id := l.header.History.GetId()
 	h := location.Find(id)
 	switch {
-	case l.rival || h != nil && l.wasRolledBack(h):
-		h, id = nil, xxhash.Sum64String(l.files.last().Name)
+	case l.older || h != nil && l.wasRolledBack(h):
+		h, id = nil, xxhash.Sum64String(l.files.Last().Name)
 	case h == nil && l.header.History.GetCause() != command.History_FORKED:
 		for _, earlier := range location {
 			if earlier.Header.History.GetId() == 0 && !location.forksFrom(earlier) && l.continues(earlier) {
@@ -138,8 +114,15 @@ func (location Location) forksFrom(h *History) bool {
 	})
 }
 
-func (h *History) hasLineage(id uint32) bool {
-	return slices.ContainsFunc(h.lineages, func(l lineage) bool { return l.files[0].Lineage == id })
+func (location Location) parentOf(h *History) *History {
+	parent := h.Header.History.GetParent()
+	for _, other := range location {
+		// Only an earlier history can be a parent, so there is no cycle.
+		if other.Began().Before(h.Began()) && parent != nil && (other.ID == parent.Id || parent.Id == 0 && other.hasLineage(parent.Lineage)) {
+			return other
+		}
+	}
+	return nil
 }
 
 // Find returns the history with an ID, or nil.
@@ -163,7 +146,8 @@ func (l lineage) wasRolledBack(h *History) bool {
 	return !l.files[0].scheduled() && !l.header.Unconfirmed && l.behind(h, clockSlack)
 }
 
-// continues judges files that have no history ID in common: by their data directories, and by going forward only.
+// continues reports whether a lineage belongs to a history with which it has no ID in common: it comes from the same
+// data directories, and does not go back.
 func (l lineage) continues(h *History) bool {
 	first := l.files[0]
 	if first.ClusterID != h.Files[0].ClusterID || !sameStart(h.Header.History, l.header.History) {
@@ -173,7 +157,7 @@ func (l lineage) continues(h *History) bool {
 	shared := len(l.header.Members) == 0 && len(h.Header.Members) == 0
 	for _, other := range h.lineages {
 		same, differ := compareDirectories(directoriesOf(l.header), directoriesOf(other.header))
-		if shared = shared || same; differ || other.rival {
+		if shared = shared || same; differ || other.older {
 			return false
 		}
 	}
@@ -186,30 +170,6 @@ func (l lineage) continues(h *History) bool {
 	return shared && !l.behind(h, 0)
 }
 
-// sameStart reports whether later may be the same history as earlier. A forced one keeps its directories and indexes.
-func sameStart(earlier, later *command.History) bool {
-	return earlier.GetStart() == later.GetStart() || later.GetStart() == 0 ||
-		earlier.GetStart() == 0 && later.GetCause() != command.History_FORCED
-}
-
-// directoriesOf returns the incarnation of each member that a header names.
-func directoriesOf(h *format.Header) map[uint64]uint64 {
-	directories := map[uint64]uint64{h.Member: h.Incarnation}
-	for _, m := range h.Members {
-		directories[m.Id] = m.Incarnation
-	}
-	return directories
-}
-
-func compareDirectories(a, b map[uint64]uint64) (same, differ bool) {
-	for id, incarnation := range a {
-		if incarnation != 0 && b[id] != 0 {
-			same, differ = same || incarnation == b[id], differ || incarnation != b[id]
-		}
-	}
-	return same, differ
-}
-
 // Unshared returns those of a history's files that no other history has.
 func (location Location) Unshared(h *History, files Catalog) Catalog {
 	shared := map[string]bool{}
@@ -219,17 +179,4 @@ func (location Location) Unshared(h *History, files Catalog) Catalog {
 		}
 	}
 	return files.Where(func(f File) bool { return !shared[f.Name] })
-}
-
-// trusted returns the files without the full backups of a member that was then fenced.
-func (h *History) trusted() Catalog {
-	distrusted := h.distrusted()
-	return h.Files.Where(func(f File) bool { return !slices.Contains(distrusted, f.Name) })
-}
-
-func (h *History) distrusted() (names []string) {
-	for _, l := range h.lineages {
-		names = append(names, l.header.Distrusted...)
-	}
-	return names
 }

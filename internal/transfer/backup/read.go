@@ -11,14 +11,14 @@ import (
 	"github.com/quoinkv/quoin/internal/transfer/image"
 )
 
-// Source returns the store as it was at the plan's point. Of cut, it takes how to go on where the files cannot tell.
+// Source returns the store as it was at the plan's point. cut says how to go on where the files cannot tell.
 func (s Store) Source(p Plan, cut image.Cut) image.Source {
 	cut.Revision, cut.Index = p.Revision, p.Index
 	return image.SourceFunc(func(ctx context.Context, fn func(image.Record) error) (image.Summary, error) {
-		if p.leasesUnsure && cut.Note != nil {
+		if p.leasesUnknown && cut.Note != nil {
 			cut.Note("Leases that hold no key are as at the last backup before that time: the backups do not tell which began or ended next.")
 		}
-		c := chain{Store: s}
+		c := chainReader{Store: s}
 		rewind := image.NewRewind(cut, fn)
 		if p.rewinds {
 			fn = rewind.Record
@@ -47,14 +47,14 @@ func (s Store) Source(p Plan, cut image.Cut) image.Source {
 	})
 }
 
-// chain reads files that must follow on from each other.
-type chain struct {
+// chainReader reads files that must follow on from each other.
+type chainReader struct {
 	Store
 	last    *format.Header
 	summary image.Summary
 }
 
-func (c *chain) read(ctx context.Context, f File, fn func(image.Record) error) error {
+func (c *chainReader) read(ctx context.Context, f File, fn func(image.Record) error) error {
 	return c.open(ctx, f, func(r *format.Reader) error {
 		if err := checkLink(c.last, r.Header); err != nil {
 			return err
@@ -71,18 +71,18 @@ func (c *chain) read(ctx context.Context, f File, fn func(image.Record) error) e
 
 // checkLink fails unless next starts from the state at which previous ends. previous is nil before a whole backup.
 func checkLink(previous, next *format.Header) error {
-	if (place{previous.GetDigest(), previous.GetRevision()}).differs(place{next.FromDigest, next.FromRevision}) {
+	if (checkpoint{previous.GetDigest(), previous.GetRevision()}).differs(checkpoint{next.FromDigest, next.FromRevision}) {
 		return fmt.Errorf("%w: it does not follow on from the file before it, which ends at revision %d of another history",
 			format.ErrDamaged, previous.GetRevision())
 	}
 	return nil
 }
 
-// Prove checks that each file of a plan starts where the one before it ends.
-func (s Store) Prove(ctx context.Context, p Plan) error {
+// CheckLinks checks that each file of a plan starts where the one before it ends.
+func (s Store) CheckLinks(ctx context.Context, p Plan) error {
 	var previous *format.Header
 	for _, f := range p.Files {
-		h, err := s.headerIfSound(ctx, f)
+		h, err := s.headerIfIntact(ctx, f)
 		if err != nil || h == nil {
 			return err
 		}

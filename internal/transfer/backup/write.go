@@ -23,7 +23,7 @@ func KeyOf(file *keyring.KeyFile) format.Key {
 }
 
 // Save writes a whole backup of a member's view, in a lineage of its own. It is encrypted unless key is nil. confirmed
-// says that a quorum has vouched for the view.
+// says that a quorum has confirmed the view.
 func Save(ctx context.Context, out io.Writer, w Writer, view *state.View, key format.Key, confirmed bool) error {
 	h := w.header(format.Header_SAVED, rand.Uint32(), view)
 	h.Unconfirmed = !confirmed

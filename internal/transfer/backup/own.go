@@ -39,9 +39,9 @@ func (w Writer) sharesDirectories(h *format.Header) bool {
 	return h.ClusterId == w.ClusterID && same && !differ && sameStart(h.History, w.History)
 }
 
-// twin returns a history for which the writer's own directories drew another ID, before they were rolled back. It is
+// beforeRollback returns a history for which the writer's own directories drew another ID, before they were rolled back. It is
 // nil if there is none.
-func (location Location) twin(w Writer) *History {
+func (location Location) beforeRollback(w Writer) *History {
 	for _, h := range location {
 		theirs, ours := h.Header.History, w.History
 		drawnTwice := ours.GetId() != 0 && theirs.GetId() != 0 && theirs.Id != ours.Id && theirs.Start == ours.Start
@@ -52,9 +52,11 @@ func (location Location) twin(w Writer) *History {
 	return nil
 }
 
-// filesOf returns the files that are proved to be the writer's, and not only taken to continue them.
-func (h *History) filesOf(w Writer) Catalog {
-	var files Catalog
+// filesOf returns the files that are proved to be the writer's, and not only taken to continue them. h may be nil.
+func (h *History) filesOf(w Writer) (files Catalog) {
+	if h == nil {
+		return nil
+	}
 	for _, l := range h.lineages {
 		if w.wrote(l.header) {
 			files = append(files, l.files...)
@@ -70,8 +72,8 @@ func (location Location) Own(w Writer) (own *History) {
 	}
 	var latest time.Time
 	for _, h := range location {
-		if files := h.filesOf(w).Where(File.scheduled); len(files) > 0 && !files.last().Time.Before(latest) {
-			own, latest = h, files.last().Time
+		if files := h.filesOf(w).Where(File.scheduled); len(files) > 0 && !files.Last().Time.Before(latest) {
+			own, latest = h, files.Last().Time
 		}
 	}
 	return own
@@ -79,14 +81,13 @@ func (location Location) Own(w Writer) (own *History) {
 
 // Reached returns the furthest file of the writer's history, if it has any. All up to its index was committed.
 func (location Location) Reached(w Writer) (File, bool) {
-	if own := location.Own(w); own != nil && len(own.filesOf(w)) > 0 {
-		return own.filesOf(w).furthest(), true
+	if files := location.Own(w).filesOf(w); len(files) > 0 {
+		return files.furthest(), true
 	}
 	return File{}, false
 }
 
-// Successor returns a history that an operator has put in the place of the writer's, or nil. One with another cluster
-// ID and none of the writer's URLs does not count, because it may be a rehearsal.
+// Successor returns a history that an operator has begun to replace the writer's, or nil.
 func (location Location) Successor(w Writer) *History {
 	own := location.Own(w)
 	var ownSlots []uint64
@@ -94,26 +95,19 @@ func (location Location) Successor(w Writer) *History {
 		ownSlots = append(ownSlots, slots(m.PeerURLs, w.Token)...)
 	}
 	for _, h := range slices.Backward(location) {
-		if h == own || h.Files[0].ClusterID != w.ClusterID && !h.lists(ownSlots) {
+		if h == own || !h.sharesIdentity(w.ClusterID, ownSlots) {
 			continue
 		}
 		switch id := w.History.GetId(); {
 		case own == nil:
-			if id != 0 && h.Header.History.GetParent().GetId() == id && h.outlasts(&History{}) {
+			if id != 0 && h.Header.History.GetParent().GetId() == id && h.supersedes(nil) {
 				return h
 			}
-		case h.outlasts(own) && h.Began().After(own.Began()) && h.firstAncestor() == own.firstAncestor():
+		case h.supersedes(own.Files) && h.Began().After(own.Began()) && h.root() == own.root():
 			return h
 		}
 	}
 	return nil
-}
-
-func (h *History) firstAncestor() *History {
-	if h.Parent == nil {
-		return h
-	}
-	return h.Parent.firstAncestor()
 }
 
 // OfServer returns the last history that a server with no data has been a member of, or nil. It knows one by the
@@ -123,18 +117,11 @@ func (location Location) OfServer(clusterID uint64, peerURLs []string, token str
 	for _, h := range slices.Backward(location) {
 		// The first release named only the writer, whose ID under --join comes from its URLs and its incarnation.
 		joined := len(h.Header.Members) == 0 && h.Header.Member == cluster.MemberID(peerURLs, strconv.FormatUint(h.Header.Incarnation, 16))
-		if h.Files[0].ClusterID == clusterID || h.lists(own) || joined {
+		if h.sharesIdentity(clusterID, own) || joined {
 			return h
 		}
 	}
 	return nil
-}
-
-// lists reports whether a member of the history has one of some slots.
-func (h *History) lists(slots []uint64) bool {
-	return slices.ContainsFunc(h.Header.Members, func(m *format.Member) bool {
-		return slices.ContainsFunc(m.Slots, func(slot uint64) bool { return slices.Contains(slots, slot) })
-	})
 }
 
 func slots(peerURLs []string, token string) (slots []uint64) {
@@ -142,4 +129,28 @@ func slots(peerURLs []string, token string) (slots []uint64) {
 		slots = append(slots, admission.Slot(u, token))
 	}
 	return slots
+}
+
+// sameStart reports whether later may be the same history as earlier. A forced one keeps its directories and indexes.
+func sameStart(earlier, later *command.History) bool {
+	return earlier.GetStart() == later.GetStart() || later.GetStart() == 0 ||
+		earlier.GetStart() == 0 && later.GetCause() != command.History_FORCED
+}
+
+// directoriesOf returns the incarnation of each member that a header names.
+func directoriesOf(h *format.Header) map[uint64]uint64 {
+	directories := map[uint64]uint64{h.Member: h.Incarnation}
+	for _, m := range h.Members {
+		directories[m.Id] = m.Incarnation
+	}
+	return directories
+}
+
+func compareDirectories(a, b map[uint64]uint64) (same, differ bool) {
+	for id, incarnation := range a {
+		if incarnation != 0 && b[id] != 0 {
+			same, differ = same || incarnation == b[id], differ || incarnation != b[id]
+		}
+	}
+	return same, differ
 }
