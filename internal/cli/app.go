@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/status"
@@ -17,7 +20,7 @@ const (
 	exitOK        = 0
 	exitFailure   = 1
 	exitUsage     = 2
-	exitUnhealthy = 3 // the command worked, and what it looked at is not well
+	exitUnhealthy = 3 // the command worked, and what it looked at is unhealthy
 	exitNotFound  = 4
 )
 
@@ -28,10 +31,15 @@ type app struct {
 	stdout, stderr io.Writer
 	environ        []string
 	json           bool
+
+	// results buffers stdout, and remembers the first failure to write.
+	results *bufio.Writer
+	// clients are closed when the command ends.
+	clients []*clientv3.Client
 }
 
 func newApp(stdin io.Reader, stdout, stderr io.Writer, environ []string) *app {
-	return &app{stdin: stdin, stdout: stdout, stderr: stderr, environ: environ}
+	return &app{stdin: stdin, stdout: stdout, stderr: stderr, environ: environ, results: bufio.NewWriter(stdout)}
 }
 
 func (a *app) getenv(name string) string {
@@ -89,9 +97,8 @@ func describe(err error) string {
 // print writes a command's result: as one line of JSON with --json, or else by text.
 func (a *app) print(result any, text func(w io.Writer)) error {
 	if !a.json {
-		out := &checkedWriter{w: a.stdout}
-		text(out)
-		return out.err
+		text(a.results)
+		return a.results.Flush()
 	}
 	encoded, err := json.Marshal(result)
 	if err != nil {
@@ -99,6 +106,19 @@ func (a *app) print(result any, text func(w io.Writer)) error {
 	}
 	_, err = fmt.Fprintln(a.stdout, escapeJSON(string(encoded)))
 	return err
+}
+
+// printf is print for a text that one format gives.
+func (a *app) printf(result any, format string, args ...any) error {
+	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, format, args...) })
+}
+
+// printVerdict is print for a command that ends with exitUnhealthy unless what it looked at is healthy.
+func (a *app) printVerdict(healthy bool, result any, text func(w io.Writer)) error {
+	if err := a.print(result, text); err != nil || healthy {
+		return err
+	}
+	return exitError{code: exitUnhealthy}
 }
 
 // printEach is print for several results: a line of JSON for each, or one text for all.
@@ -112,20 +132,4 @@ func printEach[Result any](a *app, results []Result, text func(w io.Writer)) err
 		}
 	}
 	return nil
-}
-
-// orEmpty keeps a list from being null in JSON.
-func orEmpty[T any](list []T) []T { return append([]T{}, list...) }
-
-// A checkedWriter remembers its first failure.
-type checkedWriter struct {
-	w   io.Writer
-	err error
-}
-
-func (c *checkedWriter) Write(b []byte) (n int, err error) {
-	if c.err == nil {
-		n, c.err = c.w.Write(b)
-	}
-	return n, c.err
 }

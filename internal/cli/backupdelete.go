@@ -2,16 +2,14 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 )
 
-type deleteReport struct {
+type deleteResult struct {
 	History string   `json:"history"`
 	Files   []string `json:"files"`
 	Bytes   int64    `json:"bytes"`
@@ -45,29 +43,24 @@ written to last, or that "quoin restore" would take, needs --force too.`,
 			return err
 		}
 		chosen, _ := store.Choose(cmd.Context(), histories, backup.Point{})
-		written := func(h *backup.History) time.Time { return h.Files[len(h.Files)-1].Time }
-		latest := slices.MaxFunc(histories, func(a, b *backup.History) int { return written(a).Compare(written(b)) })
+		latest := slices.MaxFunc(histories, func(a, b *backup.History) int { return a.Files.Last().Time.Compare(b.Files.Last().Time) })
 		if (h == chosen || h == latest) && !*force {
 			return fmt.Errorf("history %s is the latest one here, and may be a running cluster's only backup: if it is not wanted, add --force", formatID(h.ID))
 		}
 		files := histories.Unshared(h, h.Files)
-		report := deleteReport{History: formatID(h.ID), Files: []string{}, Deleted: *yes}
+		result := deleteResult{History: formatID(h.ID), Files: []string{}, Bytes: files.Size(), Deleted: *yes}
 		for _, f := range files {
-			report.Files, report.Bytes = append(report.Files, f.Name), report.Bytes+f.Size
+			result.Files = append(result.Files, f.Name)
 		}
+		outcome := "With --yes, %s (%s) would be deleted."
 		if *yes {
 			if err := store.Delete(cmd.Context(), files); err != nil {
 				return err
 			}
+			outcome = "Deleted %s (%s)."
 		}
-		return app.print(report, func(w io.Writer) {
-			fmt.Fprintf(w, "%s, up to revision %d at %s.\n", describeHistory(h), h.Last().Revision, formatMoment(h.Last().Time))
-			if *yes {
-				fmt.Fprintf(w, "Deleted %s (%s).\n", plural(len(files), "file"), formatBytes(report.Bytes))
-			} else {
-				fmt.Fprintf(w, "With --yes, %s (%s) would be deleted.\n", plural(len(files), "file"), formatBytes(report.Bytes))
-			}
-		})
+		return app.printf(result, "%s, up to revision %d at %s.\n"+outcome+"\n",
+			describeHistory(h), h.Last().Revision, formatMoment(h.Last().Time), plural(len(files), "file"), formatBytes(result.Bytes))
 	}
 	return cmd
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
 )
 
-type inspectReport struct {
+type inspectResult struct {
 	// Kind is full, saved, changes or etcd.
 	Kind         string    `json:"kind"`
 	EtcdVersion  string    `json:"etcd_version,omitempty"`
@@ -25,7 +25,7 @@ type inspectReport struct {
 	History      string    `json:"history,omitempty"`
 	Unconfirmed  bool      `json:"unconfirmed,omitempty"`
 	// Contents is absent for an encrypted file whose key was not given.
-	Contents *contentsReport `json:"contents,omitempty"`
+	Contents *contentsResult `json:"contents,omitempty"`
 }
 
 func newBackupInspectCommand(app *app) *cobra.Command {
@@ -35,46 +35,42 @@ func newBackupInspectCommand(app *app) *cobra.Command {
 		Example: "  quoin backup inspect prod.backup\n  quoin backup inspect snapshot.db --json",
 		Args:    cobra.ExactArgs(1),
 	}
-	reader := app.backupReaderFlags(cmd)
+	reader := backupReaderFlags(app, cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if isLocation(args[0]) {
 			return usageErrorf("inspect takes one file; `quoin backup list` shows a directory or a URL")
 		}
-		report, err := reader.inspect(cmd.Context(), args[0])
+		result, err := reader.inspect(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
-		return app.print(report, func(io.Writer) { report.describe(app.table()) })
+		return app.print(result, func(w io.Writer) { result.describe(app.table(w)) })
 	}
 	return cmd
 }
 
-func (r *backupReader) inspect(ctx context.Context, path string) (inspectReport, error) {
-	defer r.done()
+func (r *backupReader) inspect(ctx context.Context, path string) (inspectResult, error) {
+	defer r.close()
 	file, err := r.openFile(ctx, path, "")
 	if err != nil {
-		return inspectReport{}, err
+		return inspectResult{}, err
 	}
-	defer file.Close()
-	report := inspectReport{Kind: "etcd", EtcdVersion: file.EtcdVersion}
+	result := inspectResult{Kind: "etcd", EtcdVersion: file.EtcdVersion}
 	if h := file.Header; h != nil {
-		report = inspectReport{
-			Kind: backup.KindName(h.Kind), ClusterID: formatID(h.ClusterId), Time: h.Time(),
+		result = inspectResult{
+			Kind: backup.KindName(h.Kind), ClusterID: formatID(h.ClusterId), Time: h.Time(), History: optionalID(h.History.GetId()),
 			FromRevision: h.FromRevision, Revision: h.Revision, Encrypted: h.Encrypted(), Unconfirmed: h.Unconfirmed,
-		}
-		if id := h.History.GetId(); id != 0 {
-			report.History = formatID(id)
 		}
 	}
 	contents, err := file.Inspect(ctx)
 	if errors.Is(err, format.ErrEncrypted) {
-		return report, nil
+		return result, nil
 	}
-	report.Revision, report.Contents = contents.Revision, reportContents(contents)
-	return report, err
+	result.Revision, result.Contents = contents.Revision, newContentsResult(contents)
+	return result, err
 }
 
-func (r inspectReport) describe(t *table) {
+func (r inspectResult) describe(t *table) {
 	defer t.flush()
 	if r.ClusterID == "" {
 		t.row("Kind", "etcd snapshot "+r.EtcdVersion)

@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 )
 
@@ -27,7 +25,7 @@ type backupListing struct {
 	UntilRevision int64     `json:"until_revision"`
 	Gap           string    `json:"gap,omitempty"`
 	History       string    `json:"history"`
-	// Began is how the history did: founded, restored, forced, converted, forked or unknown.
+	// Began is how the history began: founded, restored, forced, converted, forked or unknown.
 	Began         string `json:"history_began"`
 	ParentHistory string `json:"parent_history,omitempty"`
 }
@@ -78,7 +76,7 @@ func newBackupListCommand(app *app) *cobra.Command {
 				}
 				for _, h := range histories {
 					fmt.Fprintln(w, app.paint(bold, describeHistory(h)))
-					app.showBackups(listHistory(h))
+					showBackups(app, w, listHistory(h))
 					fmt.Fprintln(w)
 				}
 				if len(histories) == 1 {
@@ -94,8 +92,8 @@ func newBackupListCommand(app *app) *cobra.Command {
 	}
 }
 
-func (a *app) showBackups(listings []backupListing) {
-	t := a.table("TAKEN", "KIND", "REVISION", "SIZE", "CHANGES UP TO")
+func showBackups(a *app, w io.Writer, listings []backupListing) {
+	t := a.table(w, "TAKEN", "KIND", "REVISION", "SIZE", "CHANGES UP TO")
 	defer t.flush()
 	if len(listings) == 0 {
 		t.row("-", "-", "-", "-", a.paint(bad, "there are only changes, and no full backup for them to follow"))
@@ -110,55 +108,4 @@ func (a *app) showBackups(listings []backupListing) {
 		}
 		t.row(formatMoment(l.Time), l.Kind, fmt.Sprint(l.Revision), formatBytes(l.Bytes), until)
 	}
-}
-
-// beginning says how and when a history began.
-func beginning(h *backup.History) string {
-	how := "first backed up"
-	if cause := h.Cause(); cause != command.History_UNKNOWN {
-		how = strings.ToLower(cause.String())
-	}
-	return how + " " + formatMoment(h.Began())
-}
-
-func describeHistory(h *backup.History) string {
-	text := fmt.Sprintf("History %s of cluster %s, %s", formatID(h.ID), formatID(h.Last().ClusterID), beginning(h))
-	if h.Parent != nil {
-		text += " from history " + formatID(h.Parent.ID)
-	}
-	if revision := h.Header.History.GetParent().GetRevision(); revision != 0 {
-		text += fmt.Sprintf(" at revision %d", revision)
-	}
-	return text
-}
-
-func historyIDs(histories backup.Location) string {
-	var ids []string
-	for _, h := range histories {
-		ids = append(ids, formatID(h.ID))
-	}
-	return strings.Join(ids, ", ")
-}
-
-func clustersOf(histories backup.Location) (ids []uint64) {
-	for _, h := range histories {
-		ids = append(ids, h.Last().ClusterID)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(ids)))
-}
-
-func ofCluster(histories backup.Location, id uint64) backup.Location {
-	return slices.DeleteFunc(slices.Clone(histories), func(h *backup.History) bool { return h.Last().ClusterID != id })
-}
-
-// findHistory returns the history that --history names.
-func findHistory(histories backup.Location, text string) (*backup.History, error) {
-	id, err := strconv.ParseUint(strings.TrimSpace(text), 16, 64)
-	if err != nil {
-		return nil, usageErrorf("--history=%q is not a hexadecimal ID, as `quoin backup list` shows", text)
-	}
-	if h := histories.Find(id); h != nil {
-		return h, nil
-	}
-	return nil, fmt.Errorf("there is no history %s, only: %s", formatID(id), cmp.Or(historyIDs(histories), "none"))
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
-type saveReport struct {
+type saveResult struct {
 	Path        string `json:"path"`
 	Revision    int64  `json:"revision"`
 	Bytes       int64  `json:"bytes"`
@@ -47,7 +47,7 @@ For a file that etcd can restore, use "etcdctl snapshot save".`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, location, name := cmd.Context(), args[0], ""
 		if !isLocation(location) && !strings.HasSuffix(location, "/") {
-			// The file is replaced by a rename, which must not befall a device.
+			// The file is replaced by a rename, which must never happen to a device.
 			if info, err := os.Stat(location); err == nil && !info.Mode().IsRegular() {
 				return fmt.Errorf("%s is not a regular file", location)
 			} else if err == nil && !*force {
@@ -59,28 +59,23 @@ For a file that etcd can restore, use "etcdctl snapshot save".`,
 		if err != nil {
 			return err
 		}
-		client, err := conn.dial(ctx)
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		stream, err := quoinpb.NewBackupClient(client.ActiveConnection()).Save(ctx, &quoinpb.SaveRequest{})
+		stream, err := quoinpb.NewBackupClient(conn).Save(ctx, &quoinpb.SaveRequest{})
 		if err != nil {
 			return err
 		}
 		bar := app.progress("Bytes saved:", 0)
-		report, err := saveBackup(ctx, &saveStream{stream: stream, bar: bar}, to, name)
+		result, err := saveBackup(ctx, &saveStream{stream: stream, bar: bar}, to, name)
 		bar.done()
 		if dir := strings.TrimPrefix(location, "file://"); err == nil && name == "" && !target.IsURL(dir) {
-			err = restore.GiveFile(dir, report.Path) // a cluster reads all that lies in its location
+			err = restore.GiveFile(dir, result.Path) // a cluster reads all that lies in its location
 		}
 		if err != nil {
 			return err
 		}
-		report.Path = strings.TrimPrefix(strings.TrimSuffix(target.Redact(location), "/")+"/", "./") + report.Path
-		return app.print(report, func(w io.Writer) {
-			fmt.Fprintf(w, "Saved revision %d to %s (%s).\n", report.Revision, escape(report.Path), formatBytes(report.Bytes))
-			if report.Unconfirmed {
+		result.Path = strings.TrimPrefix(strings.TrimSuffix(target.Redact(location), "/")+"/", "./") + result.Path
+		return app.print(result, func(w io.Writer) {
+			fmt.Fprintf(w, "Saved revision %d to %s (%s).\n", result.Revision, escape(result.Path), formatBytes(result.Bytes))
+			if result.Unconfirmed {
 				fmt.Fprintln(w, app.paint(warn, unconfirmedText))
 			}
 		})
@@ -89,24 +84,24 @@ For a file that etcd can restore, use "etcdctl snapshot save".`,
 }
 
 // saveBackup stores a backup under name, or if that is empty under the one that its header gives.
-func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string) (saveReport, error) {
+func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string) (saveResult, error) {
 	var head bytes.Buffer
 	r, err := format.NewReader(io.TeeReader(in, &head))
 	if err != nil {
-		return saveReport{}, err
+		return saveResult{}, err
 	}
 	if name == "" {
 		name = backup.Describe(r.Header).Name
 	}
-	report := saveReport{Path: name, Revision: r.Header.Revision, Encrypted: r.Header.Encrypted(), Unconfirmed: r.Header.Unconfirmed}
+	result := saveResult{Path: name, Revision: r.Header.Revision, Encrypted: r.Header.Encrypted(), Unconfirmed: r.Header.Unconfirmed}
 	// Comparing hashes checks an encrypted file too, for which the client has no key.
 	sent, stored := sha256.New(), sha256.New()
 	err = to.Put(ctx, name, func(out io.Writer) (err error) {
-		report.Bytes, err = io.Copy(io.MultiWriter(out, sent), io.MultiReader(&head, in))
+		result.Bytes, err = io.Copy(io.MultiWriter(out, sent), io.MultiReader(&head, in))
 		return err
 	})
 	if err != nil {
-		return report, err
+		return result, err
 	}
 	back, err := to.Open(ctx, name)
 	if err == nil {
@@ -117,9 +112,9 @@ func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string
 		err = errors.New("it differs from what was written")
 	}
 	if err != nil {
-		return report, fmt.Errorf("read %s back: %w", name, err)
+		return result, fmt.Errorf("read %s back: %w", name, err)
 	}
-	return report, nil
+	return result, nil
 }
 
 // saveStream is the reply to Save as a reader. It ends with io.EOF only if the server has sent all.

@@ -15,7 +15,7 @@ import (
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 )
 
-type verifyReport struct {
+type verifyResult struct {
 	Files    int      `json:"files"`
 	Problems []string `json:"problems"`
 }
@@ -31,34 +31,30 @@ finds any.`,
 		Example: "  quoin backup verify prod.backup\n  quoin backup verify s3://backups/prod --encryption-key-file /etc/quoin/key",
 		Args:    cobra.ExactArgs(1),
 	}
-	reader := app.backupReaderFlags(cmd)
+	reader := backupReaderFlags(app, cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		verify := reader.verifyFile
 		if isLocation(args[0]) {
 			verify = reader.verifyLocation
 		}
-		report := verifyReport{Problems: []string{}}
-		err := verify(cmd.Context(), args[0], &report)
-		reader.done()
+		result := verifyResult{Problems: []string{}}
+		err := verify(cmd.Context(), args[0], &result)
+		reader.close()
 		if err != nil {
 			return err
 		}
-		err = app.print(report, func(w io.Writer) {
-			for _, p := range report.Problems {
+		return app.printVerdict(len(result.Problems) == 0, result, func(w io.Writer) {
+			for _, p := range result.Problems {
 				fmt.Fprintln(w, app.paint(bad, escape(p)))
 			}
-			fmt.Fprintf(w, "Read %s, and found %s.\n", plural(report.Files, "file"), plural(len(report.Problems), "problem"))
+			fmt.Fprintf(w, "Read %s, and found %s.\n", plural(result.Files, "file"), plural(len(result.Problems), "problem"))
 		})
-		if err == nil && len(report.Problems) > 0 {
-			return exitError{code: exitUnhealthy}
-		}
-		return err
 	}
 	return cmd
 }
 
-// note records what is wrong with a file. It returns the errors that say nothing about the file's content.
-func (r *verifyReport) note(ctx context.Context, err error) error {
+// record notes what is wrong with a file. It returns the errors that say nothing about the file's content.
+func (r *verifyResult) record(ctx context.Context, err error) error {
 	_, unreadable := errors.AsType[*fs.PathError](err)
 	if ctx.Err() != nil || errors.Is(err, format.ErrEncrypted) || unreadable {
 		return err
@@ -69,16 +65,15 @@ func (r *verifyReport) note(ctx context.Context, err error) error {
 	return nil
 }
 
-func (r *backupReader) verifyFile(ctx context.Context, path string, report *verifyReport) error {
+func (r *backupReader) verifyFile(ctx context.Context, path string, result *verifyResult) error {
 	file, err := r.openFile(ctx, path, "")
 	if err == nil {
-		defer file.Close()
 		_, err = file.Inspect(ctx)
 	}
-	return report.note(ctx, err)
+	return result.record(ctx, err)
 }
 
-func (r *backupReader) verifyLocation(ctx context.Context, location string, report *verifyReport) error {
+func (r *backupReader) verifyLocation(ctx context.Context, location string, result *verifyResult) error {
 	store, histories, err := r.openLocation(ctx, location)
 	if err != nil {
 		return err
@@ -95,30 +90,30 @@ func (r *backupReader) verifyLocation(ctx context.Context, location string, repo
 		read[f.Name] = true
 		// A file that has gone since the listing was pruned.
 		if err := metered.Verify(ctx, f); !errors.Is(err, fs.ErrNotExist) {
-			if err := report.note(ctx, err); err != nil {
+			if err := result.record(ctx, err); err != nil {
 				return err
 			}
 		}
 	}
-	if len(files.Where(backup.File.Whole)) == 0 {
-		report.Problems = append(report.Problems, fmt.Sprintf("%s: %v", target.Redact(location), backup.ErrNoBackup))
+	if !slices.ContainsFunc(files, backup.File.Whole) {
+		result.Problems = append(result.Problems, fmt.Sprintf("%s: %v", target.Redact(location), backup.ErrNoBackup))
 		return nil
 	}
 	for _, h := range histories {
-		report.checkHistory(ctx, store, h)
+		result.checkHistory(ctx, store, h)
 	}
-	// Several clusters may share a location, and --cluster-id tells them apart. One cluster has one present.
+	// Several clusters may share a location, and --cluster-id tells them apart. Each should have one current history.
 	for _, id := range clustersOf(histories) {
 		_, err := store.Choose(ctx, ofCluster(histories, id), backup.Point{})
 		if ambiguous, ok := errors.AsType[*backup.AmbiguousError](err); ok {
-			report.Problems = append(report.Problems, fmt.Sprintf("cluster %s has the histories %s, and `quoin restore` would ask which one is meant: "+
+			result.Problems = append(result.Problems, fmt.Sprintf("cluster %s has the histories %s, and `quoin restore` would ask which one is meant: "+
 				"`quoin backup list` shows them, and `quoin backup delete` removes one that is not wanted", formatID(id), historyIDs(ambiguous.Candidates)))
 		}
 	}
 	return ctx.Err()
 }
 
-func (r *verifyReport) checkHistory(ctx context.Context, store backup.Store, h *backup.History) {
+func (r *verifyResult) checkHistory(ctx context.Context, store backup.Store, h *backup.History) {
 	for _, l := range listHistory(h) {
 		if l.Gap != "" && !slices.Contains(r.Problems, l.Gap) {
 			r.Problems = append(r.Problems, l.Gap)

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/cli/bench"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 const maxBenchConnections = 1000
@@ -75,11 +75,10 @@ func (b *benchCommand) run(ctx context.Context, names []string) error {
 	connected := context.AfterFunc(ctx, hangUp)
 	b.options.Members = len(cfg.Endpoints)
 	for i := range b.connections {
-		client, err := b.conn.dialEndpoint(lasting, cfg.Endpoints[i%len(cfg.Endpoints)])
+		client, err := b.conn.to(cfg.Endpoints[i%len(cfg.Endpoints)]).dial(lasting)
 		if err != nil {
 			return err
 		}
-		defer client.Close()
 		b.options.Conns = append(b.options.Conns, client.ActiveConnection())
 	}
 	connected()
@@ -135,20 +134,15 @@ func (b *benchCommand) measure(ctx context.Context, w bench.Workload) (result be
 	_, total := run.Progress()
 	bar := b.app.progress(w.Name, total)
 	defer bar.done()
-	measured := make(chan struct{})
+	measuring, stop := context.WithCancel(ctx)
+	defer stop()
 	go func() {
-		defer close(measured)
-		result, err = run.Measure(ctx)
-	}()
-	for {
-		select {
-		case <-measured:
-			return result, err
-		case <-time.After(progressInterval):
+		for poll.Pause(measuring, progressInterval) == nil {
 			done, _ := run.Progress()
 			bar.set(done)
 		}
-	}
+	}()
+	return run.Measure(ctx)
 }
 
 func printBenchResults(w io.Writer, results []bench.Result) {

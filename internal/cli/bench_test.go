@@ -35,7 +35,6 @@ func TestBenchKeepsToItself(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer client.Close()
 	const neighbour = bench.DefaultPrefix + "mine"
 	put, err := client.Put(t.Context(), neighbour, "v")
 	if err != nil {

@@ -64,23 +64,18 @@ fenced, and 1 if they could not be checked. Members whose states are at the same
 index must show the same hash.`,
 		Example: `  quoin check --data-dir=/var/lib/quoin
   quoin check --config-file=/etc/quoin/quoin.yaml --json`,
-	}, app.check)
-}
-
-func (a *app) check(cmd *cobra.Command, loaded *config.Loaded) error {
-	opts, err := storageOptions(loaded.Config)
-	if err != nil {
-		return err
-	}
-	report, err := datadir.Check(cmd.Context(), opts)
-	if err != nil {
-		return err
-	}
-	result := checkResultOf(report)
-	if err := a.print(result, result.write); err != nil || result.Sound {
-		return err
-	}
-	return exitError{code: exitUnhealthy}
+	}, func(cmd *cobra.Command, loaded *config.Loaded) error {
+		opts, err := storageOptions(loaded.Config)
+		if err != nil {
+			return err
+		}
+		report, err := datadir.Check(cmd.Context(), opts)
+		if err != nil {
+			return err
+		}
+		result := newCheckResult(report)
+		return app.printVerdict(result.Sound, result, result.write)
+	})
 }
 
 // storageOptions opens a stopped member's files as the member would, with no log.
@@ -90,7 +85,7 @@ func storageOptions(cfg config.Config) (opts datadir.Options, err error) {
 	return opts, err
 }
 
-func checkResultOf(report datadir.Report) checkResult {
+func newCheckResult(report datadir.Report) checkResult {
 	r := checkResult{Problems: []string{}, SetAside: report.Kept}
 	for _, problem := range report.Problems {
 		r.Problems = append(r.Problems, problem.Error())

@@ -30,11 +30,11 @@ Nothing is started or changed. The exit code is the one that the server would
 give: 2 for an unknown flag, and 1 for a setting that it would refuse.`,
 		Example: `  quoin config check --config-file /etc/quoin/quoin.yaml
   ETCD_NAME=a quoin config check --election-timeout 2s --json`,
-	}, func(_ *cobra.Command, loaded *config.Loaded) error { return app.checkConfig(loaded) }))
+	}, func(_ *cobra.Command, loaded *config.Loaded) error { return runConfigCheck(app, loaded) }))
 	return cmd
 }
 
-func (a *app) checkConfig(loaded *config.Loaded) error {
+func runConfigCheck(a *app, loaded *config.Loaded) error {
 	cfg := loaded.Config
 	if err := checkNamedFiles(cfg); err != nil {
 		return err
@@ -52,8 +52,8 @@ func (a *app) checkConfig(loaded *config.Loaded) error {
 			"--initial-cluster has %q for %q, which advertises %q: a new member refuses to start unless these are the same addresses",
 			strings.Join(own, ","), cfg.Name, strings.Join(cfg.AdvertisePeerURLs, ",")))
 	}
-	return a.print(result, func(io.Writer) {
-		settings := a.table("SETTING", "SOURCE", "VALUE")
+	return a.print(result, func(w io.Writer) {
+		settings := a.table(w, "SETTING", "SOURCE", "VALUE")
 		for _, s := range result.Settings {
 			if s.Source == config.SourceDefault {
 				settings.row(a.paint(dim, s.Name), a.paint(dim, s.Source), a.paint(dim, escape(s.Value)))
@@ -62,6 +62,7 @@ func (a *app) checkConfig(loaded *config.Loaded) error {
 			}
 		}
 		settings.flush()
+		_ = a.results.Flush() // so that the warnings come last; print reports a failure
 		for _, warning := range result.Warnings {
 			fmt.Fprintln(a.stderr, "warning:", escape(warning))
 		}

@@ -21,10 +21,12 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
+
+	"github.com/quoinkv/quoin/internal/config"
 )
 
-// A connection is etcdctl's flags for reaching a cluster, and the ETCDCTL_*
-// variables that stand in for those not given.
+// A connection is etcdctl's flags for reaching a cluster, and the ETCDCTL_* variables that stand in for those not
+// given. It dials when it is first used. It is a grpc.ClientConnInterface, so a generated client can be made on it.
 type connection struct {
 	app   *app
 	flags *pflag.FlagSet
@@ -38,7 +40,8 @@ type connection struct {
 	plain, skipVerify, insecureDiscovered bool
 	maxSend, maxReceive                   int
 
-	settled *clientv3.Config // so that a password is asked for once
+	resolved *clientv3.Config // so that a password is asked for once
+	client   *clientv3.Client
 }
 
 // connectionFlags adds the flags to cmd and the commands below it.
@@ -75,7 +78,7 @@ func (a *app) connectionFlags(cmd *cobra.Command) *connection {
 
 func (c *connection) readVariables() (err error) {
 	c.flags.VisitAll(func(flag *pflag.Flag) {
-		name := "ETCDCTL_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		name := config.VariableName("ETCDCTL_", flag.Name)
 		// A password from the environment belongs to the user from there.
 		foreign := flag.Name == "password" && c.flags.Changed("user") && strings.Contains(c.user, ":")
 		if value := strings.TrimRight(c.app.getenv(name), "\r"); value != "" && !flag.Changed && !foreign {
@@ -89,8 +92,8 @@ func (c *connection) readVariables() (err error) {
 
 // config returns what the flags and variables come to.
 func (c *connection) config() (clientv3.Config, error) {
-	if c.settled != nil {
-		return *c.settled, nil
+	if c.resolved != nil {
+		return *c.resolved, nil
 	}
 	if err := c.readVariables(); err != nil {
 		return clientv3.Config{}, err
@@ -109,7 +112,7 @@ func (c *connection) config() (clientv3.Config, error) {
 	if cfg.Username, cfg.Password, err = c.credentials(); err != nil {
 		return cfg, err
 	}
-	c.settled = &cfg
+	c.resolved = &cfg
 	return cfg, nil
 }
 
@@ -181,23 +184,42 @@ func (c *connection) credentials() (user, password string, err error) {
 	return c.user, string(typed), err
 }
 
-// dial returns a client that is connected and logged in. It ends with ctx.
+// dial returns a client that is connected and logged in. It lasts until the command or the first caller's ctx ends.
 func (c *connection) dial(ctx context.Context) (*clientv3.Client, error) {
 	cfg, err := c.config()
-	if err != nil {
-		return nil, err
+	if err == nil && c.client == nil {
+		if c.client, err = connect(ctx, cfg); err == nil {
+			c.app.clients = append(c.app.clients, c.client)
+		}
 	}
-	return connect(ctx, cfg)
+	return c.client, err
 }
 
-// dialEndpoint is dial for one member, in place of --endpoints.
-func (c *connection) dialEndpoint(ctx context.Context, url string) (*clientv3.Client, error) {
-	cfg, err := c.config()
+// to returns a connection with the same settings to one member. Call it after config or dial.
+func (c *connection) to(endpoint string) *connection {
+	cfg := *c.resolved
+	cfg.Endpoints = []string{endpoint}
+	return &connection{app: c.app, commandTimeout: c.commandTimeout, resolved: &cfg}
+}
+
+// Invoke sends one request, and waits for --command-timeout at most.
+func (c *connection) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+	client, err := c.dial(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := c.timeout(ctx)
+	defer cancel()
+	return client.ActiveConnection().Invoke(ctx, method, request, reply, opts...)
+}
+
+// NewStream opens a stream, which has no timeout.
+func (c *connection) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	client, err := c.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	cfg.Endpoints = []string{url}
-	return connect(ctx, cfg)
+	return client.ActiveConnection().NewStream(ctx, desc, method, opts...)
 }
 
 // timeout bounds one request by --command-timeout. Call it after dial.

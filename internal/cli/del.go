@@ -1,10 +1,6 @@
 package cli
 
 import (
-	"context"
-	"fmt"
-	"io"
-
 	"github.com/spf13/cobra"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -38,35 +34,24 @@ exist is no error. Until the next compaction, quoin history shows what was there
 		if args[0] == "" && !*force && !*dryRun {
 			return usageErrorf("an empty prefix is every key: add --force if that is meant")
 		}
-		return app.del(cmd.Context(), conn, key, end, *dryRun)
-	}
-	return cmd
-}
-
-func (a *app) del(ctx context.Context, conn *connection, key, end string, dryRun bool) error {
-	client, err := conn.dial(ctx)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	ctx, cancel := conn.timeout(ctx)
-	defer cancel()
-	result := delResult{DryRun: dryRun}
-	verb := "Deleted"
-	if dryRun {
-		reply, err := client.Get(ctx, key, clientv3.WithRange(end), clientv3.WithCountOnly())
+		client, err := conn.dial(cmd.Context())
 		if err != nil {
 			return err
 		}
-		result.Deleted, result.Revision, verb = reply.Count, reply.Header.Revision, "Would delete"
-	} else {
+		ctx, cancel := conn.timeout(cmd.Context())
+		defer cancel()
+		if *dryRun {
+			reply, err := client.Get(ctx, key, clientv3.WithRange(end), clientv3.WithCountOnly())
+			if err != nil {
+				return err
+			}
+			return app.printf(delResult{reply.Count, reply.Header.Revision, true}, "Would delete %s, revision %d\n", plural(reply.Count, "key"), reply.Header.Revision)
+		}
 		reply, err := client.Delete(ctx, key, clientv3.WithRange(end))
 		if err != nil {
 			return err
 		}
-		result.Deleted, result.Revision = reply.Deleted, reply.Header.Revision
+		return app.printf(delResult{reply.Deleted, reply.Header.Revision, false}, "Deleted %s, revision %d\n", plural(reply.Deleted, "key"), reply.Header.Revision)
 	}
-	return a.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "%s %s, revision %d\n", verb, plural(result.Deleted, "key"), result.Revision)
-	})
+	return cmd
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -59,7 +58,7 @@ thrown away at the end, unless --data-dir is given.`,
 			}
 			for attempt := 1; ; attempt++ {
 				// Another program may take a free port between our choosing and our binding it.
-				if err := app.dev(cmd.Context(), opts); opts.port != 0 || attempt == devAttempts || !errors.Is(err, syscall.EADDRINUSE) {
+				if err := runDev(cmd.Context(), app, opts); opts.port != 0 || attempt == devAttempts || !errors.Is(err, syscall.EADDRINUSE) {
 					return err
 				}
 			}
@@ -73,7 +72,7 @@ thrown away at the end, unless --data-dir is given.`,
 	return cmd
 }
 
-func (a *app) dev(ctx context.Context, opts devOptions) (err error) {
+func runDev(ctx context.Context, a *app, opts devOptions) (err error) {
 	if opts.dataDir == "" {
 		if opts.dataDir, err = os.MkdirTemp("", "quoin-dev-"); err != nil {
 			return err
@@ -81,11 +80,11 @@ func (a *app) dev(ctx context.Context, opts devOptions) (err error) {
 		defer os.RemoveAll(opts.dataDir)
 	}
 	// Members that start and stop side by side warn of each other's absence.
-	level, running, passing := new(slog.LevelVar), slog.LevelWarn, slog.LevelError
+	level, running, changing := new(slog.LevelVar), slog.LevelWarn, slog.LevelError
 	if opts.verbose {
-		running, passing = slog.LevelInfo, slog.LevelInfo
+		running, changing = slog.LevelInfo, slog.LevelInfo
 	}
-	level.Set(passing)
+	level.Set(changing)
 	logs := logging.NewQueue(a.stderr)
 	defer logs.Close()
 	configs, err := devConfigs(opts, slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: level})))
@@ -108,8 +107,8 @@ func (a *app) dev(ctx context.Context, opts devOptions) (err error) {
 		return fmt.Errorf("%w (quoin dev takes other ports with --port)", err)
 	}
 	level.Set(running)
-	defer level.Set(passing)
-	if err := a.announceDev(servers, opts.dataDir); err != nil {
+	defer level.Set(changing)
+	if err := announceDev(a, servers, opts.dataDir); err != nil {
 		return err
 	}
 	for _, server := range servers {
@@ -169,13 +168,12 @@ func devURLs(first, n int) ([]string, error) {
 	return urls, nil
 }
 
-func (a *app) announceDev(servers []*quoin.Server, dataDir string) error {
+func announceDev(a *app, servers []*quoin.Server, dataDir string) error {
 	result := devResult{Console: servers[0].ClientURLs()[0] + "/ui/", DataDir: dataDir}
 	for _, server := range servers {
 		result.Endpoints = append(result.Endpoints, server.ClientURLs()...)
 	}
-	return a.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, `A cluster of %s is ready. Ctrl-C stops it.
+	return a.printf(result, `A cluster of %s is ready. Ctrl-C stops it.
 
   Console  %s
   Data     %s
@@ -186,7 +184,6 @@ In another terminal:
   quoin put /hello world
   quoin status
 `, plural(len(servers), "member"), result.Console, escape(dataDir), strings.Join(result.Endpoints, ","))
-	})
 }
 
 func closeAll(servers []*quoin.Server) error {

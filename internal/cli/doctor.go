@@ -29,24 +29,20 @@ The exit code is 3 if a finding is critical, or with --strict if there is any.`,
 	strict := cmd.Flags().Bool("strict", false, "exit with 3 for warnings and advice too")
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := askStatus(cmd.Context(), conn)
+		c, err := inspectpb.NewInspectClient(conn).Status(cmd.Context(), &inspectpb.StatusRequest{})
 		if err != nil {
 			return err
 		}
-		result := doctorResult{c.Healthy, findingResults(c)}
-		sick := slices.ContainsFunc(c.Findings, func(f *inspectpb.Finding) bool { return *strict || f.Severity == inspectpb.Finding_CRITICAL })
-		if err := app.print(result, func(w io.Writer) { app.showFindings(w, c) }); err != nil || !sick {
-			return err
-		}
-		return exitError{code: exitUnhealthy}
+		fails := slices.ContainsFunc(c.Findings, func(f *inspectpb.Finding) bool { return *strict || f.Severity == inspectpb.Finding_CRITICAL })
+		return app.printVerdict(!fails, doctorResult{c.Healthy, findingResults(c)}, func(w io.Writer) { showFindings(app, w, c) })
 	}
 	return cmd
 }
 
-func (a *app) showFindings(w io.Writer, c *inspectpb.Cluster) {
+func showFindings(a *app, w io.Writer, c *inspectpb.Cluster) {
 	for _, f := range c.Findings {
 		fmt.Fprintf(w, "%s: %s %s\n  Cause:  %s\n  Remedy: %s\n\n",
-			a.severity(f), a.paint(bold, escape(f.Summary)), a.paint(dim, "["+escape(f.Code)+"]"), escape(f.Cause), escape(f.Remedy))
+			severityCell(a, f), a.paint(bold, escape(f.Summary)), a.paint(dim, "["+escape(f.Code)+"]"), escape(f.Cause), escape(f.Remedy))
 	}
 	fmt.Fprintf(w, "%s on %s.\n", plural(len(c.Findings), "finding"), plural(len(c.Members), "member"))
 }

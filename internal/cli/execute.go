@@ -41,6 +41,9 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 	showSwitchesPlainly(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
+	for _, client := range a.clients {
+		client.Close()
+	}
 	if err == nil {
 		return exitOK
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -20,6 +21,26 @@ func formatBytes(n int64) string {
 // formatID spells a member, cluster or lease ID as etcdctl does.
 func formatID(id uint64) string { return strconv.FormatUint(id, 16) }
 
+// optionalID is formatID for a JSON key that is left out when there is no ID.
+func optionalID(id uint64) string {
+	if id == 0 {
+		return ""
+	}
+	return formatID(id)
+}
+
+// parseID reads a flag's value as formatID writes it.
+func parseID(flag, text string) (uint64, error) {
+	id, err := strconv.ParseUint(strings.TrimSpace(text), 16, 64)
+	if err != nil {
+		return 0, usageErrorf("--%s=%q is not a hexadecimal ID", flag, text)
+	}
+	return id, nil
+}
+
+// orEmpty keeps a list from being null in JSON.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }
+
 func formatMoment(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 func plural[N int | int64](n N, noun string) string {
@@ -27,4 +48,12 @@ func plural[N int | int64](n N, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprint(n, " ", noun)
+}
+
+// memberLabel names a member that may have no name yet.
+func memberLabel(name, id string) string {
+	if name == "" {
+		return id
+	}
+	return name + " (" + id + ")"
 }

@@ -57,7 +57,7 @@ The exit code is 4 if a single key does not exist.`,
 		case opts.limit < 0 || opts.revision < 0:
 			return usageErrorf("--limit and --rev cannot be negative")
 		}
-		return app.get(cmd.Context(), conn, key, end, opts)
+		return runGet(cmd.Context(), app, conn, key, end, opts)
 	}
 	return cmd
 }
@@ -76,12 +76,11 @@ func (o getOptions) request(end string, limit int64) []clientv3.OpOption {
 	return request
 }
 
-func (a *app) get(ctx context.Context, conn *connection, key, end string, opts getOptions) error {
+func runGet(ctx context.Context, a *app, conn *connection, key, end string, opts getOptions) error {
 	client, err := conn.dial(ctx)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
 	for shown := int64(0); ; {
 		limit := int64(listPage)
 		if opts.limit > 0 {
@@ -94,12 +93,12 @@ func (a *app) get(ctx context.Context, conn *connection, key, end string, opts g
 		case err != nil:
 			return err
 		case opts.count:
-			return a.print(countResult{page.Count}, func(w io.Writer) { fmt.Fprintln(w, page.Count) })
+			return a.printf(countResult{page.Count}, "%d\n", page.Count)
 		case end == "" && len(page.Kvs) == 0:
 			return exitError{exitNotFound, fmt.Errorf("there is no key %q", key)}
 		}
 		for _, kv := range page.Kvs {
-			if err := a.print(newKeyRecord(kv, !opts.keysOnly), func(w io.Writer) { a.showKey(w, kv, end != "", opts) }); err != nil {
+			if err := a.print(newKeyRecord(kv, !opts.keysOnly), func(w io.Writer) { showKey(a, w, kv, end != "", opts) }); err != nil {
 				return err
 			}
 		}
@@ -112,7 +111,7 @@ func (a *app) get(ctx context.Context, conn *connection, key, end string, opts g
 	}
 }
 
-func (a *app) showKey(w io.Writer, kv *mvccpb.KeyValue, listed bool, opts getOptions) {
+func showKey(a *app, w io.Writer, kv *mvccpb.KeyValue, listed bool, opts getOptions) {
 	switch {
 	case opts.raw:
 		_, _ = w.Write(kv.Value) // print reports it

@@ -49,12 +49,16 @@ The exit code is 4 if nothing is known of the key.`,
 		if err != nil {
 			return err
 		}
-		defer client.Close()
 		h := &keyHistory{key: key, limit: int(*limit), from: 1}
-		if err := h.read(cmd.Context(), conn, client); err != nil {
+		for range historyAttempts {
+			if err = h.replay(cmd.Context(), conn, client); !errors.Is(err, rpctypes.ErrCompacted) {
+				break
+			}
+		}
+		if err != nil {
 			return err
 		}
-		return app.showHistory(h)
+		return showHistory(app, h)
 	}
 	return cmd
 }
@@ -70,18 +74,9 @@ type keyHistory struct {
 	before []byte
 }
 
-func (h *keyHistory) read(ctx context.Context, conn *connection, client *clientv3.Client) (err error) {
-	for range historyAttempts {
-		h.changes, h.before = nil, nil
-		if err = h.replay(ctx, conn, client); !errors.Is(err, rpctypes.ErrCompacted) {
-			break
-		}
-	}
-	return err
-}
-
 // replay reads by a watch, as reading backwards from the present cannot see past a deletion.
 func (h *keyHistory) replay(ctx context.Context, conn *connection, client *clientv3.Client) error {
+	h.changes, h.before = nil, nil
 	waiting, cancel := conn.timeout(ctx)
 	defer cancel()
 	now, err := client.Get(waiting, h.key, clientv3.WithCountOnly())
@@ -99,15 +94,15 @@ func (h *keyHistory) replay(ctx context.Context, conn *connection, client *clien
 	ctx, stop := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer stop()
 	replies := client.Watch(ctx, h.key, clientv3.WithRev(h.from))
-	poll := time.NewTicker(progressPoll)
-	defer poll.Stop()
+	ask := time.NewTicker(progressPoll)
+	defer ask.Stop()
 	silence := time.NewTimer(conn.commandTimeout)
 	defer silence.Stop()
 	for {
 		select {
 		case <-silence.C:
 			return context.DeadlineExceeded
-		case <-poll.C:
+		case <-ask.C:
 			if err := client.RequestProgress(ctx); err != nil {
 				return err
 			}
@@ -134,7 +129,7 @@ func (h *keyHistory) add(e *clientv3.Event) {
 	}
 }
 
-func (a *app) showHistory(h *keyHistory) error {
+func showHistory(a *app, h *keyHistory) error {
 	if len(h.changes) == 0 {
 		return exitError{exitNotFound, fmt.Errorf("there has been no key %q since revision %d", h.key, h.from)}
 	}
@@ -143,7 +138,7 @@ func (a *app) showHistory(h *keyHistory) error {
 	}
 	before := h.before
 	for _, e := range h.changes {
-		if err := a.print(newEventRecord(e), func(w io.Writer) { a.showChange(w, e, before) }); err != nil {
+		if err := a.print(newEventRecord(e), func(w io.Writer) { showChange(a, w, e, before) }); err != nil {
 			return err
 		}
 		before = e.Kv.Value
@@ -151,7 +146,7 @@ func (a *app) showHistory(h *keyHistory) error {
 	return nil
 }
 
-func (a *app) showChange(w io.Writer, e *clientv3.Event, before []byte) {
+func showChange(a *app, w io.Writer, e *clientv3.Event, before []byte) {
 	what := fmt.Sprintf("version %d", e.Kv.Version)
 	switch {
 	case e.Type == mvccpb.DELETE:

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 // keyringPollInterval is how often --wait asks.
@@ -42,35 +43,24 @@ func withKeyringCall(app *app, cmd *cobra.Command, call keyringCall) *cobra.Comm
 	conn := app.connectionFlags(cmd)
 	wait := cmd.Flags().Bool("wait", false, "wait until all data in use is under the newest keys, on every member")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		client, err := conn.dial(cmd.Context())
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		ask := func(call keyringCall) (*quoinpb.KeyringStatus, error) {
-			ctx, cancel := conn.timeout(cmd.Context())
-			defer cancel()
-			return call(ctx, quoinpb.NewKeyringClient(client.ActiveConnection()))
-		}
-		status, err := ask(call)
+		client := quoinpb.NewKeyringClient(conn)
+		status, err := call(cmd.Context(), client)
 		if err == nil && *wait {
-			status, err = awaitKeyring(cmd.Context(), app, status, ask)
+			status, err = awaitKeyring(cmd.Context(), app, client, status)
 		}
 		if err != nil {
 			return err
 		}
-		standing := newKeyringStanding(status)
-		return app.print(standing, func(w io.Writer) { standing.show(app, w) })
+		result := newKeyringResult(status)
+		return app.print(result, func(w io.Writer) { result.show(app, w) })
 	}
 	return cmd
 }
 
-func awaitKeyring(
-	ctx context.Context, app *app, status *quoinpb.KeyringStatus, ask func(keyringCall) (*quoinpb.KeyringStatus, error),
-) (_ *quoinpb.KeyringStatus, err error) {
+func awaitKeyring(ctx context.Context, app *app, client quoinpb.KeyringClient, status *quoinpb.KeyringStatus) (_ *quoinpb.KeyringStatus, err error) {
 	bar := app.progress("Re-encrypting", status.TotalBytes)
 	defer bar.done()
-	for told := ""; err == nil && !purged(status); status, err = ask(listKeys) {
+	for told := ""; err == nil && !purged(status); status, err = listKeys(ctx, client) {
 		if status.Resealing {
 			bar.set(status.ResealedBytes)
 		}
@@ -78,10 +68,8 @@ func awaitKeyring(
 			told = status.Waiting
 			fmt.Fprintln(app.stderr, "Waiting:", escape(told))
 		}
-		select {
-		case <-time.After(keyringPollInterval):
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := poll.Pause(ctx, keyringPollInterval); err != nil {
+			return nil, err
 		}
 	}
 	return status, err
@@ -129,10 +117,10 @@ func newKeyringRemoveCommand(app *app) *cobra.Command {
 	})
 }
 
-// keyringStanding is the result of "quoin keyring list", "rotate" and "remove".
-type keyringStanding struct {
+// keyringResult is the result of "quoin keyring list", "rotate" and "remove".
+type keyringResult struct {
 	Encrypted bool `json:"encrypted"`
-	// Settled means that no member's files hold anything in clear or under an older key.
+	// Settled means that no member's files hold anything unencrypted or under an older key.
 	Settled          bool            `json:"settled"`
 	Waiting          string          `json:"waiting,omitempty"`
 	KeyEncryptionKey string          `json:"key_encryption_key,omitempty"`
@@ -163,8 +151,8 @@ type keyringMember struct {
 	Unchecked string `json:"unchecked,omitempty"`
 }
 
-func newKeyringStanding(status *quoinpb.KeyringStatus) keyringStanding {
-	s := keyringStanding{
+func newKeyringResult(status *quoinpb.KeyringStatus) keyringResult {
+	s := keyringResult{
 		Encrypted: len(status.Keys) > 0, Settled: purged(status), Waiting: status.Waiting, KeyEncryptionKey: status.Wrapper,
 		Keys: []dataKey{},
 	}
@@ -188,18 +176,18 @@ func newKeyringStanding(status *quoinpb.KeyringStatus) keyringStanding {
 	return s
 }
 
-func (s keyringStanding) show(app *app, w io.Writer) {
+func (s keyringResult) show(app *app, w io.Writer) {
 	if !s.Encrypted {
 		fmt.Fprintf(w, "Encryption at rest is off: %s.\n", escape(s.Waiting))
 		return
 	}
-	keys := app.table("KEY", "CREATED", "STATE")
+	keys := app.table(w, "KEY", "CREATED", "STATE")
 	for _, key := range s.Keys {
 		keys.row(fmt.Sprint(key.ID), formatMoment(key.Created), key.State)
 	}
 	keys.flush()
 	fmt.Fprintln(w)
-	members := app.table("MEMBER", "ID", "KEY FILE", "OLD DATA")
+	members := app.table(w, "MEMBER", "ID", "KEY FILE", "OLD DATA")
 	for _, m := range s.Members {
 		old := app.paint(warn, "on disk")
 		if m.Purged && m.Unchecked != "" {

@@ -11,17 +11,17 @@ import (
 	"github.com/spf13/cobra"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 const (
-	// steadyPatience outlasts the five seconds for which voters must have been connected before one may go.
-	steadyPatience = 8 * time.Second
-	steadyPoll     = 250 * time.Millisecond
+	// removeWait is longer than the five seconds for which voters must have been connected before one may go.
+	removeWait  = 8 * time.Second
+	removeRetry = 250 * time.Millisecond
 )
 
-// departure is the result of "quoin leave".
-type departure struct {
+type leaveResult struct {
 	ID         string `json:"id"`
 	Name       string `json:"name"`
 	WasLeader  bool   `json:"was_leader"`
@@ -55,90 +55,60 @@ a voter.`,
 		if len(args) == 0 && len(cfg.Endpoints) > 1 {
 			return usageErrorf("name the member that is to leave, or give its endpoint alone")
 		}
-		client, err := conn.dial(cmd.Context())
+		ctx := cmd.Context()
+		r, err := planRemoval(ctx, conn, args)
 		if err != nil {
 			return err
 		}
-		defer client.Close()
-		result, err := (&leaving{conn: conn, client: client}).run(cmd.Context(), args, dryRun)
-		if err != nil {
-			return err
+		verb := "Would remove"
+		if !dryRun {
+			if err := r.run(ctx, app.stderr); err != nil {
+				return err
+			}
+			verb = "Removed"
 		}
-		return app.print(result, result.show)
+		result := leaveResult{ID: formatID(r.member.ID), Name: r.member.Name, WasLeader: r.leads, VotersLeft: len(r.voters), DryRun: dryRun}
+		return app.printf(result, "%s %s. Voters left: %d, of which %d may fail.\n",
+			verb, escape(memberLabel(result.Name, result.ID)), result.VotersLeft, (result.VotersLeft-1)/2)
 	}
 	return cmd
 }
 
-func (d departure) show(w io.Writer) {
-	verb := "Removed"
-	if d.DryRun {
-		verb = "Would remove"
-	}
-	fmt.Fprintf(w, "%s %s. Voters left: %d, of which %d may fail.\n", verb, escape(memberLabel(d.Name, d.ID)), d.VotersLeft, (d.VotersLeft-1)/2)
-}
-
-// memberLabel names a member that may have no name yet.
-func memberLabel(name, id string) string {
-	if name == "" {
-		return id
-	}
-	return name + " (" + id + ")"
-}
-
-// leaving is one run of "quoin leave".
-type leaving struct {
+// A removal is the member that is to leave, and the voters that stay.
+type removal struct {
 	conn   *connection
-	client *clientv3.Client
-
 	member *pb.Member
 	leads  bool
-	// stayers are the other voters.
-	stayers []*pb.Member
+	voters []*pb.Member
 }
 
-func (l *leaving) run(ctx context.Context, args []string, dryRun bool) (departure, error) {
-	if err := l.survey(ctx, args); err != nil {
-		return departure{}, err
+func planRemoval(ctx context.Context, conn *connection, args []string) (*removal, error) {
+	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+	if err != nil {
+		return nil, err
 	}
-	result := departure{ID: formatID(l.member.ID), Name: l.member.Name, WasLeader: l.leads, VotersLeft: len(l.stayers), DryRun: dryRun}
-	if len(l.stayers) == 0 {
-		return result, errors.New("the cluster's last voter cannot leave: to end the cluster, stop its process")
+	if status.IsLearner && len(conn.client.Endpoints()) == 1 {
+		return nil, fmt.Errorf("this endpoint is a learner: run `quoin leave %x` with a voter's --endpoints", status.Header.MemberId)
 	}
-	if dryRun {
-		return result, nil
-	}
-	if l.leads {
-		if err := l.handOver(ctx); err != nil {
-			fmt.Fprintf(l.conn.app.stderr, "quoin: no hand-over, so writes will wait for an election: %s\n", escape(describe(err)))
-		}
-	}
-	return result, l.remove(ctx)
-}
-
-func (l *leaving) survey(ctx context.Context, args []string) error {
-	ctx, cancel := l.conn.timeout(ctx)
+	ctx, cancel := conn.timeout(ctx)
 	defer cancel()
-	status, err := pb.NewMaintenanceClient(l.client.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
+	list, err := conn.client.MemberList(ctx)
 	if err != nil {
-		return err
-	}
-	if status.IsLearner && len(l.client.Endpoints()) == 1 {
-		return fmt.Errorf("this endpoint is a learner: run `quoin leave %x` with a voter's --endpoints", status.Header.MemberId)
-	}
-	list, err := l.client.MemberList(ctx)
-	if err != nil {
-		return err
+		return nil, err
 	}
 	who := formatID(status.Header.MemberId)
 	if len(args) > 0 {
 		who = args[0]
 	}
-	if l.member, err = findLeaver(list.Members, who); err != nil {
-		return err
+	member, err := findLeaver(list.Members, who)
+	if err != nil {
+		return nil, err
 	}
-	l.leads = l.member.ID == status.Leader
-	l.stayers = slices.DeleteFunc(list.Members, func(m *pb.Member) bool { return m.IsLearner || m.ID == l.member.ID })
-	return nil
+	voters := slices.DeleteFunc(list.Members, func(m *pb.Member) bool { return m.IsLearner || m.ID == member.ID })
+	if len(voters) == 0 {
+		return nil, errors.New("the cluster's last voter cannot leave: to end the cluster, stop its process")
+	}
+	return &removal{conn: conn, member: member, leads: member.ID == status.Leader, voters: voters}, nil
 }
 
 func findLeaver(members []*pb.Member, who string) (*pb.Member, error) {
@@ -160,44 +130,15 @@ func findLeaver(members []*pb.Member, who string) (*pb.Member, error) {
 	return nil, usageErrorf("%d members are named %q: give the ID, which `quoin status` shows", len(named), who)
 }
 
-// handOver moves leadership to a voter that answers and is well.
-func (l *leaving) handOver(ctx context.Context) error {
-	for _, heir := range l.stayers {
-		err := l.ask(ctx, heir, func(ctx context.Context, m pb.MaintenanceClient) error {
-			status, err := m.Status(ctx, &pb.StatusRequest{})
-			if err == nil && (status.Header.MemberId != heir.ID || status.Leader != l.member.ID) {
-				return errors.New("it does not follow the leader")
-			}
-			return err
-		})
-		if err == nil {
-			return l.ask(ctx, l.member, func(ctx context.Context, m pb.MaintenanceClient) error {
-				_, err := m.MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: heir.ID})
-				return err
-			})
+func (r *removal) run(ctx context.Context, warnings io.Writer) error {
+	if r.leads {
+		if err := r.transferLeadership(ctx); err != nil {
+			fmt.Fprintf(warnings, "quoin: no hand-over, so writes will wait for an election: %s\n", escape(describe(err)))
 		}
 	}
-	return errors.New("no other voter answers at its client URL")
-}
-
-func (l *leaving) ask(ctx context.Context, m *pb.Member, call func(context.Context, pb.MaintenanceClient) error) error {
-	if len(m.ClientURLs) == 0 {
-		return errors.New("the member has no client URL")
-	}
-	client, err := l.conn.dialEndpoint(ctx, m.ClientURLs[0])
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	ctx, cancel := l.conn.timeout(ctx)
-	defer cancel()
-	return call(ctx, pb.NewMaintenanceClient(client.ActiveConnection()))
-}
-
-func (l *leaving) remove(ctx context.Context) error {
-	for deadline := time.Now().Add(steadyPatience); ; {
-		call, cancel := l.conn.timeout(ctx)
-		_, err := l.client.MemberRemove(call, l.member.ID)
+	for deadline := time.Now().Add(removeWait); ; {
+		call, cancel := r.conn.timeout(ctx)
+		_, err := r.conn.client.MemberRemove(call, r.member.ID)
 		cancel()
 		if !errors.Is(err, rpctypes.ErrUnhealthy) {
 			return err
@@ -205,10 +146,26 @@ func (l *leaving) remove(ctx context.Context) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%w: too few of the other voters are running for this one to go; start those that are down, or remove them first", err)
 		}
-		select {
-		case <-time.After(steadyPoll):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := poll.Pause(ctx, removeRetry); err != nil {
+			return err
 		}
 	}
+}
+
+// transferLeadership picks the first voter that answers and follows the leader.
+func (r *removal) transferLeadership(ctx context.Context) error {
+	if len(r.member.ClientURLs) == 0 {
+		return errors.New("the member has no client URL")
+	}
+	for _, next := range r.voters {
+		if len(next.ClientURLs) == 0 {
+			continue
+		}
+		status, err := pb.NewMaintenanceClient(r.conn.to(next.ClientURLs[0])).Status(ctx, &pb.StatusRequest{})
+		if err == nil && status.Header.MemberId == next.ID && status.Leader == r.member.ID {
+			_, err := pb.NewMaintenanceClient(r.conn.to(r.member.ClientURLs[0])).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: next.ID})
+			return err
+		}
+	}
+	return errors.New("no other voter answers at its client URL")
 }

@@ -57,7 +57,7 @@ func TestLeaveDoesNotGuessBetweenNamesakes(t *testing.T) {
 
 func TestUpgradeStatusShowsNamesAsText(t *testing.T) {
 	var out bytes.Buffer
-	newUpgradeStanding(&quoinpb.UpgradeStatus{Level: 1, HighestLevel: 2, ReadyLevel: 1, Members: []*quoinpb.UpgradeStatus_Member{
+	newUpgradeResult(&quoinpb.UpgradeStatus{Level: 1, HighestLevel: 2, ReadyLevel: 1, Members: []*quoinpb.UpgradeStatus_Member{
 		{Id: 0xa, Name: "old\x1b[2J\n", Version: "\x1b", MinLevel: 1, MaxLevel: 1, HoldsBack: "runs levels up to 1"},
 	}}).show(newApp(nil, &out, &out, nil), &out)
 	if got := out.String(); strings.Contains(got, "\x1b") || !strings.Contains(got, `Level 2 is held back by old\x1b[2J\n (a), which runs levels up to 1.`) {

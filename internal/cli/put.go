@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -53,22 +52,22 @@ func newPutCommand(app *app) *cobra.Command {
 			opts.ifRevision = -1
 		}
 		if *lease != "" {
-			id, err := strconv.ParseUint(*lease, 16, 64)
+			id, err := parseID("lease", *lease)
 			if err != nil {
-				return usageErrorf("--lease is an ID in hex, not %q", *lease)
+				return err
 			}
 			opts.lease = clientv3.LeaseID(id)
 		}
-		value, err := app.putValue(args[1:])
+		value, err := readValue(app, args[1:])
 		if err != nil {
 			return err
 		}
-		return app.put(cmd.Context(), conn, args[0], value, opts)
+		return runPut(cmd.Context(), app, conn, args[0], value, opts)
 	}
 	return cmd
 }
 
-func (a *app) putValue(args []string) (string, error) {
+func readValue(a *app, args []string) (string, error) {
 	if len(args) > 0 {
 		return args[0], nil
 	}
@@ -88,7 +87,7 @@ func (a *app) putValue(args []string) (string, error) {
 	return string(value), nil
 }
 
-func (a *app) put(ctx context.Context, conn *connection, key, value string, opts putOptions) error {
+func runPut(ctx context.Context, a *app, conn *connection, key, value string, opts putOptions) error {
 	if conn.maxSend == 0 {
 		conn.maxSend = 2 * config.MaxRequestLimit // the member knows its own limit
 	}
@@ -96,7 +95,6 @@ func (a *app) put(ctx context.Context, conn *connection, key, value string, opts
 	if err != nil {
 		return err
 	}
-	defer client.Close()
 	ctx, cancel := conn.timeout(ctx)
 	defer cancel()
 	if opts.ttl > 0 {
@@ -123,9 +121,5 @@ func (a *app) put(ctx context.Context, conn *connection, key, value string, opts
 	case !reply.Succeeded:
 		return fmt.Errorf("nothing was written: %q did not last change at revision %d", key, opts.ifRevision)
 	}
-	result := putResult{Revision: reply.Header.Revision}
-	if opts.lease != 0 {
-		result.Lease = formatID(uint64(opts.lease))
-	}
-	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "OK, revision %d\n", result.Revision) })
+	return a.printf(putResult{reply.Header.Revision, optionalID(uint64(opts.lease))}, "OK, revision %d\n", reply.Header.Revision)
 }

@@ -30,12 +30,9 @@ func textOrBytes(b []byte) (*string, []byte) {
 }
 
 func newKeyRecord(kv *mvccpb.KeyValue, withValue bool) keyRecord {
-	r := keyRecord{ModRevision: kv.ModRevision, CreateRevision: kv.CreateRevision, Version: kv.Version}
+	r := keyRecord{ModRevision: kv.ModRevision, CreateRevision: kv.CreateRevision, Version: kv.Version, Lease: optionalID(uint64(kv.Lease))}
 	if r.Key, r.KeyBase64 = textOrBytes(kv.Key); withValue {
 		r.Value, r.ValueBase64 = textOrBytes(kv.Value)
-	}
-	if kv.Lease != 0 {
-		r.Lease = formatID(uint64(kv.Lease))
 	}
 	return r
 }

@@ -10,20 +10,19 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/quoinkv/quoin/internal/transfer/backup"
-	"github.com/quoinkv/quoin/internal/transfer/image"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
+// restoreCommand finds out which member to make (restoremember.go), opens the source at the point that is asked for
+// (restoresource.go), and gives both to restore.Run.
 type restoreCommand struct {
 	app    *app
-	reader *backupReader
-	opts   restore.Options
 	member restoreMember
+	source restoreSource
+	opts   restore.Options
 
-	markCompacted, ifEmpty, approximate bool
-	toTime, clusterID, history          string
-	point                               backup.Point
+	markCompacted, ifEmpty bool
+	toTime                 string
 }
 
 func newRestoreCommand(app *app) *cobra.Command {
@@ -63,7 +62,7 @@ clock. A --bump-revision is exact. To move from etcd with nothing lost,
 			return c.run(cmd.Context(), args[0])
 		},
 	}
-	c.reader = app.backupReaderFlags(cmd)
+	c.source.reader = backupReaderFlags(app, cmd)
 	flags := cmd.Flags()
 	flags.Lookup("encryption-key-file").Usage = "the server's key `file`, which opens encrypted backups and encrypts the new data"
 	for _, f := range restoreMemberFlags {
@@ -71,11 +70,11 @@ clock. A --bump-revision is exact. To move from etcd with nothing lost,
 	}
 	flags.Int64Var(&c.opts.Bump, "bump-revision", 0, "raise the revision by exactly this; 0 keeps it, and the history (default by the clock)")
 	flags.BoolVar(&c.markCompacted, "mark-compacted", true, "compact at the raised revision, which is always done")
-	flags.Int64Var(&c.point.Revision, "to-revision", 0, "go back to this revision")
+	flags.Int64Var(&c.source.point.Revision, "to-revision", 0, "go back to this revision")
 	flags.StringVar(&c.toTime, "to-time", "", "go back to this time, such as 2030-01-31T09:14:00Z")
-	flags.StringVar(&c.clusterID, "cluster-id", "", "whose backups to take, if the location has several clusters'")
-	flags.StringVar(&c.history, "history", "", "the `ID` of the history to take, from quoin backup list")
-	flags.BoolVar(&c.approximate, "approximate", false, "go back even where the source cannot tell the users or leases of then; never grants more")
+	flags.StringVar(&c.source.clusterID, "cluster-id", "", "whose backups to take, if the location has several clusters'")
+	flags.StringVar(&c.source.history, "history", "", "the `ID` of the history to take, from quoin backup list")
+	flags.BoolVar(&c.source.approximate, "approximate", false, "go back even where the source cannot tell the users or leases of then; never grants more")
 	flags.BoolVar(&c.opts.DryRun, "dry-run", false, "read and check everything, and write nothing")
 	flags.BoolVar(&c.opts.Force, "force", false, "set aside the data that is in the data directory")
 	flags.BoolVar(&c.ifEmpty, "if-empty", false, "succeed without doing anything if the data directory has data")
@@ -90,119 +89,57 @@ func (c *restoreCommand) configure(cmd *cobra.Command) (err error) {
 		return errors.New("give --force or --if-empty, and not both")
 	case cmd.Flags().Changed("to-revision") && cmd.Flags().Changed("to-time"):
 		return errors.New("give --to-revision or --to-time, and not both")
-	case cmd.Flags().Changed("history") && c.history == "":
+	case cmd.Flags().Changed("history") && c.source.history == "":
 		return errors.New("--history is empty: give an ID from `quoin backup list`")
 	case c.opts.Bump < 0:
 		return errors.New("--bump-revision must not be negative")
 	case (c.opts.Bump > 0 || !cmd.Flags().Changed("bump-revision")) && !c.markCompacted:
 		return errors.New("a raised revision must be marked compacted: give --bump-revision=0, or leave --mark-compacted out")
-	case c.point.Revision < 1 && cmd.Flags().Changed("to-revision"):
+	case c.source.point.Revision < 1 && cmd.Flags().Changed("to-revision"):
 		return errors.New("--to-revision must be 1 or more")
 	case cmd.Flags().Changed("to-time"):
-		if c.point.Time, err = time.Parse(time.RFC3339, c.toTime); err != nil || c.point.Time.IsZero() {
+		if c.source.point.Time, err = time.Parse(time.RFC3339, c.toTime); err != nil || c.source.point.Time.IsZero() {
 			return fmt.Errorf("--to-time=%q must have a date, a time and a zone, as in 2030-01-31T09:14:00Z", c.toTime)
 		}
 	}
 	c.opts.DefaultBump = !cmd.Flags().Changed("bump-revision")
-	return c.loadMember(cmd)
-}
-
-type restoreReport struct {
-	DataDir string `json:"data_dir"`
-	// Restored is false after --dry-run, and when --if-empty found data.
-	Restored bool `json:"restored"`
-	DryRun   bool `json:"dry_run"`
-	// Files are those that were read, and Time is when the last of them was taken, if it says.
-	Files         []string        `json:"files,omitempty"`
-	Time          time.Time       `json:"time,omitzero"`
-	Contents      *contentsReport `json:"contents,omitempty"`
-	StartRevision int64           `json:"start_revision,omitempty"`
-	ClusterID     string          `json:"cluster_id,omitempty"`
-	MemberID      string          `json:"member_id,omitempty"`
-	Replaces      bool            `json:"replaces,omitempty"`
-	SetAside      string          `json:"set_aside,omitempty"`
-	// Raises says that StartRevision is the least: the first leader raises it by the clock.
-	Raises    bool             `json:"raises,omitempty"`
-	Encrypted bool             `json:"encrypted,omitempty"`
-	Members   []restoredMember `json:"members,omitempty"`
-	// Settings are the variables and the lines of files that described the member.
-	Settings []string `json:"settings,omitempty"`
-	// Refusal is what would stop the restore, after a dry run that named no member.
-	Refusal string `json:"refusal,omitempty"`
-	// History is the one that the source belongs to, if it says.
-	History     string `json:"history,omitempty"`
-	Unconfirmed bool   `json:"unconfirmed,omitempty"`
-	// Notes are the ways in which the result may differ from what was asked for.
-	Notes []string `json:"notes,omitempty"`
+	if err := c.member.load(cmd.Flags(), c.app.environ, &c.opts); err != nil {
+		return err
+	}
+	c.source.reader.keyFile = c.member.Config.EncryptionKeyFile
+	return nil
 }
 
 func (c *restoreCommand) run(ctx context.Context, from string) error {
-	report := restoreReport{DataDir: c.opts.Storage.Dir, DryRun: c.opts.DryRun}
-	if err := c.checkMember(&report); c.ifEmpty && errors.Is(err, restore.ErrOccupied) {
-		return c.app.print(report, func(w io.Writer) { fmt.Fprintf(w, "%s has data, so nothing was restored.\n", escape(report.DataDir)) })
+	result := restoreResult{DataDir: c.opts.Storage.Dir, DryRun: c.opts.DryRun}
+	if err := c.member.check(&c.opts, c.ifEmpty, &result); c.ifEmpty && errors.Is(err, restore.ErrOccupied) {
+		return c.app.printf(result, "%s has data, so nothing was restored.\n", escape(result.DataDir))
 	} else if err != nil {
 		return err
 	}
-	defer c.reader.done()
-	var source image.Source
-	var err error
+	defer c.source.reader.close()
+	open := c.source.openFile
 	if isLocation(from) {
-		source, err = c.planFrom(ctx, from, &report)
-	} else {
-		var file *restore.File
-		if file, source, err = c.openFile(ctx, from, &report); err == nil {
-			defer file.Close()
-		}
+		open = c.source.openLocation
 	}
+	source, err := open(ctx, from, &c.opts, &result)
 	if err != nil {
 		return err
 	}
-	result, err := restore.Run(ctx, source, c.opts)
+	done, err := restore.Run(ctx, source, c.opts)
 	if err != nil {
 		return err
 	}
-	c.reader.done()
-	report.Restored, report.Contents, report.StartRevision = !c.opts.DryRun, reportContents(result.Contents), result.NewRevision
-	report.ClusterID, report.MemberID = formatID(result.ClusterID), formatID(result.MemberID)
-	report.Replaces, report.SetAside = result.Replaces, result.SetAside
-	if report.Restored && os.Geteuid() == 0 && restore.FindOwner(c.opts.Storage) == nil {
-		report.Notes = append(report.Notes, "The files are root's. If the service runs as another user, chown them.")
+	c.source.reader.close()
+	result.add(done)
+	result.Raises = c.opts.DefaultBump
+	if result.Restored && os.Geteuid() == 0 && restore.FindOwner(c.opts.Storage) == nil {
+		result.note("The files are root's. If the service runs as another user, chown them.")
 	}
-	report.Raises, report.Encrypted, report.Members = c.opts.DefaultBump, result.Encrypted, reportMembers(result.Members)
-	return c.app.print(report, func(w io.Writer) {
-		report.describe(w)
-		for _, note := range report.Notes {
+	return c.app.print(result, func(w io.Writer) {
+		result.describe(w)
+		for _, note := range result.Notes {
 			fmt.Fprintln(w, c.app.paint(warn, note))
 		}
 	})
-}
-
-func (r restoreReport) describe(w io.Writer) {
-	verb := "Restored"
-	if !r.Restored {
-		verb = "Would restore"
-	}
-	fmt.Fprintf(w, "%s revision %d into %s: %v.\n", verb, r.Contents.Revision, escape(r.DataDir), r.Contents)
-	from := escape(r.Files[0])
-	if len(r.Files) > 1 {
-		from += " and " + plural(len(r.Files)-1, "file") + " of changes"
-	}
-	if !r.Time.IsZero() {
-		from += ", taken " + formatMoment(r.Time)
-	}
-	if r.History != "" {
-		from += ", of history " + r.History
-	}
-	fmt.Fprintf(w, "From %s.\nMember %s of cluster %s starts ", from, r.MemberID, r.ClusterID)
-	if r.Raises {
-		fmt.Fprintf(w, "at a revision that its first leader takes from the clock, and at %d or above.\n", r.StartRevision)
-	} else {
-		fmt.Fprintf(w, "at revision %d.\n", r.StartRevision)
-	}
-	r.describeMember(w)
-	if r.SetAside != "" {
-		fmt.Fprintf(w, "The data that was there is in %s.\n", escape(r.SetAside))
-	} else if r.Replaces {
-		fmt.Fprintln(w, "The data that is there would be set aside.")
-	}
 }

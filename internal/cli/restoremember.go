@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/datadir"
-	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
@@ -38,90 +36,54 @@ type restoreMember struct {
 	named, listed bool
 }
 
-func (c *restoreCommand) loadMember(cmd *cobra.Command) (err error) {
+// load reads the member's settings, and puts them in opts.
+func (m *restoreMember) load(flags *pflag.FlagSet, environ []string, opts *restore.Options) (err error) {
 	var args []string
 	for _, f := range restoreMemberFlags {
-		if flag := cmd.Flags().Lookup(f[0]); flag.Changed {
+		if flag := flags.Lookup(f[0]); flag.Changed {
 			args = append(args, "--"+f[0]+"="+flag.Value.String())
 		}
 	}
-	c.member.named, c.member.listed = len(args) > 0, cmd.Flags().Lookup("initial-cluster").Value.String() != ""
-	args = append(args, "--encryption-key-file="+c.reader.keyFile)
-	if c.member.Restore, err = config.LoadRestore(args, c.app.environ, config.ServiceFile); err != nil {
+	m.named, m.listed = len(args) > 0, flags.Lookup("initial-cluster").Value.String() != ""
+	args = append(args, "--encryption-key-file="+flags.Lookup("encryption-key-file").Value.String())
+	if m.Restore, err = config.LoadRestore(args, environ, config.ServiceFile); err != nil {
 		return err
 	}
-	cfg := c.member.Config
-	c.reader.keyFile = cfg.EncryptionKeyFile
-	c.opts.Storage = datadir.Options{Dir: cfg.DataDir, LogDir: cfg.WALDir}
-	c.opts.Storage.State.MaxLevel = min(command.Level(cfg.MaxLevel), command.MaxLevel)
-	c.opts.Name, c.opts.Founders, c.opts.Token = cfg.Name, cfg.InitialCluster, cfg.InitialClusterToken
+	opts.Storage = datadir.Options{Dir: m.Config.DataDir, LogDir: m.Config.WALDir}
+	opts.Storage.State.MaxLevel = min(command.Level(m.Config.MaxLevel), command.MaxLevel)
+	opts.Name, opts.Founders, opts.Token = m.Config.Name, m.Config.InitialCluster, m.Config.InitialClusterToken
 	return nil
 }
 
-// checkMember returns what stops the restore before its source is read.
-func (c *restoreCommand) checkMember(report *restoreReport) (err error) {
-	report.Settings = c.member.Sources
-	if err := c.opts.Check(); c.ifEmpty && errors.Is(err, restore.ErrOccupied) {
-		return err // whatever else is amiss, there is nothing to do
+// check returns what stops the restore before its source is read.
+func (m *restoreMember) check(opts *restore.Options, ifEmpty bool, result *restoreResult) (err error) {
+	result.Settings = m.Sources
+	if err := opts.Check(); ifEmpty && errors.Is(err, restore.ErrOccupied) {
+		return err // whatever else is wrong, there is nothing to do
 	}
-	if c.opts.Storage.State.KeyFile, err = keyring.LoadKeyFile(c.reader.keyFile); err != nil {
+	if opts.Storage.State.KeyFile, err = keyring.LoadKeyFile(m.Config.EncryptionKeyFile); err != nil {
 		return err
 	}
-	doubt := cmp.Or(c.member.Doubt, c.checkOldMembers())
-	if doubt != nil {
-		doubt = exitError{exitUsage, doubt}
+	if err = cmp.Or(m.Ambiguity, m.checkOldMembers(opts)); err != nil {
+		err = exitError{exitUsage, err}
 	}
-	err = cmp.Or(doubt, c.opts.Check())
-	if err != nil && c.opts.DryRun && !c.member.named {
+	if err = cmp.Or(err, opts.Check()); err != nil && opts.DryRun && !m.named {
 		// This asks what the source holds, also in a shell that has a running member's variables.
-		report.Refusal, c.opts.Force = err.Error(), true
+		result.Refusal, opts.Force = err.Error(), true
 		return nil
 	}
 	return err
 }
 
 // checkOldMembers fails if the data that is to be replaced knows of a member that the settings lack.
-func (c *restoreCommand) checkOldMembers() error {
-	if c.member.listed || !c.opts.Force {
+func (m *restoreMember) checkOldMembers(opts *restore.Options) error {
+	if m.listed || !opts.Force {
 		return nil
 	}
-	known := slices.Concat(slices.Collect(maps.Values(c.opts.Founders))...)
-	others := slices.DeleteFunc(datadir.OtherPeerURLs(c.opts.Storage), func(url string) bool { return config.ShareURL(known, []string{url}) })
+	known := slices.Concat(slices.Collect(maps.Values(opts.Founders))...)
+	others := slices.DeleteFunc(datadir.OtherPeerURLs(opts.Storage), func(url string) bool { return config.ShareURL(known, []string{url}) })
 	if len(others) == 0 {
 		return nil
 	}
-	return c.member.Config.AskForMembers(fmt.Sprintf("the data in %s is of a cluster that also has %s", c.opts.Storage.Dir, strings.Join(others, " and ")))
-}
-
-type restoredMember struct {
-	ID       string   `json:"id"`
-	Name     string   `json:"name"`
-	PeerURLs []string `json:"peer_urls"`
-}
-
-func reportMembers(members []cluster.Member) (list []restoredMember) {
-	for _, m := range members {
-		list = append(list, restoredMember{formatID(m.ID), m.Name, m.PeerURLs})
-	}
-	return list
-}
-
-func (r restoreReport) describeMember(w io.Writer) {
-	fmt.Fprintf(w, "The new cluster has %s:\n", plural(len(r.Members), "member"))
-	for _, m := range r.Members {
-		fmt.Fprintf(w, "  %s at %s", escape(m.Name), escape(strings.Join(m.PeerURLs, ",")))
-		if m.ID == r.MemberID {
-			fmt.Fprint(w, " (this one)")
-		}
-		fmt.Fprintln(w)
-	}
-	if len(r.Settings) > 0 {
-		fmt.Fprintf(w, "Settings were taken from %s.\n", escape(strings.Join(r.Settings, ", ")))
-	}
-	if r.Encrypted {
-		fmt.Fprintln(w, "The data is encrypted: the member starts only with this --encryption-key-file.")
-	}
-	if r.Refusal != "" {
-		fmt.Fprintf(w, "Without --dry-run this would be refused: %s.\n", escape(r.Refusal))
-	}
+	return m.Config.AskForMembers(fmt.Sprintf("the data in %s is of a cluster that also has %s", opts.Storage.Dir, strings.Join(others, " and ")))
 }

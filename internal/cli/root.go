@@ -1,4 +1,9 @@
 // Package cli is the quoin command: the server, and the tools for those who run it.
+//
+// Each command has a file named after it, with its help, its flags, and a result type that is its --json output.
+// newRootCommand lists them. A command prints with app.print, and returns an error, which execute turns into a message
+// and an exit code. It reaches a cluster through connectionFlags, or reads a member's settings with withServerFlags.
+// Whatever came from outside goes through escape before it is shown.
 package cli
 
 import (
@@ -29,7 +34,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		args = args[1:]
 	}
 	root := newRootCommand(a)
-	if moved, ok := a.commandFirst(root, args); ok {
+	if moved, ok := commandFirst(a, root, args); ok {
 		args = moved
 	} else if servesByDefault(args) {
 		args = append([]string{"serve"}, args...)
@@ -40,7 +45,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 }
 
 // commandFirst takes a line in etcdctl's habit, with connection flags before the command, and moves them behind it.
-func (a *app) commandFirst(root *cobra.Command, args []string) (moved []string, ok bool) {
+func commandFirst(a *app, root *cobra.Command, args []string) (moved []string, ok bool) {
 	flags := a.connectionFlags(new(cobra.Command)).flags
 	flags.Bool("json", false, "")
 	flags.SetInterspersed(false)

@@ -30,7 +30,7 @@ func (a *app) withServerFlags(load func(args, environ []string) (*config.Loaded,
 		case errors.Is(err, config.ErrHelp):
 			return cmd.Help()
 		case errors.Is(err, config.ErrVersion):
-			return a.printVersion()
+			return printVersion(a)
 		case misused:
 			return exitError{exitUsage, err}
 		}

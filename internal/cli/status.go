@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -29,37 +28,23 @@ alarm is up. It is 3 when that is not so, and 1 when no endpoint answers.`,
 	}
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := askStatus(cmd.Context(), conn)
+		c, err := inspectpb.NewInspectClient(conn).Status(cmd.Context(), &inspectpb.StatusRequest{})
 		if err != nil {
 			return err
 		}
-		if err := app.print(newStatusResult(c), func(w io.Writer) { app.showStatus(w, c) }); err != nil || c.Healthy {
-			return err
-		}
-		return exitError{code: exitUnhealthy}
+		return app.printVerdict(c.Healthy, newStatusResult(c), func(w io.Writer) { showStatus(app, w, c) })
 	}
 	return cmd
 }
 
-func askStatus(ctx context.Context, conn *connection) (*inspectpb.Cluster, error) {
-	client, err := conn.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	ctx, cancel := conn.timeout(ctx)
-	defer cancel()
-	return inspectpb.NewInspectClient(client.ActiveConnection()).Status(ctx, &inspectpb.StatusRequest{})
-}
-
-func (a *app) showStatus(w io.Writer, c *inspectpb.Cluster) {
+func showStatus(a *app, w io.Writer, c *inspectpb.Cluster) {
 	verdict := a.paint(good, "healthy")
 	if !c.Healthy {
 		verdict = a.paint(bad, "not healthy")
 	}
 	fmt.Fprintf(w, "Cluster %s is %s\n\n", escape(c.Id), verdict)
 
-	members := a.table("NAME", "ID", "ROLE", "STATE", "VERSION", "LAG", "SIZE", "ON DISK", "CLIENT URLS")
+	members := a.table(w, "NAME", "ID", "ROLE", "STATE", "VERSION", "LAG", "SIZE", "ON DISK", "CLIENT URLS")
 	var own *inspectpb.Facts
 	for _, m := range c.Members {
 		version, lag, size, disk := "-", "-", "-", "-"
@@ -69,15 +54,15 @@ func (a *app) showStatus(w io.Writer, c *inspectpb.Cluster) {
 		if m.Id == c.AnsweredBy {
 			own = m.Facts
 		}
-		members.row(escape(advice.Name(m)), escape(m.Id), escape(m.Role), a.memberState(m), version, lag, size, disk, escape(strings.Join(m.ClientUrls, ",")))
+		members.row(escape(advice.Name(m)), escape(m.Id), escape(m.Role), stateCell(a, m), version, lag, size, disk, escape(strings.Join(m.ClientUrls, ",")))
 	}
 	members.flush()
 	fmt.Fprintln(w)
 
-	facts := a.table()
-	facts.row("Agreement", a.agreement(c))
+	facts := a.table(w)
+	facts.row("Agreement", agreementCell(a, c))
 	facts.row("Failures tolerated", fmt.Sprint(c.FailuresTolerated))
-	facts.row("Alarms", a.alarms(c))
+	facts.row("Alarms", alarmsCell(a, c))
 	facts.row("Data", fmt.Sprintf("%s at revision %d, %s of a quota of %s",
 		plural(own.GetKeys(), "key"), own.GetRevision(), formatBytes(own.GetSizeBytes()), formatBytes(own.GetQuotaBytes())))
 	if c.History != "" {
@@ -89,23 +74,23 @@ func (a *app) showStatus(w io.Writer, c *inspectpb.Cluster) {
 
 	if len(c.Findings) > 0 {
 		fmt.Fprintln(w)
-		findings := a.table()
+		findings := a.table(w)
 		for _, f := range c.Findings {
-			findings.row(a.severity(f), escape(f.Summary))
+			findings.row(severityCell(a, f), escape(f.Summary))
 		}
 		findings.flush()
 		fmt.Fprintln(w, a.paint(dim, "`quoin doctor` gives the causes and remedies."))
 	}
 }
 
-func (a *app) memberState(m *inspectpb.Member) string {
+func stateCell(a *app, m *inspectpb.Member) string {
 	if state, _ := stateOf(m); state != stateUp {
 		return a.paint(bad, state)
 	}
 	return a.paint(good, stateUp)
 }
 
-func (a *app) agreement(c *inspectpb.Cluster) string {
+func agreementCell(a *app, c *inspectpb.Cluster) string {
 	answered := 0
 	for _, m := range c.Members {
 		if m.Facts != nil {
@@ -121,7 +106,7 @@ func (a *app) agreement(c *inspectpb.Cluster) string {
 	return fmt.Sprintf("%d of %d members agree at index %d", answered, len(c.Members), c.ComparedIndex)
 }
 
-func (a *app) alarms(c *inspectpb.Cluster) string {
+func alarmsCell(a *app, c *inspectpb.Cluster) string {
 	var types []string
 	for _, alarm := range c.Alarms {
 		types = append(types, escape(alarm.Type))
@@ -140,7 +125,7 @@ func lastBackup(c *inspectpb.Cluster) string {
 	return fmt.Sprintf("%s (%v ago)", formatMoment(time.Unix(c.LastBackup, 0)), age)
 }
 
-func (a *app) severity(f *inspectpb.Finding) string {
+func severityCell(a *app, f *inspectpb.Finding) string {
 	styles := map[inspectpb.Finding_Severity]style{inspectpb.Finding_ADVICE: dim, inspectpb.Finding_WARNING: warn, inspectpb.Finding_CRITICAL: bad}
 	return a.paint(styles[f.Severity], severityOf(f))
 }

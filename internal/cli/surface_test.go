@@ -37,11 +37,11 @@ const surfaceFile = "testdata/surface.txt"
 var results = map[string][]any{
 	"serve": nil, "dev": {devResult{}}, "config check": {configResult{}}, "version": {versionResult{}},
 	"get": {keyRecord{}, countResult{}}, "put": {putResult{}}, "del": {delResult{}}, "watch": {keyRecord{}}, "history": {keyRecord{}},
-	"status": {statusResult{}}, "doctor": {doctorResult{}}, "top": {topPicture{}}, "leave": {departure{}}, "bench": {bench.Result{}},
-	"upgrade status": {upgradeStanding{}}, "upgrade finalize": {finalized{}}, "keyring generate": {generatedKey{}},
-	"keyring list": {keyringStanding{}}, "keyring rotate": {keyringStanding{}}, "keyring remove": {keyringStanding{}},
-	"backup save": {saveReport{}}, "backup list": {backupListing{}}, "backup verify": {verifyReport{}}, "backup inspect": {inspectReport{}},
-	"backup delete": {deleteReport{}}, "restore": {restoreReport{}}, "check": {checkResult{}}, "repair": {repairResult{}},
+	"status": {statusResult{}}, "doctor": {doctorResult{}}, "top": {topResult{}}, "leave": {leaveResult{}}, "bench": {bench.Result{}},
+	"upgrade status": {upgradeResult{}}, "upgrade finalize": {finalizeResult{}}, "keyring generate": {generateResult{}},
+	"keyring list": {keyringResult{}}, "keyring rotate": {keyringResult{}}, "keyring remove": {keyringResult{}},
+	"backup save": {saveResult{}}, "backup list": {backupListing{}}, "backup verify": {verifyResult{}}, "backup inspect": {inspectResult{}},
+	"backup delete": {deleteResult{}}, "restore": {restoreResult{}}, "check": {checkResult{}}, "repair": {repairResult{}},
 	"migrate back": {migrateBackResult{}},
 }
 

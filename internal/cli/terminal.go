@@ -80,21 +80,20 @@ func (a *app) paint(s style, text string) string {
 	return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 }
 
-// A table aligns cells in columns on stdout. Cells may be painted, so the
+// A table aligns cells in columns. Cells may be painted, so the
 // table does not escape them: its caller does.
 type table struct {
 	out  io.Writer
 	rows [][]string
 }
 
-func (a *app) table(header ...string) *table {
-	t := &table{out: a.stdout}
+func (a *app) table(out io.Writer, header ...string) *table {
+	t := &table{out: out}
+	for i, title := range header {
+		header[i] = a.paint(dim, title)
+	}
 	if len(header) > 0 {
-		painted := make([]string, len(header))
-		for i, title := range header {
-			painted[i] = a.paint(dim, title)
-		}
-		t.row(painted...)
+		t.row(header...)
 	}
 	return t
 }
@@ -121,5 +120,4 @@ func (t *table) flush() {
 		}
 		fmt.Fprintln(t.out, strings.TrimRight(line.String(), " "))
 	}
-	t.rows = nil
 }

@@ -59,17 +59,16 @@ it has not logged in. With auth on, this needs root.`,
 		case opts.limit < 1 || opts.limit > traffic.KeptRows:
 			return usageErrorf("--limit is from 1 to %d, not %d", traffic.KeptRows, opts.limit)
 		}
-		return app.top(cmd.Context(), conn, strings.Join(args, ""), opts)
+		return runTop(cmd.Context(), app, conn, strings.Join(args, ""), opts)
 	}
 	return cmd
 }
 
-func (a *app) top(ctx context.Context, conn *connection, prefix string, opts topOptions) error {
+func runTop(ctx context.Context, a *app, conn *connection, prefix string, opts topOptions) error {
 	client, err := conn.dial(ctx)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
 	_, live := terminal(a.stdout)
 	if opts.rounds == 0 && !live {
 		opts.rounds = 1
@@ -84,12 +83,12 @@ func (a *app) top(ctx context.Context, conn *connection, prefix string, opts top
 		} else if err != nil {
 			return err
 		}
-		picture := newTopPicture(top, opts)
-		if err := a.print(picture, func(w io.Writer) {
+		result := newTopResult(top, opts)
+		if err := a.print(result, func(w io.Writer) {
 			if live && opts.rounds != 1 {
 				fmt.Fprint(w, clearScreen)
 			}
-			a.showTop(w, picture)
+			showTop(a, w, result)
 		}); err != nil {
 			return err
 		}
@@ -97,7 +96,7 @@ func (a *app) top(ctx context.Context, conn *connection, prefix string, opts top
 	return nil
 }
 
-type topPicture struct {
+type topResult struct {
 	Seconds  float64     `json:"seconds"`
 	Total    topFigures  `json:"total"`
 	Prefixes []topPrefix `json:"prefixes"`
@@ -135,11 +134,11 @@ func figuresOf(r *traffic.Row) topFigures {
 	return topFigures{r.GetKeys(), r.GetSizeBytes(), topTraffic{r.GetReads(), r.GetWrites(), r.GetEvents(), r.GetTrafficBytes()}}
 }
 
-func newTopPicture(top *inspectpb.TopResponse, opts topOptions) topPicture {
+func newTopResult(top *inspectpb.TopResponse, opts topOptions) topResult {
 	if opts.order == "size" {
 		slices.SortStableFunc(top.Prefixes, func(a, b *traffic.Row) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
 	}
-	p := topPicture{top.Seconds, figuresOf(top.Total), []topPrefix{}, []topClient{}, orEmpty(top.Missing)}
+	p := topResult{top.Seconds, figuresOf(top.Total), []topPrefix{}, []topClient{}, orEmpty(top.Missing)}
 	for _, r := range top.Prefixes[:min(len(top.Prefixes), int(opts.limit))] {
 		text, other := textOrBytes(r.Name)
 		p.Prefixes = append(p.Prefixes, topPrefix{text, other, figuresOf(r), string(r.Name)})
@@ -150,12 +149,12 @@ func newTopPicture(top *inspectpb.TopResponse, opts topOptions) topPicture {
 	return p
 }
 
-func (a *app) showTop(w io.Writer, p topPicture) {
+func showTop(a *app, w io.Writer, p topResult) {
 	row := func(t *table, r topTraffic, first ...string) {
 		rate := func(n uint64) string { return fmt.Sprintf("%.1f", float64(n)/p.Seconds) }
 		t.row(append(first, rate(r.Reads), rate(r.Writes), rate(r.Events), formatBytes(int64(float64(r.TrafficBytes)/p.Seconds))+"/s")...)
 	}
-	prefixes := a.table("PREFIX", "KEYS", "SIZE", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
+	prefixes := a.table(w, "PREFIX", "KEYS", "SIZE", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
 	prefixRow := func(name string, r topFigures) {
 		row(prefixes, r.topTraffic, name, fmt.Sprint(r.Keys), formatBytes(int64(r.SizeBytes)))
 	}
@@ -169,7 +168,7 @@ func (a *app) showTop(w io.Writer, p topPicture) {
 	if len(p.Clients) == 0 {
 		fmt.Fprintf(w, "No traffic in %gs.\n", p.Seconds)
 	} else {
-		clients := a.table("CLIENT", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
+		clients := a.table(w, "CLIENT", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
 		for _, r := range p.Clients {
 			row(clients, r.topTraffic, escape(r.Name))
 		}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -34,20 +33,17 @@ func newUpgradeStatusCommand(app *app, conn *connection) *cobra.Command {
 		Example: "  quoin upgrade status --endpoints=10.0.0.1:2379",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withUpgradeClient(cmd.Context(), conn, func(ctx context.Context, client quoinpb.UpgradeClient) error {
-				reply, err := client.Status(ctx, &quoinpb.UpgradeStatusRequest{})
-				if err != nil {
-					return err
-				}
-				standing := newUpgradeStanding(reply)
-				return app.print(standing, func(w io.Writer) { standing.show(app, w) })
-			})
+			reply, err := quoinpb.NewUpgradeClient(conn).Status(cmd.Context(), &quoinpb.UpgradeStatusRequest{})
+			if err != nil {
+				return err
+			}
+			result := newUpgradeResult(reply)
+			return app.print(result, func(w io.Writer) { result.show(app, w) })
 		},
 	}
 }
 
-// finalized is the result of "quoin upgrade finalize".
-type finalized struct {
+type finalizeResult struct {
 	PreviousLevel uint32 `json:"previous_level"`
 	Level         uint32 `json:"level"`
 	Changed       bool   `json:"changed"`
@@ -63,37 +59,20 @@ on. "quoin upgrade status" shows what this would do.`,
 		Example: "  quoin upgrade status\n  quoin upgrade finalize --user=root",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withUpgradeClient(cmd.Context(), conn, func(ctx context.Context, client quoinpb.UpgradeClient) error {
-				reply, err := client.Finalize(ctx, &quoinpb.FinalizeRequest{})
-				if err != nil {
-					return err
-				}
-				result := finalized{reply.PreviousLevel, reply.Level, reply.Level != reply.PreviousLevel}
-				return app.print(result, func(w io.Writer) {
-					if result.Changed {
-						fmt.Fprintf(w, "Raised the cluster from level %d to level %d.\n", result.PreviousLevel, result.Level)
-					} else {
-						fmt.Fprintf(w, "The cluster is at level %d already, the highest that its members run.\n", result.Level)
-					}
-				})
-			})
+			reply, err := quoinpb.NewUpgradeClient(conn).Finalize(cmd.Context(), &quoinpb.FinalizeRequest{})
+			if err != nil {
+				return err
+			}
+			result := finalizeResult{reply.PreviousLevel, reply.Level, reply.Level != reply.PreviousLevel}
+			if !result.Changed {
+				return app.printf(result, "The cluster is at level %d already, the highest that its members run.\n", result.Level)
+			}
+			return app.printf(result, "Raised the cluster from level %d to level %d.\n", result.PreviousLevel, result.Level)
 		},
 	}
 }
 
-func withUpgradeClient(ctx context.Context, conn *connection, use func(context.Context, quoinpb.UpgradeClient) error) error {
-	client, err := conn.dial(ctx)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	ctx, cancel := conn.timeout(ctx)
-	defer cancel()
-	return use(ctx, quoinpb.NewUpgradeClient(client.ActiveConnection()))
-}
-
-// upgradeStanding is the result of "quoin upgrade status".
-type upgradeStanding struct {
+type upgradeResult struct {
 	Level           uint32          `json:"level"`
 	HighestLevel    uint32          `json:"highest_level"`
 	ReadyLevel      uint32          `json:"ready_level"`
@@ -112,8 +91,8 @@ type upgradeMember struct {
 	HoldsBack string `json:"holds_back,omitempty"`
 }
 
-func newUpgradeStanding(reply *quoinpb.UpgradeStatus) upgradeStanding {
-	s := upgradeStanding{Level: reply.Level, HighestLevel: reply.HighestLevel, ReadyLevel: reply.ReadyLevel, Founding: reply.Founding}
+func newUpgradeResult(reply *quoinpb.UpgradeStatus) upgradeResult {
+	s := upgradeResult{Level: reply.Level, HighestLevel: reply.HighestLevel, ReadyLevel: reply.ReadyLevel, Founding: reply.Founding}
 	if reply.SoakLeftMs != nil {
 		s.SoakLeftSeconds = new((reply.GetSoakLeftMs() + 999) / 1000)
 	}
@@ -124,8 +103,8 @@ func newUpgradeStanding(reply *quoinpb.UpgradeStatus) upgradeStanding {
 	return s
 }
 
-func (s upgradeStanding) show(app *app, w io.Writer) {
-	table := app.table("MEMBER", "ID", "VERSION", "LEVELS")
+func (s upgradeResult) show(app *app, w io.Writer) {
+	table := app.table(w, "MEMBER", "ID", "VERSION", "LEVELS")
 	for _, m := range s.Members {
 		levels := app.paint(bad, "no answer")
 		if m.MaxLevel != 0 {

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"fmt"
-	"io"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -27,18 +25,16 @@ func newVersionCommand(app *app) *cobra.Command {
 		Short:   "Print this binary's version, and the cluster levels that it runs",
 		Example: "  quoin version\n  quoin version --json | jq -r .version",
 		Args:    cobra.NoArgs,
-		RunE:    func(*cobra.Command, []string) error { return app.printVersion() },
+		RunE:    func(*cobra.Command, []string) error { return printVersion(app) },
 	}
 }
 
-// printVersion leads with etcd's line, which tools read to choose the flags that they pass.
-func (a *app) printVersion() error {
+// printVersion starts with etcd's line, which tools read to choose the flags that they pass.
+func printVersion(a *app) error {
 	v := versionResult{
 		Version: version.String(), EtcdVersion: api.Version, MinLevel: uint32(command.MinLevel), MaxLevel: uint32(command.MaxLevel),
 		GoVersion: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}
-	return a.print(v, func(w io.Writer) {
-		fmt.Fprintf(w, "etcd Version: %s\nQuoin Version: %s\nCluster levels: %d to %d\nGo Version: %s\nGo OS/Arch: %s\n",
-			v.EtcdVersion, v.Version, v.MinLevel, v.MaxLevel, v.GoVersion, v.Platform)
-	})
+	return a.printf(v, "etcd Version: %s\nQuoin Version: %s\nCluster levels: %d to %d\nGo Version: %s\nGo OS/Arch: %s\n",
+		v.EtcdVersion, v.Version, v.MinLevel, v.MaxLevel, v.GoVersion, v.Platform)
 }

@@ -33,19 +33,18 @@ func newWatchCommand(app *app) *cobra.Command {
 		if *from < 0 {
 			return usageErrorf("--rev cannot be negative")
 		}
-		return app.watch(cmd.Context(), conn, key, end, *from, *count)
+		return runWatch(cmd.Context(), app, conn, key, end, *from, *count)
 	}
 	return cmd
 }
 
 var errWatchEnded = errors.New("the server ended the watch")
 
-func (a *app) watch(ctx context.Context, conn *connection, key, end string, from int64, count uint) error {
+func runWatch(ctx context.Context, a *app, conn *connection, key, end string, from int64, count uint) error {
 	client, err := conn.dial(ctx)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
 	shown := uint(0)
 	for reply := range client.Watch(ctx, key, clientv3.WithRange(end), clientv3.WithRev(from)) {
 		if reply.CompactRevision != 0 {
@@ -55,7 +54,7 @@ func (a *app) watch(ctx context.Context, conn *connection, key, end string, from
 			return err
 		}
 		for _, e := range reply.Events {
-			if err := a.print(newEventRecord(e), func(w io.Writer) { a.showEvent(w, e) }); err != nil {
+			if err := a.print(newEventRecord(e), func(w io.Writer) { showEvent(a, w, e) }); err != nil {
 				return err
 			}
 			if shown++; shown == count {
@@ -69,7 +68,7 @@ func (a *app) watch(ctx context.Context, conn *connection, key, end string, from
 	return errWatchEnded
 }
 
-func (a *app) showEvent(w io.Writer, e *clientv3.Event) {
+func showEvent(a *app, w io.Writer, e *clientv3.Event) {
 	revision, key := a.paint(dim, fmt.Sprint(e.Kv.ModRevision)), a.paint(bold, escape(string(e.Kv.Key)))
 	if e.Type == mvccpb.DELETE {
 		fmt.Fprintf(w, "%s\t%s\t%s\n", revision, a.paint(bad, "delete"), key)

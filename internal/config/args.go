@@ -104,14 +104,14 @@ func (l *loader) readVariables(environ []string, prefix string) []assignment {
 			continue
 		}
 		name := strings.ToLower(strings.ReplaceAll(rest, "_", "-"))
-		if s := l.findFlag(name); s != nil && variable == variableName(prefix, name) {
+		if s := l.findFlag(name); s != nil && variable == VariableName(prefix, name) {
 			found = append(found, assignment{setting: s, text: text, source: variable})
-		} else if near := cmp.Or(protectionIn(name), l.suggest(name)); near != "" {
+		} else if near := cmp.Or(securitySettingIn(name), l.suggest(name)); near != "" {
 			l.misspelt = append(l.misspelt, near)
-			what := safe(variable) + didYouMean(variableName(prefix, near))
+			what := safe(variable) + didYouMean(VariableName(prefix, near))
 			unknown = append(unknown, what)
-			if meant := l.byName[near]; asksForTLS(near, text) || meant.protects && asks(text) && (namesAuthority(near) || !namesAuthority(name)) {
-				l.slips = append(l.slips, slip{what: "unknown variable " + what, meant: meant})
+			if meant := l.byName[near]; asksForTLS(near, text) || meant.security && enables(text) && (namesCA(near) || !namesCA(name)) {
+				l.securityTypos = append(l.securityTypos, securityTypo{what: "unknown variable " + what, meant: meant})
 			}
 		} else {
 			unknown = append(unknown, safe(variable))
@@ -123,6 +123,7 @@ func (l *loader) readVariables(environ []string, prefix string) []assignment {
 	return found
 }
 
-func variableName(prefix, name string) string {
+// VariableName spells a flag as an environment variable.
+func VariableName(prefix, name string) string {
 	return prefix + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 }

@@ -25,9 +25,9 @@ const (
 func within[T integer | time.Duration](name string, v, least, most T) error {
 	switch {
 	case v < least:
-		return blame(name, "%v is too small: the least is %v", v, least)
+		return badSetting(name, "%v is too small: the least is %v", v, least)
 	case v > most:
-		return blame(name, "%v is too large: the most is %v", v, most)
+		return badSetting(name, "%v is too large: the most is %v", v, most)
 	}
 	return nil
 }
@@ -60,13 +60,13 @@ func (c *Config) checkNumbers() error {
 	case c.ElectionTimeout < 5*c.HeartbeatInterval:
 		return fmt.Errorf("--election-timeout (%v) must be at least 5 times --heartbeat-interval (%v)", c.ElectionTimeout, c.HeartbeatInterval)
 	case c.CompactAfter > 0 && c.CompactKeepRevisions > 0:
-		return blame("auto-compaction-retention", "history is kept by time or by revisions, not both")
+		return badSetting("auto-compaction-retention", "history is kept by time or by revisions, not both")
 	}
 	return nil
 }
 
-// LogFiles returns the LogOutputs that are files.
-func LogFiles(c Config) []string {
+// logFiles returns the LogOutputs that are files.
+func logFiles(c Config) []string {
 	return slices.DeleteFunc(slices.Clone(c.LogOutputs), func(output string) bool {
 		return output == "stderr" || output == "default" || output == "stdout" || output == "systemd/journal"
 	})
@@ -76,15 +76,15 @@ func (c *Config) checkLogs() error {
 	r := c.LogRotation
 	switch {
 	case !slices.Contains(logLevels, c.LogLevel):
-		return blame("log-level", "%q is none of %s", c.LogLevel, strings.Join(logLevels, ", "))
+		return badSetting("log-level", "%q is none of %s", c.LogLevel, strings.Join(logLevels, ", "))
 	case c.LogFormat != "json" && c.LogFormat != "console":
-		return blame("log-format", "%q is neither json nor console", c.LogFormat)
-	case c.EnableLogRotation && len(LogFiles(*c)) != 1:
-		return blame("enable-log-rotation", "it needs exactly one file in --log-outputs")
+		return badSetting("log-format", "%q is neither json nor console", c.LogFormat)
+	case c.EnableLogRotation && len(logFiles(*c)) != 1:
+		return badSetting("enable-log-rotation", "it needs exactly one file in --log-outputs")
 	case min(r.MaxSize, r.MaxAge, r.MaxBackups) < 0:
-		return blame("log-rotation-config-json", "its numbers cannot be negative")
+		return badSetting("log-rotation-config-json", "its numbers cannot be negative")
 	case c.AuditLogWrites && c.AuditLog == "":
-		return blame("audit-log-writes", "it needs --audit-log")
+		return badSetting("audit-log-writes", "it needs --audit-log")
 	}
 	return nil
 }
@@ -142,11 +142,11 @@ func (c *Config) checkTLS(stopped bool) error {
 	}
 	switch {
 	case oldest == 0:
-		return blame("tls-min-version", "%q is neither TLS1.2 nor TLS1.3", c.TLSMinVersion)
+		return badSetting("tls-min-version", "%q is neither TLS1.2 nor TLS1.3", c.TLSMinVersion)
 	case newest < oldest:
-		return blame("tls-max-version", "%q is not a version from %s on", c.TLSMaxVersion, c.TLSMinVersion)
+		return badSetting("tls-max-version", "%q is not a version from %s on", c.TLSMaxVersion, c.TLSMinVersion)
 	case oldest == tls.VersionTLS13 && len(c.CipherSuites) > 0:
-		return blame("cipher-suites", "the suites of TLS1.3 cannot be chosen, and --tls-min-version allows no other")
+		return badSetting("cipher-suites", "the suites of TLS1.3 cannot be chosen, and --tls-min-version allows no other")
 	}
 	for _, s := range c.sides() {
 		if err := s.check(stopped); err != nil {
@@ -156,8 +156,8 @@ func (c *Config) checkTLS(stopped bool) error {
 	return nil
 }
 
-// demand returns a flag that restricts who may call, or "".
-func (s side) demand() string {
+// restriction returns a flag that restricts who may call, or "".
+func (s side) restriction() string {
 	switch {
 	case s.ClientCertAuth:
 		return "--" + s.prefix + "client-cert-auth"
@@ -174,9 +174,9 @@ func (s side) check(stopped bool) error {
 	switch {
 	case len(s.AllowedCNs) > 0 && len(s.AllowedHostnames) > 0:
 		return fmt.Errorf("--%[1]s-cert-allowed-cn and --%[1]s-cert-allowed-hostname exclude each other", s.name)
-	case s.demand() != "" && !stopped && !slices.ContainsFunc(s.main, isTLS):
-		return fmt.Errorf("%s would keep nobody out, because --listen-%s-urls has no https or unixs URL: use one, or drop the setting", s.demand(), s.name)
-	case secure < 0 && s.name == "client": // a member in clear may still dial https peers
+	case s.restriction() != "" && !stopped && !slices.ContainsFunc(s.main, isTLS):
+		return fmt.Errorf("%s would keep nobody out, because --listen-%s-urls has no https or unixs URL: use one, or drop the setting", s.restriction(), s.name)
+	case secure < 0 && s.name == "client": // a member without TLS may still dial https peers
 		return nil
 	case (s.CertFile == "") != (s.KeyFile == ""):
 		return fmt.Errorf("--%[1]scert-file and --%[1]skey-file go together: one is missing", s.prefix)
@@ -190,7 +190,7 @@ func (s side) check(stopped bool) error {
 		return nil
 	case s.ClientCertAuth:
 		return fmt.Errorf("--%[1]sclient-cert-auth needs --%[1]strusted-ca-file: without it, a certificate from any public authority would pass", s.prefix)
-	case s.demand() != "" || s.CRLFile != "":
+	case s.restriction() != "" || s.CRLFile != "":
 		return errors.New("a list of allowed or revoked " + s.name + " certificates protects nothing while none is demanded: give --" + s.prefix + "trusted-ca-file")
 	}
 	return nil

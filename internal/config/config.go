@@ -5,6 +5,13 @@
 // help text and docs/configuration.md all come. [Load] reads the sources and
 // remembers where each value came from; [Resolve] checks a Config and fills in
 // what follows from it. Neither changes a file or opens a socket.
+//
+// The table is in settings.go. Load takes these steps:
+//
+//  1. Read flags and variables (args.go) and the file (file.go), and choose one mention of each setting (load.go).
+//  2. Parse each into its field (values.go). An odd value that etcd accepts gets a warning (lenient.go).
+//  3. Refuse to start without a security setting that was misspelt or overridden (security.go).
+//  4. Resolve (resolve.go, formation.go, check.go).
 package config
 
 import (
@@ -90,9 +97,9 @@ type Config struct {
 	HeartbeatInterval time.Duration
 	// ElectionTimeout is how long a follower waits for a silent leader.
 	ElectionTimeout time.Duration
-	// SnapshotCount is how many entries are applied between cuts of the Raft log.
+	// SnapshotCount is how many entries are applied between compactions of the Raft log.
 	SnapshotCount uint64
-	// SnapshotCatchupEntries is how many entries a cut keeps for slow followers.
+	// SnapshotCatchupEntries is how many entries such a compaction keeps for slow followers.
 	SnapshotCatchupEntries uint64
 	// UnsafeNoFsync acknowledges writes that a power cut would lose.
 	UnsafeNoFsync bool

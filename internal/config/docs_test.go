@@ -39,7 +39,7 @@ func reference() string {
 	}
 	b.WriteString("\n## etcd's other settings\n\nThe spellings of etcd 3.4 to 3.6 work: `--experimental-X` is `--X`, and `--debug` is `--log-level=debug`.\n\n" +
 		"These tune what Quoin does not have, or ask for what it always does. They are accepted, and named once in the log:\n\n")
-	b.WriteString(names(slices.Concat(idleSwitches, idleSettings)))
+	b.WriteString(names(slices.Concat(ignoredSwitches, ignoredSettings)))
 	b.WriteString("\nSo is `--feature-gates`, but for [`SetMemberLocalAddr`](clustering.md#the-peer-port). Lease checkpoints and corruption checks are always on,\nand defragmenting blocks nobody:\n\n")
 	b.WriteString(names(featureGates))
 	b.WriteString("\nQuoin has no discovery service and no v2 proxy. `--proxy` stops a member that has no data yet. So do these, unless\n" +

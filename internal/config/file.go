@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// MaxFileBytes bounds a config file.
-	MaxFileBytes = 1 << 20
+	// maxFileBytes bounds a config file.
+	maxFileBytes = 1 << 20
 	// maxFileKeys bounds the keys read from it, which aliases can multiply.
 	maxFileKeys = 2000
 )
@@ -27,17 +27,17 @@ var sections = []string{clientSection, peerSection, "socket-options", "discovery
 func (s *setting) yamlKey() string { return cmp.Or(s.nested, s.name) }
 
 func (l *loader) readFile(name string) ([]assignment, error) {
+	var data []byte
 	f, err := os.Open(name)
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the config file: %w", err)
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxFileBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the config file: %w", err)
-	}
-	if len(data) > MaxFileBytes {
-		return nil, fmt.Errorf("the config file %s is larger than %s", name, formatSize(MaxFileBytes))
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("the config file %s is larger than %s", name, formatSize(maxFileBytes))
 	}
 	if clean(string(data)) == "" {
 		l.warn("the config file %s is empty, so every setting has its default", name)
@@ -199,17 +199,17 @@ func (r *fileReader) unknown(key, val *yaml.Node, prefix, name string) error {
 		near = prefix + "trusted-ca-file"
 	}
 	meant := r.find(near)
-	protects := inTLS || near == clientSection || near == peerSection || meant != nil && (meant.protects || asksForTLS(meant.name, val.Value))
-	if protects && !isNull(val) && (asks(val.Value) || len(val.Content) > 0) {
-		s := slip{what: fmt.Sprintf("%s:%d: unknown key %s%s", r.name, key.Line, safe(name), didYouMean(near)), meant: meant}
+	security := inTLS || near == clientSection || near == peerSection || meant != nil && (meant.security || asksForTLS(meant.name, val.Value))
+	if security && !isNull(val) && (enables(val.Value) || len(val.Content) > 0) {
+		s := securityTypo{what: fmt.Sprintf("%s:%d: unknown key %s%s", r.name, key.Line, safe(name), didYouMean(near)), meant: meant}
 		if meant == nil {
 			return s
 		}
-		r.slips = append(r.slips, s)
+		r.securityTypos = append(r.securityTypos, s)
 	}
 	if val.Kind == yaml.MappingNode {
 		for pair := range slices.Chunk(val.Content, 2) {
-			if s := r.find(pair[0].Value); s != nil && s.protects && val.Anchor == "" {
+			if s := r.find(pair[0].Value); s != nil && s.security && val.Anchor == "" {
 				return r.errorAt(pair[0], "%s asks for protection, but lies under the unknown key %s", s.name, safe(name))
 			}
 		}
@@ -231,7 +231,7 @@ func (r *fileReader) assign(s *setting, key, val *yaml.Node, name string) (err e
 		a.items, err = r.pairs(val)
 	case val.Kind == yaml.MappingNode && s.value.kind == kindJSON:
 		a.text, err = r.asJSON(val)
-	case s.value.idle:
+	case s.value.ignored:
 		r.warn("%s is ignored", a.source)
 	default:
 		err = r.errorAt(key, "%s cannot be a %s", name, map[yaml.Kind]string{yaml.SequenceNode: "list", yaml.MappingNode: "map"}[val.Kind])
@@ -272,8 +272,8 @@ func (r *fileReader) scalars(n *yaml.Node) ([]string, error) {
 	total := 0
 	for _, item := range nodes {
 		item = follow(item)
-		if total += len(item.Value) + 1; item.Kind != yaml.ScalarNode || total > MaxFileBytes/16 {
-			return nil, r.errorAt(item, "a list holds plain values, up to %s in all", formatSize(MaxFileBytes/16))
+		if total += len(item.Value) + 1; item.Kind != yaml.ScalarNode || total > maxFileBytes/16 {
+			return nil, r.errorAt(item, "a list holds plain values, up to %s in all", formatSize(maxFileBytes/16))
 		}
 		if s := clean(item.Value); s != "" && !isNull(item) {
 			items = append(items, s)

@@ -24,8 +24,8 @@ var ownSettings = []string{
 	"memory-budget", "pace-floods", "remove-dead-after", "scrub-interval", "ui", "upgrade-soak",
 }
 
-// A doubt is an error in a value that etcd accepts all the same.
-type doubt struct {
+// tolerable is an error in a value that etcd accepts. Load warns of it, and uses another value.
+type tolerable struct {
 	error
 	// instead is the text to go on with. Empty leaves the default.
 	instead string
@@ -33,12 +33,12 @@ type doubt struct {
 	fileOnly bool
 }
 
-// orDefault makes a doubt of every error of v.
+// orDefault makes every error of v tolerable.
 func orDefault(v value) value {
 	set := v.set
 	v.set = func(s string) error {
 		if err := set(s); err != nil {
-			return &doubt{error: err}
+			return &tolerable{error: err}
 		}
 		return nil
 	}
@@ -48,13 +48,13 @@ func orDefault(v value) value {
 // applyLeniently is apply, but goes on past what etcd would.
 func (l *loader) applyLeniently(a assignment) error {
 	err := apply(a)
-	d, doubted := errors.AsType[*doubt](err)
+	d, isTolerable := errors.AsType[*tolerable](err)
 	switch {
 	case err == nil:
 		return nil
-	case l.meantForAScript(a):
-		d = new(doubt)
-	case !doubted || d.fileOnly && !a.inFile || slices.Contains(ownSettings, a.setting.name):
+	case l.isWrapperVariable(a):
+		d = new(tolerable)
+	case !isTolerable || d.fileOnly && !a.inFile || slices.Contains(ownSettings, a.setting.name):
 		return err
 	}
 	if d.instead != "" && a.setting.value.set(d.instead) != nil {
@@ -64,32 +64,32 @@ func (l *loader) applyLeniently(a assignment) error {
 	return nil
 }
 
-// meantForAScript reports whether a is a variable that etcd passes over, and that its wrappers use for their own ends.
-func (l *loader) meantForAScript(a assignment) bool {
+// isWrapperVariable reports whether a is a variable that etcd passes over, and that its wrappers use for their own ends.
+func (l *loader) isWrapperVariable(a assignment) bool {
 	name := a.setting.name
 	return !a.inFile && strings.HasPrefix(a.source, "ETCD_") &&
 		(name == "ui" || name == "debug" || strings.HasPrefix(name, "backup-") && !l.given("backup-url"))
 }
 
-// mend replaces the values that etcd accepts and Resolve would not.
-func (l *loader) mend() {
+// replaceBadValues replaces the values that etcd accepts and Resolve would not.
+func (l *loader) replaceBadValues() {
 	d := Default()
-	confine(l, "bcrypt-cost", &l.BcryptCost, bcrypt.MinCost, bcrypt.MaxCost, d.BcryptCost, d.BcryptCost)
-	confine(l, "max-request-bytes", &l.MaxRequestBytes, 1, MaxRequestLimit, d.MaxRequestBytes, MaxRequestLimit)
-	confine(l, "max-txn-ops", &l.MaxTxnOps, 1, math.MaxInt32, d.MaxTxnOps, math.MaxInt32)
-	confine(l, "max-learners", &l.MaxLearners, 0, math.MaxInt32, d.MaxLearners, math.MaxInt32)
-	confine(l, "self-signed-cert-validity", &l.SelfSignedCertYears, 0, maxCertYears, d.SelfSignedCertYears, maxCertYears)
+	replaceOutside(l, "bcrypt-cost", &l.BcryptCost, bcrypt.MinCost, bcrypt.MaxCost, d.BcryptCost, d.BcryptCost)
+	replaceOutside(l, "max-request-bytes", &l.MaxRequestBytes, 1, MaxRequestLimit, d.MaxRequestBytes, MaxRequestLimit)
+	replaceOutside(l, "max-txn-ops", &l.MaxTxnOps, 1, math.MaxInt32, d.MaxTxnOps, math.MaxInt32)
+	replaceOutside(l, "max-learners", &l.MaxLearners, 0, math.MaxInt32, d.MaxLearners, math.MaxInt32)
+	replaceOutside(l, "self-signed-cert-validity", &l.SelfSignedCertYears, 0, maxCertYears, d.SelfSignedCertYears, maxCertYears)
 	r := &l.LogRotation
 	for _, n := range []*int{&r.MaxSize, &r.MaxAge, &r.MaxBackups} {
-		confine(l, "log-rotation-config-json", n, 0, math.MaxInt, 0, 0)
+		replaceOutside(l, "log-rotation-config-json", n, 0, math.MaxInt, 0, 0)
 	}
-	if a, ok := l.chosen["backup-retain"]; ok && l.BackupRetain < 1 && l.meantForAScript(a) {
-		confine(l, "backup-retain", &l.BackupRetain, 1, math.MaxInt, d.BackupRetain, 0)
+	if a, ok := l.chosen["backup-retain"]; ok && l.BackupRetain < 1 && l.isWrapperVariable(a) {
+		replaceOutside(l, "backup-retain", &l.BackupRetain, 1, math.MaxInt, d.BackupRetain, 0)
 	}
-	if a, ok := l.chosen["backup-interval"]; ok && l.BackupInterval == 0 && l.meantForAScript(a) {
+	if a, ok := l.chosen["backup-interval"]; ok && l.BackupInterval == 0 && l.isWrapperVariable(a) {
 		l.BackupInterval = d.BackupInterval
 	}
-	if l.EnableLogRotation && len(LogFiles(l.Config)) == 0 {
+	if l.EnableLogRotation && len(logFiles(l.Config)) == 0 {
 		l.warn("%s has no effect, because --log-outputs names no file", l.chosen["enable-log-rotation"].source)
 		l.EnableLogRotation = false
 	}
@@ -108,8 +108,8 @@ func (l *loader) mend() {
 	}
 }
 
-// confine replaces a number that is below least or above most.
-func confine(l *loader, name string, n *int, least, most, ifBelow, ifAbove int) {
+// replaceOutside replaces a number that is below least or above most.
+func replaceOutside(l *loader, name string, n *int, least, most, ifBelow, ifAbove int) {
 	given := *n
 	switch {
 	case given < least:
@@ -147,9 +147,9 @@ func (l *loader) readRetention() (err error) {
 	return nil
 }
 
-// doubtURLs makes a doubt of err if the URLs are good but for a user, a query, a fragment or an empty port, to none of
+// tolerateURLs makes err tolerable if the URLs are good but for a user, a query, a fragment or an empty port, to none of
 // which etcd objects.
-func doubtURLs(texts []string, err error) error {
+func tolerateURLs(texts []string, err error) error {
 	bare := make([]string, len(texts))
 	for i, s := range texts {
 		u, notURL := url.Parse(s)
@@ -161,17 +161,17 @@ func doubtURLs(texts []string, err error) error {
 		}
 		bare[i] = (&url.URL{Scheme: u.Scheme, Opaque: u.Opaque, Host: u.Host, Path: u.Path}).String()
 	}
-	return &doubt{error: err, instead: strings.Join(bare, ",")}
+	return &tolerable{error: err, instead: strings.Join(bare, ",")}
 }
 
-// doubtNumber returns the error for a number that people and etcd may read differently.
-func doubtNumber(s string) error {
+// ambiguousNumber returns the error for a number that people and etcd may read differently.
+func ambiguousNumber(s string) error {
 	err := fmt.Errorf("%q is ambiguous: write the number with no leading zero and no separator", s)
 	if n, notOctal := strconv.ParseInt(s, 0, 64); notOctal == nil {
-		return &doubt{error: err, instead: strconv.FormatInt(n, 10)}
+		return &tolerable{error: err, instead: strconv.FormatInt(n, 10)}
 	}
 	if n, ok := scale(s, 1); ok && n.IsInt() {
-		return &doubt{error: err, instead: n.Num().String(), fileOnly: true}
+		return &tolerable{error: err, instead: n.Num().String(), fileOnly: true}
 	}
 	return err
 }

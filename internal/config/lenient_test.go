@@ -73,17 +73,17 @@ func TestWhatStartsOnEtcd(t *testing.T) {
 		"a repeated key":              {given{file: "name: a\nname: b"}, "name=b", ":1 (name) is ignored"},
 		"a TLS key in two places":     {given{file: httpsFile + "cert-file: old"}, "cert-file=c", ":5 (cert-file) is ignored"},
 		"a second document":           {given{file: "name: a\n---\nname: b"}, "name=a", "further YAML document"},
-		"a map for an idle key":       {given{file: "log-package-levels: {raft: DEBUG}"}, "", "is ignored"},
+		"a map for an ignored key":    {given{file: "log-package-levels: {raft: DEBUG}"}, "", "is ignored"},
 		"ca-file beside its new name": {given{file: httpsFile + "  ca-file: ca\n  trusted-ca-file: ca"}, "trusted-ca-file=ca", "unknown key"},
 		"a flag's name in a section":  {given{file: "listen-peer-urls: https://127.0.0.1:2\npeer-transport-security: {auto-tls: true, trusted-ca-file: ca, peer-client-cert-auth: true}"}, "peer-client-cert-auth=true", ""},
 		"unused certificates":         {given{flags: "--cert-file=c --trusted-ca-file=ca --client-crl-file=crl", variables: "ETCD_PEER_CERT_FLIE=c"}, "", "is served without TLS"},
 		"a chart's variables beside its file": {
 			given{variables: "ETCD_AUTH_TOKEN=jwt,priv-key=k ETCD_CERT_FILE=c ETCD_CLIENT_CERT_AUTH=false", file: "name: a"}, "auth-token=simple", "these are ignored",
 		},
-		"a slip that is off":        {given{variables: "ETCD_CLIENT_CERT_AUHT=false"}, "", "did you mean ETCD_CLIENT_CERT_AUTH?"},
-		"a sample's default list":   {given{variables: "ETCD_NAME=db1 ETCD_INITIAL_CLUSTER=default=http://localhost:2380"}, "initial-cluster=db1=http://localhost:2380", ""},
-		"discovery beside a list":   {given{variables: "ETCD_DISCOVERY=https://d.example/abc ETCD_NAME=a ETCD_INITIAL_CLUSTER=a=http://a:1"}, "", "ETCD_DISCOVERY"},
-		"members that have no name": {given{flags: "--name=c --initial-cluster==http://b:1,a=http://a:1,c=http://c:1,=http://d:1"}, "initial-cluster==http://b:1,=http://d:1,a=http://a:1,c=http://c:1", ""},
+		"a securityTypo that is off": {given{variables: "ETCD_CLIENT_CERT_AUHT=false"}, "", "did you mean ETCD_CLIENT_CERT_AUTH?"},
+		"a sample's default list":    {given{variables: "ETCD_NAME=db1 ETCD_INITIAL_CLUSTER=default=http://localhost:2380"}, "initial-cluster=db1=http://localhost:2380", ""},
+		"discovery beside a list":    {given{variables: "ETCD_DISCOVERY=https://d.example/abc ETCD_NAME=a ETCD_INITIAL_CLUSTER=a=http://a:1"}, "", "ETCD_DISCOVERY"},
+		"members that have no name":  {given{flags: "--name=c --initial-cluster==http://b:1,a=http://a:1,c=http://c:1,=http://d:1"}, "initial-cluster==http://b:1,=http://d:1,a=http://a:1,c=http://c:1", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := c.load(t)

@@ -66,7 +66,7 @@ type table struct {
 
 func newTable() *table {
 	t := &table{draft: newDraft(), byName: make(map[string]*setting)}
-	for _, g := range append(t.groups(), group{settings: t.legacySettings()}) {
+	for _, g := range append(t.groups(), group{settings: t.etcdSettings()}) {
 		for i := range g.settings {
 			s := &g.settings[i]
 			t.rows = append(t.rows, s)
@@ -87,7 +87,7 @@ func (t *table) find(name string) *setting {
 	return t.byName[strings.TrimPrefix(name, "experimental-")]
 }
 
-// suggest returns the flag that name is probably a slip for, or "".
+// suggest returns the flag that name is probably a typo for, or "".
 func (t *table) suggest(name string) string {
 	names := make([]string, len(t.rows))
 	for i, s := range t.rows {
@@ -99,9 +99,9 @@ func (t *table) suggest(name string) string {
 // A loader is one run of Load.
 type loader struct {
 	*table
-	chosen   map[string]assignment // by the setting's name
-	warnings []string
-	slips    []slip
+	chosen        map[string]assignment // by the setting's name
+	warnings      []string
+	securityTypos []securityTypo
 	// misspelt are the settings that unknown variables seem to mean.
 	misspelt []string
 	// overruled are lines of the file that another line, or an earlier document, wins over.
@@ -141,24 +141,24 @@ func (l *loader) load(args, environ []string) (*Loaded, error) {
 	l.choose(l.readVariables(environ, "QUOIN_"))
 	l.choose(flags)
 
-	voided, err := l.replaceByFile()
+	replaced, err := l.replaceByFile()
 	if err != nil {
 		return nil, err
 	}
 	if err := l.applyChosen(); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(l.checkSlips(), l.checkOverruled(), l.reportVoided(voided)); err != nil {
+	if err := cmp.Or(l.checkSecurityTypos(), l.checkOverruled(), l.reportReplaced(replaced)); err != nil {
 		return nil, err
 	}
-	if err := l.finishAndBlame(); err != nil {
+	if err := l.finishWithSource(); err != nil {
 		return nil, err
 	}
 	return &Loaded{Config: l.Config, Settings: l.effective(), Warnings: l.warnings, DefaultDataDir: l.defaultDataDir}, nil
 }
 
 // replaceByFile puts a config file, if one was chosen, in the place of all else, which it returns.
-func (l *loader) replaceByFile() (voided map[string]assignment, err error) {
+func (l *loader) replaceByFile() (replaced map[string]assignment, err error) {
 	file, ok := l.chosen["config-file"]
 	if !ok {
 		return nil, nil
@@ -170,22 +170,22 @@ func (l *loader) replaceByFile() (voided map[string]assignment, err error) {
 	if err != nil {
 		return nil, err
 	}
-	voided, l.chosen = l.chosen, map[string]assignment{"config-file": file}
-	delete(voided, "config-file")
+	replaced, l.chosen = l.chosen, map[string]assignment{"config-file": file}
+	delete(replaced, "config-file")
 	l.choose(inFile)
 	// An order for one start, which nobody would write into a file, and an image's place for what the file leaves open.
 	for _, name := range []string{"force-new-cluster", "default-data-dir"} {
-		if a, ok := voided[name]; ok {
-			delete(voided, name)
+		if a, ok := replaced[name]; ok {
+			delete(replaced, name)
 			l.choose([]assignment{a})
 		}
 	}
-	delete(voided, "default-listen-client-urls") // not the user's, so not worth a warning
-	return voided, nil
+	delete(replaced, "default-listen-client-urls") // not the user's, so not worth a warning
+	return replaced, nil
 }
 
-// finishAndBlame is finish, with an error that names the source of the setting at fault.
-func (l *loader) finishAndBlame() error {
+// finishWithSource is finish, with an error that names the source of the setting at fault.
+func (l *loader) finishWithSource() error {
 	err := l.finish()
 	if bad, ok := errors.AsType[*settingError](err); ok && l.given(bad.name) {
 		return fmt.Errorf("%s: %w", l.chosen[bad.name].source, bad.cause)
@@ -225,7 +225,7 @@ func apply(a assignment) error {
 }
 
 func (l *loader) applyChosen() error {
-	var idle []string
+	var ignored []string
 	for _, s := range l.rows {
 		a, ok := l.chosen[s.name]
 		if !ok {
@@ -234,12 +234,12 @@ func (l *loader) applyChosen() error {
 		if err := l.applyLeniently(a); err != nil {
 			return err
 		}
-		if s.value.idle && (s.name != "feature-gates" || !l.DialFromPeerURL) {
-			idle = append(idle, a.source)
+		if s.value.ignored && (s.name != "feature-gates" || !l.DialFromPeerURL) {
+			ignored = append(ignored, a.source)
 		}
 	}
-	if len(idle) > 0 {
-		l.warn("these settings are accepted, but have no effect in Quoin: %s", strings.Join(idle, ", "))
+	if len(ignored) > 0 {
+		l.warn("these settings are accepted, but have no effect in Quoin: %s", strings.Join(ignored, ", "))
 	}
 	return nil
 }
@@ -250,9 +250,9 @@ func (l *loader) finish() (err error) {
 	if err := l.readRetention(); err != nil {
 		return err
 	}
-	l.mend()
-	l.fallBack()
-	l.noteForeignBootstrap()
+	l.replaceBadValues()
+	l.applyImageDefaults()
+	l.checkUnsupportedBootstrap()
 	if err := l.advertiseAsEtcd(); err != nil {
 		return err
 	}

@@ -96,8 +96,8 @@ func TestEverySettingInEverySource(t *testing.T) {
 	for _, s := range first.Settings {
 		if s.Name != "config-file" {
 			flags = append(flags, "-"+s.Name+"="+s.Value)
-			variables = append(variables, variableName("QUOIN_", s.Name)+"="+s.Value)
-			messy = append(messy, variableName("ETCD_", s.Name)+"='"+s.Value+"' \r")
+			variables = append(variables, VariableName("QUOIN_", s.Name)+"="+s.Value)
+			messy = append(messy, VariableName("ETCD_", s.Name)+"='"+s.Value+"' \r")
 			yaml.WriteString(s.Name + ": '" + s.Value + "'\n")
 		}
 	}
@@ -237,7 +237,7 @@ func TestRefusedFiles(t *testing.T) {
 		"allowed-cn: [a]":                                      "seems to ask for protection",
 		"tls:\n  cert-file: c":                                 "lies under the unknown key tls",
 		"&a {<<: *a}":                                          "more than 2000 keys",
-		strings.Repeat("#", MaxFileBytes+1):                    "larger than 1MiB",
+		strings.Repeat("#", maxFileBytes+1):                    "larger than 1MiB",
 	} {
 		if _, err := Load(fileArgs(t, content), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %q", content, err, want)

@@ -83,7 +83,7 @@ var (
 
 func parseNumber(s string) (int64, error) {
 	if ambiguousPattern.MatchString(s) {
-		return 0, doubtNumber(s)
+		return 0, ambiguousNumber(s)
 	}
 	if n, err := strconv.ParseInt(s, 0, 64); err == nil {
 		return n, nil
@@ -92,7 +92,7 @@ func parseNumber(s string) (int64, error) {
 		return n.Num().Int64(), nil
 	}
 	if _, err := strconv.ParseUint(s, 0, 64); err == nil {
-		return 0, &doubt{error: fmt.Errorf("%q is out of range", s), instead: strconv.Itoa(math.MaxInt32)}
+		return 0, &tolerable{error: fmt.Errorf("%q is out of range", s), instead: strconv.Itoa(math.MaxInt32)}
 	}
 	return 0, fmt.Errorf("%q is not a whole number, such as 10000", s)
 }
@@ -115,8 +115,8 @@ var sizeUnits = map[string]int64{
 	"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40,
 }
 
-// ParseSize reads a number of bytes, bare or with a unit as in 4GiB and 500MB.
-func ParseSize(s string) (int64, error) {
+// parseSize reads a number of bytes, bare or with a unit as in 4GiB and 500MB.
+func parseSize(s string) (int64, error) {
 	digits := strings.TrimRight(s, "bBkKmMgGtTiI")
 	suffix := strings.ToLower(s[len(digits):])
 	if suffix == "" || strings.HasPrefix(s, "0x") {
@@ -159,15 +159,15 @@ func parseDuration(s string, unit time.Duration) (time.Duration, error) {
 			return 0, fmt.Errorf("%q is not a length of time, such as 500ms, 5s or 1h30m", s)
 		}
 		if d < 0 {
-			return 0, &doubt{error: fmt.Errorf("%q is negative", s), instead: "0"}
+			return 0, &tolerable{error: fmt.Errorf("%q is negative", s), instead: "0"}
 		}
 		return d, nil
 	case n < 0:
-		return 0, &doubt{error: fmt.Errorf("%q is negative", s), instead: "0", fileOnly: true}
+		return 0, &tolerable{error: fmt.Errorf("%q is negative", s), instead: "0", fileOnly: true}
 	case n > math.MaxInt64/int64(unit):
-		return 0, &doubt{error: fmt.Errorf("%q is out of range", s), instead: "36500d"}
+		return 0, &tolerable{error: fmt.Errorf("%q is out of range", s), instead: "36500d"}
 	case n > 0 && time.Duration(n)*unit < time.Millisecond:
-		return 0, &doubt{error: fmt.Errorf("%q is ambiguous: a bare number is nanoseconds here, so write %[2]ds or %[2]dms", s, n), fileOnly: true}
+		return 0, &tolerable{error: fmt.Errorf("%q is ambiguous: a bare number is nanoseconds here, so write %[2]ds or %[2]dms", s, n), fileOnly: true}
 	}
 	return time.Duration(n) * unit, nil
 }

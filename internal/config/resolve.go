@@ -20,7 +20,7 @@ const (
 	noQuota = math.MaxInt64 / 2
 )
 
-// A settingError blames one setting, so that Load can say where it came from.
+// A settingError names the setting at fault, so that Load can say where it came from.
 type settingError struct {
 	name  string
 	cause error
@@ -29,7 +29,7 @@ type settingError struct {
 func (e *settingError) Error() string { return "--" + e.name + ": " + e.cause.Error() }
 func (e *settingError) Unwrap() error { return e.cause }
 
-func blame(name, format string, args ...any) error {
+func badSetting(name, format string, args ...any) error {
 	return &settingError{name, fmt.Errorf(format, args...)}
 }
 
@@ -107,18 +107,18 @@ func (c *Config) resolveURLs() (err error) {
 			return &settingError{l.name, err}
 		}
 		if l.required && len(*l.urls) == 0 {
-			return blame(l.name, "at least one URL is needed")
+			return badSetting(l.name, "at least one URL is needed")
 		}
 		for _, u := range URLs(*l.urls) {
 			if _, err := netip.ParseAddr(u.Host()); err != nil && !u.Local() {
-				return blame(l.name, "%q must have an IP address or localhost to listen on; a host name belongs in the advertised URLs", u)
+				return badSetting(l.name, "%q must have an IP address or localhost to listen on; a host name belongs in the advertised URLs", u)
 			}
 		}
 	}
 	if c.AdvertisePeerURLs == nil && len(c.Join) > 0 {
 		for _, u := range URLs(c.ListenPeerURLs) {
 			if ip, err := netip.ParseAddr(u.Host()); err == nil && ip.IsUnspecified() {
-				return blame("initial-advertise-peer-urls", "it is needed, because other members cannot dial %s", u)
+				return badSetting("initial-advertise-peer-urls", "it is needed, because other members cannot dial %s", u)
 			}
 		}
 	}
@@ -167,7 +167,7 @@ func (c *Config) resolveOrigins() error {
 		}
 		u, err := url.Parse(strings.ToLower(s))
 		if err != nil || u.Scheme == "" || u.Hostname() == "" || strings.Trim(u.Path, "/") != "" {
-			return blame("cors", "%q is neither * nor an origin like https://example.com", s)
+			return badSetting("cors", "%q is neither * nor an origin like https://example.com", s)
 		}
 		usualPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
 		origins[i] = (&url.URL{Scheme: u.Scheme, Host: strings.TrimSuffix(u.Host, usualPort)}).String()

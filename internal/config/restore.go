@@ -21,8 +21,8 @@ var restoreSettings = []string{
 type Restore struct {
 	// Config has the defaults for all that does not concern a restore. Its InitialCluster is never empty.
 	Config Config
-	// Doubt, unless it is nil, says why InitialCluster may not be the cluster that is meant, and what to give.
-	Doubt error
+	// Ambiguity, unless it is nil, says why InitialCluster may not be the cluster that is meant, and what to give.
+	Ambiguity error
 	// Sources are the variables and files that settings were taken from.
 	Sources []string
 }
@@ -34,26 +34,21 @@ func LoadRestore(args, environ []string, serviceFile string) (*Restore, error) {
 	if err != nil {
 		return nil, err
 	}
+	service := newLoader()
 	variables := readEnvironmentFile(serviceFile)
-	if dir := serviceDataDir(variables); dir == "" || !sameDirectory(dir, r.Config.DataDir) {
+	found := slices.Concat(service.readVariables(variables, "ETCD_"), service.readVariables(variables, "QUOIN_"))
+	for i := range found {
+		found[i].source += " in " + serviceFile
+	}
+	if !sameDirectory(service.dataDirOf(found), r.Config.DataDir) {
 		return r, nil
 	}
-	service := newLoader().readServiceVariables(variables, serviceFile)
-	return loadRestore(args, environ, service)
+	return loadRestore(args, environ, found)
 }
 
-func (l *loader) readServiceVariables(variables []string, file string) []assignment {
-	found := slices.Concat(l.readVariables(variables, "ETCD_"), l.readVariables(variables, "QUOIN_"))
-	for i := range found {
-		found[i].source += " in " + file
-	}
-	return found
-}
-
-// serviceDataDir returns the data directory that a service's variables name, or "".
-func serviceDataDir(variables []string) string {
-	l := newLoader()
-	l.choose(l.readServiceVariables(variables, ""))
+// dataDirOf returns the data directory that a service's variables name, or "".
+func (l *loader) dataDirOf(variables []assignment) string {
+	l.choose(variables)
 	if file, ok := l.chosen["config-file"]; ok {
 		inFile, _ := l.readFile(clean(file.text)) // a service that cannot start has no directory
 		clear(l.chosen)
@@ -90,7 +85,7 @@ func loadRestore(args, environ []string, service []assignment) (*Restore, error)
 	choose(l.readVariables(environ, "ETCD_"))
 	choose(l.readVariables(environ, "QUOIN_"))
 	choose(flags)
-	voided, err := l.replaceByFile()
+	replaced, err := l.replaceByFile()
 	if err != nil {
 		return nil, err
 	}
@@ -115,17 +110,17 @@ func loadRestore(args, environ []string, service []assignment) (*Restore, error)
 	if err := l.applyChosen(); err != nil {
 		return nil, err
 	}
-	l.slips = slices.DeleteFunc(l.slips, func(s slip) bool { return !slices.Contains(restoreSettings, s.meant.name) })
-	if err := cmp.Or(l.checkSlips(), l.reportVoided(voided)); err != nil {
+	l.securityTypos = slices.DeleteFunc(l.securityTypos, func(s securityTypo) bool { return !slices.Contains(restoreSettings, s.meant.name) })
+	if err := cmp.Or(l.checkSecurityTypos(), l.reportReplaced(replaced)); err != nil {
 		return nil, err
 	}
-	if err := l.finishAndBlame(); err != nil {
+	if err := l.finishWithSource(); err != nil {
 		return nil, err
 	}
 	if l.RequireData != "" {
 		return nil, errors.New(l.RequireData)
 	}
-	r := &Restore{Config: l.Config, Doubt: l.doubtCluster(forming)}
+	r := &Restore{Config: l.Config, Ambiguity: l.ambiguity(forming)}
 	for _, name := range restoreSettings {
 		if l.inherited(name) {
 			r.Sources = append(r.Sources, l.chosen[name].source)
@@ -139,9 +134,9 @@ func (l *loader) inherited(name string) bool {
 	return l.given(name) && !strings.HasPrefix(l.chosen[name].source, "--")
 }
 
-// doubtCluster returns why the members must be named on the command line, or nil. A service's settings say how its
+// ambiguity returns why the members must be named on the command line, or nil. A service's settings say how its
 // cluster was first formed, and no backup says what became of that.
-func (l *loader) doubtCluster(forming map[string]assignment) error {
+func (l *loader) ambiguity(forming map[string]assignment) error {
 	const list, advertise = "initial-cluster", "initial-advertise-peer-urls"
 	own, listed := l.InitialCluster[l.Name]
 	if listed && l.given(advertise) && !SameURLs(own, l.AdvertisePeerURLs) {

@@ -25,12 +25,12 @@ func TestRestoreSettings(t *testing.T) {
 		r, err := LoadRestore(strings.Fields(c.args), strings.Fields(c.environ), c.service)
 		if err != nil {
 			t.Errorf("%+v: %v", c, err)
-		} else if got := fmt.Sprintf("%s %s %s %d", r.Config.Name, r.Config.DataDir, r.Config.WALDir, r.Config.MaxLevel); got != c.want || r.Doubt != nil {
-			t.Errorf("%+v: got %q, %v", c, got, r.Doubt)
+		} else if got := fmt.Sprintf("%s %s %s %d", r.Config.Name, r.Config.DataDir, r.Config.WALDir, r.Config.MaxLevel); got != c.want || r.Ambiguity != nil {
+			t.Errorf("%+v: got %q, %v", c, got, r.Ambiguity)
 		}
 	}
 	if _, err := LoadRestore([]string{"--config-file=" + file}, []string{"ETCD_ENCRYPTION_KEY_FILE=/key"}, ""); err == nil {
-		t.Error("a config file voided the key file")
+		t.Error("a config file replaced the key file")
 	}
 }
 
@@ -57,8 +57,8 @@ func TestRestoreAsksForTheMembers(t *testing.T) {
 		r, err := LoadRestore(strings.Fields(c.args), strings.Fields("ETCD_NAME=a "+c.environ), "")
 		if err != nil {
 			t.Errorf("%+v: %v", c, err)
-		} else if (r.Doubt == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(r.Doubt), c.want) {
-			t.Errorf("%+v: got %v", c, r.Doubt)
+		} else if (r.Ambiguity == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(r.Ambiguity), c.want) {
+			t.Errorf("%+v: got %v", c, r.Ambiguity)
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package config
 
-import "time"
+import (
+	"time"
+)
 
 // A setting is one row of the table.
 type setting struct {
@@ -9,8 +11,8 @@ type setting struct {
 	help  string
 	// nested is the key under which etcd's YAML has it, if not its name.
 	nested string
-	// protects marks a setting that must never be dropped with only a warning.
-	protects bool
+	// security marks a setting that must never be dropped with only a warning.
+	security bool
 }
 
 type group struct {
@@ -71,7 +73,7 @@ func (d *draft) groups() []group {
 			{name: "founder-wait", value: duration(&d.FounderWait), help: "Before founding a cluster, listen this long for one that has this server as a member already."},
 			{name: "bootstrap-expect", value: number(&d.BootstrapExpect), help: "Found a cluster once this many servers have met through --join."},
 			{name: "join", value: list(&d.Join), help: "Peer URLs through which to find the cluster. A name may have many addresses."},
-			{name: "join-token-file", value: filename(&d.JoinTokenFile), protects: true, help: "File with a secret that servers must prove to join, unless they have peer certificates."},
+			{name: "join-token-file", value: filename(&d.JoinTokenFile), security: true, help: "File with a secret that servers must prove to join, unless they have peer certificates."},
 			{name: "initial-cluster", value: members(&d.InitialCluster), help: "Every member as NAME=PEER-URL. By default this member alone. Read only while the data directory is empty."},
 			{name: "initial-cluster-state", value: choice(&d.InitialClusterState, "new", "existing"), help: "Whether to found --initial-cluster, or enter it after `etcdctl member add`."},
 			{name: "initial-cluster-token", value: text(&d.InitialClusterToken), help: "Makes a new cluster's IDs differ from an earlier one's."},
@@ -102,7 +104,7 @@ func (d *draft) groups() []group {
 			{name: "scrub-interval", value: duration(&d.ScrubInterval), help: "Time between comparisons of the members' whole state, read from disk. 0 is never."},
 		}},
 		{"Backups", []setting{
-			{name: "backup-url", value: secretURL(&d.BackupURL), protects: true, help: "Directory or s3:// URL that the cluster backs itself up to."},
+			{name: "backup-url", value: secretURL(&d.BackupURL), security: true, help: "Directory or s3:// URL that the cluster backs itself up to."},
 			{name: "backup-interval", value: duration(&d.BackupInterval), help: "Time between full backups."},
 			{name: "backup-ship-interval", value: duration(&d.BackupShipInterval), help: "Time between shipments of the changes since the last full backup. 0 is never."},
 			{name: "backup-retain", value: number(&d.BackupRetain), help: "Full backups to keep."},
@@ -122,44 +124,44 @@ func (d *draft) groups() []group {
 			{name: "ui", value: boolean(&d.UI), help: "Serve the web console under /ui/."},
 			{name: "enable-pprof", value: boolean(&d.EnablePprof), help: "Serve Go's profiles under /debug/pprof/."},
 			{name: "cors", value: list(&d.CORS), help: "Other origins whose web pages may call this member, or *."},
-			{name: "host-whitelist", value: list(&d.HostWhitelist), protects: true, help: "The only host names accepted in HTTP requests without TLS, or *. By default browsers must use an address or a name of the member, and others may use any."},
+			{name: "host-whitelist", value: list(&d.HostWhitelist), security: true, help: "The only host names accepted in HTTP requests without TLS, or *. By default browsers must use an address or a name of the member, and others may use any."},
 		}},
 		{"TLS for clients", []setting{
-			{name: "cert-file", value: filename(&client.CertFile), nested: clientSection + ".cert-file", protects: true, help: "Certificate shown to clients."},
-			{name: "key-file", value: filename(&client.KeyFile), nested: clientSection + ".key-file", protects: true, help: "Its private key."},
-			{name: "trusted-ca-file", value: filename(&client.TrustedCAFile), nested: clientSection + ".trusted-ca-file", protects: true, help: "Demand a client certificate signed by one of these authorities."},
-			{name: "client-cert-auth", value: boolean(&client.ClientCertAuth), nested: clientSection + ".client-cert-auth", protects: true, help: "Demand a client certificate, and take its common name as the user. Needs --trusted-ca-file and an https URL."},
-			{name: "client-crl-file", value: filename(&client.CRLFile), nested: clientSection + ".crl-file", protects: true, help: "List of revoked client certificates."},
-			{name: "client-cert-allowed-cn", value: list(&client.AllowedCNs), nested: clientSection + ".allowed-cn", protects: true, help: "Accept only client certificates with one of these common names."},
-			{name: "client-cert-allowed-hostname", value: list(&client.AllowedHostnames), nested: clientSection + ".allowed-hostname", protects: true, help: "Accept only client certificates that cover one of these names."},
-			{name: "auto-tls", value: boolean(&client.Auto), nested: clientSection + ".auto-tls", protects: true, help: "Make a self-signed certificate for the client URLs."},
+			{name: "cert-file", value: filename(&client.CertFile), nested: clientSection + ".cert-file", security: true, help: "Certificate shown to clients."},
+			{name: "key-file", value: filename(&client.KeyFile), nested: clientSection + ".key-file", security: true, help: "Its private key."},
+			{name: "trusted-ca-file", value: filename(&client.TrustedCAFile), nested: clientSection + ".trusted-ca-file", security: true, help: "Demand a client certificate signed by one of these authorities."},
+			{name: "client-cert-auth", value: boolean(&client.ClientCertAuth), nested: clientSection + ".client-cert-auth", security: true, help: "Demand a client certificate, and take its common name as the user. Needs --trusted-ca-file and an https URL."},
+			{name: "client-crl-file", value: filename(&client.CRLFile), nested: clientSection + ".crl-file", security: true, help: "List of revoked client certificates."},
+			{name: "client-cert-allowed-cn", value: list(&client.AllowedCNs), nested: clientSection + ".allowed-cn", security: true, help: "Accept only client certificates with one of these common names."},
+			{name: "client-cert-allowed-hostname", value: list(&client.AllowedHostnames), nested: clientSection + ".allowed-hostname", security: true, help: "Accept only client certificates that cover one of these names."},
+			{name: "auto-tls", value: boolean(&client.Auto), nested: clientSection + ".auto-tls", security: true, help: "Make a self-signed certificate for the client URLs."},
 		}},
 		{"TLS for peers", []setting{
-			{name: "peer-cert-file", value: filename(&peer.CertFile), nested: peerSection + ".cert-file", protects: true, help: "Certificate shown to peers."},
-			{name: "peer-key-file", value: filename(&peer.KeyFile), nested: peerSection + ".key-file", protects: true, help: "Its private key."},
-			{name: "peer-client-cert-file", value: filename(&peer.ClientCertFile), nested: peerSection + ".client-cert-file", protects: true, help: "Another certificate, shown when dialling a peer."},
-			{name: "peer-client-key-file", value: filename(&peer.ClientKeyFile), nested: peerSection + ".client-key-file", protects: true, help: "Its private key."},
-			{name: "peer-trusted-ca-file", value: filename(&peer.TrustedCAFile), nested: peerSection + ".trusted-ca-file", protects: true, help: "Demand a peer certificate signed by one of these authorities."},
-			{name: "peer-client-cert-auth", value: boolean(&peer.ClientCertAuth), nested: peerSection + ".client-cert-auth", protects: true, help: "Demand a certificate from a peer that dials in. Needs --peer-trusted-ca-file and an https URL."},
-			{name: "peer-crl-file", value: filename(&peer.CRLFile), nested: peerSection + ".crl-file", protects: true, help: "List of revoked peer certificates."},
-			{name: "peer-cert-allowed-cn", value: list(&peer.AllowedCNs), nested: peerSection + ".allowed-cn", protects: true, help: "Accept only peer certificates with one of these common names."},
-			{name: "peer-cert-allowed-hostname", value: list(&peer.AllowedHostnames), nested: peerSection + ".allowed-hostname", protects: true, help: "Accept only peer certificates that cover one of these names."},
+			{name: "peer-cert-file", value: filename(&peer.CertFile), nested: peerSection + ".cert-file", security: true, help: "Certificate shown to peers."},
+			{name: "peer-key-file", value: filename(&peer.KeyFile), nested: peerSection + ".key-file", security: true, help: "Its private key."},
+			{name: "peer-client-cert-file", value: filename(&peer.ClientCertFile), nested: peerSection + ".client-cert-file", security: true, help: "Another certificate, shown when dialling a peer."},
+			{name: "peer-client-key-file", value: filename(&peer.ClientKeyFile), nested: peerSection + ".client-key-file", security: true, help: "Its private key."},
+			{name: "peer-trusted-ca-file", value: filename(&peer.TrustedCAFile), nested: peerSection + ".trusted-ca-file", security: true, help: "Demand a peer certificate signed by one of these authorities."},
+			{name: "peer-client-cert-auth", value: boolean(&peer.ClientCertAuth), nested: peerSection + ".client-cert-auth", security: true, help: "Demand a certificate from a peer that dials in. Needs --peer-trusted-ca-file and an https URL."},
+			{name: "peer-crl-file", value: filename(&peer.CRLFile), nested: peerSection + ".crl-file", security: true, help: "List of revoked peer certificates."},
+			{name: "peer-cert-allowed-cn", value: list(&peer.AllowedCNs), nested: peerSection + ".allowed-cn", security: true, help: "Accept only peer certificates with one of these common names."},
+			{name: "peer-cert-allowed-hostname", value: list(&peer.AllowedHostnames), nested: peerSection + ".allowed-hostname", security: true, help: "Accept only peer certificates that cover one of these names."},
 			{name: "peer-skip-client-san-verification", value: boolean(&peer.SkipSANVerification), nested: peerSection + ".skip-client-san-verification", help: "Accept a peer whose certificate does not name the address it dials from."},
-			{name: "peer-auto-tls", value: boolean(&peer.Auto), nested: peerSection + ".auto-tls", protects: true, help: "Make a self-signed certificate for the peer URLs, and verify no peer."},
+			{name: "peer-auto-tls", value: boolean(&peer.Auto), nested: peerSection + ".auto-tls", security: true, help: "Make a self-signed certificate for the peer URLs, and verify no peer."},
 		}},
 		{"TLS for both", []setting{
-			{name: "tls-min-version", value: choice(&d.TLSMinVersion, "TLS1.2", "TLS1.3"), protects: true, help: "Oldest version accepted."},
+			{name: "tls-min-version", value: choice(&d.TLSMinVersion, "TLS1.2", "TLS1.3"), security: true, help: "Oldest version accepted."},
 			{name: "tls-max-version", value: choice(&d.TLSMaxVersion, "TLS1.2", "TLS1.3"), help: "Newest version accepted."},
-			{name: "cipher-suites", value: list(&d.CipherSuites), protects: true, help: "TLS 1.2 cipher suites, by Go's names. By default Go's choice."},
+			{name: "cipher-suites", value: list(&d.CipherSuites), security: true, help: "TLS 1.2 cipher suites, by Go's names. By default Go's choice."},
 			{name: "self-signed-cert-validity", value: number(&d.SelfSignedCertYears), help: "Years that a self-signed certificate lasts."},
 		}},
 		{"Auth and encryption", []setting{
 			{name: "auth-token", value: text(&d.AuthToken), help: "Kind of token: simple, or jwt,sign-method=RS256,pub-key=FILE,priv-key=FILE,ttl=5m."},
 			{name: "auth-token-ttl", value: durationIn(&d.AuthTokenTTL, time.Second), help: "How long an unused simple token lasts. A bare number is seconds."},
 			{name: "bcrypt-cost", value: number(&d.BcryptCost), help: "Cost at which new passwords are hashed, from 4 to 31."},
-			{name: "audit-log", value: filename(&d.AuditLog), protects: true, help: "File that gets a JSON line for each login, refusal, and change of auth or membership."},
-			{name: "audit-log-writes", value: boolean(&d.AuditLogWrites), protects: true, help: "Add every write to the audit log."},
-			{name: "encryption-key-file", value: filename(&d.EncryptionKeyFile), protects: true, help: "Encrypt data at rest under the key in this file, made by `quoin keyring generate`."},
+			{name: "audit-log", value: filename(&d.AuditLog), security: true, help: "File that gets a JSON line for each login, refusal, and change of auth or membership."},
+			{name: "audit-log-writes", value: boolean(&d.AuditLogWrites), security: true, help: "Add every write to the audit log."},
+			{name: "encryption-key-file", value: filename(&d.EncryptionKeyFile), security: true, help: "Encrypt data at rest under the key in this file, made by `quoin keyring generate`."},
 		}},
 		{"Logs and metrics", []setting{
 			{name: "log-level", value: orDefault(logLevel(&d.LogLevel)), help: "Least severe messages to log."},

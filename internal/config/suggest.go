@@ -5,7 +5,7 @@ import "strings"
 // longestName is more than any setting's name, and bounds the work of nearest.
 const longestName = 80
 
-// nearest returns the candidate that word is most likely a slip for, or "".
+// nearest returns the candidate that word is most likely a typo for, or "".
 func nearest(word string, candidates []string) string {
 	if len(word) > longestName {
 		return ""

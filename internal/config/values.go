@@ -22,8 +22,8 @@ type value struct {
 	setItems func([]string) error
 	// choices are the only texts accepted, if any are given.
 	choices []string
-	// idle marks a value that changes nothing.
-	idle bool
+	// ignored marks a value that changes nothing.
+	ignored bool
 }
 
 // A kind is the placeholder for a value in the help text.
@@ -120,7 +120,7 @@ func number[T integer](p *T) value {
 
 func size[T integer](p *T) value {
 	return bind(p, kindSize,
-		func(s string) (T, error) { return narrow[T](ParseSize(s)) },
+		func(s string) (T, error) { return narrow[T](parseSize(s)) },
 		func(n T) string { return formatSize(int64(n)) })
 }
 
@@ -186,7 +186,7 @@ func list(p *[]string) value {
 		func() []string { return *p })
 }
 
-func urls(p *[]string) value { return urlsOr(p, doubtURLs) }
+func urls(p *[]string) value { return urlsOr(p, tolerateURLs) }
 
 // exactURLs are those that a member's ID is derived from, so that no other spelling will do.
 func exactURLs(p *[]string) value { return urlsOr(p, func(_ []string, err error) error { return err }) }

@@ -27,10 +27,10 @@ const DefaultPrefix = "/quoin-bench/"
 
 // The bounds on Sizes.
 const (
-	MaxOps        = 50_000_000
-	MaxKeys       = 100_000_000
-	MaxClients    = 10_000
-	MaxValueBytes = 1 << 20
+	maxOps        = 50_000_000
+	maxKeys       = 100_000_000
+	maxClients    = 10_000
+	maxValueBytes = 1 << 20
 )
 
 const (
@@ -112,8 +112,8 @@ func (w Workload) Check(opts Options) (Sizes, error) {
 		name        string
 		value, most int
 	}{
-		{"operations", s.Ops, MaxOps}, {"clients", s.Clients, MaxClients},
-		{"keys", s.Keys, MaxKeys}, {"bytes in a value", s.ValueBytes, MaxValueBytes},
+		{"operations", s.Ops, maxOps}, {"clients", s.Clients, maxClients},
+		{"keys", s.Keys, maxKeys}, {"bytes in a value", s.ValueBytes, maxValueBytes},
 	} {
 		if size.value < 1 || size.value > size.most {
 			return s, fmt.Errorf("the number of %s must be from 1 to %d, not %d", size.name, size.most, size.value)

@@ -9,7 +9,7 @@ import (
 // etcd's settings that tune what Quoin does not have, or ask for what it
 // always does. They are accepted, and named once in the log.
 var (
-	idleSwitches = []string{
+	ignoredSwitches = []string{
 		"enable-distributed-tracing", "enable-v2", "initial-election-tick-advance", "memory-mlock", "pre-vote",
 		"socket-reuse-address", "discovery-insecure-transport", "discovery-insecure-skip-tls-verify",
 		// Spelled as feature gates since etcd 3.6.
@@ -19,7 +19,7 @@ var (
 		"cluster-active-size", "cluster-remove-delay", "cluster-sync-interval", "force", "max-result-buffer",
 		"max-retry-attempts", "peer-heartbeat-interval", "peer-election-timeout", "retry-interval", "snapshot", "v", "vv",
 	}
-	idleSettings = []string{
+	ignoredSettings = []string{
 		"backend-batch-interval", "backend-batch-limit", "backend-bbolt-freelist-type",
 		"bootstrap-defrag-threshold-megabytes", "client-cert-file", "client-key-file", "compact-hash-check-time",
 		"compaction-batch-limit", "compaction-sleep-interval", "corrupt-check-time", "discovery-cacert",
@@ -60,30 +60,30 @@ const (
 // discoverySettings ask for etcd's discovery service.
 var discoverySettings = []string{"discovery", "discovery-endpoints", "discovery-token"}
 
-// legacySettings returns the rows that the help text leaves out.
-func (d *draft) legacySettings() []setting {
+// etcdSettings returns the rows that the help text leaves out.
+func (d *draft) etcdSettings() []setting {
 	accept := func(string) error { return nil }
 	rows := []setting{
-		{name: "feature-gates", value: value{set: d.setGates, idle: true, kind: kindList}},
+		{name: "feature-gates", value: value{set: d.setGates, ignored: true, kind: kindList}},
 		{name: "set-member-localaddr", value: value{set: boolean(&d.DialFromPeerURL).set, kind: kindSwitch}},
-		{name: "skip-client-san-verification", value: value{set: accept, idle: true, kind: kindSwitch}},
-		{name: "proxy", value: value{set: d.setProxy, idle: true}},
+		{name: "skip-client-san-verification", value: value{set: accept, ignored: true, kind: kindSwitch}},
+		{name: "proxy", value: value{set: d.setProxy, ignored: true}},
 		{name: "debug", value: value{set: d.setDebug, kind: kindSwitch}},
 	}
-	for _, name := range idleSwitches {
-		rows = append(rows, setting{name: name, value: value{set: accept, idle: true, kind: kindSwitch}})
+	for _, name := range ignoredSwitches {
+		rows = append(rows, setting{name: name, value: value{set: accept, ignored: true, kind: kindSwitch}})
 	}
-	for _, name := range idleSettings {
-		rows = append(rows, setting{name: name, value: value{set: accept, idle: true}})
+	for _, name := range ignoredSettings {
+		rows = append(rows, setting{name: name, value: value{set: accept, ignored: true}})
 	}
 	for _, name := range discoverySettings {
 		note := func(s string) error {
-			if asks(s) {
+			if enables(s) {
 				d.discovers = name
 			}
 			return nil
 		}
-		rows = append(rows, setting{name: name, value: value{set: note, idle: true, kind: kindList}})
+		rows = append(rows, setting{name: name, value: value{set: note, ignored: true, kind: kindList}})
 	}
 	return rows
 }

@@ -6,29 +6,29 @@ import (
 	"strings"
 )
 
-// A slip is an unknown variable or key that seems to ask for protection.
-type slip struct {
+// A securityTypo is an unknown variable or key that looks like a security setting.
+type securityTypo struct {
 	// what names it, with its place and a suggestion.
 	what  string
 	meant *setting
 }
 
-func (s slip) Error() string {
+func (s securityTypo) Error() string {
 	return s.what + " seems to ask for protection, so it is not passed over"
 }
 
-// asks reports whether text would turn a protection on.
-func asks(text string) bool {
+// enables reports whether text would turn a protection on.
+func enables(text string) bool {
 	on, err := parseBool(text)
 	return clean(text) != "" && (on || err != nil) && clean(text) != "*"
 }
 
-// namesAuthority reports whether a name has the word "ca". Such variables are common beside etcd, for its clients, and
+// namesCA reports whether a name has the word "ca". Such variables are common beside etcd, for its clients, and
 // lie within two letters of the settings for a certificate and a CRL.
-func namesAuthority(name string) bool { return slices.Contains(strings.Split(name, "-"), "ca") }
+func namesCA(name string) bool { return slices.Contains(strings.Split(name, "-"), "ca") }
 
-// protectionIn returns the setting whose telling words an unknown name has, however far it is from that in letters.
-func protectionIn(name string) string {
+// securitySettingIn returns the setting whose key words an unknown name has, however far it is from that in letters.
+func securitySettingIn(name string) string {
 	side := ""
 	if strings.HasPrefix(name, "peer-") {
 		side = "peer-"
@@ -46,9 +46,9 @@ func protectionIn(name string) string {
 	return ""
 }
 
-// checkSlips refuses a slip, unless the setting that was meant is on anyway, or is a file that no URL would use.
-func (l *loader) checkSlips() error {
-	for _, s := range l.slips {
+// checkSecurityTypos refuses a typo, unless the setting that was meant is on anyway, or is a file that no URL would use.
+func (l *loader) checkSecurityTypos() error {
+	for _, s := range l.securityTypos {
 		if !l.inForce(s.meant) && !l.unusedFile(s.meant) {
 			return s
 		}
@@ -56,7 +56,7 @@ func (l *loader) checkSlips() error {
 	return nil
 }
 
-func (l *loader) inForce(s *setting) bool { return l.given(s.name) && asks(l.chosen[s.name].text) }
+func (l *loader) inForce(s *setting) bool { return l.given(s.name) && enables(l.chosen[s.name].text) }
 
 // unusedFile reports whether s names a file for the TLS of a side that has no TLS URL.
 func (l *loader) unusedFile(s *setting) bool {
@@ -65,17 +65,17 @@ func (l *loader) unusedFile(s *setting) bool {
 	})
 }
 
-// reportVoided names the flags and variables that a config file has replaced,
+// reportReplaced names the flags and variables that a config file has replaced,
 // and refuses to start without a protection that one of them asked for.
-func (l *loader) reportVoided(voided map[string]assignment) error {
+func (l *loader) reportReplaced(replaced map[string]assignment) error {
 	var sources []string
 	for _, s := range l.rows {
-		a, ok := voided[s.name]
+		a, ok := replaced[s.name]
 		if !ok {
 			continue
 		}
 		sources = append(sources, a.source)
-		if l.drops(a) && (!l.unusedFile(s) || voidsTLSURL(voided)) {
+		if l.drops(a) && (!l.unusedFile(s) || hasTLSURL(replaced)) {
 			return fmt.Errorf("%s asks for protection, but %s replaces all flags and variables and leaves it off: set %s in the file",
 				a.source, l.configFile, s.yamlKey())
 		}
@@ -90,8 +90,8 @@ func asksForTLS(name, text string) bool {
 	return strings.HasPrefix(name, "listen-") && (strings.Contains(text, "https:") || strings.Contains(text, "unixs:"))
 }
 
-func voidsTLSURL(voided map[string]assignment) bool {
-	for name, a := range voided {
+func hasTLSURL(replaced map[string]assignment) bool {
+	for name, a := range replaced {
 		if asksForTLS(name, a.text) {
 			return true
 		}
@@ -101,7 +101,7 @@ func voidsTLSURL(voided map[string]assignment) bool {
 
 // drops reports whether a asks for a protection that the settings in force leave off.
 func (l *loader) drops(a assignment) bool {
-	if !a.setting.protects {
+	if !a.setting.security {
 		return false
 	}
 	inForce := a.setting.value.format()

@@ -19,11 +19,13 @@ type backupReader struct {
 	app           *app
 	keyFile       string
 	skipHashCheck bool
-	bar           *progress
+
+	bar  *progress
+	file *restore.File
 }
 
-func (a *app) backupReaderFlags(cmd *cobra.Command) *backupReader {
-	r := &backupReader{app: a}
+func backupReaderFlags(a *app, cmd *cobra.Command) *backupReader {
+	r := &backupReader{app: a, bar: new(progress)}
 	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key `file` that opens encrypted backups")
 	cmd.Flags().BoolVar(&r.skipHashCheck, "skip-hash-check", false, "take an etcd database that has no hash, such as a copy of member/snap/db")
 	return r
@@ -42,23 +44,25 @@ func (r *backupReader) key() (format.Key, error) {
 
 // stage replaces the progress bar.
 func (r *backupReader) stage(label string, total int64) func(n int64) {
-	r.done()
+	r.bar.done()
 	r.bar = r.app.progress(label, total)
 	return r.bar.add
 }
 
-func (r *backupReader) done() {
-	if r.bar != nil {
-		r.bar.done()
+// close wipes the progress bar, and closes the file that was opened.
+func (r *backupReader) close() {
+	if r.bar.done(); r.file != nil {
+		r.file.Close()
+		r.file = nil
 	}
 }
 
 func (r *backupReader) openFile(ctx context.Context, path, spoolNear string) (*restore.File, error) {
 	key, err := r.key()
-	if err != nil {
-		return nil, err
+	if err == nil {
+		r.file, err = restore.OpenFile(ctx, path, restore.FileOptions{SkipHashCheck: r.skipHashCheck, Key: key, SpoolNear: spoolNear, Progress: r.stage})
 	}
-	return restore.OpenFile(ctx, path, restore.FileOptions{SkipHashCheck: r.skipHashCheck, Key: key, SpoolNear: spoolNear, Progress: r.stage})
+	return r.file, err
 }
 
 func (r *backupReader) openLocation(ctx context.Context, location string) (store backup.Store, histories backup.Location, err error) {
@@ -76,16 +80,12 @@ func (r *backupReader) openLocation(ctx context.Context, location string) (store
 
 // meter shows how far the reading of some files has come.
 func (r *backupReader) meter(store backup.Store, files backup.Catalog) backup.Store {
-	var total int64
-	for _, f := range files {
-		total += f.Size
-	}
-	store.Target = target.Metered(store.Target, r.stage("Reading", total))
+	store.Target = target.Metered(store.Target, r.stage("Reading", files.Size()))
 	return store
 }
 
-// contentsReport is what a backup or snapshot holds.
-type contentsReport struct {
+// contentsResult is what a backup or snapshot holds.
+type contentsResult struct {
 	Revision     int64  `json:"revision"`
 	Compacted    int64  `json:"compacted"`
 	Records      int64  `json:"records"`
@@ -96,14 +96,14 @@ type contentsReport struct {
 	AuthRevision uint64 `json:"auth_revision"`
 }
 
-func reportContents(c restore.Contents) *contentsReport {
-	return &contentsReport{
+func newContentsResult(c restore.Contents) *contentsResult {
+	return &contentsResult{
 		Revision: c.Revision, Compacted: c.Compacted, Records: c.Records, Leases: len(c.Leases),
 		Users: len(c.Auth.Users), Roles: len(c.Auth.Roles), AuthEnabled: c.Auth.Enabled, AuthRevision: c.Auth.Revision,
 	}
 }
 
-func (c *contentsReport) String() string {
+func (c *contentsResult) String() string {
 	auth := "off"
 	if c.AuthEnabled {
 		auth = "on"

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,8 +16,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
-// generatedKey is the result of "quoin keyring generate".
-type generatedKey struct {
+type generateResult struct {
 	Path        string `json:"path"`
 	Fingerprint string `json:"fingerprint"`
 }
@@ -41,9 +39,8 @@ new key and, after it, the old ones. Restart the members with it, one by one.`,
 		if err != nil {
 			return err
 		}
-		return app.print(generatedKey{args[0], fingerprint.String()}, func(w io.Writer) {
-			fmt.Fprintf(w, "Wrote key %v to %s. Keep a copy: without it, the data cannot be read.\n", fingerprint, escape(args[0]))
-		})
+		return app.printf(generateResult{args[0], fingerprint.String()},
+			"Wrote key %v to %s. Keep a copy: without it, the data cannot be read.\n", fingerprint, escape(args[0]))
 	}
 	return cmd
 }

@@ -6,12 +6,12 @@ import (
 	"strings"
 )
 
-// fallBack applies the --default- settings, with which an image or a package gives way to its user.
-func (l *loader) fallBack() {
+// applyImageDefaults applies the --default- settings, with which an image or a package gives way to its user.
+func (l *loader) applyImageDefaults() {
 	if l.DataDir == "" && !exists(l.Name+".quoin") && !exists(l.Name+".etcd") {
 		l.DataDir = l.defaultDataDir
 	}
-	// They are in clear, which is not what someone who gives any sign of TLS, or a misspelt address, wants opened.
+	// They are plaintext, which is not what someone who gives any sign of TLS, or a misspelt address, wants opened.
 	secure := l.ClientTLS.CertFile != "" || l.ClientTLS.TrustedCAFile != "" || l.ClientTLS.Auto || slices.ContainsFunc(URLs(l.AdvertiseClientURLs), isTLS)
 	if l.defaultClientURLs == nil || secure || slices.ContainsFunc(l.misspelt, func(name string) bool { return name == "listen-client-urls" || name == "cert-file" }) {
 		return
