@@ -299,7 +299,7 @@ func TestFoundersWithDifferentKeysTakeNoWrite(t *testing.T) {
 	restartWith(c.Members[1], first)
 	_, err := c.Members[0].Stubs().KV.Put(harness.Context(t), put)
 	if found := c.exposed(); err != nil || found != nil {
-		t.Errorf("put: %v; in clear: %q", err, found)
+		t.Errorf("put: %v; in plaintext: %q", err, found)
 	}
 }
 
@@ -350,7 +350,7 @@ func TestPlaintextThatEtcdLeftIsNamed(t *testing.T) {
 	}
 	harness.Eventually(t, "no secret to be left", func(context.Context) error {
 		if s, found := c.standing("list"), c.exposed(); !s.Settled || found != nil {
-			return fmt.Errorf("keyring %+v; in clear: %q", s, found)
+			return fmt.Errorf("keyring %+v; in plaintext: %q", s, found)
 		}
 		return nil
 	})

@@ -80,7 +80,8 @@ func (r *backupReader) openLocation(ctx context.Context, location string) (store
 
 // meter shows how far the reading of some files has come.
 func (r *backupReader) meter(store backup.Store, files backup.Catalog) backup.Store {
-	store.Target = target.Metered(store.Target, r.stage("Reading", files.Size()))
+	r.stage("Reading", files.Size())
+	store.Progress = r.bar
 	return store
 }
 

@@ -64,7 +64,7 @@ For a file that etcd can restore, use "etcdctl snapshot save".`,
 			return err
 		}
 		bar := app.progress("Bytes saved:", 0)
-		result, err := saveBackup(ctx, &saveStream{stream: stream, bar: bar}, to, name)
+		result, err := saveBackup(ctx, io.TeeReader(&saveStream{stream: stream}, bar), to, name)
 		bar.done()
 		if dir := strings.TrimPrefix(location, "file://"); err == nil && name == "" && !target.IsURL(dir) {
 			err = restore.GiveFile(dir, result.Path) // a cluster reads all that lies in its location
@@ -120,7 +120,6 @@ func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string
 // saveStream is the reply to Save as a reader. It ends with io.EOF only if the server has sent all.
 type saveStream struct {
 	stream quoinpb.Backup_SaveClient
-	bar    *progress
 	unread []byte
 }
 
@@ -131,7 +130,6 @@ func (s *saveStream) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		s.unread = reply.Data
-		s.bar.add(int64(len(reply.Data)))
 	}
 	n := copy(p, s.unread)
 	s.unread = s.unread[n:]

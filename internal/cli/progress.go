@@ -47,6 +47,12 @@ func (p *progress) add(n int64) {
 	p.draw()
 }
 
+// Write counts the bytes.
+func (p *progress) Write(b []byte) (int, error) {
+	p.add(int64(len(b)))
+	return len(b), nil
+}
+
 func (p *progress) draw() {
 	if p.out == nil || time.Since(p.drawn) < progressInterval {
 		return

@@ -259,7 +259,7 @@ func (w *world) survey() Location {
 }
 
 func (w *world) plan(p Point) (Plan, error) {
-	return w.store.Plan(w.t.Context(), w.survey().Own(w.writer()), p)
+	return w.store.Plan(w.t.Context(), w.survey().own(w.writer()), p)
 }
 
 func (w *world) metric(name string) (value float64, found bool) {

@@ -22,7 +22,7 @@ func TestTheLastChangesAreShippedAtShutdown(t *testing.T) {
 		w.put("k", 0)
 		want, own := w.now(), w.writer()
 		w.stop()
-		plan, err := w.store.Plan(t.Context(), w.survey().Own(own), Point{})
+		plan, err := w.store.Plan(t.Context(), w.survey().own(own), Point{})
 		check(t, err)
 		imagetest.Equal(t, want, w.store.Source(plan, image.Cut{}))
 	})

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"iter"
 	"slices"
 	"sort"
 	"time"
@@ -20,7 +19,7 @@ const (
 // step is a state.Step with the time at which it took effect, which is zero before the first entry that has one.
 type step struct {
 	state.Step
-	TimeUs int64
+	timeUs int64
 }
 
 // timeSteps dates the steps after an index. An entry's stamp is coarse, and from another member's clock. But it is all that
@@ -44,30 +43,24 @@ func timeSteps(j state.Journal, after uint64) (steps []step) {
 }
 
 // marksOf says when the entries after an index took effect, as far as the view's member knows.
-func marksOf(view *state.View, after uint64, now time.Time) []*format.Mark {
+func marksOf(view *state.View, after uint64, now time.Time) (marks []*format.Mark) {
 	steps := timeSteps(view.Journal(), after)
 	if len(steps) == 0 {
 		return nil
 	}
 	// What the member was started on, or has forgotten, is one mark with no beginning.
-	var unknown []*format.Mark
 	if first := steps[0]; first.Index > after+1 || first.Index == view.Journal().Steps[0].Index {
 		by := now.UnixMicro()
-		if i := slices.IndexFunc(steps, func(s step) bool { return s.TimeUs != 0 }); i >= 0 {
-			by = steps[i].TimeUs
+		if i := slices.IndexFunc(steps, func(s step) bool { return s.timeUs != 0 }); i >= 0 {
+			by = steps[i].timeUs
 		}
-		unknown, steps = []*format.Mark{markOf(first, 0, by)}, steps[1:]
+		marks, steps = []*format.Mark{markOf(first, 0, by)}, steps[1:]
 	}
 	// Entries with no time have changed nothing.
-	steps = steps[sort.Search(len(steps), func(i int) bool { return steps[i].TimeUs != 0 }):]
-	width := int64(0)
-	for countMarks(steps, width) > maxMarks {
-		width = max(2*width, 1000)
-	}
-	marks := unknown
-	for group := range groups(steps, width) {
+	steps = steps[sort.Search(len(steps), func(i int) bool { return steps[i].timeUs != 0 }):]
+	for _, group := range groupSteps(steps) {
 		last := group[len(group)-1]
-		marks = append(marks, markOf(last, group[0].TimeUs, last.TimeUs))
+		marks = append(marks, markOf(last, group[0].timeUs, last.timeUs))
 	}
 	return marks
 }
@@ -78,27 +71,21 @@ func markOf(s step, firstUs, lastUs int64) *format.Mark {
 	}
 }
 
-// groups yields runs of steps that each span less than width, and single steps if that is zero.
-func groups(steps []step, width int64) iter.Seq[[]step] {
-	return func(yield func([]step) bool) {
-		for len(steps) > 0 {
+// groupSteps gives each step a group of its own, or else doubles the time that a group may span until maxMarks suffice.
+func groupSteps(steps []step) (groups [][]step) {
+	for width := int64(0); ; width = max(2*width, 1000) {
+		rest := steps
+		for groups = groups[:0]; len(rest) > 0 && len(groups) < maxMarks; {
 			n := 1
-			for n < len(steps) && steps[n].TimeUs-steps[0].TimeUs < width {
+			for n < len(rest) && rest[n].timeUs-rest[0].timeUs < width {
 				n++
 			}
-			if !yield(steps[:n]) {
-				return
-			}
-			steps = steps[n:]
+			groups, rest = append(groups, rest[:n]), rest[n:]
+		}
+		if len(rest) == 0 {
+			return groups
 		}
 	}
-}
-
-func countMarks(steps []step, width int64) (n int) {
-	for range groups(steps, width) {
-		n++
-	}
-	return n
 }
 
 // markAt returns the last of a file's marks that a time includes, or nil. If the file cannot tell whether some entries

@@ -65,8 +65,8 @@ func (h *History) filesOf(w Writer) (files Catalog) {
 	return files.sorted()
 }
 
-// Own returns the writer's history, or nil. With no ID to go by, it is the one that its members last wrote to.
-func (location Location) Own(w Writer) (own *History) {
+// own returns the writer's history, or nil. With no ID to go by, it is the one that its members last wrote to.
+func (location Location) own(w Writer) (own *History) {
 	if own = location.Find(w.History.GetId()); own != nil {
 		return own
 	}
@@ -81,7 +81,7 @@ func (location Location) Own(w Writer) (own *History) {
 
 // Reached returns the furthest file of the writer's history, if it has any. All up to its index was committed.
 func (location Location) Reached(w Writer) (File, bool) {
-	if files := location.Own(w).filesOf(w); len(files) > 0 {
+	if files := location.own(w).filesOf(w); len(files) > 0 {
 		return files.furthest(), true
 	}
 	return File{}, false
@@ -89,7 +89,7 @@ func (location Location) Reached(w Writer) (File, bool) {
 
 // Successor returns a history that an operator has begun to replace the writer's, or nil.
 func (location Location) Successor(w Writer) *History {
-	own := location.Own(w)
+	own := location.own(w)
 	var ownSlots []uint64
 	for _, m := range w.Members {
 		ownSlots = append(ownSlots, slots(m.PeerURLs, w.Token)...)

@@ -69,7 +69,7 @@ func (s *shipper) checkListing(ctx context.Context, first bool) error {
 	if left := location.beforeRollback(own); left != nil {
 		return s.fork(ctx, view, left)
 	}
-	history := location.Own(own)
+	history := location.own(own)
 	if history != nil && history.Cause() == command.History_FORKED && view.Cluster().History() == nil {
 		s.forked = history.Header.History
 	}

@@ -1,9 +1,11 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
@@ -15,6 +17,8 @@ import (
 type Store struct {
 	Target target.Target
 	Key    format.Key
+	// Progress, if it is set, gets a copy of the bytes that are read.
+	Progress io.Writer
 }
 
 // open calls fn with a reader of f, whose header it has checked against the name.
@@ -24,7 +28,7 @@ func (s Store) open(ctx context.Context, f File, fn func(*format.Reader) error) 
 		return fmt.Errorf("%s: %w", f.Name, err)
 	}
 	defer in.Close()
-	r, err := format.NewReader(in)
+	r, err := format.NewReader(io.TeeReader(in, cmp.Or(s.Progress, io.Discard)))
 	if err == nil && Describe(r.Header).Name != f.Name {
 		err = fmt.Errorf("%w: its content is that of %s", format.ErrDamaged, Describe(r.Header).Name)
 	}

@@ -106,11 +106,11 @@ func openLocked(path string) (*os.File, int64, error) {
 }
 
 func (d *DataDir) readMembers(snapDir fs.FS) error {
-	saved, err := d.DB.roster()
+	saved, err := d.DB.membership()
 	if err != nil {
 		return err
 	}
-	r := &roster{index: saved.index, members: maps.Clone(saved.members), removed: maps.Clone(saved.removed)}
+	r := &membership{index: saved.index, members: maps.Clone(saved.members), removed: maps.Clone(saved.removed)}
 	// Before 3.6 the database has only a copy of the membership, which the restore of those versions leaves wrong.
 	if d.DB.minor < 6 || len(saved.members) == 0 {
 		var store v2Node
@@ -121,7 +121,7 @@ func (d *DataDir) readMembers(snapDir fs.FS) error {
 			}
 		}
 		d.HasV2Keys = len(store.Children["1"].Children) > 0
-		if r, err = store.roster(snap.Index); err != nil {
+		if r, err = store.membership(snap.Index); err != nil {
 			return err
 		}
 	}

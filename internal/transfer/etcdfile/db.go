@@ -106,7 +106,7 @@ func (db *DB) Read(ctx context.Context, fn func(image.Record) error) (image.Summ
 			return nil // etcdutl's --bump-revision leaves such a record, which changes no key
 		}
 		r.KV = &mvccpb.KeyValue{}
-		if err := proto.Unmarshal(value, r.KV); err != nil || !plausible(r) {
+		if err := proto.Unmarshal(value, r.KV); err != nil || !validRecord(r) {
 			return damaged("the record of revision %d cannot be read", r.Revision)
 		}
 		return fn(r)
@@ -126,7 +126,7 @@ func (db *DB) Read(ctx context.Context, fn func(image.Record) error) (image.Summ
 	return s, err
 }
 
-func plausible(r image.Record) bool {
+func validRecord(r image.Record) bool {
 	kv := r.KV
 	if len(kv.Key) == 0 || len(kv.ProtoReflect().GetUnknown()) > 0 {
 		return false

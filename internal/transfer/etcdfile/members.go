@@ -23,19 +23,23 @@ type Member struct {
 	ClientURLs []string `json:"clientURLs,omitempty"`
 }
 
-// roster is a cluster's membership after the entry at index.
-type roster struct {
+func (m Member) sharesPeerURL(other Member) bool {
+	return slices.ContainsFunc(m.PeerURLs, func(u string) bool { return slices.Contains(other.PeerURLs, u) })
+}
+
+// membership is a cluster's members after the entry at index.
+type membership struct {
 	index   uint64
 	members map[uint64]Member
 	removed map[uint64]bool
 }
 
-func newRoster(index uint64) *roster {
-	return &roster{index: index, members: map[uint64]Member{}, removed: map[uint64]bool{}}
+func newMembership(index uint64) *membership {
+	return &membership{index: index, members: map[uint64]Member{}, removed: map[uint64]bool{}}
 }
 
-func (db *DB) roster() (*roster, error) {
-	r := newRoster(db.Index)
+func (db *DB) membership() (*membership, error) {
+	r := newMembership(db.Index)
 	err := db.file.Scan(membersBucket, func(key, value []byte) error {
 		var m Member
 		if json.Unmarshal(value, &m) != nil || m.ID == 0 {
@@ -81,8 +85,8 @@ func readV2Store(snapDir fs.FS, at Position) (v2Node, error) {
 	return store.Root, nil
 }
 
-func (root v2Node) roster(index uint64) (*roster, error) {
-	r, cluster := newRoster(index), root.Children["0"]
+func (root v2Node) membership(index uint64) (*membership, error) {
+	r, cluster := newMembership(index), root.Children["0"]
 	for hex, node := range cluster.Children["members"].Children {
 		id, err := strconv.ParseUint(hex, 16, 64)
 		m := Member{ID: id}
@@ -105,7 +109,7 @@ func (root v2Node) roster(index uint64) (*roster, error) {
 }
 
 // apply makes a change, unless etcd refused it. saved is what the database holds.
-func (r *roster) apply(e *raftpb.Entry, saved *roster) error {
+func (r *membership) apply(e *raftpb.Entry, saved *membership) error {
 	var change raftpb.ConfChange
 	if e.GetType() != raftpb.EntryConfChange || proto.Unmarshal(e.Data, &change) != nil {
 		return errors.New("it is a change of members that cannot be read")
@@ -133,14 +137,14 @@ func (r *roster) apply(e *raftpb.Entry, saved *roster) error {
 			m.Learner = false
 			r.members[id] = m
 		}
-	case r.anyOther(id, func(o Member) bool { return overlap(o.PeerURLs, subject.PeerURLs) }):
+	case r.anyOther(id, subject.sharesPeerURL):
 	case kind == raftpb.ConfChangeUpdateNode:
 		if exists {
 			m.PeerURLs = subject.PeerURLs
 			r.members[id] = m
 		}
 	case !exists:
-		// Whether a second learner was let in hung on --max-learners, which no file records.
+		// Whether a second learner was let in depended on --max-learners, which no file records.
 		if subject.Learner && r.anyOther(id, func(o Member) bool { return o.Learner }) {
 			if _, admitted := saved.members[id]; !admitted && !saved.removed[id] {
 				if e.GetIndex() > saved.index {
@@ -155,7 +159,7 @@ func (r *roster) apply(e *raftpb.Entry, saved *roster) error {
 	return nil
 }
 
-func (r *roster) anyOther(id uint64, test func(Member) bool) bool {
+func (r *membership) anyOther(id uint64, test func(Member) bool) bool {
 	for _, m := range r.members {
 		if m.ID != id && test(m) {
 			return true
@@ -164,12 +168,8 @@ func (r *roster) anyOther(id uint64, test func(Member) bool) bool {
 	return false
 }
 
-func overlap(a, b []string) bool {
-	return slices.ContainsFunc(a, func(s string) bool { return slices.Contains(b, s) })
-}
-
 // list returns the members in order of ID, with the names and client URLs that they last published.
-func (r *roster) list(saved *roster) []Member {
+func (r *membership) list(saved *membership) []Member {
 	var list []Member
 	for _, id := range slices.Sorted(maps.Keys(r.members)) {
 		m := r.members[id]

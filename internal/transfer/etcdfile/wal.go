@@ -1,6 +1,7 @@
 package etcdfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -80,7 +81,7 @@ func ReadWAL(dir fs.FS) (*WAL, error) {
 	if w.MemberID == 0 {
 		return nil, fmt.Errorf("%w: it does not name its member", ErrWALDamaged)
 	}
-	scan.settle()
+	scan.findSnapshot()
 	return w, nil
 }
 
@@ -146,12 +147,9 @@ func (w *WAL) readSegment(refs []entryRef, fn func(*raftpb.Entry) error) error {
 		if err := frames.skipTo(ref.offset); err != nil {
 			return err
 		}
-		record, err := frames.next()
-		if err != nil {
-			return fmt.Errorf("the write-ahead log changed while it was read: %w", err)
-		}
 		e := &raftpb.Entry{}
-		if err := proto.Unmarshal(record.bytes[3], e); err != nil {
+		record, err := frames.next()
+		if err = cmp.Or(err, proto.Unmarshal(record.bytes[3], e)); err != nil {
 			return fmt.Errorf("the write-ahead log changed while it was read: %w", err)
 		}
 		if err := fn(e); err != nil {
@@ -260,9 +258,9 @@ func (s *walScan) append(index uint64, ref entryRef) error {
 	return nil
 }
 
-// settle finds the last snapshot that counts: as in etcd, one after which the commit index was saved. If the log does
+// findSnapshot finds the last snapshot that counts: as in etcd, one after which the commit index was saved. If the log does
 // not hold its entry, it came from a leader, and replaced all that was written before it.
-func (s *walScan) settle() {
+func (s *walScan) findSnapshot() {
 	var mark snapshotMark
 	for _, m := range s.marks {
 		if m.Index <= s.Commit {

@@ -23,6 +23,14 @@ type Source interface {
 	Read(ctx context.Context, fn func(Record) error) (Summary, error)
 }
 
+// SourceFunc is a function that is a Source.
+type SourceFunc func(ctx context.Context, fn func(Record) error) (Summary, error)
+
+// Read implements Source.
+func (f SourceFunc) Read(ctx context.Context, fn func(Record) error) (Summary, error) {
+	return f(ctx, fn)
+}
+
 // Record is one change to one key. The receiver may keep KV, but not modify it.
 type Record struct {
 	Revision, Sub int64

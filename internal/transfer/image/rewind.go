@@ -3,7 +3,6 @@ package image
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,14 +18,11 @@ type Cut struct {
 	// Index, unless it is zero, is the last entry before the point. Otherwise the point is where the revision was
 	// written; or, if auth was off there and came on before the next write, the last change that left it on.
 	Index uint64
-	// Approximate goes on where the source cannot tell the users or a key's lease, with less and never with more.
+	// Approximate goes on where the source cannot tell the users or a key's lease. It may drop rights and keys, and adds none.
 	Approximate bool
 	// Note, if it is set, is told of each way in which the result may differ from the state at the point.
 	Note func(text string)
 }
-
-// ErrInexact means that a source cannot tell all of the state at a Cut.
-var ErrInexact = errors.New("--approximate restores it all the same")
 
 // Until returns source as it was at an earlier point.
 func Until(source Source, cut Cut) Source {
@@ -96,7 +92,7 @@ func (r *Rewind) Add(s Summary) (more bool) {
 
 func (r *Rewind) reach(s Summary) {
 	later := func(p state.Point) bool { return p.Revision >= r.cut.Revision }
-	// A record that begins within the revision misses its start. That counts where an earlier file can stand in.
+	// A Past that begins within the revision misses its start. That counts where an earlier file can stand in.
 	known := func(since state.Point) bool {
 		return since.Revision < r.cut.Revision || since.Revision == r.cut.Revision && r.before == nil
 	}
@@ -107,13 +103,13 @@ func (r *Rewind) reach(s Summary) {
 	r.at, r.next = new(s.undo(later)), s.Revision
 	if s.Past != nil {
 		r.leasesExact, r.authExact = known(s.Past.LeasesSince), known(s.Past.AuthSince)
-		// A record that begins within the revision cannot rule out that auth went off earlier in it.
+		// A Past that begins within the revision cannot rule out that auth went off earlier in it.
 		if r.cut.Index == 0 && s.Past.AuthSince.Revision == r.cut.Revision && !r.at.Auth.Enabled {
-			r.authExact = r.authExact && !r.mayHaveBeenOn(s)
+			r.authExact = r.authExact && !r.authMayHaveBeenOn(s)
 		}
 	} else if s.Revision == r.cut.Revision {
 		// Its end is a state of this revision, which will do unless auth has gone off on the way there.
-		r.leasesExact, r.authExact = true, s.Auth.Enabled || !r.mayHaveBeenOn(s)
+		r.leasesExact, r.authExact = true, s.Auth.Enabled || !r.authMayHaveBeenOn(s)
 	}
 	// Every change but turning auth on raises its revision, which starts at 1.
 	was := Auth{Revision: 1}
@@ -123,8 +119,8 @@ func (r *Rewind) reach(s Summary) {
 	r.authExact = r.authExact || r.at.Auth.Enabled == was.Enabled && max(r.at.Auth.Revision, 1) == max(was.Revision, 1)
 }
 
-// mayHaveBeenOn looks for a sign that auth was on. A backup that ends at the revision is taken as it is.
-func (r *Rewind) mayHaveBeenOn(end Summary) bool {
+// authMayHaveBeenOn looks for a sign that auth was on. A backup that ends at the revision is taken as it is.
+func (r *Rewind) authMayHaveBeenOn(end Summary) bool {
 	if r.before != nil && r.before.Auth.Enabled {
 		return true
 	}
@@ -164,7 +160,7 @@ func (r *Rewind) Finish() (Summary, error) {
 		if !r.cut.Approximate {
 			return s, r.inexact("users and roles", "with auth on if it may have been, and no right that is not known to be older than the point")
 		}
-		s.Auth = r.narrowAuth()
+		s.Auth = r.approximateAuth()
 	}
 	return s, r.completeLeases(&s)
 }
@@ -176,7 +172,8 @@ func (r *Rewind) inexact(what, approximation string) error {
 	} else if r.before != nil {
 		choices = fmt.Sprintf("--to-revision=%d and --to-revision=%d are exact", r.before.Revision, r.next)
 	}
-	return fmt.Errorf("the source does not tell what the %s were at revision %d: %s; or %w, %s", what, r.cut.Revision, choices, ErrInexact, approximation)
+	return fmt.Errorf("the source does not tell what the %s were at revision %d: %s; or --approximate restores it all the same, %s",
+		what, r.cut.Revision, choices, approximation)
 }
 
 // completeLeases finds the leases that keys hold and the later state lacks. No lease is made up.

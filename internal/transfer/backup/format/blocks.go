@@ -3,9 +3,9 @@
 //	file  = "QUOINBAK" version(4) frame(Header) frame(block)...
 //	frame = size(4) payload checksum(4)
 //
-// Numbers are big-endian. A checksum is the CRC-32C of all the file's bytes before it, checksums aside. A block is
+// Numbers are big-endian. A checksum is the CRC-32C of all the file's bytes before it, other than checksums. A block is
 // at most 1 MiB of the body, compressed with zstd. The body is a series of Items, each behind its size as a varint,
-// and its last is End, so a file that is cut short is never taken for whole.
+// and its last is End, so a file that is truncated is never taken for complete.
 //
 // In an encrypted file each compressed block is encrypted with AES-256-GCM, under a key of the file's own. The nonce is
 // the block's number, and the associated data is the SHA-256 of the encoded header.
@@ -33,7 +33,7 @@ const (
 	Version = 1
 
 	blockSize = 1 << 20
-	// maxFrameSize leaves room for a block that compression and encrypting have made larger.
+	// maxFrameSize leaves room for a block that compression and encryption have made larger.
 	maxFrameSize = 2 * blockSize
 	maxItemSize  = 256 << 20
 	fileKeySize  = 32
@@ -68,7 +68,7 @@ func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
-// encrypter encrypts or opens a file's blocks, in order.
+// encrypter encrypts or decrypts a file's blocks, in order.
 type encrypter struct {
 	aead       cipher.AEAD
 	headerHash [sha256.Size]byte
@@ -184,7 +184,7 @@ func (r *blockReader) readFrame() ([]byte, error) {
 	if _, err := io.ReadFull(r.in, word[:]); errors.Is(err, io.EOF) {
 		return nil, io.EOF
 	} else if err != nil {
-		return nil, cutShort(err)
+		return nil, truncated(err)
 	}
 	size := int(min(be.Uint32(word[:]), maxFrameSize+1))
 	if size > maxFrameSize {
@@ -192,7 +192,7 @@ func (r *blockReader) readFrame() ([]byte, error) {
 	}
 	r.frame = slices.Grow(r.frame[:0], size+4)[:size+4]
 	if _, err := io.ReadFull(r.in, r.frame); err != nil {
-		return nil, cutShort(err)
+		return nil, truncated(err)
 	}
 	r.sum = crc32.Update(crc32.Update(r.sum, castagnoli, word[:]), castagnoli, r.frame[:size])
 	if r.sum != be.Uint32(r.frame[size:]) {
@@ -202,7 +202,7 @@ func (r *blockReader) readFrame() ([]byte, error) {
 	return r.frame[:size], nil
 }
 
-func cutShort(err error) error {
+func truncated(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return damaged("it is cut short")
 	}

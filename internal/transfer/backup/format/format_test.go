@@ -87,8 +87,8 @@ func TestRoundTripOverSeveralBlocks(t *testing.T) {
 				t.Errorf("cut between blocks at %d: %v", end, err)
 			}
 		}
-		if inClear := bytes.Contains(file, want.Records[0].KV.Value[:32]); inClear != (key == nil) {
-			t.Errorf("encrypted: %t; a value in clear: %t", key != nil, inClear)
+		if plaintext := bytes.Contains(file, want.Records[0].KV.Value[:32]); plaintext != (key == nil) {
+			t.Errorf("encrypted: %t; a plaintext value: %t", key != nil, plaintext)
 		}
 	}
 }

@@ -27,7 +27,7 @@ type Reader struct {
 // NewReader reads and checks the header, and no further.
 func NewReader(in io.Reader) (*Reader, error) {
 	start := make([]byte, HeadSize+4)
-	if n, err := io.ReadFull(in, start); err != nil && !errors.Is(cutShort(err), ErrDamaged) {
+	if n, err := io.ReadFull(in, start); err != nil && !errors.Is(truncated(err), ErrDamaged) {
 		return nil, err
 	} else if !Recognize(start[:n]) {
 		return nil, ErrNotBackup
@@ -35,7 +35,7 @@ func NewReader(in io.Reader) (*Reader, error) {
 	r := &Reader{Header: &Header{}, blocks: blockReader{in: in, offset: int64(len(start)), sum: crc32.Checksum(start, castagnoli)}}
 	header, err := r.blocks.readFrame()
 	if err != nil {
-		return nil, cutShort(err)
+		return nil, truncated(err)
 	}
 	// Every version starts with a frame like this one, so that damage is not taken for a newer version.
 	if v := be.Uint32(start[HeadSize:]); v != Version {
@@ -64,7 +64,7 @@ func (h *Header) valid() bool {
 	return h.Revision >= 1 && h.Compacted >= image.NeverCompacted && h.Compacted <= h.Revision
 }
 
-// Read calls fn for each record, and returns the tables once the whole file has proved sound. key may be nil if the
+// Read calls fn for each record, and returns the tables once the whole file has proved intact. key may be nil if the
 // file is not encrypted.
 func (r *Reader) Read(ctx context.Context, key Key, fn func(image.Record) error) (Tables, error) {
 	if err := r.unlock(key); err != nil {
@@ -86,7 +86,7 @@ func (r *Reader) Read(ctx context.Context, key Key, fn func(image.Record) error)
 		var item Item
 		if err := (protodelim.UnmarshalOptions{MaxSize: maxItemSize}).UnmarshalFrom(in, &item); err != nil {
 			if r.blocks.err != nil {
-				return Tables{}, cutShort(r.blocks.err)
+				return Tables{}, truncated(r.blocks.err)
 			}
 			return Tables{}, damaged("an item cannot be read")
 		}

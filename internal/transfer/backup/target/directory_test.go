@@ -88,12 +88,12 @@ func TestDirectoryOnAHungMount(t *testing.T) {
 			})
 		})
 	}
-	d.guard.patience = time.Millisecond
+	d.guard.timeout = time.Millisecond
 	for _, call := range everyCall(d) {
 		wantFailure(t, call(t.Context()), "no progress")
 	}
 	close(mount)
-	d.guard.patience = patience
+	d.guard.timeout = callTimeout
 	if got, err := readAll(t.Context(), d, "a"); err != nil || got != "x" {
 		t.Errorf("with the mount back: %q, %v", got, err)
 	}

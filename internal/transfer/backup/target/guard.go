@@ -8,35 +8,35 @@ import (
 )
 
 const (
-	// patience is how long one call to the storage may take. The upload of a whole part must fit in it.
-	patience = 5 * time.Minute
-	// grace is how long cleaning up may go on after the caller's context has ended.
-	grace = 250 * time.Millisecond
+	// callTimeout is how long one call to the storage may take. The upload of a whole part must fit in it.
+	callTimeout = 5 * time.Minute
+	// cleanUpTimeout is how long cleaning up may go on after the caller's context has ended.
+	cleanUpTimeout = 250 * time.Millisecond
 	// maxCalls bounds the calls under way, since each that is stuck on a hung mount holds a thread. Further ones wait.
 	maxCalls = 64
 	// maxChunk bounds the buffer through which a file is read or written.
 	maxChunk = 1 << 20
 )
 
-// A guard lets a caller walk away from a call that heeds no context: one to a file system, or one that waits behind
+// A guard lets a caller abandon a call that ignores its context: one to a file system, or one that waits behind
 // the S3 client's lock on its credentials. Such a call runs on, so it must share no memory with the caller.
 type guard struct {
-	storage  string
-	patience time.Duration
-	slots    chan struct{}
+	storage string
+	timeout time.Duration
+	slots   chan struct{}
 }
 
 func newGuard(storage string) *guard {
-	return &guard{storage: storage, patience: patience, slots: make(chan struct{}, maxCalls)}
+	return &guard{storage: storage, timeout: callTimeout, slots: make(chan struct{}, maxCalls)}
 }
 
-// await returns the result of call, or an error as soon as ctx or the guard's patience ends.
+// await returns the result of call, or an error as soon as ctx or the guard's timeout ends.
 func await[T any](ctx context.Context, g *guard, call func(context.Context) (T, error)) (T, error) {
 	var none T
 	if err := ctx.Err(); err != nil {
 		return none, err
 	}
-	limited, cancel := context.WithTimeout(ctx, g.patience)
+	limited, cancel := context.WithTimeout(ctx, g.timeout)
 	defer cancel()
 	type result struct {
 		value T
@@ -62,7 +62,7 @@ func await[T any](ctx context.Context, g *guard, call func(context.Context) (T, 
 	if err := ctx.Err(); err != nil {
 		return none, err
 	}
-	return none, fmt.Errorf("%s made no progress for %v", g.storage, g.patience)
+	return none, fmt.Errorf("%s made no progress for %v", g.storage, g.timeout)
 }
 
 // do is await for a call with no result.
@@ -75,7 +75,7 @@ func (g *guard) do(ctx context.Context, call func(context.Context) error) error 
 func (g *guard) cleanUp(ctx context.Context, call func(context.Context) error) error {
 	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(cleanUpTimeout, cancel) })()
 	return g.do(late, call)
 }
 

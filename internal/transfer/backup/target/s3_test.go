@@ -400,7 +400,7 @@ func TestWriteEndsBeforePutDoes(t *testing.T) {
 func TestServerThatHangs(t *testing.T) {
 	fault, _ := hang()
 	b := openBucket(t, "s3://k:s@bucket?region=r&endpoint="+serve(t, fault), env())
-	b.guard.patience = 20 * time.Millisecond
+	b.guard.timeout = 20 * time.Millisecond
 	for _, call := range everyCall(b) {
 		wantFailure(t, call(t.Context()), "no progress")
 	}

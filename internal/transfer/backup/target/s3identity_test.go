@@ -236,7 +236,7 @@ func TestHungTokenServiceHoldsUpNobody(t *testing.T) {
 	b := openBucket(t, "s3://bucket?region=r", getenv)
 	wantPromptEnd(t, stuck, everyCall(b)["list"])
 	// That call has left the client's lock held, and the others wait for it.
-	b.guard.patience = 20 * time.Millisecond
+	b.guard.timeout = 20 * time.Millisecond
 	for _, call := range everyCall(b) {
 		wantFailure(t, call(t.Context()), "no progress")
 	}

@@ -45,8 +45,8 @@ func readAWSFiles(query s3Query, getenv func(string) string) (awsFiles, error) {
 		files.searched = append(files.searched, path)
 		err := files.add(path, file.kind == "credentials")
 		// A service is often barred from its home, and has its credentials elsewhere.
-		dispensable := file.named == "" && (absent(err) || file.kind == "config" && errors.Is(err, fs.ErrPermission))
-		if err != nil && !dispensable {
+		optional := file.named == "" && (absent(err) || file.kind == "config" && errors.Is(err, fs.ErrPermission))
+		if err != nil && !optional {
 			return files, fmt.Errorf("the %s file for S3: %w", file.kind, err)
 		}
 	}

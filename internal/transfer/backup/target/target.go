@@ -9,7 +9,7 @@
 // A reader can tell three things apart:
 //   - fs.ErrNotExist, from Open alone: the storage itself said that there is no such file.
 //   - io.EOF, from Read: all that is stored has been read. If that is too little, the file is damaged.
-//   - Any other error says nothing of the file, and may pass. It wraps neither of those, nor io.ErrUnexpectedEOF.
+//   - Any other error says nothing of the file, and may be temporary. It wraps neither of those, nor io.ErrUnexpectedEOF.
 package target
 
 import (
@@ -25,7 +25,7 @@ import (
 // Target holds files. Its methods may be called from several goroutines.
 type Target interface {
 	// Put stores what write writes, unless write fails. It calls write at most once, on the caller's goroutine.
-	// The writer fails once ctx has ended; whatever else write waits for must heed ctx too.
+	// The writer fails once ctx has ended; whatever else write waits for must end with ctx too.
 	Put(ctx context.Context, name string, write func(io.Writer) error) error
 	// Open fails with fs.ErrNotExist if there is no such file. Reading only a file's start is cheap.
 	Open(ctx context.Context, name string) (io.ReadCloser, error)
@@ -83,31 +83,4 @@ func Redact(location string) string {
 	rest = rest[strings.LastIndex(rest, "@")+1:]
 	rest, _, _ = strings.Cut(rest, "?")
 	return scheme + "://" + rest
-}
-
-// Metered returns a target that tells add of the bytes that are read from t.
-func Metered(t Target, add func(n int64)) Target { return metered{t, add} }
-
-type metered struct {
-	Target
-	add func(n int64)
-}
-
-func (m metered) Open(ctx context.Context, name string) (io.ReadCloser, error) {
-	in, err := m.Target.Open(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	return meteredReader{in, m.add}, nil
-}
-
-type meteredReader struct {
-	io.ReadCloser
-	add func(n int64)
-}
-
-func (r meteredReader) Read(p []byte) (int, error) {
-	n, err := r.ReadCloser.Read(p)
-	r.add(int64(n))
-	return n, err
 }

@@ -3,7 +3,7 @@
 // The bbolt library does neither safely enough for files that come from outside. It maps the file and follows its
 // offsets unchecked, so a damaged file crashes the process or sends it round a cycle, and every page read counts
 // as resident memory. It writes only to a file, which for a snapshot would put a second copy of the state on the
-// member's disk, in clear. Here a damaged file is an error, and memory does not grow with the file. The tests hold
+// member's disk, unencrypted. Here a damaged file is an error, and memory does not grow with the file. The tests hold
 // both directions to the library.
 //
 // Only what etcd uses is supported: buckets at the top level, in files from little-endian machines.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // ErrDamaged means that a file is not a sound bbolt file.
@@ -148,7 +149,7 @@ func (w *walk) visit(id uint64, firstKey []byte, depth int) error {
 	if id < 2 || id >= w.pages {
 		return damaged("it refers to page %d of %d", id, w.pages)
 	}
-	page := resize(w.buffers[depth], w.pageSize)
+	page := slices.Grow(w.buffers[depth][:0], int(w.pageSize))[:w.pageSize]
 	if err := readAt(w.file, page, int64(id*w.pageSize)); err != nil {
 		return err
 	}
@@ -163,7 +164,7 @@ func (w *walk) visit(id uint64, firstKey []byte, depth int) error {
 		w.seen[p/64] |= 1 << (p % 64)
 	}
 	if span > 1 {
-		page = resize(page, span*w.pageSize)
+		page = slices.Grow(page, int((span-1)*w.pageSize))[:span*w.pageSize]
 		if err := readAt(w.file, page[w.pageSize:], int64((id+1)*w.pageSize)); err != nil {
 			return err
 		}
@@ -215,14 +216,4 @@ func (w *walk) row(page uint64, flags uint32, key, value []byte) error {
 	}
 	w.lastKey = append(w.lastKey[:0], key...)
 	return w.fn(flags, key, value)
-}
-
-// resize returns b with length n, and its content kept.
-func resize(b []byte, n uint64) []byte {
-	if uint64(cap(b)) >= n {
-		return b[:n]
-	}
-	grown := make([]byte, n)
-	copy(grown, b)
-	return grown
 }

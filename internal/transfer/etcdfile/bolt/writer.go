@@ -140,7 +140,7 @@ func (t *tree) put(key, value []byte) error {
 	size := t.leaf.size()
 	room := pagesFor(size) * pageSize
 	if slack := room - size; slack < elementSize+len(key)+len(value) && slack <= room/maxSlack {
-		if err := t.raise(&t.leaf, leafPage, 0); err != nil {
+		if err := t.flush(&t.leaf, leafPage, 0); err != nil {
 			return err
 		}
 	}
@@ -148,8 +148,8 @@ func (t *tree) put(key, value []byte) error {
 	return nil
 }
 
-// raise writes n, empties it, and enters it in the branch at the given level.
-func (t *tree) raise(n *node, kind uint16, level int) error {
+// flush writes n, empties it, and enters it in the branch at the given level.
+func (t *tree) flush(n *node, kind uint16, level int) error {
 	id, err := t.write(n, kind)
 	if err != nil {
 		return err
@@ -165,7 +165,7 @@ func (t *tree) raise(n *node, kind uint16, level int) error {
 		cut := len(parent.data) - last.keySize
 		lastKey := bytes.Clone(parent.data[cut:])
 		parent.elements, parent.data = parent.elements[:count-1], parent.data[:cut]
-		if err := t.raise(parent, branchPage, level+1); err != nil {
+		if err := t.flush(parent, branchPage, level+1); err != nil {
 			return err
 		}
 		parent.add(lastKey, nil, last.child)
@@ -179,7 +179,7 @@ func (t *tree) raise(n *node, kind uint16, level int) error {
 func (t *tree) finish() (uint64, error) {
 	n, kind := &t.leaf, uint16(leafPage)
 	for level := 0; level < len(t.branches); level++ {
-		if err := t.raise(n, kind, level); err != nil {
+		if err := t.flush(n, kind, level); err != nil {
 			return 0, err
 		}
 		n, kind = t.branches[level], branchPage
@@ -190,7 +190,7 @@ func (t *tree) finish() (uint64, error) {
 func (t *tree) write(n *node, kind uint16) (uint64, error) {
 	id, span := t.next, pagesFor(n.size())
 	t.next += uint64(span)
-	t.page = resize(t.page[:0], uint64(span*pageSize))
+	t.page = slices.Grow(t.page[:0], span*pageSize)[:span*pageSize]
 	clear(t.page)
 	putHeader(t.page, id, kind, len(n.elements), span)
 	dataAt := pageHeaderSize + len(n.elements)*elementSize

@@ -12,8 +12,8 @@ import (
 	"github.com/quoinkv/quoin/internal/state/auth"
 )
 
-// narrowAuth returns what the states on both sides of the point allow. With none before it, that is root alone.
-func (r *Rewind) narrowAuth() Auth {
+// approximateAuth returns what the states on both sides of the point allow. With none before it, that is root alone.
+func (r *Rewind) approximateAuth() Auth {
 	earlier, later := cmp.Or(r.before, &Summary{}).Auth, r.at.Auth
 	narrow := Auth{Revision: later.Revision}
 	roles := map[string]*authpb.Role{}

@@ -6,14 +6,6 @@ import (
 	"math"
 )
 
-// SourceFunc is a function that is a Source.
-type SourceFunc func(ctx context.Context, fn func(Record) error) (Summary, error)
-
-// Read implements Source.
-func (f SourceFunc) Read(ctx context.Context, fn func(Record) error) (Summary, error) {
-	return f(ctx, fn)
-}
-
 // maxBumped leaves a store half of all revisions to go on with.
 const maxBumped = math.MaxInt64 / 2
 

@@ -9,21 +9,19 @@ import (
 )
 
 // OfView returns the content of a view, which must be held for as long as the Source is used.
-func OfView(v *state.View) Source { return viewSource{v} }
-
-type viewSource struct{ view *state.View }
-
-func (s viewSource) Read(ctx context.Context, fn func(Record) error) (Summary, error) {
-	err := s.view.Records(func(r kv.Record) error {
-		if err := ctx.Err(); err != nil {
-			return err
+func OfView(v *state.View) Source {
+	return SourceFunc(func(ctx context.Context, fn func(Record) error) (Summary, error) {
+		err := v.Records(func(r kv.Record) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return fn(Record{Revision: r.Revision, Sub: r.Sub, Deleted: r.Tombstone, KV: r.KV})
+		})
+		if err != nil {
+			return Summary{}, err
 		}
-		return fn(Record{Revision: r.Revision, Sub: r.Sub, Deleted: r.Tombstone, KV: r.KV})
+		return Summarize(v), nil
 	})
-	if err != nil {
-		return Summary{}, err
-	}
-	return Summarize(s.view), nil
 }
 
 // Summarize returns all of a view but its history.
