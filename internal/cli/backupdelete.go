@@ -22,17 +22,17 @@ func newBackupDeleteCommand(app *app) *cobra.Command {
 		Short: "Delete the backups of a history that is no longer wanted",
 		Long: `Delete all backups of one history, those saved by hand too. A cluster prunes only
 its own history, so the ones that a restore or a fork has left behind stay until
-this is run. Without --yes it only shows what would go. The history that was
+this is run. Without --yes it only shows what would be deleted. The history that was
 written to last, or that "quoin restore" would take, needs --force too.`,
 		Example: "  quoin backup delete /var/backups/quoin --history 5f0c2a81d3b7e941\n  quoin backup delete s3://backups/prod --history 5f0c2a81d3b7e941 --yes",
 		Args:    cobra.ExactArgs(1),
 	}
 	id := cmd.Flags().String("history", "", "the history's `ID`, from quoin backup list")
 	yes := cmd.Flags().Bool("yes", false, "delete the files")
-	force := cmd.Flags().Bool("force", false, "take the latest history too")
+	force := cmd.Flags().Bool("force", false, "allow deleting the latest history")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !isLocation(args[0]) || *id == "" {
-			return usageErrorf("delete takes a directory or a URL, and --history")
+			return usageErrorf("delete needs a directory or a URL, and --history=ID from `quoin backup list`")
 		}
 		store, histories, err := (&backupReader{app: app}).openLocation(cmd.Context(), args[0])
 		if err != nil {

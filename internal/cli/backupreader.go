@@ -26,8 +26,8 @@ type backupReader struct {
 
 func backupReaderFlags(a *app, cmd *cobra.Command) *backupReader {
 	r := &backupReader{app: a, bar: new(progress)}
-	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key `file` that opens encrypted backups")
-	cmd.Flags().BoolVar(&r.skipHashCheck, "skip-hash-check", false, "take an etcd database that has no hash, such as a copy of member/snap/db")
+	cmd.Flags().StringVar(&r.keyFile, "encryption-key-file", "", "the key `file` that decrypts encrypted backups")
+	cmd.Flags().BoolVar(&r.skipHashCheck, "skip-hash-check", false, "accept an etcd database that has no hash, such as a copy of member/snap/db")
 	return r
 }
 

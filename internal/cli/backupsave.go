@@ -35,7 +35,7 @@ func newBackupSaveCommand(app *app) *cobra.Command {
 		Use:   "save FILE|DIRECTORY|URL",
 		Short: "Take a backup now",
 		Long: `Take a backup of a running cluster, and read it back. It is encrypted if the server
-has a key file. In a directory or at a URL it gets a name of its own, and is
+has a key file. In a directory or at a URL it gets a generated name, and is
 never pruned. With auth on it needs the root role.
 
 For a file that etcd can restore, use "etcdctl snapshot save".`,

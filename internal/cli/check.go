@@ -59,7 +59,7 @@ that the two fit together. No file is changed, so it works on a read-only copy.
 Give it --data-dir, with --wal-dir and --encryption-key-file if the member has
 them; or give it the flags, variables or --config-file that it runs with.
 
-It exits with 0 if the files are sound, 3 if they are damaged or the member is
+It exits with 0 if the files are intact, 3 if they are damaged or the member is
 fenced, and 1 if they could not be checked. Members whose states are at the same
 index must show the same hash.`,
 		Example: `  quoin check --data-dir=/var/lib/quoin
@@ -132,6 +132,6 @@ func (r checkResult) write(w io.Writer) {
 		fmt.Fprintf(w, "Problem  %s\n", escape(problem))
 	}
 	if r.Sound {
-		fmt.Fprintln(w, "The files are sound.")
+		fmt.Fprintln(w, "The files are intact.")
 	}
 }

@@ -43,7 +43,7 @@ func runConfigCheck(a *app, loaded *config.Loaded) error {
 		return err
 	}
 	if cfg.RequireData != "" && !hasData(cfg.DataDir) {
-		return fmt.Errorf("%s has no data yet, so it matters how the cluster forms: %s", cfg.DataDir, cfg.RequireData)
+		return fmt.Errorf("%s has no data yet, and a new member cannot start with these settings: %s", cfg.DataDir, cfg.RequireData)
 	}
 	result := configResult{loaded.Settings, orEmpty(loaded.Warnings)}
 	if own := cfg.InitialCluster[cfg.Name]; len(cfg.InitialCluster) > 0 && cfg.InitialClusterState == "new" && !config.SameURLs(own, cfg.AdvertisePeerURLs) {

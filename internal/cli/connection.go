@@ -49,7 +49,7 @@ func (a *app) connectionFlags(cmd *cobra.Command) *connection {
 	c := &connection{app: a, flags: pflag.NewFlagSet("connection", pflag.ContinueOnError)}
 	f := c.flags
 	f.StringSliceVar(&c.endpoints, "endpoints", []string{"127.0.0.1:2379"}, "members to connect to")
-	f.StringVar(&c.cacert, "cacert", "", "trust the authorities in this `file`")
+	f.StringVar(&c.cacert, "cacert", "", "verify the members with the CA certificates in this `file`")
 	f.StringVar(&c.cert, "cert", "", "present the client certificate in this `file`")
 	f.StringVar(&c.key, "key", "", "`file` with that certificate's key")
 	f.StringVar(&c.user, "user", "", "log in as `name[:password]`; asks for a missing password")
@@ -288,7 +288,7 @@ func lastFailure(ctx context.Context, conn *grpc.ClientConn) error {
 	cause = strings.TrimPrefix(strings.TrimPrefix(cause, "transport: "), "Error while dialing: ")
 	for _, hint := range [][2]string{
 		{"connection refused", "Is a member running there? Name another with --endpoints, or start one with `quoin dev`"},
-		{"unknown authority", "Give the cluster's authority with --cacert"},
+		{"unknown authority", "Give the cluster's CA certificate with --cacert"},
 		{"certificate required", "Give a client certificate with --cert and --key"},
 		{"server preface", "If it expects TLS, use https:// with --cacert, and perhaps --cert and --key"},
 		{"handshake failed", "Check that it serves TLS, under the name in --endpoints"},

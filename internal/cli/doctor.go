@@ -18,8 +18,8 @@ type doctorResult struct {
 func newDoctorCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Say what is wrong with the cluster, why, and how to mend it",
-		Long: `List what is wrong or unwise, the gravest first, each with its cause and remedy.
+		Short: "Say what is wrong with the cluster, why, and how to fix it",
+		Long: `List problems and risky settings, the most severe first, each with its cause and remedy.
 
 The exit code is 3 if a finding is critical, or with --strict if there is any.`,
 		Example: `  quoin doctor

@@ -43,7 +43,7 @@ The exit code is 4 if a single key does not exist.`,
 	f.BoolVar(&opts.keysOnly, "keys-only", false, "leave the values out")
 	f.BoolVar(&opts.count, "count-only", false, "print only the number of keys")
 	f.BoolVar(&opts.raw, "raw", false, "write one key's exact bytes, with no newline")
-	f.BoolVar(&opts.serializable, "stale", false, "take the member's own copy, which needs no leader and may be behind")
+	f.BoolVar(&opts.serializable, "stale", false, "do a serializable read, which needs no leader and may be out of date")
 	f.Int64Var(&opts.revision, "rev", 0, "read as of this revision")
 	f.Int64Var(&opts.limit, "limit", 0, "stop after this many keys")
 	conn := app.connectionFlags(cmd)

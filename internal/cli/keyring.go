@@ -41,7 +41,7 @@ func listKeys(ctx context.Context, client quoinpb.KeyringClient) (*quoinpb.Keyri
 // withKeyringCall makes cmd send one call, and print the keyring that results.
 func withKeyringCall(app *app, cmd *cobra.Command, call keyringCall) *cobra.Command {
 	conn := app.connectionFlags(cmd)
-	wait := cmd.Flags().Bool("wait", false, "wait until all data in use is under the newest keys, on every member")
+	wait := cmd.Flags().Bool("wait", false, "wait until every member has re-encrypted its data with the newest keys")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		client := quoinpb.NewKeyringClient(conn)
 		status, err := call(cmd.Context(), client)
@@ -83,7 +83,7 @@ func purged(status *quoinpb.KeyringStatus) bool {
 func newKeyringListCommand(app *app) *cobra.Command {
 	return withKeyringCall(app, &cobra.Command{
 		Use:     "list",
-		Short:   "Show the data keys, and how far stored data has moved to the newest",
+		Short:   "Show the data keys, and the progress of re-encryption",
 		Example: "  quoin keyring list\n  quoin keyring list --wait",
 		Args:    cobra.NoArgs,
 	}, listKeys)
@@ -210,7 +210,7 @@ func (s keyringResult) show(app *app, w io.Writer) {
 	for _, m := range s.Members {
 		purging, leftovers = purging || !m.Purged, leftovers || len(m.Leftovers) > 0
 		for _, path := range m.Leftovers {
-			fmt.Fprintln(w, app.paint(warn, fmt.Sprintf("%s keeps %s, which may hold data in clear or under an older key.", escape(m.Name), escape(path))))
+			fmt.Fprintln(w, app.paint(warn, fmt.Sprintf("%s keeps %s, which may hold data that is unencrypted or under an older key.", escape(m.Name), escape(path))))
 		}
 		if m.Unchecked != "" {
 			fmt.Fprintln(w, app.paint(warn, fmt.Sprintf("%s could not be asked what else its directories hold: %s.", escape(cmp.Or(m.Name, m.ID)), escape(m.Unchecked))))

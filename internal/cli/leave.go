@@ -34,9 +34,9 @@ func newLeaveCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "leave [NAME|ID]",
 		Short: "Remove a member from the cluster, gracefully",
-		Long: `Removes the named member, or else the one at --endpoints. A leader first hands
-over, so that no write waits for an election. The member's process then exits,
-and its data directory is of no more use.
+		Long: `Removes the named member, or else the one at --endpoints. A leader first transfers
+leadership, so that no write waits for an election. The member's process then
+exits, and its data directory cannot be used again.
 
 A member that is down, and a learner, must be named, with --endpoints leading to
 a voter.`,
@@ -133,7 +133,7 @@ func findLeaver(members []*pb.Member, who string) (*pb.Member, error) {
 func (r *removal) run(ctx context.Context, warnings io.Writer) error {
 	if r.leads {
 		if err := r.transferLeadership(ctx); err != nil {
-			fmt.Fprintf(warnings, "quoin: no hand-over, so writes will wait for an election: %s\n", escape(describe(err)))
+			fmt.Fprintf(warnings, "quoin: leadership could not be transferred, so writes will wait for an election: %s\n", escape(describe(err)))
 		}
 	}
 	for deadline := time.Now().Add(removeWait); ; {
@@ -144,7 +144,7 @@ func (r *removal) run(ctx context.Context, warnings io.Writer) error {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%w: too few of the other voters are running for this one to go; start those that are down, or remove them first", err)
+			return fmt.Errorf("%w: too few of the other voters are running to remove this one safely; start those that are down, or remove them first", err)
 		}
 		if err := poll.Pause(ctx, removeRetry); err != nil {
 			return err

@@ -43,10 +43,10 @@ as the server's do, and from /etc/default/quoin if that names the same data
 directory. Flags win over them. With a key file the new data is encrypted. Run
 as root, it gives the files to the owner of the service's directory.
 
-By default the revision is raised and marked compacted, so that no client goes
-on from a revision that the restore has undone. The revision that is printed is
-the least that the cluster starts at: its first leader raises it further, by the
-clock. A --bump-revision is exact. To move from etcd with nothing lost,
+By default the revision is raised and marked compacted, so that no client resumes
+from a revision that the restore has undone. The printed revision is a minimum:
+the first leader raises it further, to a number taken from the clock. With
+--bump-revision it is exact. To move from etcd with nothing lost,
 --bump-revision=0 keeps revisions and history as they are.`,
 		Example: `  quoin restore snapshot.db --data-dir /var/lib/quoin --bump-revision=0
   quoin restore /var/backups/quoin --data-dir /var/lib/quoin --force
@@ -64,21 +64,21 @@ clock. A --bump-revision is exact. To move from etcd with nothing lost,
 	}
 	c.source.reader = backupReaderFlags(app, cmd)
 	flags := cmd.Flags()
-	flags.Lookup("encryption-key-file").Usage = "the server's key `file`, which opens encrypted backups and encrypts the new data"
+	flags.Lookup("encryption-key-file").Usage = "the server's key `file`, which decrypts encrypted backups and encrypts the new data"
 	for _, f := range restoreMemberFlags {
 		flags.String(f[0], "", f[1])
 	}
-	flags.Int64Var(&c.opts.Bump, "bump-revision", 0, "raise the revision by exactly this; 0 keeps it, and the history (default by the clock)")
+	flags.Int64Var(&c.opts.Bump, "bump-revision", 0, "raise the revision by exactly this; 0 keeps revisions and history as they are (default from the clock)")
 	flags.BoolVar(&c.markCompacted, "mark-compacted", true, "compact at the raised revision, which is always done")
-	flags.Int64Var(&c.source.point.Revision, "to-revision", 0, "go back to this revision")
-	flags.StringVar(&c.toTime, "to-time", "", "go back to this time, such as 2030-01-31T09:14:00Z")
-	flags.StringVar(&c.source.clusterID, "cluster-id", "", "whose backups to take, if the location has several clusters'")
-	flags.StringVar(&c.source.history, "history", "", "the `ID` of the history to take, from quoin backup list")
-	flags.BoolVar(&c.source.approximate, "approximate", false, "go back even where the source cannot tell the users or leases of then; never grants more")
+	flags.Int64Var(&c.source.point.Revision, "to-revision", 0, "restore the state as of this revision")
+	flags.StringVar(&c.toTime, "to-time", "", "restore the state as of this time, such as 2030-01-31T09:14:00Z")
+	flags.StringVar(&c.source.clusterID, "cluster-id", "", "restore this cluster's backups, if the location has several clusters")
+	flags.StringVar(&c.source.history, "history", "", "the `ID` of the history to restore, from quoin backup list")
+	flags.BoolVar(&c.source.approximate, "approximate", false, "restore even if the users or leases at that point are unknown; it never grants extra permissions")
 	flags.BoolVar(&c.opts.DryRun, "dry-run", false, "read and check everything, and write nothing")
-	flags.BoolVar(&c.opts.Force, "force", false, "set aside the data that is in the data directory")
+	flags.BoolVar(&c.opts.Force, "force", false, "replace existing data in the data directory, and keep it under another name")
 	flags.BoolVar(&c.ifEmpty, "if-empty", false, "succeed without doing anything if the data directory has data")
-	flags.Uint64("initial-memory-map-size", 0, "accepted for etcdutl's sake, and ignored")
+	flags.Uint64("initial-memory-map-size", 0, "accepted for compatibility with etcdutl, and ignored")
 	flags.Lookup("initial-memory-map-size").Hidden = true
 	return cmd
 }
@@ -134,7 +134,7 @@ func (c *restoreCommand) run(ctx context.Context, from string) error {
 	result.add(done)
 	result.Raises = c.opts.DefaultBump
 	if result.Restored && os.Geteuid() == 0 && restore.FindOwner(c.opts.Storage) == nil {
-		result.note("The files are root's. If the service runs as another user, chown them.")
+		result.note("The files are owned by root. If the service runs as another user, chown them.")
 	}
 	return c.app.print(result, func(w io.Writer) {
 		result.describe(w)

@@ -26,7 +26,7 @@ var restoreMemberFlags = [][2]string{
 	{"initial-cluster", "every member of the new cluster as NAME=PEER-URL (default this member alone)"},
 	{"initial-advertise-peer-urls", "this member's peer URLs (default those in --initial-cluster, or http://localhost:2380)"},
 	{"initial-cluster-token", `makes the new cluster's IDs differ from the old one's (default "etcd-cluster")`},
-	{"max-level", "the cluster level that the server is held at, if it is"},
+	{"max-level", "the server's --max-level, if it has one"},
 }
 
 // restoreMember is the member that a restore makes.
@@ -85,5 +85,5 @@ func (m *restoreMember) checkOldMembers(opts *restore.Options) error {
 	if len(others) == 0 {
 		return nil
 	}
-	return m.Config.AskForMembers(fmt.Sprintf("the data in %s is of a cluster that also has %s", opts.Storage.Dir, strings.Join(others, " and ")))
+	return m.Config.AskForMembers(fmt.Sprintf("the data in %s belongs to a cluster that also has %s", opts.Storage.Dir, strings.Join(others, " and ")))
 }

@@ -79,9 +79,9 @@ func (r *restoreResult) describe(w io.Writer) {
 	}
 	r.describeMember(w)
 	if r.SetAside != "" {
-		fmt.Fprintf(w, "The data that was there is in %s.\n", escape(r.SetAside))
+		fmt.Fprintf(w, "The previous data was moved to %s.\n", escape(r.SetAside))
 	} else if r.Replaces {
-		fmt.Fprintln(w, "The data that is there would be set aside.")
+		fmt.Fprintln(w, "The existing data would be replaced, and kept under another name.")
 	}
 }
 

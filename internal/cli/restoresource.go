@@ -76,7 +76,7 @@ func (s *restoreSource) openLocation(ctx context.Context, location string, opts 
 	}
 	if !s.point.Time.IsZero() && !plan.Covered {
 		result.note(fmt.Sprintf(
-			"The backups end at %s, before the time that was asked for. A cluster that writes nothing ships nothing; one that crashed may have had more.",
+			"The backups end at %s, before the time that was asked for. An idle cluster ships no changes, but one that crashed may have had later writes.",
 			formatMoment(result.Time)))
 	}
 	return s.reader.meter(store, plan.Files).Source(plan, s.cut(result)), nil
@@ -92,8 +92,8 @@ func (s *restoreSource) endsIn(h *format.Header, index uint64, opts *restore.Opt
 	id, end, err := datadir.LogEnd(opts.Storage)
 	same := slices.ContainsFunc(h.Members, func(m *format.Member) bool { return m.Incarnation == id.Incarnation })
 	if err == nil && same && end > h.Index && s.point == (backup.Point{}) {
-		result.note(fmt.Sprintf("The data that this replaces is further on than the backup, by %d of its log's entries, "+
-			"which may be acknowledged writes. If that data is sound, keep it instead.", end-h.Index))
+		result.note(fmt.Sprintf("The data that this replaces is further on than the backup, by %d log entries, "+
+			"which may be acknowledged writes. If that data is intact, keep it instead.", end-h.Index))
 	}
 }
 

@@ -20,7 +20,7 @@ func newStatusCommand(app *app) *cobra.Command {
 		Long: `Show every member, and whether they hold the same data at one common index.
 
 The exit code is 0 when there is a leader, all members answer and agree, and no
-alarm is up. It is 3 when that is not so, and 1 when no endpoint answers.`,
+alarm is active. It is 3 when that is not so, and 1 when no endpoint answers.`,
 		Example: `  quoin status
   quoin status --endpoints https://10.0.0.1:2379 --cacert ca.pem --user root
   quoin status --json | jq -r '.members[] | select(.role == "leader") | .name'`,
@@ -99,7 +99,7 @@ func agreementCell(a *app, c *inspectpb.Cluster) string {
 	}
 	switch {
 	case !c.Agree:
-		return a.paint(bad, fmt.Sprintf("not shown at index %d", c.ComparedIndex))
+		return a.paint(bad, fmt.Sprintf("not confirmed at index %d", c.ComparedIndex))
 	case answered == 1:
 		return fmt.Sprintf("one member, at index %d", c.ComparedIndex)
 	}

@@ -33,9 +33,9 @@ func newTopCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top [PREFIX]",
 		Short: "Show size and traffic by key prefix and by client",
-		Long: `Show what the keys hold and who calls for them, over all members, anew every
-interval. A call counts under the first key that it names, and an event under its
-own key, once for each watch that gets it. A client is a user, or an address if
+		Long: `Show stored size and traffic over all members, refreshed every interval. A
+request counts under the first key that it names, and an event under its own
+key, once for each watch that gets it. A client is a user, or an address if
 it has not logged in. With auth on, this needs root.`,
 		Example: `  quoin top
   quoin top /registry/ --depth 1 --sort size
@@ -45,9 +45,9 @@ it has not logged in. With auth on, this needs root.`,
 	f := cmd.Flags()
 	f.Uint32Var(&opts.depth, "depth", 2, "group keys by this many slash-separated parts after PREFIX")
 	f.Uint32Var(&opts.limit, "limit", 15, "rows in each table")
-	f.DurationVar(&opts.interval, "interval", 2*time.Second, "time over which each picture is taken")
-	f.IntVarP(&opts.rounds, "count", "n", 0, "stop after this many pictures (default: never on a terminal, else 1)")
-	f.StringVar(&opts.order, "sort", "activity", "order prefixes by activity (calls and events) or by size")
+	f.DurationVar(&opts.interval, "interval", 2*time.Second, "length of each sample")
+	f.IntVarP(&opts.rounds, "count", "n", 0, "stop after this many samples (default: never on a terminal, else 1)")
+	f.StringVar(&opts.order, "sort", "activity", "order prefixes by activity (requests and events) or by size")
 	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions([]string{"activity", "size"}, cobra.ShellCompDirectiveNoFileComp))
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -175,6 +175,6 @@ func showTop(a *app, w io.Writer, p topResult) {
 		clients.flush()
 	}
 	if len(p.Missing) > 0 {
-		fmt.Fprintln(w, a.paint(warn, "Not counted, for want of an answer: "+escape(strings.Join(p.Missing, ", "))))
+		fmt.Fprintln(w, a.paint(warn, "Not counted, because they did not answer: "+escape(strings.Join(p.Missing, ", "))))
 	}
 }

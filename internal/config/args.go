@@ -31,7 +31,7 @@ func (l *loader) readFlags(args []string) ([]assignment, error) {
 		case s.value.kind == kindSwitch && !hasValue:
 			text = "true"
 		case s.value.kind == kindSwitch && clean(text) == "":
-			// An unset shell variable must not quietly turn a protection off.
+			// An unset shell variable must not quietly turn a security setting off.
 			return nil, &UsageError{fmt.Sprintf("--%s= needs true or false", name)}
 		case !hasValue:
 			if i++; i == len(args) || l.isKnownFlag(args[i]) {

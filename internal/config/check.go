@@ -189,9 +189,9 @@ func (s side) check(stopped bool) error {
 	case s.TrustedCAFile != "":
 		return nil
 	case s.ClientCertAuth:
-		return fmt.Errorf("--%[1]sclient-cert-auth needs --%[1]strusted-ca-file: without it, a certificate from any public authority would pass", s.prefix)
+		return fmt.Errorf("--%[1]sclient-cert-auth needs --%[1]strusted-ca-file: without it, a certificate from any public CA would be accepted", s.prefix)
 	case s.restriction() != "" || s.CRLFile != "":
-		return errors.New("a list of allowed or revoked " + s.name + " certificates protects nothing while none is demanded: give --" + s.prefix + "trusted-ca-file")
+		return errors.New("a list of allowed or revoked " + s.name + " certificates has no effect while no certificate is required: give --" + s.prefix + "trusted-ca-file")
 	}
 	return nil
 }

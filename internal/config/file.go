@@ -181,8 +181,8 @@ func (r *fileReader) mapping(n *yaml.Node, prefix string) error {
 	return nil
 }
 
-// unknown passes over a key with a warning, as files are shared between
-// versions, unless it seems to ask for protection.
+// unknown ignores a key with a warning, as files are shared between
+// versions, unless it looks like a security setting.
 func (r *fileReader) unknown(key, val *yaml.Node, prefix, name string) error {
 	candidates := slices.Clone(sections)
 	for _, s := range r.rows {
@@ -210,7 +210,7 @@ func (r *fileReader) unknown(key, val *yaml.Node, prefix, name string) error {
 	if val.Kind == yaml.MappingNode {
 		for pair := range slices.Chunk(val.Content, 2) {
 			if s := r.find(pair[0].Value); s != nil && s.security && val.Anchor == "" {
-				return r.errorAt(pair[0], "%s asks for protection, but lies under the unknown key %s", s.name, safe(name))
+				return r.errorAt(pair[0], "%s is a security setting, but is nested under the unknown key %s", s.name, safe(name))
 			}
 		}
 	}

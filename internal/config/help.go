@@ -26,7 +26,7 @@ func Help() string {
 	}
 	b.WriteString(wrap("Each flag is also a variable (--data-dir is QUOIN_DATA_DIR or ETCD_DATA_DIR) and a key in "+
 		"--config-file. etcd's other flags are accepted, and have no effect. "+
-		"`quoin config check` shows what a set of flags comes to.", ""))
+		"`quoin config check` shows the settings that result.", ""))
 	return b.String()
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// applyImageDefaults applies the --default- settings, with which an image or a package gives way to its user.
+// applyImageDefaults applies the --default- settings, which a container image or a package sets, and its user's settings override.
 func (l *loader) applyImageDefaults() {
 	if l.DataDir == "" && !exists(l.Name+".quoin") && !exists(l.Name+".etcd") {
 		l.DataDir = l.defaultDataDir

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/crypto/bcrypt"
 )
 
-// What some etcd from 3.4 on starts with is refused only if going on would drop a protection, lose data or form the
-// wrong cluster. Any other such value is replaced, with a warning. Resolve stays strict: Go callers never ran on etcd.
+// A value that any etcd since 3.4 starts with is refused only if it would turn off a security setting, lose data or form
+// the wrong cluster. Any other such value is replaced, with a warning. Resolve stays strict: Go callers never ran on etcd.
 
 // ownSettings are those that no etcd has, so that no existing deployment relies on an odd value for one.
 var ownSettings = []string{
@@ -27,7 +27,7 @@ var ownSettings = []string{
 // tolerable is an error in a value that etcd accepts. Load warns of it, and uses another value.
 type tolerable struct {
 	error
-	// instead is the text to go on with. Empty leaves the default.
+	// instead is the text to use. Empty leaves the default.
 	instead string
 	// fileOnly is set if etcd accepts the value in YAML, and not as a flag.
 	fileOnly bool
@@ -45,7 +45,7 @@ func orDefault(v value) value {
 	return v
 }
 
-// applyLeniently is apply, but goes on past what etcd would.
+// applyLeniently is apply, but only warns of a value that etcd accepts.
 func (l *loader) applyLeniently(a assignment) error {
 	err := apply(a)
 	d, isTolerable := errors.AsType[*tolerable](err)
@@ -60,11 +60,11 @@ func (l *loader) applyLeniently(a assignment) error {
 	if d.instead != "" && a.setting.value.set(d.instead) != nil {
 		return err
 	}
-	l.warn("%v; going on with %s", err, cmp.Or(d.instead, "the default"))
+	l.warn("%v; using %s", err, cmp.Or(d.instead, "the default"))
 	return nil
 }
 
-// isWrapperVariable reports whether a is a variable that etcd passes over, and that its wrappers use for their own ends.
+// isWrapperVariable reports whether a is a variable that etcd ignores, and that scripts around it use for other things.
 func (l *loader) isWrapperVariable(a assignment) bool {
 	name := a.setting.name
 	return !a.inFile && strings.HasPrefix(a.source, "ETCD_") &&

@@ -157,7 +157,7 @@ func (l *loader) load(args, environ []string) (*Loaded, error) {
 	return &Loaded{Config: l.Config, Settings: l.effective(), Warnings: l.warnings, DefaultDataDir: l.defaultDataDir}, nil
 }
 
-// replaceByFile puts a config file, if one was chosen, in the place of all else, which it returns.
+// replaceByFile replaces all flags and variables with a config file, if one was chosen, and returns them.
 func (l *loader) replaceByFile() (replaced map[string]assignment, err error) {
 	file, ok := l.chosen["config-file"]
 	if !ok {
@@ -173,7 +173,7 @@ func (l *loader) replaceByFile() (replaced map[string]assignment, err error) {
 	replaced, l.chosen = l.chosen, map[string]assignment{"config-file": file}
 	delete(replaced, "config-file")
 	l.choose(inFile)
-	// An order for one start, which nobody would write into a file, and an image's place for what the file leaves open.
+	// These two count beside a file: one is for a single start, and the other is a container image's default.
 	for _, name := range []string{"force-new-cluster", "default-data-dir"} {
 		if a, ok := replaced[name]; ok {
 			delete(replaced, name)

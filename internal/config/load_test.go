@@ -210,7 +210,7 @@ func TestRefusedFlags(t *testing.T) {
 		{"--tls-min-version=TLS1.3 --tls-max-version=TLS1.2", "--tls-max-version", false},
 		{https + "--cert-file=c", "one is missing", false},
 		{https, "needs a certificate", false},
-		{https + "--auto-tls --client-crl-file=crl", "protects nothing", false},
+		{https + "--auto-tls --client-crl-file=crl", "has no effect while no certificate is required", false},
 		{"--peer-cert-allowed-cn=a --peer-cert-allowed-hostname=b", "exclude each other", false},
 	} {
 		_, err := Load(strings.Fields(c.args), nil)
@@ -234,8 +234,8 @@ func TestRefusedFiles(t *testing.T) {
 		"client-transport-security:\n  client-cert-auht: true": ":2: unknown key client-transport-security.client-cert-auht (did you mean client-transport-security.client-cert-auth?)",
 		"client-transport-securty:\n  auto-tls: true":          "did you mean client-transport-security?",
 		"encryption_key_file: k":                               "did you mean encryption-key-file?",
-		"allowed-cn: [a]":                                      "seems to ask for protection",
-		"tls:\n  cert-file: c":                                 "lies under the unknown key tls",
+		"allowed-cn: [a]":                                      "looks like a misspelt security setting",
+		"tls:\n  cert-file: c":                                 "is nested under the unknown key tls",
 		"&a {<<: *a}":                                          "more than 2000 keys",
 		strings.Repeat("#", maxFileBytes+1):                    "larger than 1MiB",
 	} {
@@ -245,7 +245,7 @@ func TestRefusedFiles(t *testing.T) {
 	}
 	_, err := Load(append(fileArgs(t, "name: a"), "--client-cert-auth"), nil)
 	if err == nil || !strings.Contains(err.Error(), "set client-transport-security.client-cert-auth in the file") {
-		t.Errorf("a protection that the file voids: %v", err)
+		t.Errorf("a security setting that the file replaces: %v", err)
 	}
 }
 

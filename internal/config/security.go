@@ -14,10 +14,10 @@ type securityTypo struct {
 }
 
 func (s securityTypo) Error() string {
-	return s.what + " seems to ask for protection, so it is not passed over"
+	return s.what + " looks like a misspelt security setting, so it is not ignored: correct or remove it"
 }
 
-// enables reports whether text would turn a protection on.
+// enables reports whether text would turn a security setting on.
 func enables(text string) bool {
 	on, err := parseBool(text)
 	return clean(text) != "" && (on || err != nil) && clean(text) != "*"
@@ -66,7 +66,7 @@ func (l *loader) unusedFile(s *setting) bool {
 }
 
 // reportReplaced names the flags and variables that a config file has replaced,
-// and refuses to start without a protection that one of them asked for.
+// and refuses to start without a security setting that one of them turned on.
 func (l *loader) reportReplaced(replaced map[string]assignment) error {
 	var sources []string
 	for _, s := range l.rows {
@@ -76,7 +76,7 @@ func (l *loader) reportReplaced(replaced map[string]assignment) error {
 		}
 		sources = append(sources, a.source)
 		if l.drops(a) && (!l.unusedFile(s) || hasTLSURL(replaced)) {
-			return fmt.Errorf("%s asks for protection, but %s replaces all flags and variables and leaves it off: set %s in the file",
+			return fmt.Errorf("%s is a security setting, but %s replaces all flags and variables and leaves it off: set %s in the file",
 				a.source, l.configFile, s.yamlKey())
 		}
 	}
@@ -99,7 +99,7 @@ func hasTLSURL(replaced map[string]assignment) bool {
 	return false
 }
 
-// drops reports whether a asks for a protection that the settings in force leave off.
+// drops reports whether a turns on a security setting that is off in the end.
 func (l *loader) drops(a assignment) bool {
 	if !a.setting.security {
 		return false
@@ -111,11 +111,11 @@ func (l *loader) drops(a assignment) bool {
 	return inForce == off && (apply(a) != nil || v.format() != off && v.format() != "*")
 }
 
-// checkOverruled refuses a file in which a line that does not count asks for a protection that is then off.
+// checkOverruled refuses a file in which a line that does not count turns on a security setting that is then off.
 func (l *loader) checkOverruled() error {
 	for _, a := range l.overruled {
 		if l.drops(a) {
-			return fmt.Errorf("%s asks for protection, but is overruled: give each key once, in one YAML document", a.source)
+			return fmt.Errorf("%s is a security setting, but is overridden: give each key once, in one YAML document", a.source)
 		}
 	}
 	return nil

@@ -47,7 +47,7 @@ func (s *shipper) checkLocation(ctx context.Context, jobRuns bool) error {
 }
 
 func (s *shipper) lost(what string) {
-	s.reporter.lost(what+", so a full backup is taken; earlier moments may not be restorable", s.Interval)
+	s.reporter.lost(what+", so a full backup is taken; earlier points in time may not be restorable", s.Interval)
 	s.startOver()
 }
 
