@@ -18,7 +18,7 @@ type Report struct {
 	Log      *LogReport
 	State    *StateReport
 	Fence    *FenceRecord
-	// Kept lists the states that were set aside, which are the operator's to delete.
+	// Kept lists the replaced states that were kept, which are the operator's to delete.
 	Kept []string
 	// Problems is empty if the files are sound.
 	Problems []error
@@ -30,7 +30,7 @@ type LogReport struct {
 	// First is above Last in an empty log.
 	First, Last uint64
 	Bytes       int64
-	// TornBytes is the size of a write that a crash cut short. It was never acknowledged.
+	// TornBytes is the size of a write that a crash interrupted. It was never acknowledged.
 	TornBytes int
 }
 
@@ -68,34 +68,31 @@ func Check(ctx context.Context, opts Options) (Report, error) {
 	for _, generation := range kept {
 		r.Kept = append(r.Kept, d.keptPath(generation))
 	}
-	r.note(d.checkAside())
+	r.add(d.checkLocalFiles())
 	log, err := d.openLog()
 	if err != nil {
-		r.note(err)
+		r.add(err)
 		return r, nil
 	}
 	defer log.Close()
 	base, last := log.Bounds()
 	r.Log = &LogReport{HardState: log.HardState(), First: base.Index + 1, Last: last.Index, Bytes: log.DiskBytes(), TornBytes: log.TornBytes()}
 
-	at, level, err := d.peek(log.Generation())
-	if errors.Is(err, keyring.ErrWrongKey) {
+	at, err := d.peek(log.Generation())
+	if errors.Is(err, keyring.ErrWrongKey) || errors.Is(err, ErrLevel) {
 		return r, err
 	}
 	if err != nil {
-		r.note(withRepairAdvice(err))
+		r.add(err)
 		return r, nil
 	}
-	if err := d.checkLevel("the data directory "+d.Dir, level); err != nil {
-		return r, err
-	}
-	r.note(d.checkJoined(log, at))
+	r.add(d.checkContinuous(log, at))
 	r.State, err = d.checkState(ctx, log.Generation())
-	r.note(withRepairAdvice(err))
+	r.add(withRepairAdvice(err))
 	return r, ctx.Err()
 }
 
-func (r *Report) note(problem error) {
+func (r *Report) add(problem error) {
 	if problem != nil {
 		r.Problems = append(r.Problems, problem)
 	}
@@ -123,14 +120,14 @@ func (d *directory) checkState(ctx context.Context, generation uint64) (*StateRe
 	}, nil
 }
 
-func (d *directory) checkAside() error {
-	names, err := d.FS.List(d.path(asideName))
+func (d *directory) checkLocalFiles() error {
+	names, err := d.FS.List(d.path(localName))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		if path, err := d.asidePath(name); err == nil {
+		if path, err := d.localPath(name); err == nil {
 			if _, err := d.readSmall(path); err != nil {
 				return fmt.Errorf("%w: delete it, as the member can do without it", err)
 			}

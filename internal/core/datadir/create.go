@@ -3,7 +3,6 @@ package datadir
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 
 	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
@@ -11,75 +10,10 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 )
 
-// restoringName is the file in a data directory that says that a restore has begun and not ended. It holds the name
-// of the directory that the old data goes to, if there was any.
-const restoringName = "quoin.restoring"
-
-// InterruptedError refuses a data directory that lacks a member's files only because a restore has not finished.
-type InterruptedError struct {
-	// SetAside is where the restore moves the old data. It is empty if there was none.
-	Dir, SetAside string
-	mark          string
-}
-
-func (e *InterruptedError) Error() string {
-	found := fmt.Sprintf("a restore into %s has not finished: unless it is still running, run that `quoin restore` again", e.Dir)
-	if e.SetAside == "" {
-		return fmt.Sprintf("%s. To start with no data instead, delete %s", found, e.mark)
-	}
-	return fmt.Sprintf("%s, with --force. To go back to the old data instead, move what is in %s to %s, and delete %s",
-		found, e.SetAside, e.Dir, e.mark)
-}
-
-// BeginRestore keeps the data directory from passing for an empty one, until EndRestore. It returns the file that it
-// wrote. setAside is the directory within it that the old data will be moved to, or empty.
-func BeginRestore(opts Options, setAside string) (path string, err error) {
-	d := newDirectory(opts, restoringName)
-	if setAside != "" {
-		setAside = d.FS.PathBase(setAside)
-	}
-	return d.root, durable.WriteFile(d.FS, d.root, []byte(setAside))
-}
-
-// EndRestore undoes BeginRestore, if there was one.
-func EndRestore(opts Options) error {
-	d := newDirectory(opts, restoringName)
-	if found, err := d.exists(d.root); !found {
-		return err
-	}
-	if err := d.FS.Remove(d.root); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return durable.SyncDir(d.FS, d.Dir)
-}
-
-func checkRestoreEnded(opts Options) error {
-	d := newDirectory(opts, restoringName)
-	name, err := durable.ReadFile(d.FS, d.root, maxSmallFileBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("read the data directory: %w", err)
-	}
-	interrupted := &InterruptedError{Dir: d.Dir, mark: d.root}
-	if len(name) > 0 {
-		interrupted.SetAside = d.FS.PathJoin(d.Dir, string(name))
-	}
-	return interrupted
-}
-
-// LogPath returns the directory that holds a member's Raft log.
-func LogPath(opts Options) (path string, err error) {
-	d := newDirectory(opts, rootName)
-	d.id, err = d.readIdentity()
-	return d.logPath(), err
-}
-
 // Exists reports whether the data directory holds a member's files. It fails with an *InterruptedError if a restore
 // has yet to put them there.
 func Exists(opts Options) (bool, error) {
-	d := newDirectory(opts, rootName)
-	found, err := d.exists(d.root)
+	found, err := opts.exists(Root(opts))
 	if err != nil {
 		return false, fmt.Errorf("read the data directory: %w", err)
 	}
@@ -113,7 +47,7 @@ func Create(opts Options, id Identity, fill func(*state.Builder) error) error {
 	if err := d.build(fill); err != nil {
 		return errors.Join(err, d.FS.RemoveAll(d.logPath()), d.FS.RemoveAll(d.root))
 	}
-	if err := durable.Rename(d.FS, d.root, d.FS.PathJoin(d.Dir, rootName)); err != nil {
+	if err := durable.Rename(d.FS, d.root, Root(opts)); err != nil {
 		return fmt.Errorf("create the data directory: %w", err)
 	}
 	return nil
@@ -128,7 +62,7 @@ func (d *directory) requireNew() error {
 }
 
 func (d *directory) build(fill func(*state.Builder) error) error {
-	// An earlier attempt may have been cut short.
+	// An earlier attempt may have been interrupted.
 	if err := errors.Join(d.FS.RemoveAll(d.statePath(firstGeneration)), d.FS.RemoveAll(d.logPath())); err != nil {
 		return fmt.Errorf("create the data directory: %w", err)
 	}
@@ -164,6 +98,6 @@ func (d *directory) buildState(fill func(*state.Builder) error) (at raftlog.Posi
 	if err := builder.Finish(); err != nil {
 		return at, 0, err
 	}
-	p, _, err := describe(st)
-	return raftlog.Position{Index: p.Index, Term: p.Term}, p.Digest, err
+	h, err := describe(st)
+	return h.at, h.digest, err
 }

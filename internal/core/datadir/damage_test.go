@@ -142,7 +142,7 @@ func TestADamagedFenceStillStands(t *testing.T) {
 	s := found(t, opts)
 	must(t, errors.Join(s.Fence(FenceRecord{Index: 1, Reason: "outvoted"}), s.Close()))
 	content := files(t, opts.FS, opts.Dir)
-	content[s.dir.path(fenceName)] = flip(content[s.dir.path(fenceName)], 3)
+	content[s.files.path(fenceName)] = flip(content[s.files.path(fenceName)], 3)
 	if record, fenced := open(t, options(memWith(t, content))).Fenced(); !fenced || !strings.Contains(record.Reason, "damaged") {
 		t.Errorf("got %+v, %v", record, fenced)
 	}
@@ -155,7 +155,7 @@ func TestAnEntryThatRotsStopsRaftWithAnError(t *testing.T) {
 	s := found(t, opts)
 	_, err := s.Append(appendMessage(3, history(2, 3)))
 	must(t, err)
-	segment, err := mem.UnsafeGetFileDataBuffer(s.dir.path(logName, "0000000000000001.log"))
+	segment, err := mem.UnsafeGetFileDataBuffer(s.files.path(logName, "0000000000000001.log"))
 	must(t, err)
 	segment[bytes.Index(segment, []byte("key2"))]++
 
@@ -176,7 +176,7 @@ func TestAnEntryThatRotsStopsRaftWithAnError(t *testing.T) {
 func TestABadSnapshotLeavesNothingBehind(t *testing.T) {
 	opts, good := options(vfs.NewMem()), string(snapshotAt(t, 8))
 	s := found(t, opts)
-	header, err := s.dir.readSnapshotHeader(strings.NewReader(good))
+	header, err := s.files.readSnapshotHeader(strings.NewReader(good))
 	must(t, err)
 	refused := func(stream, want string) {
 		t.Helper()

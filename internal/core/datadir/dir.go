@@ -18,7 +18,7 @@ import (
 
 // Dir is an open data directory.
 type Dir struct {
-	dir   *directory
+	files *directory
 	log   *raftlog.Log
 	fence atomic.Pointer[FenceRecord]
 	// verified is the generation that MarkVerified was last given.
@@ -46,88 +46,85 @@ type Dir struct {
 
 // Open locks a data directory and recovers it.
 func Open(opts Options) (*Dir, error) {
-	d, err := openDirectory(opts, false)
+	files, err := openDirectory(opts, false)
 	if err != nil {
 		return nil, err
 	}
-	s := &Dir{dir: d, staged: map[uint64]*loaded{}}
-	if s.log, err = d.openLog(); err == nil {
-		if err = s.recover(); err == nil {
-			return s, nil
+	d := &Dir{files: files, staged: map[uint64]*loaded{}}
+	if d.log, err = files.openLog(); err == nil {
+		if err = d.recover(); err == nil {
+			return d, nil
 		}
-		_ = s.log.Close() // the refusal is what matters
+		_ = d.log.Close() // the refusal is what matters
 	}
-	_ = d.lock.Close()
+	_ = files.lock.Close()
 	return nil, err
 }
 
-func (s *Dir) recover() error {
-	d, generation := s.dir, s.log.Generation()
-	fence, err := d.readFence()
+func (d *Dir) recover() error {
+	files, generation := d.files, d.log.Generation()
+	fence, err := files.readFence()
 	if err != nil {
 		return err
 	}
-	s.fence.Store(fence)
-	s.loadVerified()
-	if s.origin, err = d.readOrigin(); err != nil {
+	d.fence.Store(fence)
+	d.loadVerified()
+	if d.origin, err = files.readOrigin(); err != nil {
 		return err
 	}
-	at, level, err := d.peek(generation)
+	at, err := files.peek(generation)
 	if err != nil {
-		return withRepairAdvice(err)
-	}
-	if err := d.checkLevel("the data directory "+d.Dir, level); err != nil {
 		return err
 	}
 	// Without syncs, a power cut may well take entries from the log that the state had flushed.
-	outran := d.NoSync && at.Index > s.log.HardState().Commit && !s.log.Holds(at)
-	if err := d.checkJoined(s.log, at); err != nil && !outran {
+	outran := files.NoSync && at.Index > d.log.HardState().Commit && !d.log.Holds(at)
+	if err := files.checkContinuous(d.log, at); err != nil && !outran {
 		return err
 	}
 
 	// Nothing has been changed so far.
-	if err := s.log.Resume(); err != nil {
+	if err := d.log.Resume(); err != nil {
 		return err
 	}
-	if n := s.log.TornBytes(); n > 0 {
-		d.Logger.Info("dropped an unfinished write at the end of the Raft log", "bytes", n)
+	if n := d.log.TornBytes(); n > 0 {
+		files.Logger.Info("dropped an unfinished write at the end of the Raft log", "bytes", n)
 	}
 	if outran {
-		if err := swap(s.log, generation, at); err != nil {
+		if err := swap(d.log, generation, at); err != nil {
 			return err
 		}
 	}
-	if s.lastGeneration, err = d.lastGeneration(generation); err != nil {
+	if d.lastGeneration, err = files.lastGeneration(generation); err != nil {
 		return err
 	}
-	if err := d.sweep(generation); err != nil {
+	if err := files.sweep(generation); err != nil {
 		return err
 	}
-	s.current, err = d.load(generation, false)
+	d.current, err = files.load(generation, false)
 	return withRepairAdvice(err)
 }
 
 // Identity returns whose files these are.
-func (s *Dir) Identity() Identity { return s.dir.id }
+func (d *Dir) Identity() Identity { return d.files.id }
 
 // View returns the applied state. The caller releases it.
-func (s *Dir) View() *state.View {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.current.machine.View()
+func (d *Dir) View() *state.View {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.current.machine.View()
 }
 
 // Append makes Raft's MsgStorageAppend messages durable as one record, and reports whether that took a sync. A
 // message with a snapshot, which Stage returned, replaces the state.
-func (s *Dir) Append(msgs []*raftpb.Message) (synced bool, err error) {
+func (d *Dir) Append(msgs []*raftpb.Message) (synced bool, err error) {
 	batch, snapshot, err := merge(msgs)
 	if err != nil {
 		return false, err
 	}
 	if snapshot != nil {
-		return true, s.install(snapshot, batch)
+		return true, d.install(snapshot, batch)
 	}
-	return s.log.Append(batch)
+	return d.log.Append(batch)
 }
 
 // merge returns the sum of msgs, in which later entries replace earlier ones as they would in the log.
@@ -154,91 +151,91 @@ func merge(msgs []*raftpb.Message) (batch raftlog.Batch, snapshot *raftpb.Snapsh
 }
 
 // Apply applies committed entries, which the log holds, as state.Machine.Apply does.
-func (s *Dir) Apply(entries []*raftpb.Entry) (state.Applied, error) {
-	s.applyMu.Lock()
-	defer s.applyMu.Unlock()
+func (d *Dir) Apply(entries []*raftpb.Entry) (state.Applied, error) {
+	d.applyMu.Lock()
+	defer d.applyMu.Unlock()
 	// Raft acts on a membership once it is applied. If a restart forgot that the change was committed, this member
 	// could count votes by a membership that is two changes old.
 	if slices.ContainsFunc(entries, changesMembers) {
-		if err := s.log.SyncCommit(entries[len(entries)-1].GetIndex()); err != nil {
+		if err := d.log.SyncCommit(entries[len(entries)-1].GetIndex()); err != nil {
 			return state.Applied{}, err
 		}
 	}
-	before := s.members()
-	applied, err := s.current.machine.Apply(entries)
+	before := d.members()
+	applied, err := d.current.machine.Apply(entries)
 	// A start judges its binary and its first peers by what is on disk, so that must be there before anybody hears of it.
-	if !s.members().AdmitsAs(before) {
-		if err := s.current.store.Flush(); err != nil {
+	if !d.members().AdmitsAs(before) {
+		if err := d.current.store.Flush(); err != nil {
 			return applied, err
 		}
 	}
 	return applied, err
 }
 
-func (s *Dir) state() *loaded {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.current
+func (d *Dir) state() *loaded {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.current
 }
 
 // DiskBytes returns the size of the log and of the state in use.
-func (s *Dir) DiskBytes() int64 { return s.log.DiskBytes() + s.state().store.DiskBytes() }
+func (d *Dir) DiskBytes() int64 { return d.log.DiskBytes() + d.state().store.DiskBytes() }
 
 // AdjustPace is pebblestore.Store.AdjustPace.
-func (s *Dir) AdjustPace() { s.state().store.AdjustPace() }
+func (d *Dir) AdjustPace() { d.state().store.AdjustPace() }
 
 // FreeBytes returns the space that is left on the data directory's disk, or on the log's if that has less.
-func (s *Dir) FreeBytes() (uint64, error) {
-	data, err := s.dir.FS.GetDiskUsage(s.dir.root)
-	if err != nil || s.dir.LogDir == "" {
+func (d *Dir) FreeBytes() (uint64, error) {
+	data, err := d.files.FS.GetDiskUsage(d.files.root)
+	if err != nil || d.files.LogDir == "" {
 		return data.AvailBytes, err
 	}
-	log, err := s.dir.FS.GetDiskUsage(s.dir.logPath())
+	log, err := d.files.FS.GetDiskUsage(d.files.logPath())
 	return min(data.AvailBytes, log.AvailBytes), err
 }
 
 // Verify reads the identity, the log and the state's files again, and checks them. It holds up nothing else.
 // End ctx only to shut down: see pebblestore.Store.Verify.
-func (s *Dir) Verify(ctx context.Context) error {
-	if _, err := s.dir.readIdentity(); err != nil {
+func (d *Dir) Verify(ctx context.Context) error {
+	if _, err := d.files.readIdentity(); err != nil {
 		return err
 	}
-	if err := s.log.Verify(); err != nil {
+	if err := d.log.Verify(); err != nil {
 		return err
 	}
-	current := s.state()
-	if err := current.store.Verify(ctx); err != nil && s.state() == current {
+	current := d.state()
+	if err := current.store.Verify(ctx); err != nil && d.state() == current {
 		return err
 	}
 	return nil
 }
 
 // Close flushes the state, so that the next start has nothing to apply again, and lets go of the directory.
-func (s *Dir) Close() error { return s.close(true) }
+func (d *Dir) Close() error { return d.close(true) }
 
 // Abandon is Close without the flush, for a disk that has failed.
-func (s *Dir) Abandon() error { return s.close(false) }
+func (d *Dir) Abandon() error { return d.close(false) }
 
-func (s *Dir) close(flush bool) error {
-	s.applyMu.Lock()
-	defer s.applyMu.Unlock()
-	s.mu.Lock()
-	wasClosed, staged := s.closed, s.staged
-	s.closed, s.staged = true, nil
-	s.mu.Unlock()
+func (d *Dir) close(flush bool) error {
+	d.applyMu.Lock()
+	defer d.applyMu.Unlock()
+	d.mu.Lock()
+	wasClosed, staged := d.closed, d.staged
+	d.closed, d.staged = true, nil
+	d.mu.Unlock()
 	if wasClosed {
 		return nil
 	}
-	err := s.log.Close()
-	if flush && err == nil && s.current.position().Index > s.current.flushed {
-		err = s.current.store.Flush()
+	err := d.log.Close()
+	if flush && err == nil && d.current.position().Index > d.current.flushed {
+		err = d.current.store.Flush()
 	}
 	for _, l := range staged {
 		if l != nil {
 			err = errors.Join(err, l.close())
 		}
 	}
-	if err = errors.Join(err, s.current.close(), s.dir.lock.Close()); err != nil {
+	if err = errors.Join(err, d.current.close(), d.files.lock.Close()); err != nil {
 		return fmt.Errorf("close the data directory: %w", err)
 	}
 	return nil

@@ -55,7 +55,7 @@ func TestTheLogIsBoundedByCount(t *testing.T) {
 	s := found(t, options(vfs.NewMem()))
 	for i := uint64(2); i < 60; i++ {
 		advance(t, s, i)
-		if kept := i + 1 - firstIndex(s); kept > s.dir.SnapshotCount || kept < min(i-1, s.dir.CatchupEntries) {
+		if kept := i + 1 - firstIndex(s); kept > s.files.SnapshotCount || kept < min(i-1, s.files.CatchupEntries) {
 			t.Fatalf("at %d the log keeps %d entries", i, kept)
 		}
 	}
@@ -171,7 +171,7 @@ func TestAnOlderBinaryIsRefusedAsSoonAsTheLevelHasRisen(t *testing.T) {
 	}
 }
 
-func TestFilesAside(t *testing.T) {
+func TestLocalFiles(t *testing.T) {
 	s := found(t, options(vfs.NewMem()))
 	if data, err := s.LoadAside("tokens"); data != nil || err != nil {
 		t.Errorf("got %q, %v", data, err)
@@ -200,7 +200,7 @@ func TestRepair(t *testing.T) {
 			s := found(t, opts)
 			advance(t, s, 18)
 			appendUpTo(t, s, 20)
-			must(t, errors.Join(s.Close(), opts.FS.RemoveAll(s.dir.statePath(1))))
+			must(t, errors.Join(s.Close(), opts.FS.RemoveAll(s.files.statePath(1))))
 			if _, err := Open(opts); err == nil || !strings.Contains(err.Error(), "quoin repair") {
 				t.Fatalf("with its state gone, Open gave %v", err)
 			}

@@ -24,10 +24,10 @@ const (
 	lockName     = "LOCK"
 	fenceName    = "FENCED"
 	logName      = "log"
-	asideName    = "local"
+	localName    = "local"
 	statePrefix  = "state-"
 	keptPrefix   = "kept-"
-	// keepName, in a state's directory, has that state set aside and not deleted once it is replaced.
+	// keepName, in a state's directory, has that state renamed and not deleted once it is replaced.
 	keepName = "KEEP"
 
 	firstGeneration = 1
@@ -80,8 +80,8 @@ func (d *directory) path(names ...string) string {
 	return d.FS.PathJoin(append([]string{d.root}, names...)...)
 }
 
-func (d *directory) exists(path string) (bool, error) {
-	_, err := d.FS.Stat(path)
+func (o Options) exists(path string) (bool, error) {
+	_, err := o.Files().Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
@@ -96,15 +96,15 @@ func (d *directory) keptPath(generation uint64) string {
 	return d.path(keptPrefix + strconv.FormatUint(generation, 10))
 }
 
-// logPath is named for the incarnation when it is apart, so that a log never meets a state that is not its own.
+// logPath is named for the incarnation under --wal-dir, so that a log never meets a state that is not its own.
 func (d *directory) logPath() string {
 	if d.LogDir == "" {
 		return d.path(logName)
 	}
-	return d.FS.PathJoin(d.LogDir, d.apartLogName())
+	return d.FS.PathJoin(d.LogDir, d.walDirLogName())
 }
 
-func (d *directory) apartLogName() string {
+func (d *directory) walDirLogName() string {
 	return fmt.Sprintf("quoin-log-%x-%x", d.id.MemberID, d.id.Incarnation)
 }
 
@@ -129,7 +129,7 @@ func (d *directory) openLog() (*raftlog.Log, error) {
 				d.path(logName), d.logPath())
 		}
 		return nil, fmt.Errorf("the Raft log is not in %s: set --wal-dir to the directory that holds %s; if it is lost, %s",
-			d.logPath(), d.apartLogName(), replaceAdvice)
+			d.logPath(), d.walDirLogName(), replaceAdvice)
 	}
 	log, err := raftlog.Open(d.logOptions())
 	if damage := (*raftlog.DamageError)(nil); errors.As(err, &damage) {
@@ -178,7 +178,7 @@ func (d *directory) keepState(generation uint64) error {
 	return durable.WriteFile(d.FS, d.FS.PathJoin(d.statePath(generation), keepName), nil)
 }
 
-// dropState deletes a state that is closed, or sets it aside if it is to be kept.
+// dropState deletes a state that is closed, or renames it if it is to be kept.
 func (d *directory) dropState(generation uint64) error {
 	if _, err := d.dropSome(generation, math.MaxInt); err != nil {
 		return fmt.Errorf("drop the unused state in %s: %w", d.statePath(generation), err)
@@ -206,16 +206,4 @@ func (d *directory) dropSome(generation uint64, maxFiles int) (done bool, err er
 		return false, err
 	}
 	return true, d.FS.RemoveAll(path)
-}
-
-// Root returns the directory that holds a member's files.
-func Root(opts Options) string { return newDirectory(opts, rootName).root }
-
-// Hold locks a member's files, however damaged, so that they can be moved. It fails with ErrLocked while the member runs.
-func Hold(opts Options) (io.Closer, error) {
-	d := newDirectory(opts, rootName)
-	if err := d.takeLock(false); err != nil {
-		return nil, err
-	}
-	return d.lock, nil
 }

@@ -12,26 +12,26 @@ import (
 var ErrPurgeOvertaken = errors.New("the state changed under the purge")
 
 // BeginPurge closes the log's open file. Once the index that it returns has been applied, call FinishPurge.
-func (s *Dir) BeginPurge() (through uint64, err error) { return s.log.Roll() }
+func (d *Dir) BeginPurge() (through uint64, err error) { return d.log.Roll() }
 
 // FinishPurge removes from the disk the log up to that index, and every row that has been overwritten or deleted.
 // It takes as long as rewriting the state, and holds up nothing else. Files that a view still reads go with the view.
-func (s *Dir) FinishPurge(ctx context.Context, through uint64) error {
-	compacted := s.state()
+func (d *Dir) FinishPurge(ctx context.Context, through uint64) error {
+	compacted := d.state()
 	if err := compacted.store.Compact(ctx); err != nil {
 		return err
 	}
-	s.applyMu.Lock()
-	defer s.applyMu.Unlock()
+	d.applyMu.Lock()
+	defer d.applyMu.Unlock()
 	durable, err := compacted.store.DurableIndex()
 	if err != nil {
 		return err
 	}
-	if s.current != compacted || durable < through {
+	if d.current != compacted || durable < through {
 		return ErrPurgeOvertaken
 	}
-	s.log.Compact(through)
-	return s.log.Prune()
+	d.log.Compact(through)
+	return d.log.Prune()
 }
 
 // checkKeyFile fails with keyring.ErrWrongKey if a store is encrypted, and this member lacks its key.

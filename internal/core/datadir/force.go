@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,8 +20,8 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// forcedApplyBytes bounds one batch of a Force's replay.
-const forcedApplyBytes = 16 << 20
+// scanBytes bounds the entries that a pass over the log reads at once.
+const scanBytes = 16 << 20
 
 // Force is what differs between one forcing of a new cluster and another.
 type Force struct {
@@ -34,21 +35,31 @@ type Force struct {
 }
 
 // LastIndex returns where the log ends.
-func (s *Dir) LastIndex() uint64 {
-	_, last := s.log.Bounds()
+func (d *Dir) LastIndex() uint64 {
+	_, last := d.log.Bounds()
 	return last.Index
 }
 
-// HasPendingMemberChange reports whether the log has a change of members that the state has yet to apply.
-func (s *Dir) HasPendingMemberChange() (bool, error) {
-	for next, last := s.current.position().Index+1, s.LastIndex(); next <= last; {
-		entries, err := s.log.Entries(next, last+1, forcedApplyBytes)
-		if err != nil || slices.ContainsFunc(entries, changesMembers) {
-			return err == nil, err
+// FindEntry returns the first entry after an index that the log still has and that matches, or nil.
+func (d *Dir) FindEntry(after uint64, match func(*raftpb.Entry) bool) (*raftpb.Entry, error) {
+	base, last := d.log.Bounds()
+	for next := max(after, base.Index) + 1; next <= last.Index; {
+		entries, err := d.log.Entries(next, last.Index+1, scanBytes)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(entries, match); i >= 0 {
+			return entries[i], nil
 		}
 		next += uint64(len(entries))
 	}
-	return false, nil
+	return nil, nil
+}
+
+// HasPendingMemberChange reports whether the log has a change of members that the state has yet to apply.
+func (d *Dir) HasPendingMemberChange() (bool, error) {
+	change, err := d.FindEntry(d.current.position().Index, changesMembers)
+	return change != nil, err
 }
 
 func changesMembers(e *raftpb.Entry) bool { return e.GetType() != raftpb.EntryNormal }
@@ -56,35 +67,35 @@ func changesMembers(e *raftpb.Entry) bool { return e.GetType() != raftpb.EntryNo
 // Force makes a member that is not running the only one of its cluster, for when a quorum is lost for good. Every entry
 // in its log takes effect: its commit index may lag behind writes that were acknowledged. The dropped voters may have
 // had later ones, so the revision is raised.
-func (s *Dir) Force(f Force) error {
-	if fence, fenced := s.Fenced(); fenced {
+func (d *Dir) Force(f Force) error {
+	if fence, fenced := d.Fenced(); fenced {
 		return fmt.Errorf("this member is fenced (%s), so it cannot found a cluster: use another member, or restore a backup", fence.Reason)
 	}
-	if s.current.position().Index == 0 {
+	if d.current.position().Index == 0 {
 		return errors.New("this member never received the cluster's state, so it cannot found a cluster: use another member")
 	}
-	if _, listed := s.members().Member(s.dir.id.MemberID); !listed {
+	if _, listed := d.members().Member(d.files.id.MemberID); !listed {
 		return errRemoved
 	}
-	f.Raise = f.Raise || s.hasOtherVoters()
+	f.Raise = f.Raise || d.hasOtherVoters()
 	intent, err := json.Marshal(f)
 	if err != nil {
 		return err
 	}
-	if err := s.dir.writeSmall(s.dir.path(forcingName), intent); err != nil {
+	if err := d.files.writeSmall(d.files.path(forcingName), intent); err != nil {
 		return err
 	}
-	_, err = s.FinishForce(f.Now)
+	_, err = d.FinishForce(f.Now)
 	return err
 }
 
 var errRemoved = errors.New("this member has been removed from its cluster, so it cannot found one: use another member")
 
-// FinishForce completes a Force that a crash cut short, and reports whether there was one. Call it at every start:
+// FinishForce completes a Force that a crash interrupted, and reports whether there was one. Call it at every start:
 // half of a Force is a state that no cluster had.
-func (s *Dir) FinishForce(now time.Time) (found bool, err error) {
-	path, f := s.dir.path(forcingName), Force{Now: now}
-	intent, err := s.dir.readSmall(path)
+func (d *Dir) FinishForce(now time.Time) (found bool, err error) {
+	path, f := d.files.path(forcingName), Force{Now: now}
+	intent, err := d.files.readSmall(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
@@ -92,103 +103,102 @@ func (s *Dir) FinishForce(now time.Time) (found bool, err error) {
 		err = json.Unmarshal(intent, &f)
 	}
 	if err == nil {
-		err = s.applyWholeLog()
+		err = d.ApplyWholeLog(context.Background())
 	}
 	if err != nil {
 		return true, err
 	}
 	refusal := errRemoved
-	if self, listed := s.members().Member(s.dir.id.MemberID); listed {
+	if self, listed := d.members().Member(d.files.id.MemberID); listed {
 		refusal = nil
-		if err = s.leaveHistory(f); err == nil {
-			err = s.dropOthers(self)
+		if err = d.leaveHistory(f); err == nil {
+			err = d.dropOthers(self)
 		}
 	}
 	if err == nil {
-		err = s.dir.FS.Remove(path)
-	}
-	if err == nil {
-		err = durable.SyncDir(s.dir.FS, s.dir.root)
+		err = durable.Remove(d.files.FS, path)
 	}
 	return true, cmp.Or(err, refusal)
 }
 
-func (s *Dir) hasOtherVoters() bool {
-	return slices.ContainsFunc(s.members().ConfState().GetVoters(), func(id uint64) bool { return id != s.dir.id.MemberID })
+func (d *Dir) hasOtherVoters() bool {
+	return slices.ContainsFunc(d.members().ConfState().GetVoters(), func(id uint64) bool { return id != d.files.id.MemberID })
 }
 
 // leaveHistory records the new history in the origin first, and then brings the state into line with that record.
 // Below the level at which a state has a history, nothing else could tell after a crash where the old one ended.
-func (s *Dir) leaveHistory(f Force) error {
-	view := s.View()
+func (d *Dir) leaveHistory(f Force) error {
+	view := d.View()
 	defer view.Release()
-	if s.origin.GetStart() != f.ID {
-		old := s.History()
+	if d.origin.GetStart() != f.ID {
+		old := d.History()
 		origin := &command.History{
 			Cause: command.History_FORCED, Start: f.ID, TimeMs: f.Now.UnixMilli(),
 			Parent: &command.History_Parent{Id: old.GetId(), Start: old.GetStart(), Lineage: f.Lineage, Index: view.Index(), Revision: view.Revision()},
 		}
 		// Raises stays false here, or the first leader would raise the revision again.
-		if f.Raise || s.hasOtherVoters() {
+		if f.Raise || d.hasOtherVoters() {
 			origin.RaisedTo = state.RaisedRevision(view.Revision(), f.Now)
 		}
-		if err := s.dir.writeOrigin(origin); err != nil {
+		if err := d.files.writeOrigin(origin); err != nil {
 			return err
 		}
-		s.origin = origin
+		d.origin = origin
 	}
-	left := s.origin.GetParent()
+	left := d.origin.GetParent()
 	if view.Index() > left.GetIndex() || view.Revision() > left.GetRevision() || view.Cluster().History().GetStart() == f.ID {
 		return nil
 	}
-	h := proto.CloneOf(s.origin)
+	h := proto.CloneOf(d.origin)
 	h.Raises = h.RaisedTo != 0
-	return s.current.machine.LeaveHistory(h)
+	return d.current.machine.LeaveHistory(h)
 }
 
-func (s *Dir) dropOthers(self cluster.Member) error {
+func (d *Dir) dropOthers(self cluster.Member) error {
 	// A term of its own, so that these entries are never taken for ones that the old cluster wrote.
-	term := s.log.HardState().Term + 1
+	term := d.log.HardState().Term + 1
 	if self.Learner {
-		if err := s.force(term, command.MemberChange_PROMOTE, self.ID); err != nil {
+		if err := d.force(term, command.MemberChange_PROMOTE, self.ID); err != nil {
 			return err
 		}
 	}
-	for _, m := range s.members().Members() {
+	for _, m := range d.members().Members() {
 		if m.ID != self.ID {
-			if err := s.force(term, command.MemberChange_REMOVE, m.ID); err != nil {
+			if err := d.force(term, command.MemberChange_REMOVE, m.ID); err != nil {
 				return err
 			}
 		}
 	}
-	return s.current.store.Flush()
+	return d.current.store.Flush()
 }
 
-func (s *Dir) members() *cluster.State {
-	view := s.View()
+func (d *Dir) members() *cluster.State {
+	view := d.View()
 	defer view.Release()
 	return view.Cluster()
 }
 
-func (s *Dir) applyWholeLog() error {
-	_, last := s.log.Bounds()
-	if err := s.log.SyncCommit(last.Index); err != nil {
+// ApplyWholeLog commits and applies every entry of a member that is not running: its commit index can lag behind what
+// was acknowledged.
+func (d *Dir) ApplyWholeLog(ctx context.Context) error {
+	last := d.LastIndex()
+	if err := d.log.SyncCommit(last); err != nil {
 		return err
 	}
-	for applied := s.current.position().Index; applied < last.Index; applied = s.current.position().Index {
-		entries, err := s.log.Entries(applied+1, last.Index+1, forcedApplyBytes)
+	for applied := d.current.position().Index; applied < last && ctx.Err() == nil; applied = d.current.position().Index {
+		entries, err := d.log.Entries(applied+1, last+1, scanBytes)
 		if err != nil {
 			return err
 		}
-		if _, err := s.Apply(entries); err != nil {
+		if _, err := d.Apply(entries); err != nil {
 			return err
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
 // force commits and applies a membership change with nobody's consent.
-func (s *Dir) force(term uint64, kind command.MemberChange_Kind, id uint64) error {
+func (d *Dir) force(term uint64, kind command.MemberChange_Kind, id uint64) error {
 	change, err := command.Encode(&command.Command{
 		Caller: command.Internal(),
 		Op:     &command.Command_MemberChange{MemberChange: &command.MemberChange{Kind: kind, Id: id}},
@@ -196,19 +206,19 @@ func (s *Dir) force(term uint64, kind command.MemberChange_Kind, id uint64) erro
 	if err != nil {
 		return err
 	}
-	header := command.Header{Level: command.MinLevel, Term: term, Member: s.dir.id.MemberID}
+	header := command.Header{Level: command.MinLevel, Term: term, Member: d.files.id.MemberID}
 	data, err := proto.Marshal(&raftpb.ConfChange{
 		Type: raftpb.ConfChangeUpdateNode.Enum(), Context: command.EncodeEntry(header, [][]byte{change}),
 	})
 	if err != nil {
 		return err
 	}
-	_, last := s.log.Bounds()
-	entries := []*raftpb.Entry{{Index: new(last.Index + 1), Term: new(term), Type: raftpb.EntryConfChange.Enum(), Data: data}}
-	if _, err := s.log.Append(raftlog.Batch{Hard: &raftlog.HardState{Term: term, Commit: last.Index + 1}, Entries: entries}); err != nil {
+	index := d.LastIndex() + 1
+	entries := []*raftpb.Entry{{Index: new(index), Term: new(term), Type: raftpb.EntryConfChange.Enum(), Data: data}}
+	if _, err := d.log.Append(raftlog.Batch{Hard: &raftlog.HardState{Term: term, Commit: index}, Entries: entries}); err != nil {
 		return err
 	}
-	applied, err := s.Apply(entries)
+	applied, err := d.Apply(entries)
 	if err != nil {
 		return err
 	}

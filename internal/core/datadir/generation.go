@@ -72,35 +72,38 @@ func (l *loaded) released() bool {
 	}
 }
 
-// describe reads where a store stands, without loading it.
-func describe(st *pebblestore.Store) (pebblestore.Position, command.Level, error) {
+// describe reads where a store stands, without loading it. The header names no cluster.
+func describe(st *pebblestore.Store) (snapshotHeader, error) {
 	rows, err := st.Snapshot()
 	if err != nil {
-		return pebblestore.Position{}, 0, err
+		return snapshotHeader{}, err
 	}
 	defer rows.Close()
 	p, err := rows.Position()
 	if err != nil {
-		return pebblestore.Position{}, 0, err
+		return snapshotHeader{}, err
 	}
 	members, err := cluster.Load(rows)
 	if err != nil {
-		return pebblestore.Position{}, 0, err
+		return snapshotHeader{}, err
 	}
-	return p, members.Level(), nil
+	return snapshotHeader{level: members.Level(), at: raftlog.Position{Index: p.Index, Term: p.Term}, digest: p.Digest}, nil
 }
 
-// peek describes a generation, and changes no file.
-func (d *directory) peek(generation uint64) (raftlog.Position, command.Level, error) {
+// peek returns where a generation stands, if this member can run it. It changes no file.
+func (d *directory) peek(generation uint64) (raftlog.Position, error) {
 	st, err := d.openStore(generation, true)
 	if err != nil {
-		return raftlog.Position{}, 0, err
+		return raftlog.Position{}, withRepairAdvice(err)
 	}
-	p, level, err := describe(st)
-	if err == nil && level <= d.State.MaxLevel {
+	h, err := describe(st)
+	if err == nil && h.level <= d.State.MaxLevel {
 		err = d.checkKeyFile(st)
 	}
-	return raftlog.Position{Index: p.Index, Term: p.Term}, level, errors.Join(err, st.Close())
+	if err = errors.Join(err, st.Close()); err != nil {
+		return h.at, withRepairAdvice(err)
+	}
+	return h.at, d.checkLevel("the data directory "+d.Dir, h.level)
 }
 
 // checkLevel refuses a level outside this member's range. Zero is the level of an empty state.
@@ -118,8 +121,8 @@ func (d *directory) checkLevel(what string, level command.Level) error {
 
 const repairAdvice = "give this member a fresh state with `quoin repair`, or restore a backup"
 
-// checkJoined refuses a state whose last entry is not in the log: one of the two has lost something.
-func (d *directory) checkJoined(log *raftlog.Log, at raftlog.Position) error {
+// checkContinuous refuses a state whose last entry is not in the log: one of the two has lost something.
+func (d *directory) checkContinuous(log *raftlog.Log, at raftlog.Position) error {
 	switch base, last := log.Bounds(); {
 	case log.Holds(at):
 		return nil

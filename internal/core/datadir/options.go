@@ -31,7 +31,7 @@ type Options struct {
 	Store pebblestore.Options
 	State state.Options
 
-	// SnapshotCount is how many entries are applied before the state is flushed, so that the log can be cut.
+	// SnapshotCount is how many entries are applied before the state is flushed, so that the log can be compacted.
 	SnapshotCount uint64
 	// CatchupEntries is how many applied entries stay in the log, for members that lag.
 	CatchupEntries uint64
@@ -44,13 +44,11 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+// Files returns FS, or the operating system's if there is none.
+func (o Options) Files() vfs.FS { return cmp.Or(o.FS, vfs.Default) }
+
 func (o Options) withDefaults() Options {
-	if o.FS == nil {
-		o.FS = vfs.Default
-	}
-	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
-	}
+	o.FS, o.Logger = o.Files(), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.Store.Logger = cmp.Or(o.Store.Logger, o.Logger)
 	o.State.MaxLevel = cmp.Or(o.State.MaxLevel, command.MaxLevel)
 	o.SnapshotCount = cmp.Or(o.SnapshotCount, defaultSnapshotCount)

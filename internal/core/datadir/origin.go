@@ -14,7 +14,7 @@ import (
 
 // History returns the history that the applied state belongs to. Until the cluster has begun one, which takes
 // command.HistoryLevel, it is how this directory came about. That has no ID, and is nil if no record was kept.
-func (s *Dir) History() *command.History { return cmp.Or(s.members().History(), s.origin) }
+func (d *Dir) History() *command.History { return cmp.Or(d.members().History(), d.origin) }
 
 // writeFirstOrigin records Options.Origin. The digest of a first state that was built here names the start.
 func (d *directory) writeFirstOrigin(digest uint64) error {

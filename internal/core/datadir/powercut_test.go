@@ -147,7 +147,7 @@ func TestPowerCutWhileTheStateOpens(t *testing.T) {
 	p.percents = slices.Repeat([]int{50}, 16)
 	open(t, options(p.fs()))
 	for _, c := range p.cuts {
-		if at, _, err := newDirectory(options(c.fs), rootName).peek(firstGeneration); err != nil || at.Index != 3 {
+		if at, err := newDirectory(options(c.fs), rootName).peek(firstGeneration); err != nil || at.Index != 3 {
 			t.Fatalf("got %+v, %v", at, err)
 		}
 	}
@@ -178,7 +178,7 @@ func TestPowerCutDuringRepair(t *testing.T) {
 		}
 		applyLog(t, s)
 		_, fenced := s.Fenced()
-		if kept, _ := s.dir.exists(s.dir.keptPath(firstGeneration)); fenced || !kept || summarize(t, s) != want[12] {
+		if kept, _ := s.files.exists(s.files.keptPath(firstGeneration)); fenced || !kept || summarize(t, s) != want[12] {
 			t.Fatalf("fenced %v, old state kept %v, state %+v; want %+v", fenced, kept, summarize(t, s), want[12])
 		}
 		must(t, s.Abandon())

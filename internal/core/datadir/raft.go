@@ -10,42 +10,39 @@ import (
 )
 
 // Raft returns the log as Raft reads it. Whoever calls into Raft defers RecoverRead.
-func (s *Dir) Raft() raft.Storage { return raftView{s} }
+func (d *Dir) Raft() raft.Storage { return raftView{d} }
 
-type raftView struct{ s *Dir }
+type raftView struct{ dir *Dir }
 
 // InitialState raises the commit index, which is not synced, to what has been applied.
 func (r raftView) InitialState() (*raftpb.HardState, *raftpb.ConfState, error) {
-	view := r.s.View()
+	view := r.dir.View()
 	defer view.Release()
-	hard := r.s.log.HardState()
+	hard := r.dir.log.HardState()
 	return &raftpb.HardState{Term: new(hard.Term), Vote: new(hard.Vote), Commit: new(max(hard.Commit, view.Index()))},
 		view.Cluster().ConfState(), nil
 }
 
 func (r raftView) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
-	entries, err := r.s.log.Entries(lo, hi, maxBytes)
+	entries, err := r.dir.log.Entries(lo, hi, maxBytes)
 	if err != nil && !errors.Is(err, raft.ErrCompacted) && !errors.Is(err, raft.ErrUnavailable) {
 		return nil, readFailure{err}
 	}
 	return entries, err
 }
 
-func (r raftView) Term(i uint64) (uint64, error) { return r.s.log.Term(i) }
+func (r raftView) Term(i uint64) (uint64, error) { return r.dir.log.Term(i) }
 
 func (r raftView) FirstIndex() (uint64, error) {
-	base, _ := r.s.log.Bounds()
+	base, _ := r.dir.log.Bounds()
 	return base.Index + 1, nil
 }
 
-func (r raftView) LastIndex() (uint64, error) {
-	_, last := r.s.log.Bounds()
-	return last.Index, nil
-}
+func (r raftView) LastIndex() (uint64, error) { return r.dir.LastIndex(), nil }
 
 // Snapshot describes the applied state, and carries none of it. What OpenSnapshot then streams may be later still.
 func (r raftView) Snapshot() (*raftpb.Snapshot, error) {
-	view := r.s.View()
+	view := r.dir.View()
 	defer view.Release()
 	if view.Index() == 0 {
 		return nil, raft.ErrSnapshotTemporarilyUnavailable

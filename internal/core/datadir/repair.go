@@ -14,16 +14,14 @@ import (
 // entry that the snapshot does not cover. The old state, which need not be readable, is moved to keptAt, which is
 // empty if there was none.
 func Repair(opts Options, snapshot io.Reader) (keptAt string, err error) {
-	d, err := openDirectory(opts, false)
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = errors.Join(err, d.lock.Close()) }()
-	log, err := d.openLog()
-	if err != nil {
-		return "", err
-	}
-	defer func() { err = errors.Join(err, log.Close()) }()
+	err = withLog(opts, false, func(d *directory, log *raftlog.Log) (err error) {
+		keptAt, err = d.repair(log, snapshot)
+		return err
+	})
+	return keptAt, err
+}
+
+func (d *directory) repair(log *raftlog.Log, snapshot io.Reader) (keptAt string, err error) {
 	h, err := d.readSnapshotHeader(snapshot)
 	if err != nil {
 		return "", err
@@ -39,10 +37,6 @@ func Repair(opts Options, snapshot io.Reader) (keptAt string, err error) {
 	if err := log.Resume(); err != nil {
 		return "", err
 	}
-	return d.replaceState(log, h, snapshot)
-}
-
-func (d *directory) replaceState(log *raftlog.Log, h snapshotHeader, rows io.Reader) (keptAt string, err error) {
 	old := log.Generation()
 	last, err := d.lastGeneration(old)
 	if err != nil {
@@ -51,7 +45,7 @@ func (d *directory) replaceState(log *raftlog.Log, h snapshotHeader, rows io.Rea
 	if err := d.sweep(old); err != nil {
 		return "", err
 	}
-	fresh, err := d.receive(last+1, h, rows)
+	fresh, err := d.receive(last+1, h, snapshot)
 	if err != nil {
 		return "", err
 	}
@@ -70,8 +64,5 @@ func (d *directory) replaceState(log *raftlog.Log, h snapshotHeader, rows io.Rea
 		return "", err
 	}
 	// Last, so that no crash leaves the old state in use without its fence.
-	if err := d.FS.Remove(d.path(fenceName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", err
-	}
-	return keptAt, durable.SyncDir(d.FS, d.root)
+	return keptAt, durable.Remove(d.FS, d.path(fenceName))
 }

@@ -27,7 +27,7 @@ const (
 
 var (
 	castagnoli       = crc32.MakeTable(crc32.Castagnoli)
-	asideNamePattern = regexp.MustCompile(`^[a-z][a-z0-9-]*$`)
+	localNamePattern = regexp.MustCompile(`^[a-z][a-z0-9-]*$`)
 )
 
 func withTrailer(content []byte) []byte {
@@ -123,62 +123,62 @@ func (d *directory) readFence() (*FenceRecord, error) {
 }
 
 // Fence records that the state is not to be trusted. Only Repair undoes it.
-func (s *Dir) Fence(record FenceRecord) error {
-	s.fence.Store(&record)
+func (d *Dir) Fence(record FenceRecord) error {
+	d.fence.Store(&record)
 	data, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}
-	s.smallMu.Lock()
-	defer s.smallMu.Unlock()
-	if err := s.dir.writeSmall(s.dir.path(fenceName), data); err != nil {
+	d.smallMu.Lock()
+	defer d.smallMu.Unlock()
+	if err := d.files.writeSmall(d.files.path(fenceName), data); err != nil {
 		return err
 	}
 	// A snapshot may replace the state before anyone has looked at it.
-	s.applyMu.Lock()
-	defer s.applyMu.Unlock()
-	return s.dir.keepState(s.current.generation)
+	d.applyMu.Lock()
+	defer d.applyMu.Unlock()
+	return d.files.keepState(d.current.generation)
 }
 
 // Fenced returns the fence, if there is one.
-func (s *Dir) Fenced() (FenceRecord, bool) {
-	if record := s.fence.Load(); record != nil {
+func (d *Dir) Fenced() (FenceRecord, bool) {
+	if record := d.fence.Load(); record != nil {
 		return *record, true
 	}
 	return FenceRecord{}, false
 }
 
-func (d *directory) asidePath(name string) (string, error) {
-	if !asideNamePattern.MatchString(name) {
+func (d *directory) localPath(name string) (string, error) {
+	if !localNamePattern.MatchString(name) {
 		return "", fmt.Errorf("%q is not a name of lower-case letters, digits and dashes", name)
 	}
-	return d.path(asideName, name), nil
+	return d.path(localName, name), nil
 }
 
 // SaveAside replaces a small file that is this member's alone, and that the member can do without.
-func (s *Dir) SaveAside(name string, data []byte) error {
-	path, err := s.dir.asidePath(name)
+func (d *Dir) SaveAside(name string, data []byte) error {
+	path, err := d.files.localPath(name)
 	if err != nil {
 		return err
 	}
-	s.smallMu.Lock()
-	defer s.smallMu.Unlock()
-	if err := durable.MkdirAll(s.dir.FS, s.dir.path(asideName)); err != nil {
+	d.smallMu.Lock()
+	defer d.smallMu.Unlock()
+	if err := durable.MkdirAll(d.files.FS, d.files.path(localName)); err != nil {
 		return err
 	}
-	return s.dir.writeSmall(path, data)
+	return d.files.writeSmall(path, data)
 }
 
 // LoadAside returns what SaveAside last saved under a name, or nil if it never did.
-func (s *Dir) LoadAside(name string) ([]byte, error) { return s.dir.readAside(name) }
+func (d *Dir) LoadAside(name string) ([]byte, error) { return d.files.readLocal(name) }
 
 // ReadAside is LoadAside for a member that is stopped.
 func ReadAside(opts Options, name string) ([]byte, error) {
-	return newDirectory(opts, rootName).readAside(name)
+	return newDirectory(opts, rootName).readLocal(name)
 }
 
-func (d *directory) readAside(name string) ([]byte, error) {
-	path, err := d.asidePath(name)
+func (d *directory) readLocal(name string) ([]byte, error) {
+	path, err := d.localPath(name)
 	if err != nil {
 		return nil, err
 	}
@@ -190,18 +190,13 @@ func (d *directory) readAside(name string) ([]byte, error) {
 }
 
 // DropAside deletes what SaveAside saved under a name, if anything.
-func (s *Dir) DropAside(name string) error {
-	path, err := s.dir.asidePath(name)
+func (d *Dir) DropAside(name string) error {
+	path, err := d.files.localPath(name)
 	if err != nil {
 		return err
 	}
-	if err := s.dir.FS.Remove(path); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return durable.SyncDir(s.dir.FS, s.dir.path(asideName))
+	return durable.Remove(d.files.FS, path)
 }
 
 // AsidePath returns the file that SaveAside writes, for messages.
-func (s *Dir) AsidePath(name string) string { return s.dir.path(asideName, name) }
+func (d *Dir) AsidePath(name string) string { return d.files.path(localName, name) }

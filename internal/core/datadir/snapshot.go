@@ -88,16 +88,16 @@ type Outgoing struct {
 }
 
 // OpenSnapshot returns the applied state as it is now.
-func (s *Dir) OpenSnapshot() (*Outgoing, error) {
-	if _, fenced := s.Fenced(); fenced {
+func (d *Dir) OpenSnapshot() (*Outgoing, error) {
+	if _, fenced := d.Fenced(); fenced {
 		return nil, ErrFenced
 	}
-	view := s.View()
+	view := d.View()
 	defer view.Release()
 	if view.Index() == 0 {
 		return nil, errors.New("this member has no state yet")
 	}
-	return &Outgoing{header: headerOf(view, s.dir.id.ClusterID), metadata: metadataOf(view), rows: view.Snapshot()}, nil
+	return &Outgoing{header: headerOf(view, d.files.id.ClusterID), metadata: metadataOf(view), rows: view.Snapshot()}, nil
 }
 
 // Metadata describes the snapshot for Raft.
@@ -156,91 +156,91 @@ func (d *directory) receive(generation uint64, h snapshotHeader, r io.Reader) (l
 
 // Stage writes a snapshot beside the state in use, and loads it. The result is for Raft, and then for Append; if Raft
 // has no use for it, it is for Discard.
-func (s *Dir) Stage(r io.Reader) (*raftpb.Snapshot, error) {
-	h, err := s.dir.readSnapshotHeader(r)
+func (d *Dir) Stage(r io.Reader) (*raftpb.Snapshot, error) {
+	h, err := d.files.readSnapshotHeader(r)
 	if err != nil {
 		return nil, err
 	}
-	generation, err := s.reserveGeneration()
+	generation, err := d.reserveGeneration()
 	if err != nil {
 		return nil, err
 	}
-	l, err := s.dir.receive(generation, h, r)
+	l, err := d.files.receive(generation, h, r)
 	if err != nil {
-		s.mu.Lock()
-		delete(s.staged, generation)
-		s.mu.Unlock()
+		d.mu.Lock()
+		delete(d.staged, generation)
+		d.mu.Unlock()
 		return nil, err
 	}
 	view := l.machine.View()
 	snapshot := &raftpb.Snapshot{Data: binary.LittleEndian.AppendUint64(nil, generation), Metadata: metadataOf(view)}
 	view.Release()
 
-	s.mu.Lock()
-	closed := s.closed
+	d.mu.Lock()
+	closed := d.closed
 	if !closed {
-		s.staged[generation] = l
+		d.staged[generation] = l
 	}
-	s.mu.Unlock()
+	d.mu.Unlock()
 	if closed {
 		return nil, errors.Join(errClosed, l.close())
 	}
 	return snapshot, nil
 }
 
-func (s *Dir) reserveGeneration() (uint64, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
+func (d *Dir) reserveGeneration() (uint64, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
 		return 0, errClosed
 	}
-	if len(s.staged) >= maxStaged {
-		return 0, fmt.Errorf("%d snapshots are being taken in already", len(s.staged))
+	if len(d.staged) >= maxStaged {
+		return 0, fmt.Errorf("%d snapshots are being taken in already", len(d.staged))
 	}
-	s.lastGeneration++
-	s.staged[s.lastGeneration] = nil
-	return s.lastGeneration, nil
+	d.lastGeneration++
+	d.staged[d.lastGeneration] = nil
+	return d.lastGeneration, nil
 }
 
 // unstage hands over the state that a snapshot names, or nil.
-func (s *Dir) unstage(snapshot *raftpb.Snapshot) *loaded {
+func (d *Dir) unstage(snapshot *raftpb.Snapshot) *loaded {
 	if len(snapshot.GetData()) != 8 {
 		return nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	l := s.staged[binary.LittleEndian.Uint64(snapshot.GetData())]
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	l := d.staged[binary.LittleEndian.Uint64(snapshot.GetData())]
 	if l != nil {
-		delete(s.staged, l.generation)
+		delete(d.staged, l.generation)
 	}
 	return l
 }
 
 // Discard deletes a staged snapshot. It does nothing to one that Append has taken.
-func (s *Dir) Discard(snapshot *raftpb.Snapshot) error {
-	l := s.unstage(snapshot)
+func (d *Dir) Discard(snapshot *raftpb.Snapshot) error {
+	l := d.unstage(snapshot)
 	if l == nil {
 		return nil
 	}
-	return errors.Join(l.close(), s.dir.dropState(l.generation))
+	return errors.Join(l.close(), d.files.dropState(l.generation))
 }
 
 // install replaces the state. The record in the log is the commit point.
-func (s *Dir) install(snapshot *raftpb.Snapshot, batch raftlog.Batch) error {
-	next := s.unstage(snapshot)
+func (d *Dir) install(snapshot *raftpb.Snapshot, batch raftlog.Batch) error {
+	next := d.unstage(snapshot)
 	if next == nil {
 		return fmt.Errorf("the snapshot at index %d was never staged", snapshot.GetMetadata().GetIndex())
 	}
-	s.applyMu.Lock()
-	defer s.applyMu.Unlock()
+	d.applyMu.Lock()
+	defer d.applyMu.Unlock()
 	batch.Swap = &raftlog.Swap{Generation: next.generation, At: next.position()}
-	if _, err := s.log.Append(batch); err != nil {
+	if _, err := d.log.Append(batch); err != nil {
 		// The record may be durable all the same, so both states stay on disk for Open to choose between.
 		return errors.Join(err, next.close())
 	}
-	s.mu.Lock()
-	old := s.current
-	s.current, s.retired = next, append(s.retired, old)
-	s.mu.Unlock()
+	d.mu.Lock()
+	old := d.current
+	d.current, d.retired = next, append(d.retired, old)
+	d.mu.Unlock()
 	return old.close()
 }

@@ -7,22 +7,22 @@ const verifiedName = "confirmed"
 
 // Unverified returns the generation of the state in use, if a snapshot or a repair brought it and MarkVerified has
 // not been told of it. Otherwise it returns zero.
-func (s *Dir) Unverified() (generation uint64) {
-	if generation = s.state().generation; generation == firstGeneration || generation == s.verified.Load() {
+func (d *Dir) Unverified() (generation uint64) {
+	if generation = d.state().generation; generation == firstGeneration || generation == d.verified.Load() {
 		return 0
 	}
 	return generation
 }
 
 // MarkVerified records that a generation has been found equal to the other members' states.
-func (s *Dir) MarkVerified(generation uint64) error {
-	s.verified.Store(generation)
-	return s.SaveAside(verifiedName, strconv.AppendUint(nil, generation, 10))
+func (d *Dir) MarkVerified(generation uint64) error {
+	d.verified.Store(generation)
+	return d.SaveAside(verifiedName, strconv.AppendUint(nil, generation, 10))
 }
 
 // loadVerified passes over a record that cannot be read: the state is then verified again.
-func (s *Dir) loadVerified() {
-	data, _ := s.LoadAside(verifiedName)
+func (d *Dir) loadVerified() {
+	data, _ := d.LoadAside(verifiedName)
 	generation, _ := strconv.ParseUint(string(data), 10, 64)
-	s.verified.Store(generation)
+	d.verified.Store(generation)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -61,7 +62,7 @@ func WriteFile(fsys vfs.FS, path string, data []byte) error {
 	return Rename(fsys, temp, path)
 }
 
-// Rename moves a file or directory within one file system.
+// Rename moves a file or directory within one file system. After a power cut it has only its new name.
 func Rename(fsys vfs.FS, from, to string) error {
 	if err := fsys.Rename(from, to); err != nil {
 		return err
@@ -72,6 +73,19 @@ func Rename(fsys vfs.FS, from, to string) error {
 	}
 	return SyncDir(fsys, fsys.PathDir(from))
 }
+
+// Remove deletes a file or an empty directory, if there is one. No power cut brings it back.
+func Remove(fsys vfs.FS, path string) error {
+	if err := fsys.Remove(path); Absent(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return SyncDir(fsys, fsys.PathDir(path))
+}
+
+// Absent reports whether an error says that a path leads to nothing.
+func Absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }
 
 // ReadFile returns the content of a file of at most maxBytes.
 func ReadFile(fsys vfs.FS, path string, maxBytes int64) ([]byte, error) {
