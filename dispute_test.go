@@ -118,7 +118,7 @@ func (c rootCaller) reads(lease clientv3.LeaseID) map[string]error {
 	}
 }
 
-// diagnoses returns the outcome of each call that an operator needs to find the wrong member and mend it.
+// diagnoses returns the outcome of each call that an operator needs to find the wrong member and repair it.
 func (c rootCaller) diagnoses() map[string]error {
 	maintenance := pb.NewMaintenanceClient(c.conn)
 	return map[string]error{

@@ -16,7 +16,7 @@ import (
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/listen"
-	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
@@ -66,7 +66,7 @@ func (s *Server) openPorts(context.Context) (err error) {
 	if s.tls, err = tlsconf.New(s.cfg, s.log, s.metrics); err != nil {
 		return err
 	}
-	dialer, files := peer.NewDialer(s.tls.Peer.DialConfig).From(config.DialAddress(s.cfg)), member.StorageOptions(s.cfg, s.log)
+	dialer, files := peerhttp.NewDialer(s.tls.Peer.DialConfig).From(config.DialAddress(s.cfg)), member.StorageOptions(s.cfg, s.log)
 	files.State.KeyFile = s.keyFile
 	s.files = files
 	trash := osfs.NewTrash(files.FS)
@@ -79,16 +79,14 @@ func (s *Server) openPorts(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.convert = convert.New(convert.Options{
-		Storage: s.files,
-		Joins:   s.cfg.InitialClusterState == "existing" || len(s.cfg.Join) > 0 && s.cfg.BootstrapExpect == 0,
-		Keep:    s.cfg.ConvertFrom,
-		Alone:   s.cfg.ForceNewCluster,
-		Client:  dialer.HTTPClient(),
-		Prover:  s.node.Prover,
-		Audit:   s.audit,
-		Logger:  s.log,
-	})
+	conversion := convert.Options{
+		Storage: s.files, Joins: s.node.Join.JoinsOnly(), Keep: s.cfg.ConvertFrom, Alone: s.cfg.ForceNewCluster,
+		Prover: s.node.Prover, Audit: s.audit, Logger: s.log,
+	}
+	if s.cfg.InitialClusterState == "existing" {
+		conversion.Replaced = s.node.Join.Replaced
+	}
+	s.convert = convert.New(conversion)
 	s.node.Peers.Handle(convert.Path, s.convert)
 	s.ports.ServePeers(s.tls.Peer, httpapi.RefuseRebinding(s.cfg, s.node.Peers))
 	s.probes = httpapi.NewStartup()
@@ -102,14 +100,10 @@ func (s *Server) startMember(ctx context.Context) error {
 	if err := s.convert.Run(ctx); err != nil {
 		return err
 	}
-	inDoubt, err := s.rejoinIfReplaced(ctx)
-	if err != nil {
-		return err
-	}
 	s.undo = append(s.undo, s.node.Close)
 	if err := s.node.Start(ctx); err != nil {
 		return err
 	}
-	s.startGuard(inDoubt)
+	s.onClose(s.convert.StartGuard(s.node.Member))
 	return s.convert.Serve(s.node.Member)
 }

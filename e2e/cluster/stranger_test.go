@@ -31,7 +31,7 @@ func identityOf(t *testing.T, m *harness.Member) []string {
 func TestThePeerPortGivesNothingToAStranger(t *testing.T) {
 	t.Parallel()
 	harness.SkipOnEtcd(t)
-	for name, options := range map[string]harness.Options{"in clear": {Size: 3}, "with a client's certificate": {Size: 3, TLS: true}} {
+	for name, options := range map[string]harness.Options{"in plaintext": {Size: 3}, "with a client's certificate": {Size: 3, TLS: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c, auditLog := harness.New(t, options), filepath.Join(t.TempDir(), "audit")

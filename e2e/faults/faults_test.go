@@ -21,10 +21,10 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first round's seed, which fixes its faults but not their timing")
 )
 
-// fault breaks something around the victim, and returns what mends it.
+// fault breaks something around the victim, and returns what undoes it.
 type fault struct {
 	name  string
-	cause func(c *harness.Cluster, victim *harness.Member) (mend func())
+	cause func(c *harness.Cluster, victim *harness.Member) (undo func())
 }
 
 var faults = []fault{
@@ -93,9 +93,9 @@ func round(t *testing.T, seed uint64) {
 		}
 		lasts := 300*time.Millisecond + time.Duration(random.Int64N(int64(2*time.Second)))
 		t.Logf("%v: %s the %s %s, for %v", load.now().Round(time.Millisecond), faults[i].name, role, victim.Name, lasts.Round(time.Millisecond))
-		mend := faults[i].cause(c, victim)
+		undo := faults[i].cause(c, victim)
 		time.Sleep(lasts)
-		mend()
+		undo()
 	}
 	load.awaitWrites(t)
 	calls := load.stop()

@@ -50,7 +50,7 @@ func (m *Member) Stubs() *Stubs {
 	return m.stubs
 }
 
-// Dial returns raw clients on a connection of their own, in clear if config is nil.
+// Dial returns raw clients on a connection of their own, in plaintext if config is nil.
 func (m *Member) Dial(config *tls.Config, options ...grpc.DialOption) *Stubs {
 	t := m.cluster.t
 	t.Helper()

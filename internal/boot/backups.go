@@ -8,11 +8,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
@@ -21,7 +23,7 @@ import (
 const (
 	// askTimeout bounds a start's look at the backups. A member that has data goes on without it.
 	askTimeout = 5 * time.Second
-	// digestsName is the file aside that holds backup.Digests.
+	// digestsName is the local file that holds backup.Digests.
 	digestsName = "digests"
 )
 
@@ -29,27 +31,27 @@ func (n *Node) store() backup.Store {
 	return backup.Store{Target: n.opts.Backups, Key: backup.KeyOf(n.opts.Storage.State.KeyFile)}
 }
 
-// mayFound is join.Options.Backups.
-func (n *Node) mayFound(ctx context.Context, clusterID uint64) (known bool, err error) {
+// mayFound refuses to found a cluster that the backups know.
+func (n *Node) mayFound(ctx context.Context, clusterID uint64) error {
 	if n.opts.Backups == nil {
-		return true, nil
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	location, err := n.store().Survey(ctx)
 	if err != nil {
-		return false, err
+		return poll.WaitFor([]string{err.Error()}, "--backup-url to be readable, to make sure that this server had no data before")
 	}
 	cfg := n.opts.Config
 	h := location.OfServer(clusterID, cfg.AdvertisePeerURLs, cfg.InitialClusterToken)
 	if h == nil {
-		return true, nil
+		return nil
 	}
 	afresh := "another --backup-url, or a new --initial-cluster-token"
 	if len(h.Header.Members) == 0 && h.Last().ClusterID != clusterID {
 		afresh = "another --backup-url" // these files do not tell the token
 	}
-	return true, fmt.Errorf("%s is empty, but %s has backups of this server's cluster, %s, so no new one is founded. "+
+	return fmt.Errorf("%s is empty, but %s has backups of this server's cluster, %s, so no new one is founded. "+
 		"If other members still have their data, start those first. To bring the data back, %s. To start afresh, give %s",
 		cfg.DataDir, target.Redact(cfg.BackupURL), reach(h.Last()), n.restoreAdvice(location, h), afresh)
 }
@@ -66,19 +68,19 @@ func (n *Node) restoreAdvice(location backup.Location, h *backup.History) string
 	if slices.ContainsFunc(location, func(other *backup.History) bool { return other.Last().ClusterID != id }) {
 		choice = fmt.Sprintf(" --cluster-id=%x", id)
 	}
-	founders := cfg.InitialCluster
-	if len(founders) == 0 {
-		founders = map[string][]string{cfg.Name: cfg.AdvertisePeerURLs}
-	}
-	if len(founders) < size {
+	if max(len(cfg.InitialCluster), 1) < size {
 		return fmt.Sprintf("run `%s` on each of its %d members, with their own names and directories, and the same list of them all",
 			n.restoreCommand(map[string][]string{"NAME": {"PEER-URL", "PEER-URL,..."}})+choice, size)
 	}
-	return fmt.Sprintf("run `%s`", n.restoreCommand(founders)+choice)
+	return fmt.Sprintf("run `%s`", n.restoreCommand(cfg.InitialCluster)+choice)
 }
 
+// restoreCommand restores this server as one of founders, or alone if there are none.
 func (n *Node) restoreCommand(founders map[string][]string) string {
 	cfg := n.opts.Config
+	if len(founders) == 0 {
+		founders = map[string][]string{cfg.Name: cfg.AdvertisePeerURLs}
+	}
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(founders)) {
 		for _, u := range founders[name] {
@@ -108,16 +110,26 @@ type findings struct {
 	successor *backup.History
 }
 
-func (n *Node) askBackups(ctx context.Context) (found findings) {
+// A survey returns what the backups hold, or nothing if they cannot be read.
+type survey func() backup.Location
+
+// surveyOnce lists the backups when that is first needed, and not again in this start.
+func (n *Node) surveyOnce(ctx context.Context) survey {
+	return sync.OnceValue(func() backup.Location {
+		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		location, err := n.store().Survey(ctx)
+		if err != nil {
+			n.log.Warn("the backups cannot be read, so they cannot show whether this member's data is the latest", "error", err)
+			return nil
+		}
+		return location
+	})
+}
+
+func (n *Node) askBackups(backups survey) (found findings) {
 	own := admission.StandingOf(n.Storage)
 	if n.opts.Backups == nil || len(own.Applied.Members()) == 0 {
-		return found
-	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	location, err := n.store().Survey(ctx)
-	if err != nil {
-		n.log.Warn("the backups cannot be read, so they cannot show whether this member's data is the latest", "error", err)
 		return found
 	}
 	// The state may be from before this member said which directory it has.
@@ -125,15 +137,15 @@ func (n *Node) askBackups(ctx context.Context) (found findings) {
 	writer := backup.Writer{
 		ClusterID: n.Storage.Identity().ClusterID, MemberID: own.ID, History: own.History, Members: members, Token: n.opts.Config.InitialClusterToken,
 	}
-	found.reached, _ = location.Reached(writer)
-	found.successor = location.Successor(writer)
+	found.reached, _ = backups().Reached(writer)
+	found.successor = backups().Successor(writer)
 	return found
 }
 
 // checkBackups refuses a data directory that the backups show to be an old one. A member with other voters may only be
 // behind them, so it starts, and stands for no election until it has caught up.
-func (n *Node) checkBackups(ctx context.Context) error {
-	cfg, found, own := n.opts.Config, n.askBackups(ctx), admission.StandingOf(n.Storage)
+func (n *Node) checkBackups(ctx context.Context, backups survey) error {
+	cfg, found, own := n.opts.Config, n.askBackups(backups), admission.StandingOf(n.Storage)
 	const keep = "To go on from this directory, and lose the later writes, start it once with --force-new-cluster"
 	// A cluster that has a leader has not ended, whatever a rehearsal has left in its backups.
 	if h := found.successor; h != nil && !n.Join.HasLeader(ctx, own, n.Storage.Identity().ClusterID) {
@@ -155,7 +167,7 @@ func (n *Node) checkBackups(ctx context.Context) error {
 		"If the cluster has gained members since, add this server to it again with an empty data directory. "+
 		"Otherwise, to bring the writes back, run `%s --force`. %s",
 		cfg.DataDir, n.Storage.LastIndex(), target.Redact(cfg.BackupURL), reach(found.reached), n.committed,
-		n.restoreCommand(map[string][]string{cfg.Name: cfg.AdvertisePeerURLs}), keep)
+		n.restoreCommand(nil), keep)
 }
 
 func (n *Node) startBackups(life context.Context) (err error) {

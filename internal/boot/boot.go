@@ -23,7 +23,7 @@ import (
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/member/join"
 	"github.com/quoinkv/quoin/internal/net/peer"
-	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 	"github.com/quoinkv/quoin/internal/transfer/repair"
@@ -37,7 +37,7 @@ type Options struct {
 	Storage datadir.Options
 	// Backups is nil without a backup URL.
 	Backups target.Target
-	Dialer  *peer.Dialer
+	Dialer  *peerhttp.Dialer
 	// Certifies is as in peer.ProverOptions.
 	Certifies func(*tls.ConnectionState) bool
 	Audit     *audit.Log
@@ -81,13 +81,12 @@ func New(opts Options) (*Node, error) {
 	var err error
 	n.Join, err = join.New(join.Options{
 		Config:    opts.Config,
-		MinLevel:  command.MinLevel,
 		MaxLevel:  member.MaxLevel(opts.Config),
 		KeyFile:   opts.Storage.State.KeyFile,
 		FS:        opts.Storage.FS,
 		Dialer:    opts.Dialer,
 		Logger:    opts.Logger,
-		Backups:   n.mayFound,
+		MayFound:  n.mayFound,
 		Certifies: opts.Certifies,
 	})
 	if err != nil {
@@ -96,16 +95,17 @@ func New(opts Options) (*Node, error) {
 	n.Prover = peer.NewProver(peer.ProverOptions{Dialer: opts.Dialer, Key: n.Join.PeerKey(), Certifies: opts.Certifies})
 	n.Peers.Handle(peer.ProofPath, n.Prover)
 	n.Peers.Handle(join.Path, n.Join)
-	n.Peers.HandleFunc("/quoin/", n.Join.Overhear)
+	n.Peers.HandleFunc("/quoin/", n.Join.ServeStarting)
 	return n, nil
 }
 
 // Start opens or makes the data directory, and runs the member. ctx bounds the waits of a start, and no more.
 func (n *Node) Start(ctx context.Context) error {
-	if err := n.openData(ctx); err != nil {
+	backups := n.surveyOnce(ctx)
+	if err := n.openData(ctx, backups); err != nil {
 		return err
 	}
-	if err := n.checkBackups(ctx); err != nil {
+	if err := n.checkBackups(ctx, backups); err != nil {
 		return err
 	}
 	if err := n.startMember(); err != nil {
@@ -113,7 +113,7 @@ func (n *Node) Start(ctx context.Context) error {
 	}
 	life, stop := context.WithCancel(context.Background())
 	n.stop = stop
-	n.running.Go(func() { n.Join.Guide(life, n.Member) })
+	n.running.Go(func() { n.Join.FindPeers(life, n.Member) })
 	return n.startBackups(life)
 }
 

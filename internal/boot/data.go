@@ -14,11 +14,11 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// supersededName is the file aside that keeps a member from serving again, and holds the reason.
+// supersededName is the local file that keeps a member from serving again, and holds the reason.
 const supersededName = "superseded"
 
 // openData opens the data directory, after making it if there is none.
-func (n *Node) openData(ctx context.Context) error {
+func (n *Node) openData(ctx context.Context, backups survey) error {
 	opts := n.opts.Storage
 	existed, err := datadir.Exists(opts)
 	if err == nil && !existed {
@@ -33,14 +33,11 @@ func (n *Node) openData(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	// A restore that was cut short has left the old data whole, or the new.
-	if err := datadir.EndRestore(opts); err != nil {
+	// A restore that was interrupted has left the old data whole, or the new.
+	if err := errors.Join(datadir.EndRestore(opts), n.Join.RemoveScratch()); err != nil {
 		return fmt.Errorf("tidy the data directory: %w", err)
 	}
-	if err := n.Join.Settle(); err != nil {
-		return err
-	}
-	if err := n.forceOnce(ctx, existed); err != nil {
+	if err := n.forceOnce(ctx, existed, backups); err != nil {
 		return err
 	}
 	return cmp.Or(n.checkSuperseded(), n.checkRestoredMembers())
@@ -75,7 +72,7 @@ func (n *Node) createData(ctx context.Context) error {
 	})
 }
 
-// peersName is the file aside that names the members to one with an empty state.
+// peersName is the local file that names the members to one with an empty state.
 const peersName = "peers"
 
 // introduce tells a member with an empty state whom it may take one from. If that fails, its settings name some.

@@ -12,11 +12,11 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// forcedName is the file aside that exists while --force-new-cluster has been given at every start since it acted.
+// forcedName is the local file that exists while --force-new-cluster has been given at every start since it acted.
 const forcedName = "force-flag-spent"
 
 // forceOnce obeys --force-new-cluster at the first start that has it, since the flag tends to stay in a unit file.
-func (n *Node) forceOnce(ctx context.Context, hadData bool) error {
+func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) error {
 	if found, err := n.Storage.FinishForce(time.Now()); err != nil {
 		return fmt.Errorf("finish forcing a new cluster: %w", err)
 	} else if found {
@@ -43,14 +43,14 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool) error {
 	if err := n.Join.CheckForce(ctx, own, n.Storage.Identity().ClusterID, n.Storage.LastIndex()); err != nil {
 		return fmt.Errorf("--force-new-cluster was refused, and nothing was changed: %w", err)
 	}
-	force := datadir.Force{ID: member.RandomID(), Now: time.Now()}
-	found := n.askBackups(ctx)
-	if last := n.Storage.LastIndex(); found.reached.Index > last && found.successor == nil && len(own.Applied.ConfState().GetVoters()) > 1 {
+	found, last := n.askBackups(backups), n.Storage.LastIndex()
+	behind := found.reached.Index > last
+	if behind && found.successor == nil && len(own.Applied.ConfState().GetVoters()) > 1 {
 		return fmt.Errorf("--force-new-cluster was refused, and nothing was changed: this member's log ends at index %d, and the backups go further, "+
 			"%s (index %d). To keep those writes, run `%s --force` instead. To lose them, force it without --backup-url",
-			last, reach(found.reached), found.reached.Index, n.restoreCommand(map[string][]string{n.opts.Config.Name: n.opts.Config.AdvertisePeerURLs}))
+			last, reach(found.reached), found.reached.Index, n.restoreCommand(nil))
 	}
-	force.Lineage, force.Raise = found.reached.Lineage, found.successor != nil || found.reached.Index > n.Storage.LastIndex()
+	force := datadir.Force{ID: member.RandomID(), Now: time.Now(), Lineage: found.reached.Lineage, Raise: behind || found.successor != nil}
 	if err := n.Storage.Force(force); err != nil {
 		return err
 	}

@@ -4,15 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/config"
-	"github.com/quoinkv/quoin/internal/net/peer"
-	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/transfer/convert"
 )
 
@@ -70,12 +66,11 @@ func runMigrateBack(ctx context.Context, cfg config.Config, dryRun bool) (migrat
 	if err != nil {
 		return migrateBackResult{}, err
 	}
-	certificates, err := tlsconf.New(cfg, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	dialer, _, err := peerDialer(cfg)
 	if err != nil {
 		return migrateBackResult{}, err
 	}
-	client := peer.NewDialer(certificates.Peer.DialConfig).From(config.DialAddress(cfg)).HTTPClient()
-	r, err := convert.Back(ctx, convert.BackOptions{Storage: files, Client: client, DryRun: dryRun})
+	r, err := convert.Back(ctx, convert.BackOptions{Storage: files, Dialer: dialer, DryRun: dryRun})
 	return migrateBackResult{
 		DataDir: cfg.DataDir, AlreadyDone: r.AlreadyEtcds, Revision: r.Revision, OtherMembers: orEmpty(r.Others), DryRun: dryRun, SetAside: r.SetAside,
 	}, err

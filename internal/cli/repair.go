@@ -18,6 +18,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/net/listen"
 	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/transfer/repair"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
@@ -73,11 +74,11 @@ func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun boo
 	if !opts.Chosen {
 		opts.Candidates = knownPeerURLs(cfg, opts.Storage)
 	}
-	certificates, err := tlsconf.New(cfg, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	dialer, peerTLS, err := peerDialer(cfg)
 	if err != nil {
 		return repairResult{}, err
 	}
-	opts.Client, opts.Prover = peer.NewDialer(certificates.Peer.DialConfig).From(config.DialAddress(cfg)).HTTPClient(), peer.NewProver(peer.ProverOptions{})
+	opts.Prover = peer.NewProver(peer.ProverOptions{Dialer: dialer})
 
 	plan, err := repair.Prepare(ctx, opts)
 	if err != nil && cfg.PeerTLS.CertFile == "" && slices.ContainsFunc(config.URLs(opts.Candidates), func(u config.URL) bool { return u.TLS }) {
@@ -92,7 +93,9 @@ func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun boo
 		ports, listenErr := listenAsMember(cfg, files)
 		if listenErr == nil {
 			defer ports.Close()
-			ports.ServePeers(certificates.Peer, onlyAt(peer.ProofPath, opts.Prover))
+			mux := http.NewServeMux() // its 404 tells the members that dial this port that the member is not running
+			mux.Handle(peer.ProofPath, opts.Prover)
+			ports.ServePeers(peerTLS, mux)
 		}
 		owner := restore.FindOwner(files)
 		if result.SetAside, err = plan.Run(ctx); err != nil {
@@ -112,26 +115,26 @@ func listenAsMember(cfg config.Config, files datadir.Options) (*listen.Ports, er
 	return listen.Bind(cfg, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
 }
 
-func onlyAt(path string, handler http.Handler) http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle(path, handler)
-	return mux
+// peerDialer reaches the other members as the member with these settings would.
+func peerDialer(cfg config.Config) (*peerhttp.Dialer, *tlsconf.Side, error) {
+	certificates, err := tlsconf.New(cfg, slog.New(slog.DiscardHandler), prometheus.NewRegistry())
+	if err != nil {
+		return nil, nil, err
+	}
+	return peerhttp.NewDialer(certificates.Peer.DialConfig).From(config.DialAddress(cfg)), certificates.Peer, nil
 }
 
 // knownPeerURLs returns the other members' URLs, from the state as far as it can be read, and from the settings.
 func knownPeerURLs(cfg config.Config, opts datadir.Options) (urls []string) {
-	add := func(more []string) {
-		for _, url := range more {
-			if !config.ShareURL(slices.Concat(urls, cfg.AdvertisePeerURLs), []string{url}) {
-				urls = append(urls, url)
-			}
+	all := datadir.OtherPeerURLs(opts)
+	for _, name := range slices.Sorted(maps.Keys(cfg.InitialCluster)) {
+		all = append(all, cfg.InitialCluster[name]...)
+	}
+	for _, url := range append(all, cfg.Join...) {
+		if !config.ShareURL(slices.Concat(urls, cfg.AdvertisePeerURLs), []string{url}) {
+			urls = append(urls, url)
 		}
 	}
-	add(datadir.OtherPeerURLs(opts))
-	for _, name := range slices.Sorted(maps.Keys(cfg.InitialCluster)) {
-		add(cfg.InitialCluster[name])
-	}
-	add(cfg.Join)
 	return urls
 }
 

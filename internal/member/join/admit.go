@@ -22,7 +22,7 @@ const (
 	namesakeTimeouts = 5
 )
 
-func rosterOf(m Member) *memberList {
+func memberListOf(m Member) *memberList {
 	status, view := m.Status(), m.View()
 	defer view.Release()
 	r := &memberList{ClusterID: status.ClusterID, Self: status.ID, Leader: status.Leader, Index: view.Index(), Level: view.Cluster().Level()}
@@ -44,12 +44,12 @@ func (s *Service) answerAsMember(ctx context.Context, m Member, req request) rep
 			r.Declined, r.Spent = err.Error(), errors.Is(err, cluster.ErrMemberRemoved)
 		}
 	}
-	r.Cluster = rosterOf(m)
+	r.Cluster = memberListOf(m)
 	return r
 }
 
-// admit makes a server a learner, in place of its old self if it has one. Each change that it proposes brings
-// that nearer, and it may be cut short and called again.
+// admit makes a server a learner, in place of the member that it was, if any. Each change that it proposes brings
+// that nearer, and it may be interrupted and called again.
 func (s *Service) admit(ctx context.Context, m Member, joiner server) error {
 	ctx, cancel := context.WithTimeout(ctx, enterTimeout)
 	defer cancel()
@@ -81,11 +81,11 @@ func (s *Service) admit(ctx context.Context, m Member, joiner server) error {
 // callBack checks that a server's peer URLs lead to it. Otherwise the cluster would gain a member that it cannot
 // reach, or lose the one whose address that is.
 func (s *Service) callBack(ctx context.Context, joiner server) error {
-	answers, obstacles := askAll(ctx, contactsAt(joiner.PeerURLs), func(ctx context.Context, c contact) (reply, error) {
+	answers, failures := askAll(ctx, contactsAt(joiner.PeerURLs), func(ctx context.Context, c contact) (reply, error) {
 		return s.meet(ctx, c, request{From: joiner, Step: stepProbe})
 	})
 	if len(answers) == 0 {
-		return fmt.Errorf("it cannot reach this server; check --initial-advertise-peer-urls: %s", strings.Join(obstacles, "; "))
+		return fmt.Errorf("it cannot reach this server; check --initial-advertise-peer-urls: %s", strings.Join(failures, "; "))
 	}
 	for _, a := range answers {
 		if a.Incarnation != joiner.Incarnation {
@@ -109,7 +109,7 @@ func nextChange(v *roster.View, joiner server, maxLearners int) (*command.Member
 	case level < joiner.MinLevel || level > joiner.MaxLevel:
 		return nil, fmt.Errorf("the cluster is at level %d, which the server does not run", level)
 	}
-	old, err := oldSelf(v, joiner)
+	old, err := formerMember(v, joiner)
 	if err != nil {
 		return nil, err
 	}
@@ -122,9 +122,9 @@ func nextChange(v *roster.View, joiner server, maxLearners int) (*command.Member
 	}, nil
 }
 
-// oldSelf returns the member that a server was before it lost its disk, or zero: the one at its address, or else
-// the only one with its name. A member that still runs is nobody's old self.
-func oldSelf(v *roster.View, joiner server) (uint64, error) {
+// formerMember returns the member that a server was before it lost its disk, or zero: the one at its address, or else
+// the only one with its name. A member that still runs is never replaced.
+func formerMember(v *roster.View, joiner server) (uint64, error) {
 	var namesakes []roster.Member
 	for _, p := range v.Members {
 		m, _ := v.State.Cluster().Member(p.ID)

@@ -19,9 +19,9 @@ import (
 
 const (
 	// scratchDir, in the data directory, lasts from a server's first start with --join until it is a member.
-	scratchDir = "quoin.join"
-	pledgeFile = "PLEDGE"
-	lockFile   = "LOCK"
+	scratchDir  = "quoin.join"
+	promiseFile = "PLEDGE"
+	lockFile    = "LOCK"
 
 	// callerMemory is how long a server that called counts as waiting. It calls far more often.
 	callerMemory = 15 * time.Second
@@ -39,13 +39,13 @@ type candidate struct {
 	acceptor acceptor
 	// callers has the peer URLs of other waiting servers, which --join need not name.
 	callers map[string]time.Time
-	// broken is the failure of a write, after which the pledge on disk is unknown.
+	// broken is the failure of a write, after which the promise on disk is unknown.
 	broken error
 }
 
-type savedPledge struct {
-	Incarnation uint64 `json:"incarnation,string"`
-	Pledge      pledge `json:"pledge"`
+type savedPromise struct {
+	Incarnation uint64  `json:"incarnation,string"`
+	Promise     promise `json:"pledge"`
 }
 
 // openCandidate takes up where an earlier start left off, or else begins with the incarnation that self has.
@@ -59,7 +59,7 @@ func openCandidate(fsys vfs.FS, dataDir string, self server) (*candidate, error)
 		return nil, fmt.Errorf("the data directory %s may be in use by another process: %w", dataDir, err)
 	}
 	c := &candidate{
-		fs: fsys, path: fsys.PathJoin(dir, pledgeFile), lock: lock, news: make(chan struct{}, 1),
+		fs: fsys, path: fsys.PathJoin(dir, promiseFile), lock: lock, news: make(chan struct{}, 1),
 		acceptor: acceptor{self: self}, callers: map[string]time.Time{},
 	}
 	if err := c.load(); err != nil {
@@ -76,17 +76,17 @@ func (c *candidate) load() error {
 	if err != nil {
 		return err
 	}
-	var saved savedPledge
-	if json.Unmarshal(data, &saved) != nil || saved.Incarnation == 0 || validateFounders(saved.Pledge.Founders) != nil {
+	var saved savedPromise
+	if json.Unmarshal(data, &saved) != nil || saved.Incarnation == 0 || validateFounders(saved.Promise.Founders) != nil {
 		return fmt.Errorf("%s is damaged: once the other servers have formed the cluster, delete it and start again", c.path)
 	}
-	c.acceptor.self.Incarnation, c.acceptor.pledge = saved.Incarnation, saved.Pledge
+	c.acceptor.self.Incarnation, c.acceptor.promise = saved.Incarnation, saved.Promise
 	return nil
 }
 
 // save makes next the state, once it is on disk.
 func (c *candidate) save(next acceptor) error {
-	data, err := json.Marshal(savedPledge{next.self.Incarnation, next.pledge})
+	data, err := json.Marshal(savedPromise{next.self.Incarnation, next.promise})
 	if err == nil {
 		err = durable.WriteFile(c.fs, c.path, data)
 	}
@@ -104,9 +104,9 @@ func (c *candidate) answer(req request) reply {
 	if c.broken != nil {
 		return reply{Declined: "it has stopped"}
 	}
-	c.noteCaller(req.From)
+	c.rememberCaller(req.From)
 	next, r := c.acceptor.answer(req)
-	if before := c.acceptor.pledge; next.pledge.Promised != before.Promised || next.pledge.Accepted != before.Accepted {
+	if before := c.acceptor.promise; next.promise.Promised != before.Promised || next.promise.Accepted != before.Accepted {
 		if c.save(next) != nil {
 			return reply{Declined: "it cannot write to its disk"}
 		}
@@ -121,7 +121,7 @@ func (c *candidate) answer(req request) reply {
 	return r
 }
 
-func (c *candidate) noteCaller(from server) {
+func (c *candidate) rememberCaller(from server) {
 	now := time.Now()
 	maps.DeleteFunc(c.callers, func(_ string, at time.Time) bool { return now.Sub(at) > callerMemory })
 	if from.Incarnation == c.acceptor.self.Incarnation {
@@ -171,9 +171,10 @@ func (c *candidate) close() error {
 	return c.lock.Close()
 }
 
-// removeScratch deletes what a candidate kept. Were its incarnation to outlast the member's other files, an empty
-// disk could pass for a founder that has yet to start.
-func removeScratch(fsys vfs.FS, dataDir string) error {
+// RemoveScratch deletes what Form kept on disk. The data directory must be complete. Were a candidate's incarnation to
+// outlast the member's other files, an empty disk could pass for a founder that has yet to start.
+func (s *Service) RemoveScratch() error {
+	fsys, dataDir := s.opts.FS, s.opts.Config.DataDir
 	dir := fsys.PathJoin(dataDir, scratchDir)
 	if _, err := fsys.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -1,20 +1,17 @@
 package join
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 // askTimeout bounds a question that the other server answers by itself.
@@ -22,26 +19,26 @@ const askTimeout = 3 * time.Second
 
 // askAll asks every contact at once. It returns the replies in the contacts' order, and why each of the others was
 // of no help.
-func askAll(ctx context.Context, contacts []contact, ask func(context.Context, contact) (reply, error)) (answers []answer, obstacles []string) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	replies, failures := make([]reply, len(contacts)), make([]error, len(contacts))
-	var asking sync.WaitGroup
-	for i, c := range contacts {
-		asking.Go(func() { replies[i], failures[i] = ask(ctx, c) })
+func askAll(ctx context.Context, contacts []contact, ask func(context.Context, contact) (reply, error)) (answers []answer, failures []string) {
+	type result struct {
+		answer
+		err error
 	}
-	asking.Wait()
-	for i, c := range contacts {
-		if failures[i] != nil {
-			obstacles = append(obstacles, fmt.Sprintf("%s: %v", c, failures[i]))
-			continue
+	results := poll.All(ctx, askTimeout, contacts, func(ctx context.Context, c contact) result {
+		r, err := ask(ctx, c)
+		return result{answer{c, r}, err}
+	})
+	for _, r := range results {
+		if r.err != nil {
+			r.Declined = r.err.Error()
+		} else {
+			answers = append(answers, r.answer)
 		}
-		answers = append(answers, answer{c, replies[i]})
-		if replies[i].Declined != "" {
-			obstacles = append(obstacles, fmt.Sprintf("%s: %s", c, replies[i].Declined))
+		if r.Declined != "" {
+			failures = append(failures, fmt.Sprintf("%s: %s", r.from, r.Declined))
 		}
 	}
-	return answers, obstacles
+	return answers, failures
 }
 
 func (c contact) String() string {
@@ -107,31 +104,14 @@ func (s *Service) meetWithToken(ctx context.Context, c contact, body []byte) ([]
 }
 
 func (s *Service) fetch(ctx context.Context, c contact, method, path string, header http.Header, body []byte) ([]byte, http.Header, error) {
-	req, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, nil, err
+	request := peerhttp.Request{Method: method, PeerURL: c.url, IP: c.ip, Path: path, Header: header, Body: body}
+	answer, header, err := s.opts.Dialer.Fetch(ctx, request, maxMessageBytes)
+	if status, ok := errors.AsType[*peerhttp.StatusError](err); ok && status.Code == http.StatusNotFound {
+		err = errors.New("it is not the peer port of a Quoin server")
+	} else if ok {
+		err = fmt.Errorf("%.400q", status.Text)
 	}
-	if header != nil {
-		req.Header = header
-	}
-	resp, err := s.opts.Dialer.HTTPClientVia(c.ip).Do(req)
-	if wrapper, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapper.Err // the caller names the URL
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	defer resp.Body.Close()
-	answer, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxMessageBytes))
-	switch {
-	case err != nil:
-		return nil, nil, err
-	case resp.StatusCode == http.StatusNotFound:
-		return nil, nil, errors.New("it is not the peer port of a Quoin server")
-	case resp.StatusCode != http.StatusOK:
-		return nil, nil, fmt.Errorf("%.400q", strings.TrimSpace(string(answer)))
-	}
-	return answer, resp.Header, nil
+	return answer, header, err
 }
 
 func decodeReply(body []byte) (reply, error) {

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
@@ -39,28 +39,27 @@ func (s *Service) addresses(ctx context.Context, peerURL string) ([]string, erro
 }
 
 // slots resolves --join. A name that does not resolve keeps its slot, which nobody can win.
-func (s *Service) slots(ctx context.Context) (slots []slot, obstacles []string) {
+func (s *Service) slots(ctx context.Context) (slots []slot, failures []string) {
 	urls := slices.Compact(slices.Sorted(slices.Values(s.opts.Config.Join)))
-	slots, failures := make([]slot, len(urls)), make([]error, len(urls))
-	var lookups sync.WaitGroup
-	for i, u := range urls {
-		lookups.Go(func() {
-			ips, err := s.addresses(ctx, u)
-			if slots[i], failures[i] = seatAt(u, ips), err; err != nil {
-				slots[i] = slot{need: 1}
-			}
-		})
+	type lookup struct {
+		ips []string
+		err error
 	}
-	lookups.Wait()
-	for i, err := range failures {
-		if err != nil {
-			obstacles = append(obstacles, fmt.Sprintf("%s: %v", urls[i], err))
+	lookups := poll.All(ctx, lookupTimeout, urls, func(ctx context.Context, u string) (l lookup) {
+		l.ips, l.err = s.addresses(ctx, u)
+		return l
+	})
+	for i, l := range lookups {
+		if l.err != nil {
+			slots, failures = append(slots, slot{need: 1}), append(failures, fmt.Sprintf("%s: %v", urls[i], l.err))
+		} else {
+			slots = append(slots, slotAt(urls[i], l.ips))
 		}
 	}
-	return slots, obstacles
+	return slots, failures
 }
 
-func seatAt(peerURL string, ips []string) slot {
+func slotAt(peerURL string, ips []string) slot {
 	if len(ips) == 0 {
 		return slot{contacts: []contact{{url: peerURL}}, need: 1}
 	}
@@ -75,8 +74,8 @@ func seatAt(peerURL string, ips []string) slot {
 	return s
 }
 
-// samePlace reports whether two peer URLs are equal, or differ only in hosts that have an address in common.
-func (s *Service) samePlace(ctx context.Context, a, b string) (bool, error) {
+// sameAddress reports whether two peer URLs are equal, or differ only in hosts that have an address in common.
+func (s *Service) sameAddress(ctx context.Context, a, b string) (bool, error) {
 	ua, errA := url.Parse(a)
 	ub, errB := url.Parse(b)
 	if err := errors.Join(errA, errB); err != nil || config.CanonicalURL(a) == config.CanonicalURL(b) {
@@ -99,20 +98,20 @@ func canonicalHost(u *url.URL) string {
 }
 
 // ownURLs returns those of urls that lead to this server, and the errors of any that could not be compared.
-func (s *Service) ownURLs(ctx context.Context, urls []string) (own []string, obstacles []string) {
+func (s *Service) ownURLs(ctx context.Context, urls []string) (own []string, failures []string) {
 	for _, u := range urls {
 		for _, advertised := range s.opts.Config.AdvertisePeerURLs {
-			same, err := s.samePlace(ctx, u, advertised)
+			same, err := s.sameAddress(ctx, u, advertised)
 			if same {
 				own = append(own, u)
 				break
 			}
 			if err != nil {
-				obstacles = append(obstacles, err.Error())
+				failures = append(failures, err.Error())
 			}
 		}
 	}
-	return own, obstacles
+	return own, failures
 }
 
 // lookupSRV returns the peer URLs in the records that etcd's --discovery-srv reads.
@@ -131,14 +130,14 @@ func (s *Service) lookupSRV(ctx context.Context) ([]string, error) {
 		_, records, err := s.opts.Resolver.LookupSRV(ctx, service, "tcp", cfg.DiscoverySRV)
 		// To go on after any other failure would found a cluster from half of the list.
 		if dnsErr, ok := errors.AsType[*net.DNSError](err); err != nil && (!ok || !dnsErr.IsNotFound) {
-			return nil, waitFor([]string{err.Error()}, "the SRV records of %s", name)
+			return nil, poll.WaitFor([]string{err.Error()}, "the SRV records of %s", name)
 		}
 		for _, r := range records {
 			urls = append(urls, kind.scheme+"://"+net.JoinHostPort(strings.TrimSuffix(r.Target, "."), strconv.Itoa(int(r.Port))))
 		}
 	}
 	if len(urls) == 0 {
-		return nil, waitFor(nil, "SRV records under %s", strings.Join(names, " or "))
+		return nil, poll.WaitFor(nil, "SRV records under %s", strings.Join(names, " or "))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(urls))), nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 // enterTimeout bounds a request for which the leader must commit changes.
@@ -33,11 +34,11 @@ func (s *Service) formByJoin(ctx context.Context, self server, caller *answer) (
 		s.setCandidate(nil)
 		err = errors.Join(err, c.close())
 	}()
-	return retry(ctx, s, c.news, func() (Plan, error) { return s.seek(ctx, c, known) })
+	return poll.Retry(ctx, s.backoff(c.news), func() (Plan, error) { return s.tryJoin(ctx, c, known) })
 }
 
-// seek is one try of formByJoin. known are the members of a cluster that has this server on its list.
-func (s *Service) seek(ctx context.Context, c *candidate, known []contact) (Plan, error) {
+// tryJoin is one try of formByJoin. known are the members of a cluster that has this server on its list.
+func (s *Service) tryJoin(ctx context.Context, c *candidate, known []contact) (Plan, error) {
 	own, err := c.state()
 	if err != nil {
 		return Plan{}, err
@@ -48,25 +49,25 @@ func (s *Service) seek(ctx context.Context, c *candidate, known []contact) (Plan
 	slots, unresolved := s.slots(ctx)
 	try := newAttempt(own.self, slots)
 	contacts := append(contactsOf(own, slots, c.callerURLs()), known...)
-	answers, obstacles := s.broadcast(ctx, c, contacts, try.request)
-	obstacles = append(unresolved, obstacles...)
+	answers, failures := s.broadcast(ctx, c, contacts, try.request)
+	failures = append(unresolved, failures...)
 
 	if a, running := freshest(answers, anyCluster); running {
 		c.sawCluster()
 		if other, split := freshest(answers, func(r *memberList) bool { return r.ClusterID != a.Cluster.ClusterID }); split {
-			return Plan{}, waitFor(obstacles, "--join to lead to one cluster: %s is of %x, and %s is of %x",
+			return Plan{}, poll.WaitFor(failures, "--join to lead to one cluster: %s is of %x, and %s is of %x",
 				a.from, a.Cluster.ClusterID, other.from, other.Cluster.ClusterID)
 		}
 		return s.enter(ctx, c, own.self, a)
 	}
 	if own.self.Expect == 0 || known != nil {
-		return Plan{}, waitFor(obstacles, "a member of a running cluster to answer")
+		return Plan{}, poll.WaitFor(failures, "a member of a running cluster to answer")
 	}
-	if err := s.checkBackups(ctx, 0); errors.As(err, new(*waiting)) {
+	if err := s.opts.MayFound(ctx, 0); errors.As(err, new(*poll.Waiting)) {
 		return Plan{}, err
 	} else if err != nil {
 		c.sawCluster() // its members may only be out of reach
-		return Plan{}, waitFor(obstacles, "a member of a running cluster to answer, because %v", err)
+		return Plan{}, poll.WaitFor(failures, "a member of a running cluster to answer, because %v", err)
 	}
 
 	contacts = contacts[:0]
@@ -79,13 +80,13 @@ func (s *Service) seek(ctx context.Context, c *candidate, known []contact) (Plan
 		end = try.advance(answers)
 	}
 	if end.chosen == nil {
-		return Plan{}, waitFor(obstacles, "%s", end.lacking)
+		return Plan{}, poll.WaitFor(failures, "%s", end.lacking)
 	}
 	if own.chosen == nil {
 		s.broadcast(ctx, c, contacts, request{From: own.self, Step: stepAnnounce, Founders: end.chosen})
 	}
 	if !isFounder(own.self, end.chosen) {
-		return Plan{}, waitFor(obstacles, "the servers that were chosen as founders to start the cluster")
+		return Plan{}, poll.WaitFor(failures, "the servers that were chosen as founders to start the cluster")
 	}
 	return foundersPlan(own.self, end.chosen), nil
 }
@@ -120,14 +121,14 @@ func (s *Service) broadcast(ctx context.Context, c *candidate, contacts []contac
 	})
 }
 
-// enter finds or asks for this server's place in the cluster that a describes.
+// enter finds or asks for this server's entry in the cluster that a describes.
 func (s *Service) enter(ctx context.Context, c *candidate, self server, a answer) (Plan, error) {
 	if leader, led := a.Cluster.byID(a.Cluster.Leader); led && leader.ID != a.Cluster.Self {
 		clusterID := a.Cluster.ClusterID
-		answers, obstacles := s.broadcast(ctx, c, contactsAt(leader.PeerURLs), request{From: self, Step: stepProbe})
+		answers, failures := s.broadcast(ctx, c, contactsAt(leader.PeerURLs), request{From: self, Step: stepProbe})
 		var reached bool
 		if a, reached = freshest(answers, func(r *memberList) bool { return r.ClusterID == clusterID }); !reached {
-			return Plan{}, waitFor(obstacles, "the cluster's leader to answer")
+			return Plan{}, poll.WaitFor(failures, "the cluster's leader to answer")
 		}
 	}
 	r := a.Cluster
@@ -137,18 +138,18 @@ func (s *Service) enter(ctx context.Context, c *candidate, self server, a answer
 	if _, listed := r.byID(self.id()); listed { // a founder that missed the news, or an earlier try went through
 		return joinerPlan(self, r, self.id()), nil
 	}
-	if m, listed := r.byURL(self.PeerURLs); listed && !m.Started && !m.Joined { // MemberAdd has made a place
+	if m, listed := r.byURL(self.PeerURLs); listed && !m.Started && !m.Joined { // MemberAdd has listed it
 		return joinerPlan(self, r, m.ID), nil
 	}
 	if r.Leader != r.Self {
-		return Plan{}, waitFor(nil, "the cluster to have a leader, which needs a majority of its voters running with their data")
+		return Plan{}, poll.WaitFor(nil, "the cluster to have a leader, which needs a majority of its voters running with their data")
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, enterTimeout)
 	defer cancel()
 	verdict, err := s.meet(ctx, a.from, request{From: self, Step: stepEnter})
 	if err != nil {
-		return Plan{}, waitFor([]string{a.from.String() + ": " + err.Error()}, "the cluster's leader to answer")
+		return Plan{}, poll.WaitFor([]string{a.from.String() + ": " + err.Error()}, "the cluster's leader to answer")
 	}
 	if verdict.Cluster != nil && verdict.Cluster.ClusterID == r.ClusterID {
 		if _, listed := verdict.Cluster.byID(self.id()); listed {
@@ -160,5 +161,5 @@ func (s *Service) enter(ctx context.Context, c *candidate, self server, a answer
 			return Plan{}, err
 		}
 	}
-	return Plan{}, waitFor(nil, "the leader to add this server: %s", verdict.Declined)
+	return Plan{}, poll.WaitFor(nil, "the leader to add this server: %s", verdict.Declined)
 }

@@ -57,7 +57,7 @@ func TestSurplusServersJoinTheOneCluster(t *testing.T) {
 			t.Errorf("server %d has the plan %+v, which is not of cluster %x", i, plan, r.ClusterID)
 		}
 		if _, err := sites[i].opts.FS.Stat("data/" + scratchDir); !errors.Is(err, fs.ErrNotExist) {
-			t.Errorf("server %d has kept its pledge: %v", i, err)
+			t.Errorf("server %d has kept its promise: %v", i, err)
 		}
 	}
 }
@@ -235,7 +235,7 @@ func TestAJoinerOutsideTheLevelIsRefused(t *testing.T) {
 	}
 }
 
-func TestAPledgeSurvivesAPowerCut(t *testing.T) {
+func TestAPromiseSurvivesAPowerCut(t *testing.T) {
 	disk := vfs.NewCrashableMem()
 	self := server{PeerURLs: []string{"http://a:1"}, Incarnation: 1, Expect: 1}
 	c, err := openCandidate(disk, "data", self)
@@ -248,8 +248,8 @@ func TestAPledgeSurvivesAPowerCut(t *testing.T) {
 	c, err = openCandidate(disk.CrashClone(vfs.CrashCloneCfg{}), "data", self)
 	check(t, err)
 	r := c.answer(request{From: self, Step: stepPrepare, Ballot: ballot{4, 9}})
-	if r.Server.Incarnation != 1 || r.Pledge.Promised != (ballot{5, 1}) || len(r.Pledge.Founders) != 1 {
-		t.Errorf("it came back as %+v, with the pledge %+v", r.Server, r.Pledge)
+	if r.Server.Incarnation != 1 || r.Promise.Promised != (ballot{5, 1}) || len(r.Promise.Founders) != 1 {
+		t.Errorf("it came back as %+v, with the promise %+v", r.Server, r.Promise)
 	}
 }
 

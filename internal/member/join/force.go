@@ -44,7 +44,7 @@ func (s *Service) CheckForce(ctx context.Context, own admission.Standing, cluste
 		return err
 	}
 	present := map[uint64]bool{own.ID: true}
-	var places []string
+	var reached []string
 	for _, a := range answers {
 		r := a.Cluster
 		switch {
@@ -61,10 +61,10 @@ func (s *Service) CheckForce(ctx context.Context, own admission.Standing, cluste
 		case r.Index > last:
 			return fmt.Errorf("%s has writes that this member lacks (index %d against %d): stop both, and force that one", a.from, r.Index, last)
 		}
-		present[owners[a.from].ID], places = true, append(places, a.from.String())
+		present[owners[a.from].ID], reached = true, append(reached, a.from.String())
 	}
-	if len(places) > 0 && !own.Outnumbered(func(id uint64) bool { return !present[id] }) {
-		return fmt.Errorf("the quorum is not lost, because this member can reach %s: %s", strings.Join(places, " and "), forceRemedy)
+	if len(reached) > 0 && !own.Outnumbered(func(id uint64) bool { return !present[id] }) {
+		return fmt.Errorf("the quorum is not lost, because this member can reach %s: %s", strings.Join(reached, " and "), forceRemedy)
 	}
 	return nil
 }

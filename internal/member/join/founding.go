@@ -19,8 +19,8 @@ import (
 // majorities of two different lists need not meet. A server that has data is an acceptor no more, and tells all
 // who ask that a cluster exists.
 
-// pledge is what an acceptor must remember across a restart.
-type pledge struct {
+// promise is what an acceptor must remember across a restart.
+type promise struct {
 	Promised ballot   `json:"promised,omitzero"`
 	Accepted ballot   `json:"accepted,omitzero"`
 	Founders []server `json:"founders,omitempty"`
@@ -28,14 +28,14 @@ type pledge struct {
 
 // acceptor is a waiting server's side of the agreement.
 type acceptor struct {
-	self   server
-	pledge pledge
+	self    server
+	promise promise
 	// chosen and clusterSeen may be forgotten: they only spare it attempts.
 	chosen      []server
 	clusterSeen bool
 }
 
-// answer returns the next state, whose pledge must be on disk before the reply leaves.
+// answer returns the next state, whose promise must be on disk before the reply leaves.
 func (a acceptor) answer(req request) (acceptor, reply) {
 	switch {
 	case a.clusterSeen:
@@ -49,16 +49,16 @@ func (a acceptor) answer(req request) (acceptor, reply) {
 		return a, reply{Declined: "it has no --bootstrap-expect, and waits for a cluster too"}
 	case a.self.Expect != req.From.Expect:
 		return a, reply{Declined: fmt.Sprintf("it has --bootstrap-expect=%d", a.self.Expect)}
-	case req.Ballot.before(a.pledge.Promised):
+	case req.Ballot.before(a.promise.Promised):
 	case req.Step == stepPrepare:
-		a.pledge.Promised = req.Ballot
+		a.promise.Promised = req.Ballot
 	case req.Step == stepAccept:
-		a.pledge = pledge{Promised: req.Ballot, Accepted: req.Ballot, Founders: req.Founders}
+		a.promise = promise{Promised: req.Ballot, Accepted: req.Ballot, Founders: req.Founders}
 	}
-	return a, reply{Server: &a.self, Pledge: a.pledge}
+	return a, reply{Server: &a.self, Promise: a.promise}
 }
 
-// contact is a place to send a request: a peer URL, and which of its addresses. The zero value is this server.
+// contact is where to send a request: a peer URL, and which of its addresses. The zero value is this server.
 type contact struct {
 	url, ip string
 }
@@ -111,7 +111,7 @@ func (t *attempt) advance(answers []answer) *outcome {
 	case stepProbe:
 		req.Step, req.Ballot = stepPrepare, ballot{Proposer: req.From.Incarnation}
 		for _, a := range agreed {
-			req.Ballot.Round = max(req.Ballot.Round, a.Pledge.Promised.Round+1)
+			req.Ballot.Round = max(req.Ballot.Round, a.Promise.Promised.Round+1)
 		}
 	case stepPrepare:
 		req.Step, req.Founders = stepAccept, t.propose(agreed)
@@ -126,9 +126,9 @@ func (t *attempt) agrees(a answer) bool {
 	case a.Server == nil:
 		return false
 	case t.request.Step == stepPrepare:
-		return a.Pledge.Promised == t.request.Ballot
+		return a.Promise.Promised == t.request.Ballot
 	case t.request.Step == stepAccept:
-		return a.Pledge.Accepted == t.request.Ballot
+		return a.Promise.Accepted == t.request.Ballot
 	}
 	return true
 }
@@ -157,10 +157,10 @@ func (t *attempt) lacking(agreed []answer) string {
 
 // propose returns the founders that may have been chosen before, or else new ones: first those whom --join names.
 func (t *attempt) propose(agreed []answer) []server {
-	var latest pledge
+	var latest promise
 	for _, a := range agreed {
-		if latest.Accepted.before(a.Pledge.Accepted) {
-			latest = a.Pledge
+		if latest.Accepted.before(a.Promise.Accepted) {
+			latest = a.Promise
 		}
 	}
 	if latest.Founders != nil {
@@ -169,7 +169,7 @@ func (t *attempt) propose(agreed []answer) []server {
 	candidates := distinctServers(agreed)
 	var named, others []server
 	for _, c := range candidates {
-		if slices.ContainsFunc(agreed, func(a answer) bool { return a.Server.Incarnation == c.Incarnation && t.seated(a.from) }) {
+		if slices.ContainsFunc(agreed, func(a answer) bool { return a.Server.Incarnation == c.Incarnation && t.inSlot(a.from) }) {
 			named = append(named, c)
 		} else {
 			others = append(others, c)
@@ -178,7 +178,7 @@ func (t *attempt) propose(agreed []answer) []server {
 	return append(named, others...)[:t.request.From.Expect]
 }
 
-func (t *attempt) seated(c contact) bool {
+func (t *attempt) inSlot(c contact) bool {
 	return slices.ContainsFunc(t.slots, func(s slot) bool { return slices.Contains(s.contacts, c) })
 }
 

@@ -18,8 +18,8 @@ var (
 type world struct {
 	rng     *rand.Rand
 	servers []*simServer
-	// seatsOf resolves a server's --join, which may come out differently each time.
-	seatsOf func(*simServer) []slot
+	// slotsOf resolves a server's --join, which may come out differently each time.
+	slotsOf func(*simServer) []slot
 	// flying are the deliveries still to happen.
 	flying []func()
 	calm   bool
@@ -53,7 +53,7 @@ func newWorld(seed uint64, reached map[string]int) *world {
 		self := server{PeerURLs: []string{at.url}, Incarnation: w.rng.Uint64() | 1, Expect: expect}
 		w.servers, all = append(w.servers, &simServer{acceptor: acceptor{self: self}, at: at}), append(all, at)
 	}
-	seatEach := func(contacts []contact) (slots []slot) {
+	slotEach := func(contacts []contact) (slots []slot) {
 		for _, c := range contacts {
 			slots = append(slots, slot{[]contact{c}, 1})
 		}
@@ -61,22 +61,22 @@ func newWorld(seed uint64, reached map[string]int) *world {
 	}
 	switch kind := w.rng.IntN(4); {
 	case kind == 0: // one name, whose records come and go, but for the first
-		w.seatsOf = func(*simServer) []slot {
+		w.slotsOf = func(*simServer) []slot {
 			view := slices.DeleteFunc(slices.Clone(all), func(c contact) bool { return c != all[0] && !w.calm && w.rng.IntN(2) == 0 })
 			return []slot{{view, len(view)}}
 		}
 	case kind == 1 && total > 1: // each names all the others
-		w.seatsOf = func(s *simServer) []slot {
-			return seatEach(slices.DeleteFunc(slices.Clone(all), func(c contact) bool { return c == s.at }))
+		w.slotsOf = func(s *simServer) []slot {
+			return slotEach(slices.DeleteFunc(slices.Clone(all), func(c contact) bool { return c == s.at }))
 		}
 	case kind == 2 && total < 2*expect: // any lists at all, with too few servers for two clusters
-		w.seatsOf = func(*simServer) []slot { return seatEach([]contact{all[w.rng.IntN(total)]}) }
+		w.slotsOf = func(*simServer) []slot { return slotEach([]contact{all[w.rng.IntN(total)]}) }
 	default: // one list for all: some of the servers, and maybe one that never comes
 		list := slices.Clone(all[:1+w.rng.IntN(total)])
 		if len(list) > 1 && w.rng.IntN(3) == 0 {
 			list = append(list, contact{url: "http://absent:1"})
 		}
-		w.seatsOf = func(*simServer) []slot { return seatEach(list) }
+		w.slotsOf = func(*simServer) []slot { return slotEach(list) }
 	}
 	return w
 }
@@ -112,7 +112,7 @@ func (w *world) crash(s *simServer) {
 	if s.try != nil && s.try.request.Step == stepAccept {
 		w.reached["a crash while proposing"]++
 	}
-	s.acceptor = acceptor{self: s.self, pledge: s.pledge}
+	s.acceptor = acceptor{self: s.self, promise: s.promise}
 	s.up, s.try, s.callers = false, nil, nil
 	s.phase++
 }
@@ -138,7 +138,7 @@ func (w *world) proceed(s *simServer) {
 	case isFounder(s.self, s.chosen):
 		s.founded = true
 	case s.try == nil:
-		s.try = newAttempt(s.self, w.seatsOf(s))
+		s.try = newAttempt(s.self, w.slotsOf(s))
 		w.broadcast(s, s.try.request)
 	default:
 		w.advance(s)
@@ -149,7 +149,7 @@ func (w *world) advance(s *simServer) {
 	end := s.try.advance(s.answers)
 	if end == nil {
 		req := s.try.request
-		if req.Step == stepAccept && slices.ContainsFunc(s.answers, func(a answer) bool { return a.Pledge.Founders != nil }) {
+		if req.Step == stepAccept && slices.ContainsFunc(s.answers, func(a answer) bool { return a.Promise.Founders != nil }) {
 			w.reached["an earlier proposal taken up"]++
 		}
 		w.broadcast(s, req)

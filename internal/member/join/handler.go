@@ -52,7 +52,7 @@ func (s *Service) serveCluster(w http.ResponseWriter) {
 		http.Error(w, "it is not a member yet", http.StatusServiceUnavailable)
 		return
 	}
-	s.writeReply(w, "", reply{Exists: true, Cluster: rosterOf(m)})
+	s.writeReply(w, "", reply{Exists: true, Cluster: memberListOf(m)})
 }
 
 func (s *Service) serveChallenge(w http.ResponseWriter, r *http.Request) {

@@ -32,7 +32,7 @@ type server struct {
 }
 
 // id is the server's member ID to be. It follows from the incarnation, so a server that is unsure whether it has
-// been added can look, and one that has lost its disk can never be taken for its old self.
+// been added can look, and one that has lost its disk can never be taken for the member that it was.
 func (s server) id() uint64 {
 	return cluster.MemberID(s.PeerURLs, strconv.FormatUint(s.Incarnation, 16))
 }
@@ -119,9 +119,9 @@ func overlap(a, b []string) bool {
 type reply struct {
 	// Incarnation comes from any server that is looking for a cluster.
 	Incarnation uint64 `json:"incarnation,string,omitempty"`
-	// Server and Pledge come from a server that takes part in founding.
-	Server *server `json:"server,omitempty"`
-	Pledge pledge  `json:"pledge,omitzero"`
+	// Server and Promise come from a server that takes part in founding.
+	Server  *server `json:"server,omitempty"`
+	Promise promise `json:"pledge,omitzero"`
 	// Chosen are the founders, if it knows them.
 	Chosen []server `json:"chosen,omitempty"`
 	// Exists is set by a server that has data, or that has heard from one.
@@ -134,7 +134,7 @@ type reply struct {
 }
 
 func (r reply) validate() error {
-	err := errors.Join(validateFounders(r.Chosen), validateFounders(r.Pledge.Founders))
+	err := errors.Join(validateFounders(r.Chosen), validateFounders(r.Promise.Founders))
 	if r.Server != nil {
 		err = errors.Join(err, r.Server.validate())
 	}

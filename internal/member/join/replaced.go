@@ -8,7 +8,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/datadir"
 )
 
-// Replaced reports whether a leader confirms that the member with this identity is gone, and that a place has been
+// Replaced reports whether a leader confirms that the member with this identity is gone, and that another has been
 // added at its address. It asks once, and silence is a no.
 func (s *Service) Replaced(ctx context.Context, id datadir.Identity) bool {
 	own := s.opts.Config.AdvertisePeerURLs
@@ -30,8 +30,8 @@ func (s *Service) Replaced(ctx context.Context, id datadir.Identity) bool {
 		}
 	}
 	_, listed := a.Cluster.byID(id.MemberID)
-	place, added := a.Cluster.byURL(own)
-	// Only `member add` makes a place with no name. A founder's is nobody's word on this server, whose data may be the
+	entry, added := a.Cluster.byURL(own)
+	// Only `member add` makes an entry with no name. A founder's is nobody's word on this server, whose data may be the
 	// last copy of a cluster that has been founded again by mistake.
-	return !listed && added && !place.Started && place.Name == ""
+	return !listed && added && !entry.Started && entry.Name == ""
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // Two servers have lost their disks, and found a cluster from their list. The third has the only copy of the data.
-func TestAFoundersPlaceReplacesNobody(t *testing.T) {
+func TestAFoundersEntryReplacesNobody(t *testing.T) {
 	t.Parallel()
 	sites := newSites(t, 3)
 	for _, s := range sites {
@@ -22,8 +22,8 @@ func TestAFoundersPlaceReplacesNobody(t *testing.T) {
 		}
 	}
 
-	place, _ := sites[0].memberList().byURL([]string{survivor.url})
-	sites[0].change(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: place.ID})
+	entry, _ := sites[0].memberList().byURL([]string{survivor.url})
+	sites[0].change(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: entry.ID})
 	sites[0].change(&command.MemberChange{Kind: command.MemberChange_ADD_VOTER, Id: 42, PeerUrls: []string{survivor.url}})
 	for _, clusterID := range []uint64{founded, founded + 1} {
 		eventually(t, "the member that was added replaces it", func() bool {

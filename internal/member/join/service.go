@@ -22,7 +22,8 @@ import (
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -36,14 +37,14 @@ type Options struct {
 	MinLevel, MaxLevel command.Level
 	KeyFile            *keyring.KeyFile
 	FS                 vfs.FS
-	Dialer             *peer.Dialer
+	Dialer             *peerhttp.Dialer
 	Resolver           Resolver
 	Logger             *slog.Logger
 	// Certifies is as in peer.ProverOptions. With none, any certificate from the peers' authority is a member's.
 	Certifies func(*tls.ConnectionState) bool
-	// Backups returns the error with which the backups forbid this server to found a cluster of that ID, or nil. If
-	// they cannot be read, known is false. The ID is zero when it will be random.
-	Backups func(ctx context.Context, clusterID uint64) (known bool, err error)
+	// MayFound returns why this server may not found a cluster of that ID, which is zero when it will be random.
+	// A *poll.Waiting means not yet.
+	MayFound func(ctx context.Context, clusterID uint64) error
 }
 
 // Resolver is the part of net.Resolver that finds other servers.
@@ -76,10 +77,10 @@ type Plan struct {
 
 // Service is one server's part in forming and growing a cluster. It is the http.Handler for Path.
 type Service struct {
-	opts                 Options
-	log                  *slog.Logger
-	token                *token // nil without --join-token-file
-	refusalLog, guideLog rate.Sometimes
+	opts                Options
+	log                 *slog.Logger
+	token               *token // nil without --join-token-file
+	refusalLog, findLog rate.Sometimes
 
 	// callers has members that dialled this server before it was one.
 	callers chan admission.Hello
@@ -95,10 +96,13 @@ type Service struct {
 func New(o Options) (*Service, error) {
 	o.MinLevel, o.MaxLevel = cmp.Or(o.MinLevel, command.MinLevel), cmp.Or(o.MaxLevel, command.MaxLevel)
 	o.FS = cmp.Or(o.FS, vfs.Default)
-	o.Dialer = cmp.Or(o.Dialer, peer.NewDialer(nil))
+	o.Dialer = cmp.Or(o.Dialer, peerhttp.NewDialer(nil))
 	o.Resolver = cmp.Or[Resolver](o.Resolver, net.DefaultResolver)
+	if o.MayFound == nil {
+		o.MayFound = func(context.Context, uint64) error { return nil }
+	}
 	s := &Service{opts: o, log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), callers: make(chan admission.Hello, maxCallers)}
-	s.refusalLog.Interval, s.guideLog.Interval = repeatInterval, repeatInterval
+	s.refusalLog.Interval, s.findLog.Interval = repeatInterval, repeatInterval
 	if path := o.Config.JoinTokenFile; path != "" {
 		var err error
 		if s.token, err = readToken(path); err != nil {
@@ -127,38 +131,18 @@ func (s *Service) Form(ctx context.Context) (Plan, error) {
 	if cfg.BootstrapExpect > 1 && len(cfg.Join) == 0 {
 		return Plan{}, errors.New("--bootstrap-expect above 1 needs --join, to find the other servers")
 	}
-	caller, err := s.listen(ctx, self)
+	caller, err := s.awaitCaller(ctx, self)
 	switch {
 	case err != nil:
 		return Plan{}, err
 	case len(cfg.Join) > 0, cfg.BootstrapExpect == 1 && caller != nil && s.mayJoin():
 		return s.formByJoin(ctx, self, caller)
 	case cfg.BootstrapExpect == 1 && caller != nil:
-		return s.place(caller.Cluster, self, list{})
+		return s.listedPlan(caller.Cluster, self, list{})
 	case cfg.BootstrapExpect == 1:
-		return retry(ctx, s, nil, func() (Plan, error) { return foundersPlan(self, []server{self}), s.checkBackups(ctx, 0) })
+		return poll.Retry(ctx, s.backoff(nil), func() (Plan, error) { return foundersPlan(self, []server{self}), s.opts.MayFound(ctx, 0) })
 	}
 	return s.formByList(ctx, self, caller)
-}
-
-// checkBackups returns why this server may not found a cluster, or not yet.
-func (s *Service) checkBackups(ctx context.Context, clusterID uint64) error {
-	if s.opts.Backups == nil {
-		return nil
-	}
-	known, err := s.opts.Backups(ctx, clusterID)
-	if !known {
-		return waitFor([]string{err.Error()}, "--backup-url to be readable, to make sure that this server had no data before")
-	}
-	return err
-}
-
-// Settle drops what Form kept on disk. The data directory must be complete.
-func (s *Service) Settle() error {
-	if err := removeScratch(s.opts.FS, s.opts.Config.DataDir); err != nil {
-		return fmt.Errorf("tidy the data directory: %w", err)
-	}
-	return nil
 }
 
 // Serve lets other servers join through m.
@@ -182,6 +166,12 @@ func (s *Service) roles() (*candidate, Member) {
 
 // checksCertificates reports whether both ends of a TLS connection between peers verify each other.
 func (s *Service) checksCertificates() bool { return s.opts.Config.PeerTLS.TrustedCAFile != "" }
+
+// JoinsOnly reports whether this server, if it has no data, would join a cluster and never found one.
+func (s *Service) JoinsOnly() bool {
+	cfg := s.opts.Config
+	return cfg.InitialClusterState == "existing" || len(cfg.Join) > 0 && cfg.BootstrapExpect == 0
+}
 
 // mayJoin reports whether this server has a way to prove itself.
 func (s *Service) mayJoin() bool { return s.token != nil || s.checksCertificates() }
@@ -234,3 +224,16 @@ func clusterIDOf(founders []cluster.Member) uint64 {
 
 // repeatInterval spaces the log lines about something that lasts.
 const repeatInterval = 10 * time.Second
+
+// backoff paces the tries of Form, and logs what they wait for.
+func (s *Service) backoff(wake <-chan struct{}) poll.Backoff {
+	return poll.Backoff{First: 50 * time.Millisecond, Longest: time.Second, Wake: wake, Remind: repeatInterval, Report: s.logWait}
+}
+
+func (s *Service) logWait(w *poll.Waiting) {
+	if len(w.Failures) > 0 {
+		s.log.Info(w.Reason, "errors", w.Failures)
+	} else {
+		s.log.Info(w.Reason)
+	}
+}

@@ -171,21 +171,21 @@ func (s *site) launchWith(form func(*Service, context.Context) (Plan, error)) (a
 		plan             Plan
 		store            *datadir.Dir
 		err              error
-		running, guiding sync.WaitGroup
+		running, finding sync.WaitGroup
 	)
 	running.Go(func() {
 		if plan, err = form(service, ctx); err == nil {
 			store, err = s.become(plan)
 		}
 		if m := s.member; err == nil {
-			guiding.Go(func() { service.Guide(ctx, m) })
+			finding.Go(func() { service.FindPeers(ctx, m) })
 		}
 	})
 	s.stop = sync.OnceFunc(func() {
 		s.handler.Store(nil)
 		cancel()
 		if running.Wait(); err == nil {
-			guiding.Wait()
+			finding.Wait()
 			s.member.Close()
 			check(s.t, store.Close())
 		}
@@ -205,7 +205,7 @@ func (s *site) become(plan Plan) (*datadir.Dir, error) {
 	if plan.Founders != nil {
 		fill = func(b *state.Builder) error { b.SetMembers(plan.Founders); return nil }
 	}
-	if err := errors.Join(datadir.Create(opts, plan.Identity, fill), s.service.Settle()); err != nil {
+	if err := errors.Join(datadir.Create(opts, plan.Identity, fill), s.service.RemoveScratch()); err != nil {
 		return nil, err
 	}
 	store, err := datadir.Open(opts)
@@ -268,7 +268,7 @@ func (s *site) awaitLog(text string) {
 // memberList returns the cluster as it is now, and not as this member last heard.
 func (s *site) memberList() *memberList {
 	check(s.t, s.member.Linearize(s.t.Context()))
-	return rosterOf(s.member)
+	return memberListOf(s.member)
 }
 
 // zone is a name server's records.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
@@ -39,14 +40,14 @@ func (s *Service) formByList(ctx context.Context, self server, caller *answer) (
 	if s.opts.Config.DiscoverySRV != "" {
 		read = s.readSRV
 	}
-	l, err := retry(ctx, s, nil, func() (list, error) { return read(ctx) })
+	l, err := poll.Retry(ctx, s.backoff(nil), func() (list, error) { return read(ctx) })
 	if err != nil {
 		return Plan{}, err
 	}
 	if s.opts.Config.InitialClusterState == "existing" {
 		return s.enterExisting(ctx, self, l)
 	}
-	return retry(ctx, s, nil, func() (Plan, error) { return s.found(ctx, self, l, caller) })
+	return poll.Retry(ctx, s.backoff(nil), func() (Plan, error) { return s.found(ctx, self, l, caller) })
 }
 
 func (s *Service) readInitialCluster(ctx context.Context) (list, error) {
@@ -72,12 +73,12 @@ func (s *Service) readInitialCluster(ctx context.Context) (list, error) {
 	if cfg.InitialClusterState == "existing" {
 		return l, nil // the running cluster says where this member is
 	}
-	own, obstacles := s.ownURLs(ctx, l.own.PeerURLs)
+	own, failures := s.ownURLs(ctx, l.own.PeerURLs)
 	switch sameCount := len(l.own.PeerURLs) == len(cfg.AdvertisePeerURLs); {
 	case sameCount && len(own) == len(l.own.PeerURLs):
 		return l, nil
-	case sameCount && len(obstacles) > 0:
-		return l, waitFor(obstacles, "DNS, to tell whether this member's entry in --initial-cluster matches --initial-advertise-peer-urls")
+	case sameCount && len(failures) > 0:
+		return l, poll.WaitFor(failures, "DNS, to tell whether this member's entry in --initial-cluster matches --initial-advertise-peer-urls")
 	}
 	return l, fmt.Errorf("--initial-cluster has %s=%s, but --initial-advertise-peer-urls has %s: make them the same",
 		cfg.Name, strings.Join(l.own.PeerURLs, ","), strings.Join(cfg.AdvertisePeerURLs, ","))
@@ -90,10 +91,10 @@ func (s *Service) readSRV(ctx context.Context) (list, error) {
 	if err != nil {
 		return list{}, err
 	}
-	own, obstacles := s.ownURLs(ctx, urls)
+	own, failures := s.ownURLs(ctx, urls)
 	switch {
 	case len(own) == 0:
-		return list{}, waitFor(obstacles, "an SRV record that leads to this member, %s, among %s",
+		return list{}, poll.WaitFor(failures, "an SRV record that leads to this member, %s, among %s",
 			strings.Join(cfg.AdvertisePeerURLs, ","), strings.Join(urls, ","))
 	case len(own) > 1:
 		return list{}, fmt.Errorf("the SRV records %s all lead to this member: keep one for each", strings.Join(own, " and "))
@@ -115,7 +116,7 @@ func (s *Service) found(ctx context.Context, self server, l list, caller *answer
 	}
 	plan := founderPlan(self, l.own.ID, l.members)
 	// In this order, backups that the other founders have only just begun are known to be theirs.
-	forbidden := s.checkBackups(ctx, plan.ClusterID)
+	forbidden := s.opts.MayFound(ctx, plan.ClusterID)
 	// It asks once, as most of the others may not be running yet. What this misses, they refuse when they meet.
 	answers, _ := askAll(ctx, l.others(), s.askCluster)
 	if err := ctx.Err(); err != nil {
@@ -129,11 +130,11 @@ func (s *Service) found(ctx context.Context, self server, l list, caller *answer
 		return listed && (admission.Chosen(r.History.History) || r.ClusterID == plan.ClusterID && r.History.GetId() != 0)
 	}
 	if a, running := freshest(answers, restored); running {
-		return s.place(a.Cluster, self, l) // its first state is not the empty one
+		return s.listedPlan(a.Cluster, self, l) // its first state is not the empty one
 	}
 	if a, running := freshest(answers, func(r *memberList) bool { return r.ClusterID == plan.ClusterID }); running {
 		// It may have been removed, and added again under another ID.
-		listed, err := s.place(a.Cluster, self, l)
+		listed, err := s.listedPlan(a.Cluster, self, l)
 		if err != nil || listed.MemberID != plan.MemberID {
 			return listed, err
 		}
@@ -150,31 +151,31 @@ func (s *Service) found(ctx context.Context, self server, l list, caller *answer
 	return plan, forbidden
 }
 
-// enterExisting takes the place that MemberAdd has made.
+// enterExisting becomes the member that MemberAdd has listed.
 func (s *Service) enterExisting(ctx context.Context, self server, l list) (Plan, error) {
 	if len(l.members) == 1 {
 		return Plan{}, fmt.Errorf("--initial-cluster-state=existing needs the other members in --initial-cluster, and the data directory %s is empty", s.opts.Config.DataDir)
 	}
 	var firstAnswer time.Time
-	return retry(ctx, s, nil, func() (Plan, error) {
-		answers, obstacles := askAll(ctx, l.others(), s.askCluster)
+	return poll.Retry(ctx, s.backoff(nil), func() (Plan, error) {
+		answers, failures := askAll(ctx, l.others(), s.askCluster)
 		a, running := freshest(answers, anyCluster)
 		if !running {
-			return Plan{}, waitFor(obstacles, "a member of the existing cluster to answer")
+			return Plan{}, poll.WaitFor(failures, "a member of the existing cluster to answer")
 		}
 		if firstAnswer.IsZero() {
 			firstAnswer = time.Now()
 		}
-		plan, err := s.place(a.Cluster, self, l)
+		plan, err := s.listedPlan(a.Cluster, self, l)
 		if err != nil && a.Cluster.Self != a.Cluster.Leader && time.Since(firstAnswer) < listingPatience {
-			return Plan{}, waitFor(obstacles, "the cluster to list this server as an added member")
+			return Plan{}, poll.WaitFor(failures, "the cluster to list this server as an added member")
 		}
 		return plan, err
 	})
 }
 
-// place returns the plan of the member that the memberList has at this server's address.
-func (s *Service) place(r *memberList, self server, l list) (Plan, error) {
+// listedPlan returns the plan of the member that the memberList has at this server's address.
+func (s *Service) listedPlan(r *memberList, self server, l list) (Plan, error) {
 	m, listed := r.byURL(l.own.PeerURLs)
 	if !listed {
 		m, listed = r.byURL(self.PeerURLs)

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/net/tlsconf/tlstest"
 )
 
@@ -21,31 +21,31 @@ func probeFrom(url string) request {
 
 func TestWhoMayJoinByToken(t *testing.T) {
 	t.Parallel()
-	host, closed, guest := newSite(t, "host").joining(1), newSite(t, "closed"), newSite(t, "guest")
+	host, closed, joiner := newSite(t, "host").joining(1), newSite(t, "closed"), newSite(t, "guest")
 	host.open()
 	closed.open()
 	meet := func(token string, to *site) error {
-		guest.opts.Config.JoinTokenFile = tokenFile(t, token)
-		_, err := guest.open().meet(t.Context(), contact{url: to.url}, probeFrom(guest.url))
+		joiner.opts.Config.JoinTokenFile = tokenFile(t, token)
+		_, err := joiner.open().meet(t.Context(), contact{url: to.url}, probeFrom(joiner.url))
 		return err
 	}
 	check(t, meet("\ufeff "+testToken+"\r\n", host))
 	wantError(t, meet("another", host), "is not the one in its --join-token-file")
 	host.awaitLog("refused a join")
-	guest.awaitLog("short enough to guess")
+	joiner.awaitLog("short enough to guess")
 	wantError(t, meet(testToken, closed), "having neither --join-token-file nor --peer-trusted-ca-file")
 
-	guest.joining(0, host).opts.Config.JoinTokenFile = ""
-	_, err := guest.form()
+	joiner.joining(0, host).opts.Config.JoinTokenFile = ""
+	_, err := joiner.form()
 	wantError(t, err, "--join needs --join-token-file or --peer-trusted-ca-file")
-	guest.opts.Config.JoinTokenFile = tokenFile(t, " \n")
-	_, err = New(guest.opts)
+	joiner.opts.Config.JoinTokenFile = tokenFile(t, " \n")
+	_, err = New(joiner.opts)
 	wantError(t, err, "is empty")
 }
 
 func TestTheProofHidesTheTokenAndFitsOneRequest(t *testing.T) {
 	t.Parallel()
-	host, other, guest := newSite(t, "host").joining(1).open(), newSite(t, "other").joining(1).open(), newSite(t, "guest").joining(0).open()
+	host, other, joiner := newSite(t, "host").joining(1).open(), newSite(t, "other").joining(1).open(), newSite(t, "guest").joining(0).open()
 	var (
 		traffic logBuffer
 		posted  = make(chan http.Header, 1)
@@ -58,10 +58,10 @@ func TestTheProofHidesTheTokenAndFitsOneRequest(t *testing.T) {
 		}
 	}))
 	defer tap.Close()
-	probe := probeFrom("http://guest:1")
-	_, err := guest.meet(t.Context(), contact{url: tap.URL}, probe)
+	probe := probeFrom("http://joiner:1")
+	_, err := joiner.meet(t.Context(), contact{url: tap.URL}, probe)
 	if check(t, err); strings.Contains(traffic.String(), testToken) {
-		t.Errorf("the token travelled in clear:\n%s", &traffic)
+		t.Errorf("the token travelled in plaintext:\n%s", &traffic)
 	}
 
 	header := <-posted
@@ -93,7 +93,7 @@ func TestAReplyWithoutProofIsNotBelieved(t *testing.T) {
 	t.Parallel()
 	stranger := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "{}") }))
 	defer stranger.Close()
-	_, err := newSite(t, "guest").joining(0).open().meet(t.Context(), contact{url: stranger.URL}, probeFrom("http://guest:1"))
+	_, err := newSite(t, "guest").joining(0).open().meet(t.Context(), contact{url: stranger.URL}, probeFrom("http://joiner:1"))
 	wantError(t, err, "does not prove that it has the join token")
 }
 
@@ -114,9 +114,9 @@ func TestWhoMayJoinByCertificate(t *testing.T) {
 			host := newSecureSite(t, "host", &tls.Config{Certificates: dialing.Certificates, ClientCAs: dialing.RootCAs, ClientAuth: c.auth})
 			host.opts.Config.PeerTLS.TrustedCAFile = c.caFile
 			host.open()
-			guest := newSite(t, "guest")
-			guest.opts.Config.PeerTLS.TrustedCAFile, guest.opts.Dialer = "ca.pem", peer.NewDialer(func() *tls.Config { return dialing })
-			if _, err := guest.open().meet(t.Context(), contact{url: host.url}, probeFrom(guest.url)); c.refusal == "" {
+			joiner := newSite(t, "guest")
+			joiner.opts.Config.PeerTLS.TrustedCAFile, joiner.opts.Dialer = "ca.pem", peerhttp.NewDialer(func() *tls.Config { return dialing })
+			if _, err := joiner.open().meet(t.Context(), contact{url: host.url}, probeFrom(joiner.url)); c.refusal == "" {
 				check(t, err)
 			} else {
 				wantError(t, err, c.refusal)

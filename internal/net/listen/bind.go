@@ -56,7 +56,6 @@ type binder struct {
 
 func (b *binder) bindAll() error {
 	c := &b.cfg
-	b.byAddress = make(map[string]*socket)
 	chosen := map[role]map[string]string{clients: {}, peers: {}, scrapes: {}}
 	for _, l := range []struct {
 		flag   string

@@ -38,9 +38,9 @@ func (p *Ports) newHTTPServer(handler http.Handler) *http.Server {
 
 func (p *Ports) startClientHTTP(handler http.Handler) *handoff {
 	server := p.newHTTPServer(handler)
-	server.ReadTimeout, server.WriteTimeout = p.bodyTimeout, ReplyTimeout
+	server.ReadTimeout, server.WriteTimeout = p.bodyTimeout, replyTimeout
 	server.HTTP2 = &http.HTTP2Config{
-		WriteByteTimeout: ReplyTimeout, MaxConcurrentStreams: http2Streams,
+		WriteByteTimeout: replyTimeout, MaxConcurrentStreams: http2Streams,
 		MaxReceiveBufferPerStream: http2StreamWindow, MaxReceiveBufferPerConnection: http2Streams * http2StreamWindow,
 	}
 	server.Protocols = new(http.Protocols)

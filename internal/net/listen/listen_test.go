@@ -227,10 +227,10 @@ func TestOnePortServesEverything(t *testing.T) {
 		t.Errorf("port 0 was not replaced: %+v", f.cfg)
 	}
 	if said := f.expectEnd(f.say(f.dial(secure), "GET / HTTP/1.1\r\n\r\n")); !strings.Contains(said, "needs TLS") {
-		t.Errorf("HTTP in clear on a TLS port got %q", said)
+		t.Errorf("plaintext HTTP on a TLS port got %q", said)
 	}
 	if f.ping(f.rpc(strings.Replace(secure, "https", "http", 1))) == nil {
-		t.Error("gRPC in clear was served on a TLS port")
+		t.Error("plaintext gRPC was served on a TLS port")
 	}
 }
 

@@ -76,8 +76,8 @@ func (p *pool) add(raw net.Conn) (c, displaced *conn) {
 	return c, nil
 }
 
-// settle marks the end of the handshake: c is no longer displaced by newcomers.
-func (c *conn) settle() {
+// endHandshake keeps newcomers from displacing c.
+func (c *conn) endHandshake() {
 	c.pool.mu.Lock()
 	defer c.pool.mu.Unlock()
 	c.pool.unknown.Remove(c.waiting)

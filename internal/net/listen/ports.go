@@ -16,19 +16,20 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 )
 
 // The bounds on a connection that makes no progress.
 const (
-	// HandshakeTimeout covers the first bytes, TLS and the HTTP/2 preface.
-	HandshakeTimeout = 10 * time.Second
-	// HeaderTimeout covers the header of an HTTP request.
-	HeaderTimeout = 10 * time.Second
+	// handshakeTimeout covers the first bytes, TLS and the HTTP/2 preface.
+	handshakeTimeout = 10 * time.Second
+	// headerTimeout covers the header of an HTTP request.
+	headerTimeout = 10 * time.Second
 	// BodyTimeout covers a client's whole request, and each silence in a peer's.
 	BodyTimeout = 30 * time.Second
-	// ReplyTimeout covers an HTTP reply to a client, unless its handler moves the deadline.
-	ReplyTimeout = time.Minute
+	// replyTimeout covers an HTTP reply to a client, unless its handler moves the deadline.
+	replyTimeout = time.Minute
 	// IdleTimeout covers an HTTP connection between requests.
 	IdleTimeout = 5 * time.Minute
 	// MaxHeaderBytes bounds the header of an HTTP request.
@@ -62,7 +63,7 @@ type Ports struct {
 
 // Bind takes every listen URL of a resolved Config, or none.
 func Bind(cfg config.Config, log *slog.Logger, metrics prometheus.Registerer) (*Ports, error) {
-	b := binder{cfg: cfg}
+	b := binder{cfg: cfg, byAddress: map[string]*socket{}}
 	if err := b.bindAll(); err != nil {
 		for _, s := range b.sockets {
 			s.Close()
@@ -72,7 +73,7 @@ func Bind(cfg config.Config, log *slog.Logger, metrics prometheus.Registerer) (*
 	factory := promauto.With(metrics)
 	p := &Ports{
 		cfg: b.cfg, sockets: b.sockets, pools: make(map[role]*pool),
-		handshakeTimeout: HandshakeTimeout, headerTimeout: HeaderTimeout, bodyTimeout: BodyTimeout,
+		handshakeTimeout: handshakeTimeout, headerTimeout: headerTimeout, bodyTimeout: BodyTimeout,
 		log: log, complaints: rate.NewLimiter(1, 20),
 		refused: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "quoin_connections_refused_total",
@@ -155,10 +156,7 @@ func (p *Ports) accept(s *socket, to *service) {
 			// Most likely no descriptor is left. That passes, as connections time out.
 			p.complain("cannot accept a connection", "port", s.role, "error", err)
 			pause = min(max(2*pause, 5*time.Millisecond), maxAcceptPause)
-			select {
-			case <-time.After(pause):
-			case <-p.ctx.Done():
-			}
+			_ = poll.Pause(p.ctx, pause) // once closed, the next Accept says so
 			continue
 		}
 		pause = 0
@@ -177,14 +175,7 @@ func (p *Ports) closeRevoked(r role, side *tlsconf.Side) {
 	if p.cfg.ClientTLS.CRLFile == "" && p.cfg.PeerTLS.CRLFile == "" {
 		return
 	}
-	tick := time.NewTicker(revocationInterval)
-	defer tick.Stop()
-	for {
-		select {
-		case <-tick.C:
-		case <-p.ctx.Done():
-			return
-		}
+	for poll.Pause(p.ctx, revocationInterval) == nil {
 		check := side.Revocations()
 		for _, c := range p.pools[r].all() {
 			if state := c.tls.Load(); state != nil {

@@ -51,9 +51,9 @@ func (p *Ports) handOver(s *socket, to *service, c *conn) error {
 			c.tls.Store(st.tls)
 		}
 	case !s.plain.any():
-		return st.turnAway("This address needs TLS: use https://.")
+		return st.reject("This address needs TLS: use https://.")
 	default:
-		isGRPC, err = st.speaksGRPCInClear(s.plain)
+		isGRPC, err = st.mayBeGRPC(s.plain)
 	}
 	if err != nil {
 		return err
@@ -62,7 +62,7 @@ func (p *Ports) handOver(s *socket, to *service, c *conn) error {
 	if err := c.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
-	c.settle()
+	c.endHandshake()
 	switch {
 	case !isGRPC:
 		return to.http.give(st)
@@ -86,17 +86,9 @@ func secure(ctx context.Context, outer *stream, base *tls.Config, speaks protoco
 	}
 	state := inner.ConnectionState()
 	st = &stream{Conn: inner, tls: &state}
-	if !speaks.grpc {
-		return st, false, nil
-	}
 	// Not ALPN but the first bytes decide, as some gRPC clients offer no protocol.
-	switch isH2, err := st.speaksHTTP2(); {
-	case err != nil:
-		return nil, false, err
-	case !speaks.http && !isH2:
-		return nil, false, st.turnAway(onlyGRPC)
-	case !speaks.http || !isH2:
-		return st, isH2, nil
+	if isGRPC, err = st.mayBeGRPC(speaks); err != nil || !isGRPC || !speaks.http {
+		return st, isGRPC, err
 	}
 	isGRPC, err = st.firstRequestIsGRPC()
 	if errors.Is(err, errIdle) && onlyH2 {
@@ -108,7 +100,7 @@ func secure(ctx context.Context, outer *stream, base *tls.Config, speaks protoco
 // A stream is a connection whose first bytes can be looked at, and read again.
 type stream struct {
 	net.Conn
-	tls    *tls.ConnectionState // nil in clear
+	tls    *tls.ConnectionState // nil without TLS
 	peeked []byte
 	filter io.Reader // if not nil, reads go through it
 }
@@ -164,21 +156,20 @@ func (s *stream) speaksHTTP2() (bool, error) {
 	return true, err
 }
 
-const onlyGRPC = "This address serves only gRPC: HTTP is on --listen-client-http-urls."
-
-func (s *stream) speaksGRPCInClear(speaks protocols) (bool, error) {
+// mayBeGRPC reports whether the stream is HTTP/2, on a socket that serves gRPC. Without TLS that is proof enough.
+func (s *stream) mayBeGRPC(speaks protocols) (bool, error) {
 	if !speaks.grpc {
 		return false, nil
 	}
 	isH2, err := s.speaksHTTP2()
 	if err == nil && !isH2 && !speaks.http {
-		return false, s.turnAway(onlyGRPC)
+		return false, s.reject("This address serves only gRPC: HTTP is on --listen-client-http-urls.")
 	}
 	return isH2, err
 }
 
-// turnAway tells an HTTP client why it is not served, and returns that as an error.
-func (s *stream) turnAway(why string) error {
+// reject tells an HTTP client why it is not served, and returns that as an error.
+func (s *stream) reject(why string) error {
 	// Closing with the request unread would reset the connection and lose the reply.
 	_ = s.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
 	_, _ = io.CopyN(io.Discard, s.Conn, MaxHeaderBytes)

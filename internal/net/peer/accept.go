@@ -9,40 +9,41 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
-// visitor is a dialler that has been let in. Its PeerURLs are only those that are proved.
-type visitor struct {
+// caller is a dialler that has been let in. Its PeerURLs are only those that are proved.
+type caller struct {
 	admission.Hello
 	tunnel bool
 }
 
-// vet is the listener's judgement of a request. If it returns false, it has answered.
-func (t *Transport) vet(rw http.ResponseWriter, req *http.Request) (visitor, bool) {
+// authenticate is the listener's check of a handshake. If it returns false, it has answered.
+func (t *Transport) authenticate(rw http.ResponseWriter, req *http.Request) (caller, bool) {
 	tunnel := offersProtocol(req.Header.Values(headerTunnel))
 	if !tunnel && !offersProtocol(req.Header.Values("Upgrade")) {
 		rw.Header().Set("Upgrade", protocol)
 		http.Error(rw, "this path is for Quoin's members, which speak "+protocol, http.StatusUpgradeRequired)
-		return visitor{}, false
+		return caller{}, false
 	}
 	hello, err := ReadHello(req.Header)
 	if err != nil {
 		http.Error(rw, err.Error(), http.StatusBadRequest)
-		return visitor{}, false
+		return caller{}, false
 	}
-	hello.Proved = t.prover.Certified(req)
+	hello.Proved = t.prover.certified(req)
 	misdirected := req.Header.Get(headerTo) != hex(t.self.MemberID) || hello.MemberID == t.self.MemberID
 	if hello.ClusterID != t.self.ClusterID || misdirected {
 		t.handler.Misdirected(hello)
 	}
 	if hello.ClusterID == t.self.ClusterID && misdirected {
 		http.Error(rw, fmt.Sprintf("this is member %x", t.self.MemberID), http.StatusMisdirectedRequest)
-		return visitor{}, false
+		return caller{}, false
 	}
 	complain := func(reason string) {
 		t.refusalLog.Do(func() {
@@ -55,22 +56,22 @@ func (t *Transport) vet(rw http.ResponseWriter, req *http.Request) (visitor, boo
 		writeHello(rw.Header(), t.hello(hello.MemberID))
 		rw.Header().Set(headerRefusal, strconv.Itoa(int(refusal.Reason)))
 		http.Error(rw, refusal.Message, http.StatusForbidden)
-		return visitor{}, false
+		return caller{}, false
 	}
 	claimed := hello.PeerURLs
 	if hello.PeerURLs, err = t.prove(req, hello); err != nil {
 		reason := fmt.Sprintf("member %x cannot call member %x back at the peer URL that the cluster lists for it: %s",
-			t.self.MemberID, hello.MemberID, printable([]byte(err.Error())))
+			t.self.MemberID, hello.MemberID, peerhttp.Printable([]byte(err.Error())))
 		if listed := t.ListedURLs(hello.MemberID); listed != nil && !config.ShareURL(listed, claimed) {
 			reason += fmt.Sprintf(". If it has moved, run `etcdctl member update %x --peer-urls=NEW-URL`; "+
 				"if that finds no quorum, first restart each member with the new URLs in --initial-cluster", hello.MemberID)
 		}
 		complain(reason)
 		http.Error(rw, reason, http.StatusUnauthorized)
-		return visitor{}, false
+		return caller{}, false
 	}
 	hello.Proved = hello.Proved || req.Header.Get(headerTicket) != ""
-	return visitor{hello, tunnel}, true
+	return caller{hello, tunnel}, true
 }
 
 // prove returns the URLs at which a dialler may be reached, or why it may not be the member that it names.
@@ -78,48 +79,46 @@ func (t *Transport) prove(req *http.Request, h admission.Hello) ([]string, error
 	if h.Proved {
 		return h.PeerURLs, nil
 	}
-	ctx, cancel := context.WithTimeout(req.Context(), connectTimeout)
-	defer cancel()
-	defer context.AfterFunc(t.ctx, cancel)()
-	req = req.WithContext(ctx)
 	listed := t.ListedURLs(h.MemberID)
 	mayBeReleased := req.Header.Get(headerTicket) == "" && t.handler.AdmitsReleased()
 	// That release waits too briefly for a callback that needs a slow name server.
 	if l, err := t.linkTo(h.MemberID); mayBeReleased && err == nil && l.released.Load() {
 		return listed, nil
 	}
-	try := func(urls []string) error {
-		err := t.prover.Verify(req, h.MemberID, t.self.MemberID, urls)
-		if errors.Is(err, ErrReleased) && mayBeReleased {
-			return nil
+	type proof struct {
+		urls []string
+		err  error
+	}
+	claim := ticketOf(req, h.MemberID, t.self.MemberID)
+	callBack := func(ctx context.Context, urls []string) proof {
+		err := t.prover.callBack(ctx, claim, urls, nil)
+		if errors.Is(err, errReleased) && mayBeReleased {
+			err = nil
 		}
-		return err
+		return proof{urls, err}
 	}
+	ways := []func(context.Context) proof{func(ctx context.Context) proof { return callBack(ctx, listed) }}
 	// A member that has moved says so, and its old address may never answer.
-	moved := len(h.PeerURLs) > 0 && !config.ShareURL(h.PeerURLs, listed)
-	ways := []func() ([]string, error){func() ([]string, error) { return listed, try(listed) }}
-	if moved || len(listed) == 0 {
-		ways = append(ways, func() ([]string, error) {
-			located := t.handler.Locate(ctx, h.MemberID)
-			return located, try(located)
-		}, func() ([]string, error) {
-			return h.PeerURLs, t.prover.verifyToken(req, h.MemberID, t.self.MemberID, h.PeerURLs)
-		})
+	if moved := len(h.PeerURLs) > 0 && !config.ShareURL(h.PeerURLs, listed); moved || len(listed) == 0 {
+		ways = append(ways,
+			func(ctx context.Context) proof { return callBack(ctx, t.handler.Locate(ctx, h.MemberID)) },
+			func(ctx context.Context) proof {
+				return proof{h.PeerURLs, t.prover.verifyToken(ctx, claim, req.Header)}
+			})
 	}
-	urls, failures := make([][]string, len(ways)), make([]error, len(ways))
-	var trying sync.WaitGroup
-	for i, way := range ways {
-		trying.Go(func() {
-			if urls[i], failures[i] = way(); failures[i] == nil {
-				cancel()
-			}
-		})
-	}
-	trying.Wait()
-	if i := slices.Index(failures, nil); i >= 0 {
-		return urls[i], nil
-	}
-	return nil, failures[0]
+	ctx, cancel := context.WithCancel(req.Context())
+	defer cancel()
+	defer context.AfterFunc(t.ctx, cancel)()
+	proofs := poll.All(ctx, peerhttp.ConnectTimeout, ways, func(ctx context.Context, way func(context.Context) proof) proof {
+		p := way(ctx)
+		if p.err == nil {
+			cancel()
+		}
+		return p
+	})
+	// If none holds, the failure at the listed URLs is the one to act on.
+	p := proofs[max(slices.IndexFunc(proofs, func(p proof) bool { return p.err == nil }), 0)]
+	return p.urls, p.err
 }
 
 // offersProtocol lets a later release list newer protocols beside this one. The answer names the one that is spoken.
@@ -133,7 +132,7 @@ func offersProtocol(offers []string) bool {
 }
 
 // accept is the listener's half of the upgrade, up to the dialler's verdict on this member.
-func (t *Transport) accept(rw http.ResponseWriter, from visitor) (*wire, error) {
+func (t *Transport) accept(rw http.ResponseWriter, from caller) (*wire, error) {
 	conn, buffered, err := http.NewResponseController(rw).Hijack()
 	if err != nil {
 		http.Error(rw, "members speak HTTP/1.1 to each other", http.StatusHTTPVersionNotSupported)
@@ -157,7 +156,7 @@ func (t *Transport) accept(rw http.ResponseWriter, from visitor) (*wire, error) 
 		return nil, err
 	}
 	_ = conn.SetDeadline(time.Time{})
-	w := newWire(t.ctx, carrier, source, t.timeout, t.maxFrameBytes)
+	w := t.newWire(t.ctx, carrier, source)
 	if err := t.awaitVerdict(w, from.Hello); err != nil {
 		w.close()
 		return nil, err
@@ -173,7 +172,7 @@ func (t *Transport) awaitVerdict(w *wire, from admission.Hello) error {
 	case kind != frameRefusal || len(payload) == 0:
 		return errors.New("the handshake does not end in a verdict")
 	}
-	refusal := &admission.Refusal{Reason: admission.Reason(payload[0]), Message: printable(payload[1:]), By: from}
+	refusal := &admission.Refusal{Reason: admission.Reason(payload[0]), Message: peerhttp.Printable(payload[1:]), By: from}
 	t.handler.Refused(refusal)
 	return refusal
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 // bodyFrameBytes is the size of the pieces in which a body travels.
@@ -40,7 +42,7 @@ func (b *bodyWriter) flush() error {
 		return nil
 	}
 	b.frame = frame[:frameHeaderBytes]
-	sealFrame(frame, frameData)
+	writeFrameHeader(frame, frameData)
 	if err := b.wire.write(frame); err != nil {
 		return err
 	}
@@ -48,11 +50,11 @@ func (b *bodyWriter) flush() error {
 	return nil
 }
 
-// finish ends the body: as complete, or with the failure that cut it short.
+// finish ends the body: as complete, or with the failure that interrupted it.
 func (b *bodyWriter) finish(failure error) error {
 	if failure != nil {
 		text := failure.Error()
-		return b.wire.send(frameError, []byte(text[:min(len(text), maxTextBytes, b.limit)]))
+		return b.wire.send(frameError, []byte(text[:min(len(text), peerhttp.MaxTextBytes, b.limit)]))
 	}
 	if err := b.flush(); err != nil {
 		return err
@@ -90,7 +92,7 @@ func (b *bodyReader) await() error {
 		case kind == frameEnd:
 			b.err = io.EOF
 		case kind == frameError:
-			b.err = errors.New(printable(payload))
+			b.err = errors.New(peerhttp.Printable(payload))
 		default:
 			b.err = fmt.Errorf("a frame of kind %d has no place in a body", kind)
 		}

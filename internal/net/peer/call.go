@@ -65,10 +65,10 @@ func (r *replyReader) Close() error {
 // When it returns, request has returned.
 func (t *Transport) exchange(ctx context.Context, l *link, path string, request func(*wire, io.Writer) error) (*replyReader, error) {
 	if !t.enter() { // the handshake calls the handler, so Close must wait for it
-		return nil, ErrClosed
+		return nil, errClosed
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(t.ctx, func() { cancel(ErrClosed) })
+	stop := context.AfterFunc(t.ctx, func() { cancel(errClosed) })
 	w, err := t.open(ctx, l, path)
 	t.requests.Done()
 	release := func() {
@@ -103,8 +103,7 @@ func (t *Transport) exchange(ctx context.Context, l *link, path string, request 
 	return reply, nil
 }
 
-func (t *Transport) serveCall(rw http.ResponseWriter, hello visitor, method string) {
-	from := hello.MemberID
+func (t *Transport) serveCall(rw http.ResponseWriter, from caller, method string) {
 	t.mu.RLock()
 	fn := t.methods[method]
 	t.mu.RUnlock()
@@ -117,12 +116,12 @@ func (t *Transport) serveCall(rw http.ResponseWriter, hello visitor, method stri
 		return
 	}
 	defer t.calls.Release(1)
-	w, err := t.accept(rw, hello)
+	w, err := t.accept(rw, from)
 	if err != nil {
 		return
 	}
 	defer w.close()
-	sent, received := t.byteCounters(from)
+	sent, received := t.byteCounters(from.MemberID)
 	req, err := io.ReadAll(io.LimitReader(&bodyReader{wire: w, received: received}, maxRequestBytes+1))
 	if err == nil && len(req) > maxRequestBytes {
 		err = fmt.Errorf("the request has more than %d bytes", maxRequestBytes)
@@ -133,7 +132,7 @@ func (t *Transport) serveCall(rw http.ResponseWriter, hello visitor, method stri
 	})
 	reply := newBodyWriter(w, sent)
 	if err == nil {
-		err = fn(w.ctx, from, req, reply)
+		err = fn(w.ctx, from.MemberID, req, reply)
 	}
 	if reply.finish(err) == nil {
 		<-w.ctx.Done()

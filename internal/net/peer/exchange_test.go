@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 func snapshotMessage(from, to uint64) *raftpb.Message {
@@ -68,7 +69,7 @@ func TestASnapshotArrivesWholeAndHoldsUpNothing(t *testing.T) {
 	go func() { sent <- a.SendSnapshot(t.Context(), snapshotMessage(1, 2), bytes.NewReader(state)) }()
 	<-started
 	a.SendControl(2, []byte("heartbeat"))
-	b.awaitNote(t, "heartbeat")
+	b.awaitControl(t, "heartbeat")
 	close(release)
 	if err := <-sent; err != nil {
 		t.Fatal(err)
@@ -121,7 +122,7 @@ func TestASnapshotThatFails(t *testing.T) {
 			eventually(t, "the receiver gives up", func() bool { return len(read) > 0 })
 			return nil
 		}))
-		if readErr := <-read; err == nil || !errors.Is(readErr, errStalled) {
+		if readErr := <-read; err == nil || !errors.Is(readErr, peerhttp.ErrStalled) {
 			t.Errorf("the sender got %v, and the receiver %v", err, readErr)
 		}
 	})
@@ -167,7 +168,7 @@ func TestCalls(t *testing.T) {
 	}
 	_, err := call(t.Context(), 2, "other", nil)
 	wantError(t, err, `no method "other"`)
-	if _, err := call(t.Context(), 3, "echo", nil); !errors.Is(err, ErrUnknownPeer) {
+	if _, err := call(t.Context(), 3, "echo", nil); !errors.Is(err, errUnknownPeer) {
 		t.Errorf("a call to a stranger gave %v", err)
 	}
 
@@ -178,8 +179,8 @@ func TestCalls(t *testing.T) {
 	}
 	<-left
 	go func() { <-left; a.Close() }()
-	if _, err := call(t.Context(), 2, "hang", nil); !errors.Is(err, ErrClosed) {
-		t.Errorf("a call that Close cut short gave %v", err)
+	if _, err := call(t.Context(), 2, "hang", nil); !errors.Is(err, errClosed) {
+		t.Errorf("a call that Close interrupted gave %v", err)
 	}
 	<-left
 }

@@ -26,7 +26,7 @@ const (
 	frameBeat    frameKind = iota + 1 // the sender is alive; holds its clock
 	frameEcho                         // a beat's payload, sent back
 	frameRaft                         // a raftpb.Message
-	frameControl                      // bytes for Handler.Note
+	frameControl                      // bytes for Handler.Control
 	frameData                         // a piece of a body
 	frameEnd                          // the body or the stream is complete
 	frameError                        // the body is not complete; holds the cause as text
@@ -45,7 +45,7 @@ func appendFrame(b []byte, kind frameKind, payload []byte) []byte {
 	start := len(b)
 	b = append(b, make([]byte, frameHeaderBytes)...)
 	b = append(b, payload...)
-	sealFrame(b[start:], kind)
+	writeFrameHeader(b[start:], kind)
 	return b
 }
 
@@ -56,11 +56,11 @@ func appendMessage(b []byte, m *raftpb.Message) ([]byte, error) {
 	if err != nil {
 		return b, err
 	}
-	sealFrame(grown[start:], frameRaft)
+	writeFrameHeader(grown[start:], frameRaft)
 	return grown, nil
 }
 
-func sealFrame(frame []byte, kind frameKind) {
+func writeFrameHeader(frame []byte, kind frameKind) {
 	frame[8] = byte(kind)
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-frameHeaderBytes))
 	binary.BigEndian.PutUint32(frame[4:], crc32.Checksum(frame[8:], castagnoli))

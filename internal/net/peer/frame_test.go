@@ -42,15 +42,15 @@ func TestNoFlippedBitIsDelivered(t *testing.T) {
 }
 
 func TestAClaimedLengthCostsNoMemory(t *testing.T) {
-	header := append(binary.BigEndian.AppendUint32(nil, DefaultMaxFrameBytes), make([]byte, 100)...)
-	r := frameReader{source: bytes.NewReader(header), maxPayload: DefaultMaxFrameBytes}
+	header := append(binary.BigEndian.AppendUint32(nil, defaultMaxFrameBytes), make([]byte, 100)...)
+	r := frameReader{source: bytes.NewReader(header), maxPayload: defaultMaxFrameBytes}
 	if _, _, err := r.next(); !errors.Is(err, io.ErrUnexpectedEOF) || cap(r.buf) > readBufferBytes {
 		t.Errorf("got %v, with a buffer of %d bytes", err, cap(r.buf))
 	}
 }
 
 func TestQueueingAMessageAllocatesNothing(t *testing.T) {
-	out, m := outbox{maxPayload: DefaultMaxFrameBytes}, appendOf(1, 2, 3, make([]byte, 256))
+	out, m := outbox{maxPayload: defaultMaxFrameBytes}, appendOf(1, 2, 3, make([]byte, 256))
 	var spare []byte
 	// AllocsPerRun rounds down, which passes over the two buffers.
 	if allocs := testing.AllocsPerRun(100, func() { _ = out.putMessage(m); spare, _ = out.take(spare) }); allocs > 0 {

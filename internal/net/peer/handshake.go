@@ -11,15 +11,15 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 // Path is where a Transport expects to be mounted on the peer port.
-const Path = pathRoot + "peer/"
+const Path = "/quoin/peer/"
 
 const (
 	pathStream   = Path + "stream"
@@ -28,8 +28,6 @@ const (
 
 	protocol = "quoin-peer/1"
 
-	// maxTextBytes bounds a refusal or an error from another member.
-	maxTextBytes = 4 << 10
 	// minHandshakeTimeout leaves time for TLS on a busy machine, however short Options.Timeout is.
 	minHandshakeTimeout = time.Second
 )
@@ -83,22 +81,17 @@ func (t *Transport) open(ctx context.Context, l *link, path string) (*wire, erro
 }
 
 func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string, tunnel bool) (*wire, error) {
-	u, err := url.Parse(peerURL)
+	e, err := peerhttp.ParseEndpoint(peerURL)
 	if err != nil {
 		return nil, err
 	}
-	e, err := endpointOf(u)
+	conn, err := t.dialer.Connect(ctx, e)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := t.dialer.connect(ctx, e)
-	if err != nil {
-		return nil, err
-	}
-	conn = t.dialer.secure(conn, e)
-	_ = conn.SetDeadline(time.Now().Add(t.handshakeTimeout() + connectTimeout)) // the listener calls back meanwhile
+	_ = conn.SetDeadline(time.Now().Add(t.handshakeTimeout() + peerhttp.ConnectTimeout)) // the listener calls back meanwhile
 	stop := context.AfterFunc(ctx, func() { abort(conn) })
-	answer, source, err := t.greet(conn, to, &url.URL{Scheme: "http", Host: e.host(), Path: path}, tunnel)
+	answer, source, err := t.sendHello(conn, to, e.URL(path), tunnel)
 	var hello admission.Hello
 	if err == nil {
 		if hello, err = ReadHello(answer); err == nil && hello.MemberID != to {
@@ -114,14 +107,12 @@ func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string
 		return nil, err
 	}
 	_ = conn.SetDeadline(time.Time{})
-	var w *wire
 	if tunnel {
 		abort(conn)
-		through := t.dialer.dialTunnel(e, answer.Get(headerTunnel))
-		w = newWire(ctx, through, through, t.timeout, t.maxFrameBytes)
-	} else {
-		w = newWire(ctx, conn, source, t.timeout, t.maxFrameBytes)
+		conn = t.dialTunnel(e, answer.Get(headerTunnel))
+		source = conn
 	}
+	w := t.newWire(ctx, conn, source)
 	w.released = answer.Get(headerRoot) == ""
 	if refusal := t.admit(hello); refusal != nil {
 		// It may know no member to dial, so this can be its only way to learn why nobody talks to it.
@@ -140,14 +131,14 @@ func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string
 	return w, nil
 }
 
-// greet is the dialler's half of the handshake. It returns the head of the answer, and the reader of what follows.
-func (t *Transport) greet(conn net.Conn, to uint64, target *url.URL, tunnel bool) (http.Header, io.Reader, error) {
+// sendHello is the dialler's half of the handshake. It returns the head of the answer, and the reader of what follows.
+func (t *Transport) sendHello(conn net.Conn, to uint64, target *url.URL, tunnel bool) (http.Header, io.Reader, error) {
 	header, want := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}}, http.StatusSwitchingProtocols
 	if tunnel {
 		header, want = http.Header{headerTunnel: {protocol}}, http.StatusCreated
 	}
 	writeHello(header, t.hello(to))
-	defer t.prover.Claim(header, t.self.MemberID, to)()
+	defer t.prover.claim(header, t.self.MemberID, to)()
 	req := &http.Request{Method: http.MethodGet, URL: target, Header: header}
 	var request bytes.Buffer // Request.Write would hide the socket's error from gone
 	if err := req.Write(&request); err != nil {
@@ -156,36 +147,34 @@ func (t *Transport) greet(conn net.Conn, to uint64, target *url.URL, tunnel bool
 	if _, err := conn.Write(request.Bytes()); err != nil {
 		return nil, nil, err
 	}
-	head := bufio.NewReader(io.LimitReader(conn, maxHeaderBytes))
+	head := bufio.NewReader(io.LimitReader(conn, peerhttp.MaxHeaderBytes))
 	resp, err := http.ReadResponse(head, req)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != want {
-		return nil, nil, t.rejection(to, resp)
+		return nil, nil, t.rejection(to, peerhttp.ReadStatus(resp))
 	}
 	return resp.Header, afterBuffered(head, conn), nil
 }
 
-func (t *Transport) rejection(by uint64, resp *http.Response) error {
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxTextBytes))
-	text := printable(body)
-	if reason, err := strconv.ParseUint(resp.Header.Get(headerRefusal), 10, 8); err == nil {
-		refusal := &admission.Refusal{Reason: admission.Reason(reason), Message: text}
-		refusal.By, _ = ReadHello(resp.Header) // the first release sends none
+func (t *Transport) rejection(by uint64, status *peerhttp.StatusError) error {
+	if reason, err := strconv.ParseUint(status.Header.Get(headerRefusal), 10, 8); err == nil {
+		refusal := &admission.Refusal{Reason: admission.Reason(reason), Message: status.Text}
+		refusal.By, _ = ReadHello(status.Header) // the first release sends none
 		refusal.By.MemberID, refusal.By.Proved = by, true
 		t.handler.Refused(refusal)
 		return fmt.Errorf("it refuses this member: %w", refusal)
 	}
-	switch resp.StatusCode {
+	switch status.Code {
 	case http.StatusServiceUnavailable, http.StatusMisdirectedRequest, http.StatusNotFound:
-		return fmt.Errorf("%w: %s", errAbsent, text)
+		return fmt.Errorf("%w: %s", errAbsent, status.Text)
 	case http.StatusUpgradeRequired, http.StatusBadRequest, http.StatusForbidden, http.StatusBadGateway:
 		// A proxy drops the header, refuses it, or fails on the answer to it.
-		return fmt.Errorf("%w, but answers %d: %s", errNoUpgrade, resp.StatusCode, text)
+		return fmt.Errorf("%w, but answers %d: %s", errNoUpgrade, status.Code, status.Text)
 	}
-	return fmt.Errorf("it answers %d: %s", resp.StatusCode, text)
+	return fmt.Errorf("it answers %d: %s", status.Code, status.Text)
 }
 
 func (t *Transport) admit(h admission.Hello) *admission.Refusal {
@@ -210,14 +199,4 @@ func afterBuffered(r *bufio.Reader, conn net.Conn) io.Reader {
 	}
 	ahead, _ := r.Peek(r.Buffered())
 	return io.MultiReader(bytes.NewReader(bytes.Clone(ahead)), conn)
-}
-
-// printable makes text from another process fit for one line of a log or a terminal.
-func printable(text []byte) string {
-	return strings.TrimSpace(strings.Map(func(r rune) rune {
-		if strconv.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, string(text[:min(len(text), maxTextBytes)])))
 }

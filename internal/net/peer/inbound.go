@@ -22,7 +22,7 @@ type inbound struct {
 	done chan struct{}
 }
 
-func (t *Transport) serveStream(rw http.ResponseWriter, from visitor) {
+func (t *Transport) serveStream(rw http.ResponseWriter, from caller) {
 	w, err := t.accept(rw, from)
 	if err != nil {
 		return

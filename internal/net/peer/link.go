@@ -38,7 +38,7 @@ type link struct {
 	tunnels atomic.Bool
 	dropLog rate.Sometimes
 
-	// Transport.mu guards these. A link that is not listed is a guest, and lasts as long as its inbound stream.
+	// Transport.mu guards these. A link that is not listed lasts as long as its inbound stream.
 	listed     bool
 	listedURLs []string
 	provedURLs []string

@@ -43,7 +43,7 @@ type node struct {
 	onSnapshot func(*raftpb.Message, io.Reader) error
 
 	mu       sync.Mutex
-	received []any // *raftpb.Message, a note as a string, or a LinkState
+	received []any // *raftpb.Message, a control message as a string, or a LinkState
 	refusals []*admission.Refusal
 }
 
@@ -124,7 +124,7 @@ func (n *node) Raft(msgs []*raftpb.Message) {
 	}
 }
 
-func (n *node) Control(_ uint64, note []byte)     { n.record(string(note)) }
+func (n *node) Control(_ uint64, message []byte)  { n.record(string(message)) }
 func (n *node) Link(_ uint64, s roster.LinkState) { n.record(s) }
 
 func (n *node) Snapshot(m *raftpb.Message, body io.Reader) error { return n.onSnapshot(m, body) }
@@ -159,9 +159,9 @@ func (n *node) awaitLink(t *testing.T, want roster.LinkState) {
 	})
 }
 
-func (n *node) awaitNote(t *testing.T, note string) {
+func (n *node) awaitControl(t *testing.T, message string) {
 	t.Helper()
-	eventually(t, "the note "+note+" arrives", func() bool { return slices.Contains(eventsOf[string](n), note) })
+	eventually(t, "the message "+message+" arrives", func() bool { return slices.Contains(eventsOf[string](n), message) })
 }
 
 func (n *node) awaitRefusal(t *testing.T, reason admission.Reason) (message string) {

@@ -31,8 +31,8 @@ func (o *outbox) putMessage(m *raftpb.Message) error {
 	return o.put(func(b []byte) ([]byte, error) { return appendMessage(b, m) })
 }
 
-func (o *outbox) putControl(note []byte) error {
-	return o.put(func(b []byte) ([]byte, error) { return appendFrame(b, frameControl, note), nil })
+func (o *outbox) putControl(message []byte) error {
+	return o.put(func(b []byte) ([]byte, error) { return appendFrame(b, frameControl, message), nil })
 }
 
 func (o *outbox) put(appendTo func([]byte) ([]byte, error)) error {

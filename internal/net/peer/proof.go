@@ -9,14 +9,15 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 // ProofPath is where a Prover expects to be mounted on the peer port.
@@ -32,8 +33,8 @@ const (
 	maxCallbacks = 16
 )
 
-// ErrReleased means that the member at a URL runs the first release, which makes no claim that could be proved.
-var ErrReleased = errors.New("it runs a release that cannot prove who it is")
+// errReleased means that the member at a URL runs the first release, which makes no claim that could be proved.
+var errReleased = errors.New("it runs a release that cannot prove who it is")
 
 // Prover shows that a request is from the member that it names. Reaching the port shows nothing, nor does an address.
 //
@@ -45,12 +46,12 @@ type Prover struct {
 	mu      sync.Mutex
 	tickets map[ticket]bool
 	// callbacks has a bound for each member, so that requests in the name of a silent one hold up no other.
-	callbacks map[uint64]*semaphore.Weighted
+	callbacks map[string]*semaphore.Weighted
 }
 
 // ProverOptions name the secrets that prove membership at any URL. Either may be nil.
 type ProverOptions struct {
-	Dialer *Dialer
+	Dialer *peerhttp.Dialer
 	// Key is derived from the join token.
 	Key []byte
 	// Certifies reports whether a connection has a certificate that only members have.
@@ -59,14 +60,28 @@ type ProverOptions struct {
 
 type ticket struct{ random, from, to string }
 
-// NewProver returns a Prover that has made no claim.
-func NewProver(opts ProverOptions) *Prover {
-	opts.Dialer = cmp.Or(opts.Dialer, NewDialer(nil))
-	return &Prover{opts: opts, callbacks: map[uint64]*semaphore.Weighted{}, tickets: map[ticket]bool{}}
+// ticketOf returns the ticket that a request must hold to be from one member to another.
+func ticketOf(r *http.Request, from, to uint64) ticket {
+	return ticket{r.Header.Get(headerTicket), hex(from), hex(to)}
 }
 
-// Claim marks a request as one member's to another. The claim holds until done is called.
-func (p *Prover) Claim(header http.Header, from, to uint64) (done func()) {
+// NewProver returns a Prover that has made no claim.
+func NewProver(opts ProverOptions) *Prover {
+	opts.Dialer = cmp.Or(opts.Dialer, peerhttp.NewDialer(nil))
+	return &Prover{opts: opts, callbacks: map[string]*semaphore.Weighted{}, tickets: map[ticket]bool{}}
+}
+
+// Do is peerhttp.Dialer.Do for a request from one member to another, which can Verify it until the answer begins.
+func (p *Prover) Do(ctx context.Context, from, to uint64, r peerhttp.Request) (*http.Response, error) {
+	if r.Header == nil {
+		r.Header = http.Header{}
+	}
+	defer p.claim(r.Header, from, to)()
+	return p.opts.Dialer.Do(ctx, r)
+}
+
+// claim marks a request as one member's to another. The claim holds until done is called.
+func (p *Prover) claim(header http.Header, from, to uint64) (done func()) {
 	t := ticket{rand.Text(), hex(from), hex(to)}
 	if t.writeTo(header); p.opts.Key != nil {
 		header.Set(headerSigned, t.signature(p.opts.Key, header))
@@ -89,15 +104,17 @@ func (t ticket) writeTo(header http.Header) {
 
 // confirmation cannot come from a server that answers every request alike, or echoes it.
 func (t ticket) confirmation(key []byte, nonce string) string {
-	mac := hmac.New(sha256.New, key)
-	fmt.Fprintf(mac, "proof %q %q %s %s", nonce, t.random, t.from, t.to)
-	return fmt.Sprintf("%x", mac.Sum(nil))
+	return t.mac(key, fmt.Sprintf("proof %q", nonce))
 }
 
 // signature covers the URLs in a request's hello.
 func (t ticket) signature(key []byte, header http.Header) string {
+	return t.mac(key, fmt.Sprintf("claim %q", header.Values(headerPeerURL)))
+}
+
+func (t ticket) mac(key []byte, statement string) string {
 	mac := hmac.New(sha256.New, key)
-	fmt.Fprintf(mac, "claim %q %q %s %s", header.Values(headerPeerURL), t.random, t.from, t.to)
+	fmt.Fprintf(mac, "%s %q %s %s", statement, t.random, t.from, t.to)
 	return fmt.Sprintf("%x", mac.Sum(nil))
 }
 
@@ -114,83 +131,76 @@ func (p *Prover) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintln(w, t.confirmation(nil, nonce), t.confirmation(p.opts.Key, nonce))
 }
 
-// Certified reports whether a request's certificate is proof enough.
-func (p *Prover) Certified(r *http.Request) bool {
+// certified reports whether a request's certificate is proof enough.
+func (p *Prover) certified(r *http.Request) bool {
 	return p.opts.Certifies != nil && p.opts.Certifies(r.TLS)
 }
 
 // Verify returns nil if a request is from the member at one of its listed URLs, or has a member's certificate.
 func (p *Prover) Verify(r *http.Request, from, to uint64, listed []string) error {
-	if p.Certified(r) {
+	if p.certified(r) {
 		return nil
 	}
-	return p.callBack(r, from, to, listed, nil)
+	return p.callBack(r.Context(), ticketOf(r, from, to), listed, nil)
 }
 
-// verifyToken returns nil if a request is from a server with the join token, at one of the URLs that it gives itself.
-func (p *Prover) verifyToken(r *http.Request, from, to uint64, claimed []string) error {
-	want := ticket{r.Header.Get(headerTicket), hex(from), hex(to)}.signature(p.opts.Key, r.Header)
-	if p.opts.Key == nil || !hmac.Equal([]byte(r.Header.Get(headerSigned)), []byte(want)) {
+// verifyToken returns nil if a handshake is from a server with the join token, at one of the URLs that it gives itself.
+func (p *Prover) verifyToken(ctx context.Context, t ticket, hello http.Header) error {
+	if p.opts.Key == nil || !hmac.Equal([]byte(hello.Get(headerSigned)), []byte(t.signature(p.opts.Key, hello))) {
 		return errors.New("it does not have this member's join token")
 	}
-	return p.callBack(r, from, to, claimed, p.opts.Key)
+	return p.callBack(ctx, t, hello.Values(headerPeerURL), p.opts.Key)
 }
 
-func (p *Prover) callBack(r *http.Request, from, to uint64, urls []string, key []byte) error {
+func (p *Prover) callbacksOf(member string) *semaphore.Weighted {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.callbacks[member] == nil {
+		p.callbacks[member] = semaphore.NewWeighted(maxCallbacks)
+	}
+	return p.callbacks[member]
+}
+
+// callBack returns nil if the server at one of the URLs confirms a ticket.
+func (p *Prover) callBack(ctx context.Context, t ticket, urls []string, key []byte) error {
 	if len(urls) == 0 {
 		return errors.New("it lists no such member, nor does any that it can reach; if that member is new, add it to this one's --initial-cluster or --join")
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), connectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, peerhttp.ConnectTimeout)
 	defer cancel()
-	p.mu.Lock()
-	turns := cmp.Or(p.callbacks[from], semaphore.NewWeighted(maxCallbacks))
-	p.callbacks[from] = turns
-	p.mu.Unlock()
+	turns := p.callbacksOf(t.from)
 	if err := turns.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer turns.Release(1)
-	failures := make([]error, len(urls))
-	var calling sync.WaitGroup
-	for i, u := range urls {
-		calling.Go(func() {
-			err := p.ask(ctx, u, ticket{r.Header.Get(headerTicket), hex(from), hex(to)}, key)
-			if err != nil {
-				failures[i] = fmt.Errorf("%s: %w", u, err)
-			}
-			if err == nil || errors.Is(err, ErrReleased) {
-				cancel() // the member has answered, and its other URLs may never
-			}
-		})
-	}
-	if calling.Wait(); slices.Contains(failures, nil) {
+	failures := poll.All(ctx, peerhttp.ConnectTimeout, urls, func(ctx context.Context, peerURL string) error {
+		err := p.ask(ctx, peerURL, t, key)
+		if err == nil || errors.Is(err, errReleased) {
+			cancel() // the member has answered, and its other URLs may never
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", peerURL, err)
+		}
+		return nil
+	})
+	if slices.Contains(failures, nil) {
 		return nil
 	}
 	return errors.Join(failures...)
 }
 
 func (p *Prover) ask(ctx context.Context, peerURL string, t ticket, key []byte) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, peerURL+ProofPath, nil)
-	if err != nil {
-		return err
-	}
 	nonce := rand.Text()
-	t.writeTo(req.Header)
-	req.Header.Set(headerNonce, nonce)
-	resp, err := p.opts.Dialer.HTTPClient().Do(req)
-	if wrapper, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapper.Err // the caller names the URL
-	}
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxTextBytes)) // one that is cut short confirms nothing
-	switch {
+	request := peerhttp.Request{Method: http.MethodPost, PeerURL: peerURL, Path: ProofPath, Header: http.Header{headerNonce: {nonce}}}
+	t.writeTo(request.Header)
+	body, _, err := p.opts.Dialer.Fetch(ctx, request, peerhttp.MaxTextBytes)
+	switch status, answered := errors.AsType[*peerhttp.StatusError](err); {
 	case slices.Contains(strings.Fields(string(body)), t.confirmation(key, nonce)):
 		return nil
-	case resp.StatusCode == http.StatusUpgradeRequired && strings.Contains(string(body), protocol):
-		return ErrReleased
+	case answered && status.Code == http.StatusUpgradeRequired && strings.Contains(status.Text, protocol):
+		return errReleased
+	case err != nil && !answered:
+		return err
 	}
 	// The answer is not passed on, since a stranger may get this error.
 	return errors.New("it does not confirm the request")

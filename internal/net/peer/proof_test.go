@@ -6,35 +6,42 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
-	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 // knock sends a handshake as member 2 to member 1, and returns the status of the answer.
 func knock(t *testing.T, to *node, path string, change func(*admission.Hello, http.Header)) int {
 	t.Helper()
-	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, to.url+path, nil)
+	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, headerTo: {"1"}}
+	hello := admission.Hello{ClusterID: testCluster, MemberID: 2, Incarnation: 14, MinLevel: 1, MaxLevel: 2}
+	change(&hello, header)
+	writeHello(header, hello)
+	answer := to.ask(t, path, header)
+	if answer.Code == http.StatusUnauthorized && answer.Header.Get(headerIncarnation) != "" {
+		t.Error("a stranger was told the incarnation")
+	}
+	return answer.Code
+}
+
+// ask sends the node a request, and returns the head of the answer.
+func (n *node) ask(t *testing.T, path string, header http.Header) *peerhttp.StatusError {
+	t.Helper()
+	e, err := peerhttp.ParseEndpoint(n.url)
 	if err != nil {
 		t.Fatal(err)
 	}
-	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, headerTo: {"1"}}
-	hello := admission.Hello{ClusterID: testCluster, MemberID: 2, Incarnation: 14, MinLevel: 1, MaxLevel: 2}
-	change(&hello, req.Header)
-	writeHello(req.Header, hello)
-	resp, err := NewDialer(nil).HTTPClient().Do(req)
+	transport := n.dialer.Transport(t.Context(), e)
+	defer transport.CloseIdleConnections()
+	resp, err := transport.RoundTrip(&http.Request{URL: e.URL(path), Header: header})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode == http.StatusUnauthorized && resp.Header.Get(headerIncarnation) != "" {
-		t.Error("a stranger was told the incarnation")
-	}
-	return resp.StatusCode
+	return &peerhttp.StatusError{Code: resp.StatusCode, Header: resp.Header}
 }
 
 func serve(t *testing.T, handler http.Handler) string {
@@ -54,13 +61,13 @@ func TestAStrangerIsNoMember(t *testing.T) {
 		"with an unlisted ID":   func(h *admission.Hello, _ http.Header) { h.MemberID = 9 },
 		"with a ticket made up": func(_ *admission.Hello, header http.Header) { header.Set(headerTicket, "guess") },
 		"with one for another": func(_ *admission.Hello, header http.Header) {
-			t.Cleanup(b.prover.Claim(header, 2, 3))
+			t.Cleanup(b.prover.claim(header, 2, 3))
 			header.Set(headerTo, "1")
 		},
-		"with one that has ended": func(_ *admission.Hello, header http.Header) { b.prover.Claim(header, 2, 1)() },
+		"with one that has ended": func(_ *admission.Hello, header http.Header) { b.prover.claim(header, 2, 1)() },
 		"at a URL of its own": func(h *admission.Hello, header http.Header) {
 			h.PeerURLs = []string{ownURL}
-			t.Cleanup(own.Claim(header, 2, 1))
+			t.Cleanup(own.claim(header, 2, 1))
 		},
 	} {
 		for _, path := range []string{pathStream, pathSnapshot, pathCall + "secret"} {
@@ -104,24 +111,10 @@ func TestTheJoinTokenProvesAMemberAtAnyURL(t *testing.T) {
 				own.ServeHTTP(w, r)
 			}))}
 			writeHello(header, *h)
-			t.Cleanup(own.Claim(header, 2, 1))
+			t.Cleanup(own.claim(header, 2, 1))
 		})
 		if code != want || called.Load() != (key == "token") {
 			t.Errorf("with the key %q: got %d, and called back: %t", key, code, called.Load())
 		}
-	}
-}
-
-func TestADialStartsAtTheGivenAddress(t *testing.T) {
-	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("From", r.RemoteAddr) }))
-	req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url+Path, nil)
-	resp, err := NewDialer(nil).From(netip.MustParseAddr("127.0.0.2")).HTTPClient().Do(req)
-	if errors.Is(err, syscall.EADDRNOTAVAIL) {
-		t.Skip("this system has only one loopback address")
-	} else if err != nil {
-		t.Fatal(err)
-	}
-	if resp.Body.Close(); !strings.HasPrefix(resp.Header.Get("From"), "127.0.0.2:") {
-		t.Errorf("it came from %s", resp.Header.Get("From"))
 	}
 }

@@ -9,30 +9,12 @@ import (
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 // maxSnapshots bounds the snapshots that a member receives at once: an old leader's, and a new one's.
 const maxSnapshots = 2
-
-// snapshotStallTimeout ends a snapshot whose sender still beats and sends nothing else, as when its disk hangs. The
-// receiver could otherwise never take the next leader's.
-const snapshotStallTimeout = time.Minute
-
-var errStalled = errors.New("the sender has stalled")
-
-// impatientReader closes its wire when one read has waited too long.
-type impatientReader struct {
-	bodyReader
-	patience time.Duration
-}
-
-func (r *impatientReader) Read(p []byte) (int, error) {
-	if len(r.rest) == 0 {
-		timer := time.AfterFunc(r.patience, func() { r.wire.cancel(errStalled) })
-		defer timer.Stop()
-	}
-	return r.bodyReader.Read(p)
-}
 
 // SendSnapshot sends a MsgSnap and the state that it stands for. It returns nil once the receiver's handler has.
 func (t *Transport) SendSnapshot(ctx context.Context, msg *raftpb.Message, body io.WriterTo) error {
@@ -63,13 +45,13 @@ func (t *Transport) SendSnapshot(ctx context.Context, msg *raftpb.Message, body 
 	return nil
 }
 
-func (t *Transport) serveSnapshot(rw http.ResponseWriter, hello visitor) {
-	from := hello.MemberID
+func (t *Transport) serveSnapshot(rw http.ResponseWriter, c caller) {
+	from := c.MemberID
 	if !t.snapshots.TryAcquire(1) {
 		http.Error(rw, fmt.Sprintf("member %x is receiving %d snapshots already", t.self.MemberID, maxSnapshots), http.StatusTooManyRequests)
 		return
 	}
-	w, err := t.accept(rw, hello)
+	w, err := t.accept(rw, c)
 	if err != nil {
 		t.snapshots.Release(1)
 		return
@@ -82,7 +64,8 @@ func (t *Transport) serveSnapshot(rw http.ResponseWriter, hello visitor) {
 		if err != nil {
 			return err
 		}
-		return t.handler.Snapshot(msg, &impatientReader{bodyReader{wire: w, received: received}, t.stallTimeout})
+		// A sender that only beats would otherwise keep out the next leader's snapshot.
+		return t.handler.Snapshot(msg, peerhttp.CancelOnStall(&bodyReader{wire: w, received: received}, t.stallTimeout, w.cancel))
 	})
 	if err != nil {
 		t.log.Warn("could not receive a snapshot", "peer", hex(from), "error", err)

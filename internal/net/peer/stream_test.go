@@ -3,8 +3,8 @@ package peer
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -20,6 +20,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 func TestMessagesAndNotesKeepTheirOrder(t *testing.T) {
@@ -33,9 +34,9 @@ func TestMessagesAndNotesKeepTheirOrder(t *testing.T) {
 		m := appendOf(1, 2, i, bytes.Repeat([]byte{byte(i)}, size+1))
 		a.Send([]*raftpb.Message{m})
 		if sent = append(sent, m); i%3 == 0 {
-			note := strconv.FormatUint(i, 10)
-			a.SendControl(2, []byte(note))
-			sent = append(sent, note)
+			message := strconv.FormatUint(i, 10)
+			a.SendControl(2, []byte(message))
+			sent = append(sent, message)
 		}
 	}
 	eventually(t, "all has arrived", func() bool { return len(b.events()) == 1+len(sent) })
@@ -75,7 +76,7 @@ func TestABatchTravelsTogether(t *testing.T) {
 	a, b := startNode(t, 1), startNodeOn(t, 2, l, "http://"+l.Addr().String())
 	connect(t, a, b)
 	a.SendControl(2, []byte("settled"))
-	b.awaitNote(t, "settled")
+	b.awaitControl(t, "settled")
 	before := l.reads.Load()
 	var batch []*raftpb.Message
 	for i := range uint64(50) {
@@ -99,7 +100,7 @@ func TestOnlyAPeersOwnNetworkMessagesAreDelivered(t *testing.T) {
 	}
 	a.Send(append(bad, of(raftpb.MsgHeartbeat)))
 	a.SendControl(2, []byte("end"))
-	b.awaitNote(t, "end")
+	b.awaitControl(t, "end")
 	if got := eventsOf[*raftpb.Message](b); len(got) != 1 || got[0].GetType() != raftpb.MsgHeartbeat {
 		t.Errorf("delivered %v, want the heartbeat alone", got)
 	}
@@ -128,20 +129,16 @@ func TestEveryScheme(t *testing.T) {
 				if strings.Contains(form, "s://") {
 					l = tls.NewListener(l, certified.TLS)
 				}
-				return startNodeOn(t, id, l, url, func(_ *node, o *Options) { o.Dialer = NewDialer(func() *tls.Config { return trust }) })
+				return startNodeOn(t, id, l, url, func(_ *node, o *Options) { o.Dialer = peerhttp.NewDialer(func() *tls.Config { return trust }) })
 			}
 			a, b := start(1), start(2)
 			connect(t, a, b)
 			a.SendControl(2, []byte("hello"))
-			b.awaitNote(t, "hello")
+			b.awaitControl(t, "hello")
 
-			resp, err := a.dialer.HTTPClient().Get(b.url + pathStream)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer resp.Body.Close()
-			if body, _ := io.ReadAll(resp.Body); resp.StatusCode != http.StatusUpgradeRequired {
-				t.Errorf("a plain request got %s: %s", resp.Status, body)
+			_, _, err := a.dialer.Fetch(t.Context(), peerhttp.Request{PeerURL: b.url, Path: pathStream}, 0)
+			if status, ok := errors.AsType[*peerhttp.StatusError](err); !ok || status.Code != http.StatusUpgradeRequired {
+				t.Errorf("a plain request got %v", err)
 			}
 			b.kill()
 			a.awaitLink(t, roster.LinkDead)
@@ -158,11 +155,11 @@ func TestDeathIsReportedAfterTheLastMessage(t *testing.T) {
 		a, b := startNode(t, 1), start()
 		connect(t, a, b)
 		b.SendControl(1, []byte("last words"))
-		eventually(t, "the note has left", func() bool { return b.metric(t, "peer_sent_bytes_total") > 0 })
+		eventually(t, "the message has left", func() bool { return b.metric(t, "peer_sent_bytes_total") > 0 })
 		b.kill()
 		a.awaitLink(t, roster.LinkDead)
 		if got := a.events(); len(got) != 4 || !slices.Contains(got[:3], "last words") {
-			t.Errorf("%s: got %v, want up, down and the note, and then dead", name, got)
+			t.Errorf("%s: got %v, want up, down and the control message, and then dead", name, got)
 		}
 	}
 }
@@ -200,7 +197,7 @@ func TestAPeerThatComesBackIsFoundAtItsNewAddress(t *testing.T) {
 	b.SetPeers(map[uint64][]string{1: {a.url}})
 	a.awaitLink(t, roster.LinkUp)
 	a.SendControl(2, []byte("again"))
-	b.awaitNote(t, "again")
+	b.awaitControl(t, "again")
 }
 
 func TestSilenceEitherWayEndsTheStream(t *testing.T) {
@@ -253,14 +250,14 @@ func TestOversizedFrames(t *testing.T) {
 	connect(t, a, b)
 	a.SendControl(2, make([]byte, 2001))
 	if got := a.metric(t, "peer_sent_failures_total"); got != 1 {
-		t.Errorf("the sender dropped %v notes, want 1", got)
+		t.Errorf("the sender dropped %v controls, want 1", got)
 	}
 	a.SendControl(2, make([]byte, 1001))
 	eventually(t, "the receiver has ended the stream, and it is back", func() bool { return len(eventsOf[roster.LinkState](a)) == 3 })
 	a.SendControl(2, []byte("small"))
-	b.awaitNote(t, "small")
+	b.awaitControl(t, "small")
 	if got := eventsOf[string](b); len(got) != 1 {
-		t.Errorf("%d notes were delivered, want 1", len(got))
+		t.Errorf("%d controls were delivered, want 1", len(got))
 	}
 }
 
@@ -314,10 +311,10 @@ func TestAMemberThatIsNotListedYetIsAnswered(t *testing.T) {
 	b.located.Store(uint64(1), []string{a.url})
 	a.SetPeers(map[uint64][]string{2: {b.url}})
 	a.SendControl(2, []byte("ping"))
-	b.awaitNote(t, "ping")
+	b.awaitControl(t, "ping")
 	b.SetPeers(nil)
 	b.SendControl(1, []byte("pong"))
-	a.awaitNote(t, "pong")
+	a.awaitControl(t, "pong")
 	a.stop()
 	eventually(t, "the guest is forgotten", func() bool { _, err := b.linkTo(1); return err != nil })
 }
@@ -334,11 +331,11 @@ func TestARemovedMemberGetsItsLastMessagesAndLearnsWhy(t *testing.T) {
 	}), startNode(t, 2)
 	connect(t, a, b)
 	a.SendControl(2, []byte("first"))
-	b.awaitNote(t, "first")
+	b.awaitControl(t, "first")
 	removed.Store(true)
 	a.SendControl(2, []byte("goodbye"))
 	a.SetPeers(nil)
-	b.awaitNote(t, "goodbye")
+	b.awaitControl(t, "goodbye")
 	b.awaitRefusal(t, admission.Removed)
 	eventually(t, "its series are gone", func() bool { return a.metric(t, "peer_sent_bytes_total") == 0 })
 }
@@ -347,7 +344,7 @@ func TestCloseFlushes(t *testing.T) {
 	a, b := startPair(t)
 	a.SendControl(2, []byte("goodbye"))
 	a.Close()
-	b.awaitNote(t, "goodbye")
+	b.awaitControl(t, "goodbye")
 	b.awaitLink(t, roster.LinkDead)
 }
 
@@ -372,20 +369,12 @@ func TestALaterReleaseMayOfferMoreProtocols(t *testing.T) {
 		"quoin-peer/2":               http.StatusUpgradeRequired,
 		"quoin-peer/10":              http.StatusUpgradeRequired,
 	} {
-		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, b.url+pathStream, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {offer}}
-		writeHello(req.Header, a.hello(2))
-		t.Cleanup(a.prover.Claim(req.Header, 1, 2))
-		resp, err := a.dialer.HTTPClient().Do(req)
-		if err != nil {
-			t.Fatal(err)
-		}
-		resp.Body.Close()
-		if spoken := resp.Header.Get("Upgrade"); resp.StatusCode != want || spoken != "quoin-peer/1" {
-			t.Errorf("an offer of %q got %d and %q, want %d", offer, resp.StatusCode, spoken, want)
+		header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {offer}}
+		writeHello(header, a.hello(2))
+		t.Cleanup(a.prover.claim(header, 1, 2))
+		answer := b.ask(t, pathStream, header)
+		if spoken := answer.Header.Get("Upgrade"); answer.Code != want || spoken != "quoin-peer/1" {
+			t.Errorf("an offer of %q got %d and %q, want %d", offer, answer.Code, spoken, want)
 		}
 	}
 }

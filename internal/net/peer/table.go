@@ -32,9 +32,9 @@ func (t *Transport) linkTo(id uint64) (*link, error) {
 	defer t.mu.RUnlock()
 	switch l := t.links[id]; {
 	case t.isClosing():
-		return nil, ErrClosed
+		return nil, errClosed
 	case l == nil:
-		return nil, ErrUnknownPeer
+		return nil, errUnknownPeer
 	default:
 		return l, nil
 	}
@@ -54,13 +54,13 @@ func (t *Transport) byteCounters(id uint64) (sent, received func(bytes float64))
 func (t *Transport) attach(from admission.Hello, in *inbound) (l *link, previous *inbound) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	guests := 0
+	unlisted := 0
 	for _, l := range t.links {
 		if !l.listed {
-			guests++
+			unlisted++
 		}
 	}
-	if t.isClosing() || t.links[from.MemberID] == nil && guests >= maxGuests {
+	if t.isClosing() || t.links[from.MemberID] == nil && unlisted >= maxUnlisted {
 		return nil, nil
 	}
 	l = t.ensureLink(from.MemberID)

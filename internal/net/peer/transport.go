@@ -19,20 +19,21 @@ import (
 
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/roster"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 const (
-	// DefaultMaxFrameBytes is the limit if Options give none.
-	DefaultMaxFrameBytes = 64 << 20
+	// The defaults of Options.
+	defaultMaxFrameBytes = 64 << 20
 	defaultTimeout       = time.Second
-	// maxGuests bounds the links to members that SetPeers has not named.
-	maxGuests = 64
+	// maxUnlisted bounds the links to members that SetPeers has not named.
+	maxUnlisted = 64
 )
 
 // The errors of Call and SendSnapshot that arise before anything is sent.
 var (
-	ErrClosed      = errors.New("the peer transport is closed")
-	ErrUnknownPeer = errors.New("no such peer")
+	errClosed      = errors.New("the peer transport is closed")
+	errUnknownPeer = errors.New("no such peer")
 )
 
 // Handler is the member behind a Transport. Its methods are called from many goroutines, with no lock held, and
@@ -55,12 +56,15 @@ type Handler interface {
 	// members exchange, and From is the member that sent them, except in a MsgTransferLeader.
 	Raft(msgs []*raftpb.Message)
 	// Control takes, and may keep, what SendControl sent. These keep their order with Raft messages.
-	Control(from uint64, note []byte)
+	Control(from uint64, message []byte)
 	// Link reports each change in a peer's state, in order.
 	Link(peer uint64, s roster.LinkState)
 	// Snapshot takes what SendSnapshot sent. Its result goes back to the sender.
 	Snapshot(msg *raftpb.Message, body io.Reader) error
 }
+
+// Dialer is what a Transport connects with.
+type Dialer = peerhttp.Dialer
 
 // Options configure a Transport. Self and Handler are required.
 type Options struct {
@@ -71,7 +75,7 @@ type Options struct {
 	Prover *Prover
 	// Timeout is how long a connection may be silent. The election timeout suits.
 	Timeout time.Duration
-	// MaxFrameBytes bounds one message or note, sent or received.
+	// MaxFrameBytes bounds one Raft or control message, sent or received.
 	MaxFrameBytes int
 	Logger        *slog.Logger
 	Metrics       prometheus.Registerer
@@ -109,10 +113,10 @@ func New(o Options) *Transport {
 	t := &Transport{
 		self:          o.Self,
 		handler:       o.Handler,
-		dialer:        cmp.Or(o.Dialer, NewDialer(nil)),
+		dialer:        cmp.Or(o.Dialer, peerhttp.NewDialer(nil)),
 		timeout:       cmp.Or(o.Timeout, defaultTimeout),
-		stallTimeout:  snapshotStallTimeout,
-		maxFrameBytes: cmp.Or(o.MaxFrameBytes, DefaultMaxFrameBytes),
+		stallTimeout:  peerhttp.StallTimeout,
+		maxFrameBytes: cmp.Or(o.MaxFrameBytes, defaultMaxFrameBytes),
 		log:           cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		refusalLog:    rate.Sometimes{Interval: complaintInterval},
 		metrics:       newMetrics(o.Metrics, o.Self.MemberID),
@@ -181,13 +185,13 @@ func (t *Transport) Send(msgs []*raftpb.Message) {
 	}
 }
 
-// SendControl queues a copy of note for a member.
-func (t *Transport) SendControl(to uint64, note []byte) {
+// SendControl queues a copy of a control message for a member.
+func (t *Transport) SendControl(to uint64, message []byte) {
 	l, err := t.linkTo(to)
 	if err != nil {
 		return
 	}
-	if err := l.out.putControl(note); err != nil {
+	if err := l.out.putControl(message); err != nil {
 		t.dropped(l, err)
 	}
 	signal(l.out.filled)
@@ -213,7 +217,7 @@ func (t *Transport) ServeHTTP(rw http.ResponseWriter, req *http.Request) {
 		return
 	}
 	defer t.requests.Done()
-	from, ok := t.vet(rw, req)
+	from, ok := t.authenticate(rw, req)
 	if !ok {
 		return
 	}
@@ -250,10 +254,10 @@ func (t *Transport) Close() {
 		signal(l.changed)
 	}
 	t.mu.Unlock()
-	timer := time.AfterFunc(flushTimeout, func() { t.cancel(ErrClosed) })
+	timer := time.AfterFunc(flushTimeout, func() { t.cancel(errClosed) })
 	defer timer.Stop()
 	t.linkTasks.Wait()
-	t.cancel(ErrClosed)
+	t.cancel(errClosed)
 	t.requests.Wait()
 }
 

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 // A tunnel carries a connection through a proxy that passes no Upgrade. The dialler sends its bytes in one series of
@@ -98,12 +100,12 @@ func (t *Transport) serveTunnel(rw http.ResponseWriter, req *http.Request) {
 }
 
 // dialTunnel returns the dialler's connection through a tunnel that a handshake has opened.
-func (d *Dialer) dialTunnel(e endpoint, name string) net.Conn {
+func (t *Transport) dialTunnel(e peerhttp.Endpoint, name string) net.Conn {
 	near, far := net.Pipe()
 	ctx, cancel := context.WithCancel(context.Background())
-	transport := d.transport(ctx, e)
+	transport := t.dialer.Transport(ctx, e)
 	post := func(path string, offset int64, body []byte, answer io.Writer) (int64, error) {
-		req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+e.host()+path, bytes.NewReader(body))
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, e.URL(path).String(), bytes.NewReader(body))
 		if err != nil {
 			return 0, err
 		}

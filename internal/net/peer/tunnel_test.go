@@ -58,7 +58,7 @@ func TestMembersTalkThroughProxiesThatPassNoUpgrade(t *testing.T) {
 		want = append(want, fmt.Sprint(i))
 		a.SendControl(2, []byte(want[i]))
 	}
-	if b.awaitNote(t, "199"); !slices.Equal(eventsOf[string](b), want) {
+	if b.awaitControl(t, "199"); !slices.Equal(eventsOf[string](b), want) {
 		t.Errorf("got %v", eventsOf[string](b))
 	}
 

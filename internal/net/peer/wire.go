@@ -36,12 +36,12 @@ type wire struct {
 	writeMu sync.Mutex
 }
 
-func newWire(ctx context.Context, conn net.Conn, source io.Reader, timeout time.Duration, maxPayload int) *wire {
+func (t *Transport) newWire(ctx context.Context, conn net.Conn, source io.Reader) *wire {
 	w := &wire{conn: conn, source: source, opened: time.Now()}
-	w.frames = frameReader{source: w, maxPayload: maxPayload}
+	w.frames = frameReader{source: w, maxPayload: t.maxFrameBytes}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.tasks.Go(func() { w.watch(timeout / beatsPerTimeout) })
-	w.tasks.Go(func() { w.beat(timeout / beatsPerTimeout) })
+	w.tasks.Go(func() { w.watch(t.timeout / beatsPerTimeout) })
+	w.tasks.Go(func() { w.beat(t.timeout / beatsPerTimeout) })
 	return w
 }
 

@@ -7,6 +7,7 @@
 package tlsconf
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -80,7 +81,7 @@ func load(cfg config.Config, log *slog.Logger, generate bool) (*Set, error) {
 			checksSAN: !cfg.PeerTLS.SkipSANVerification, resolver: net.DefaultResolver,
 		},
 	}
-	// A member in clear may still dial https peers, so its peer files always count.
+	// A member without TLS may still dial https peers, so its peer files always count.
 	for _, s := range []struct {
 		*Side
 		urls []config.URL
@@ -94,7 +95,7 @@ func load(cfg config.Config, log *slog.Logger, generate bool) (*Set, error) {
 			continue
 		}
 		if _, err := os.Stat(s.settings.CRLFile); !secure && s.settings.CertFile == "" && errors.Is(err, fs.ErrNotExist) {
-			s.settings.CRLFile = "" // in clear, etcd never opens it
+			s.settings.CRLFile = "" // without TLS, etcd never opens it
 		}
 		if s.settings.Auto && s.settings.CertFile == "" && generate {
 			dir := filepath.Join(cfg.DataDir, "fixtures", s.name)
@@ -170,11 +171,7 @@ func (s *Side) DialConfig() *tls.Config {
 	// Nobody can vouch for the certificates of auto-TLS, unless authorities are named too.
 	c.InsecureSkipVerify = s.selfSigned && s.authorities == nil
 	c.VerifyConnection = s.screen
-	own := s.dialing
-	if own == nil {
-		own = s.serving
-	}
-	if own != nil {
+	if own := cmp.Or(s.dialing, s.serving); own != nil {
 		c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return own.current(), nil
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 )
 
@@ -150,7 +150,7 @@ func (m *machine) start() {
 		ready: make(chan struct{}), done: make(chan struct{}),
 	}
 	cfg, log, wires := m.config(), m.logger(m.prefix+m.name, p), m.network
-	opts := boot.Options{Config: cfg, Storage: m.storageOptions(cfg, log), Dialer: peer.NewDialer(nil), Logger: log, Metrics: prometheus.NewRegistry()}
+	opts := boot.Options{Config: cfg, Storage: m.storageOptions(cfg, log), Dialer: peerhttp.NewDialer(nil), Logger: log, Metrics: prometheus.NewRegistry()}
 	opts.Dialer.Dial = func(_ context.Context, _, address string) (net.Conn, error) { return wires.dial(p.listener, address) }
 	if m.backups != nil {
 		opts.Backups = access{m.backups, p}

@@ -273,7 +273,7 @@ func (s *site) turnAway(stale []*machine) {
 	s.awaitServing(rest...)
 }
 
-// restoreOne takes a restore for the way to mend one member of a cluster that runs.
+// restoreOne takes a restore for the way to repair one member of a cluster that runs.
 func (s *site) restoreOne() {
 	if len(s.machines) == 1 {
 		s.restoreAll()

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"path/filepath"
 	"strings"
-	"sync"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/durable"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 	"github.com/quoinkv/quoin/internal/transfer/image"
@@ -19,9 +22,8 @@ import (
 // BackOptions say which member Back returns to etcd.
 type BackOptions struct {
 	Storage datadir.Options
-	// Client reaches the other members' peer URLs.
-	Client *http.Client
-	DryRun bool
+	Dialer  *peerhttp.Dialer
+	DryRun  bool
 }
 
 // BackResult is what Back did, or would do.
@@ -73,21 +75,21 @@ func Back(ctx context.Context, o BackOptions) (result BackResult, err error) {
 		return BackResult{}, fmt.Errorf("the data in %s was not converted from etcd's files there; %s", d.Dir, exportAdvice)
 	}
 	if !o.DryRun {
-		var handOver func() error
-		if handOver, err = d.keepOwner(); err != nil {
-			return BackResult{}, err
-		}
-		defer func() { err = errors.Join(err, handOver()) }()
+		// Neither server could read what root writes anew in going back.
+		owner, record := restore.OwnerOf(d.root()), filepath.Join(filepath.Base(d.root()), recordName)
+		defer func() {
+			err = errors.Join(err, owner.GiveEach(d.Dir, etcdfile.MemberDir, memberPath("", walName), record))
+		}()
 	}
 	if d.halfMoved(r) {
 		if o.DryRun {
-			return BackResult{}, errors.New("a move of etcd's files was cut short: run this without --dry-run, or start Quoin")
+			return BackResult{}, errors.New("a move of etcd's files was interrupted: run this without --dry-run, or start Quoin")
 		}
 		if err := errors.Join(d.moveAside(r), d.guardDatabase()); err != nil {
 			return BackResult{}, err
 		}
 	}
-	result, err = d.checkBack(ctx, r, o.Client)
+	result, err = d.checkBack(ctx, r, o.Dialer)
 	if err != nil || o.DryRun {
 		return result, err
 	}
@@ -113,7 +115,7 @@ func (d directory) alreadyBack(dryRun bool) (BackResult, error) {
 	return BackResult{AlreadyEtcds: true}, err
 }
 
-func (d directory) checkBack(ctx context.Context, r *record, client *http.Client) (BackResult, error) {
+func (d directory) checkBack(ctx context.Context, r *record, dialer *peerhttp.Dialer) (BackResult, error) {
 	data, err := d.openConverted(ctx, r)
 	if err != nil {
 		return BackResult{}, err
@@ -124,7 +126,7 @@ func (d directory) checkBack(ctx context.Context, r *record, client *http.Client
 		return BackResult{}, err
 	}
 	defer copied.close()
-	if err := copied.applyWholeLog(ctx); err != nil {
+	if err := copied.ApplyWholeLog(ctx); err != nil {
 		return BackResult{}, fmt.Errorf("read the end of Quoin's log: %w", err)
 	}
 	view := copied.View()
@@ -150,7 +152,7 @@ func (d directory) checkBack(ctx context.Context, r *record, client *http.Client
 			others, result.Others = append(others, m), append(result.Others, m.Name)
 		}
 	}
-	return result, checkStopped(ctx, client, data.WAL.ClusterID, others)
+	return result, checkStopped(ctx, dialer, data.WAL.ClusterID, others)
 }
 
 // openConverted opens the files that the directory was converted from, wherever they are.
@@ -173,10 +175,10 @@ func (d directory) openConverted(ctx context.Context, r *record) (*etcdfile.Data
 	} else if len(strays) > 0 {
 		return nil, fmt.Errorf("%s is in the way of etcd's files: move it away", strays[0])
 	}
-	dataDir, walDir := d.whereabouts(r)
+	dataDir, walDir := d.etcdDirs(r)
 	generation, err := etcdfile.Generation(dataDir)
 	switch {
-	case r.Aside == "" || absent(err):
+	case r.Aside == "" || durable.Absent(err):
 		return nil, fmt.Errorf("etcd's files are gone from %s; %s", dataDir, exportAdvice)
 	case err != nil:
 		return nil, err
@@ -197,37 +199,30 @@ func ownBaseline(ctx context.Context, own *replayer) (*baseline, error) {
 }
 
 // checkStopped fails if Quoin still runs on one of these members.
-func checkStopped(ctx context.Context, client *http.Client, clusterID uint64, members []cluster.Member) error {
-	asking, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	failures := make([]error, len(members))
-	var all sync.WaitGroup
-	for i, m := range members {
-		all.Go(func() {
-			for _, base := range m.PeerURLs {
-				if runs, err := runsQuoin(asking, client, base, clusterID); err != nil {
-					failures[i] = fmt.Errorf("cannot tell whether Quoin still runs on member %q: %w; give this command the member's peer TLS flags", m.Name, err)
-				} else if runs {
-					failures[i] = fmt.Errorf("member %q still runs Quoin at %s, and may have writes that this one lacks: stop Quoin on every member first", m.Name, base)
-				}
+func checkStopped(ctx context.Context, dialer *peerhttp.Dialer, clusterID uint64, members []cluster.Member) error {
+	failures := poll.All(ctx, askTimeout, members, func(ctx context.Context, m cluster.Member) (failure error) {
+		for _, peerURL := range m.PeerURLs {
+			if runs, err := runsQuoin(ctx, dialer, peerURL, clusterID); err != nil {
+				failure = fmt.Errorf("cannot tell whether Quoin still runs on member %q: %s: %w; give this command the member's peer TLS flags", m.Name, peerURL, err)
+			} else if runs {
+				failure = fmt.Errorf("member %q still runs Quoin at %s, and may have writes that this one lacks: stop Quoin on every member first", m.Name, peerURL)
 			}
-		})
-	}
-	all.Wait()
+		}
+		return failure
+	})
 	return errors.Join(ctx.Err(), errors.Join(failures...))
 }
 
-func runsQuoin(ctx context.Context, client *http.Client, base string, clusterID uint64) (bool, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s%sstatus?cluster=%x", base, Path, clusterID), nil)
-	if err != nil {
-		return false, err
+func runsQuoin(ctx context.Context, dialer *peerhttp.Dialer, peerURL string, clusterID uint64) (bool, error) {
+	resp, err := dialer.Do(ctx, peerhttp.Request{PeerURL: peerURL, Path: pathStatus, Query: fmt.Sprintf("cluster=%x", clusterID)})
+	if status, ok := errors.AsType[*peerhttp.StatusError](err); ok {
+		return status.Code == http.StatusServiceUnavailable, nil // etcd knows no such path
 	}
-	resp, err := client.Do(req)
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" || errors.Is(err, context.DeadlineExceeded) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
 	resp.Body.Close()
-	return resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusServiceUnavailable, nil // etcd knows no such path
+	return true, nil
 }

@@ -20,7 +20,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -48,9 +47,10 @@ type Options struct {
 	Alone bool
 	// Joins says that with no data this server would join a cluster, and never found one.
 	Joins bool
-	// Client reaches the other members' peer URLs.
-	Client *http.Client
-	// Prover must be served on this member's peer port.
+	// Replaced reports whether the cluster has removed a member, and added another at its address. It is nil unless
+	// this server is started as an existing member.
+	Replaced func(context.Context, datadir.Identity) bool
+	// Prover makes the requests to the other members. It must be served on this member's peer port.
 	Prover *peer.Prover
 	Audit  *audit.Log
 	Logger *slog.Logger
@@ -63,6 +63,9 @@ type Converter struct {
 	dir  directory
 	// convertedDB is etcd's database, if Run left it in member/.
 	convertedDB fs.FileInfo
+	// mayBeReplaced holds the guard back until the cluster has accepted the member: if it does not, the next start must
+	// still see that member/ was deleted.
+	mayBeReplaced bool
 
 	mu sync.Mutex
 	// status is nil unless this member is converting, or was converted. data is set while it is converting.
@@ -106,7 +109,34 @@ func (c *Converter) Run(ctx context.Context) error {
 		c.post(nil, nil)
 		return fmt.Errorf("etcd's data in %s was not converted: %w", c.dir.Dir, err)
 	}
-	c.convertedDB, err = c.dir.statDB()
+	if c.convertedDB, err = c.dir.statDB(); err != nil {
+		return err
+	}
+	if emptied := c.convertedDB == nil && !c.dir.logGuarded() && !c.dir.databaseGuarded(); emptied && hasQuoin {
+		return c.rejoinIfReplaced(ctx)
+	}
+	return nil
+}
+
+// rejoinIfReplaced finishes etcd's way to replace a member: remove it, add it, delete member/, and start it as existing.
+// A directory may lack member/ for other reasons, so its data is set aside only on the cluster's word.
+func (c *Converter) rejoinIfReplaced(ctx context.Context) error {
+	if c.mayBeReplaced = true; c.opts.Replaced == nil {
+		return nil // the operator may have yet to start it as existing
+	}
+	id, err := datadir.ReadIdentity(c.opts.Storage)
+	if err != nil || !c.opts.Replaced(ctx, id) {
+		return cmp.Or(err, ctx.Err())
+	}
+	lock, err := datadir.Hold(c.opts.Storage)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	oldData, err := restore.SetAside(c.opts.Storage, c.dir.root())
+	if c.mayBeReplaced = false; err == nil {
+		c.opts.Logger.Warn("this member was removed and added again, so it starts with no data", "old_data", oldData)
+	}
 	return err
 }
 
@@ -166,7 +196,7 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 
 	own := &replayer{data: data, staging: staging, opts: c.opts.Storage}
 	defer own.close()
-	s := &settlement{Converter: c, data: data, own: own}
+	s := &selection{opts: c.opts, post: c.post, data: data, own: own}
 	members, isSource, err := s.run(ctx)
 	if err != nil {
 		return err
@@ -196,11 +226,11 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 		return err
 	}
 	if replaces {
-		aside, err := restore.SetAside(c.opts.Storage, c.dir.root())
+		oldData, err := restore.SetAside(c.opts.Storage, c.dir.root())
 		if err != nil {
 			return err
 		}
-		log.Warn("member/ holds a snapshot that etcdutl restored, which replaces this member's data", "old_data", aside)
+		log.Warn("member/ holds a snapshot that etcdutl restored, which replaces this member's data", "old_data", oldData)
 	}
 	if err := staging.Commit(); err != nil {
 		return err

@@ -1,36 +1,28 @@
 package convert
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 )
 
 const (
 	snapName = "snap"
 	walName  = "wal"
-	// asidePrefix starts the names that restore.SetAside makes.
-	asidePrefix = "replaced-"
 	// logPrefix starts the name of Quoin's log under --wal-dir.
 	logPrefix = "quoin-log-"
 )
 
-// directory knows where etcd's files lie beside Quoin's.
+// directory knows where etcd's files lie beside Quoin's. It makes every change through Files, so that a test can
+// interrupt it at any step.
 type directory struct{ datadir.Options }
-
-// files is what every change is made through, so that a test can cut it short at any step.
-func (d directory) files() vfs.FS { return cmp.Or(d.FS, vfs.Default) }
 
 func (d directory) root() string { return datadir.Root(d.Options) }
 
@@ -54,7 +46,7 @@ func (d directory) walDirs() []string {
 // statDB returns nil if member/ has no database.
 func (d directory) statDB() (fs.FileInfo, error) {
 	info, err := os.Stat(d.member(snapName, "db"))
-	if absent(err) {
+	if durable.Absent(err) {
 		return nil, nil
 	}
 	if err != nil {
@@ -110,15 +102,13 @@ func hasSegments(dir string) bool {
 // list returns nothing for what is not a directory.
 func list(dir string) ([]fs.DirEntry, error) {
 	entries, err := os.ReadDir(dir)
-	if absent(err) {
+	if durable.Absent(err) {
 		return nil, nil
 	}
 	return entries, err
 }
 
-func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }
-
 func exists(path string) bool {
 	_, err := os.Stat(path)
-	return !absent(err)
+	return !durable.Absent(err)
 }

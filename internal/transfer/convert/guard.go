@@ -1,13 +1,21 @@
 package convert
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/disk/durable"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/net/poll"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 )
 
@@ -21,9 +29,62 @@ const (
 		"To return to etcd, see `quoin migrate back --help`.\n"
 )
 
-// Guard sets etcd's files aside, and puts the guard in their place. At no point in between would etcd find the
+const guardInterval = 100 * time.Millisecond
+
+// StartGuard guards the data directory against etcd, once the cluster cannot roll back to a release that refuses a
+// guard. Call stop before the member is closed.
+func (c *Converter) StartGuard(m *member.Member) (stop func()) {
+	due, complaints := c.guardDue(m), rate.Sometimes{Interval: time.Minute}
+	try := func() (done bool) {
+		if !due() {
+			return false
+		}
+		err := c.guard()
+		if err != nil {
+			complaints.Do(func() {
+				c.opts.Logger.Error("could not guard the data directory against etcd, and will try again", "error", err)
+			})
+		}
+		return err == nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	if !try() {
+		running.Go(func() {
+			if poll.Until(ctx, guardInterval, try) != nil {
+				try() // the level may have risen since the last look
+			}
+		})
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// guardDue returns a function that reports whether the time for the guard has come.
+func (c *Converter) guardDue(m *member.Member) func() bool {
+	accepted := !c.mayBeReplaced
+	var leveledAt uint64 // an index at which the level had risen
+	return func() bool {
+		select {
+		case <-m.Ready():
+			accepted = true
+		default:
+		}
+		view := m.View()
+		defer view.Release()
+		if leveledAt == 0 && view.Cluster().Level() >= command.HistoryLevel {
+			leveledAt = view.Index()
+		}
+		// A new level shows in the view a moment before it is on disk, and in the status only after.
+		return accepted && leveledAt != 0 && m.Status().Applied >= leveledAt
+	}
+}
+
+// guard sets etcd's files aside, and puts the guard in their place. At no point in between would etcd find the
 // directory empty. The member's level must be one that the first release does not run.
-func (c *Converter) Guard() error {
+func (c *Converter) guard() error {
 	d := c.dir
 	r, err := d.readRecord()
 	if err != nil {
@@ -50,7 +111,7 @@ func (c *Converter) Guard() error {
 		if err := d.moveAside(r); err != nil {
 			return fmt.Errorf("set etcd's files aside: %w", err)
 		}
-		c.opts.Logger.Info("set etcd's files aside; they hold the data from before the move in clear, so delete them once you are sure of it",
+		c.opts.Logger.Info("set etcd's files aside; they hold the data from before the move unencrypted, so delete them once you are sure of it",
 			"path", filepath.Join(d.Dir, r.Aside))
 	}
 	return d.guardDatabase()
@@ -59,10 +120,10 @@ func (c *Converter) Guard() error {
 func (d directory) guardLog() error {
 	for _, dir := range d.walDirs() {
 		if path := filepath.Join(dir, guardName); !exists(path) {
-			if err := durable.MkdirAll(d.files(), dir); err != nil {
+			if err := durable.MkdirAll(d.Files(), dir); err != nil {
 				return err
 			}
-			if err := durable.WriteFile(d.files(), path, []byte(guardText)); err != nil {
+			if err := durable.WriteFile(d.Files(), path, []byte(guardText)); err != nil {
 				return err
 			}
 		}
@@ -74,14 +135,14 @@ func (d directory) guardDatabase() error {
 	if d.databaseGuarded() {
 		return nil
 	}
-	if err := d.remove(d.member(snapName)); err != nil { // an empty directory
+	if err := durable.Remove(d.Files(), d.member(snapName)); err != nil { // an empty directory
 		return err
 	}
 	id, err := datadir.ReadIdentity(d.Options)
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(d.files(), d.member(snapName), []byte(signedGuard(id)))
+	return durable.WriteFile(d.Files(), d.member(snapName), []byte(signedGuard(id)))
 }
 
 // signedGuard names the data that a guard stands for.
@@ -108,9 +169,9 @@ func (d directory) checkGuardsOwner() error {
 		return err
 	}
 	for _, e := range entries {
-		if aside := filepath.Join(d.Dir, e.Name()); e.IsDir() && owns(aside) {
+		if old := filepath.Join(d.Dir, e.Name()); e.IsDir() && owns(old) {
 			return fmt.Errorf("%s is from before this member's data was replaced, but the data is not in it: to go back, run "+
-				"`mv %[2]s %[2]s.undone && mv %[3]s/quoin %[2]s`, on every member; to keep the present data, delete %[1]s", d.member(), d.root(), aside)
+				"`mv %[2]s %[2]s.undone && mv %[3]s/quoin %[2]s`, on every member; to keep the present data, delete %[1]s", d.member(), d.root(), old)
 		}
 	}
 	return nil
@@ -125,24 +186,7 @@ func (d directory) logGuarded() bool { return exists(d.member(walName, guardName
 
 func (d directory) unguardLog() (err error) {
 	for _, dir := range d.walDirs() {
-		err = errors.Join(err, d.remove(filepath.Join(dir, guardName)))
+		err = errors.Join(err, durable.Remove(d.Files(), filepath.Join(dir, guardName)))
 	}
 	return err
-}
-
-func (d directory) remove(path string) error {
-	if err := d.files().Remove(path); absent(err) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return durable.SyncDir(d.files(), filepath.Dir(path))
-}
-
-// MemberDirEmptied reports whether the directory has Quoin's data, and in member/ neither etcd's nor the guard.
-func (c *Converter) MemberDirEmptied() (bool, error) {
-	if c.convertedDB != nil || c.dir.logGuarded() || c.dir.databaseGuarded() {
-		return false, nil
-	}
-	return datadir.Exists(c.opts.Storage)
 }

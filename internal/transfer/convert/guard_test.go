@@ -25,7 +25,7 @@ func TestTheGuardSparesFilesThatArrivedWhileTheMemberRan(t *testing.T) {
 	c := New(Options{Storage: s.Options})
 	check(t, c.Run(t.Context()))
 	s.swap(restored(t, other(), oneMember, 1))
-	s.wantRefused("restart it", c.Guard)
+	s.wantRefused("restart it", c.guard)
 	check(t, s.start(true))
 	s.wantState(s.Dir, other())
 }

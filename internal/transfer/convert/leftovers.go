@@ -10,7 +10,9 @@ import (
 	"strings"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 // Leftovers returns the paths in a member's directories that hold data which the member does not use, and so never
@@ -26,7 +28,7 @@ func Leftovers(opts datadir.Options) (paths []string, err error) {
 			}
 		}
 	}
-	setAside := func(name, path string) bool { return strings.HasPrefix(name, asidePrefix) && hasFiles(path) }
+	setAside := func(name, path string) bool { return strings.HasPrefix(name, restore.ReplacedPrefix) && hasFiles(path) }
 	scan(d.Dir, func(name, path string) bool {
 		// Such as quoin.staging, or quoin.old.
 		sibling := strings.HasPrefix(name, filepath.Base(d.root())+".") && isDir(path) && hasFiles(path)
@@ -41,7 +43,7 @@ func Leftovers(opts datadir.Options) (paths []string, err error) {
 			return !covered && (setAside(name, path) || isWALFile(name) && filepath.Ext(name) != ".tmp")
 		})
 	}
-	_, others, failure := d.logsApart()
+	_, others, failure := d.logsInWALDir()
 	paths = append(paths, others...)
 	for i, path := range paths {
 		if whole, err := filepath.Abs(path); err == nil {
@@ -52,8 +54,8 @@ func Leftovers(opts datadir.Options) (paths []string, err error) {
 	return paths, errors.Join(err, failure)
 }
 
-// logsApart returns this member's log under --wal-dir, and those of the members that it has replaced.
-func (d directory) logsApart() (own string, others []string, err error) {
+// logsInWALDir returns this member's log under --wal-dir, and those of the members that it has replaced.
+func (d directory) logsInWALDir() (own string, others []string, err error) {
 	if d.LogDir == "" {
 		return "", nil, nil
 	}
@@ -80,7 +82,7 @@ func isDir(path string) bool {
 // hasFiles takes a directory that cannot be read to have some: root may have made it.
 func hasFiles(dir string) (found bool) {
 	_ = filepath.WalkDir(dir, func(_ string, e fs.DirEntry, err error) error {
-		if found = err != nil && !absent(err) || err == nil && !e.IsDir(); found {
+		if found = err != nil && !durable.Absent(err) || err == nil && !e.IsDir(); found {
 			return fs.SkipAll
 		}
 		return nil

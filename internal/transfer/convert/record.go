@@ -40,15 +40,15 @@ type record struct {
 
 // createRecord writes the mark and the record among files that are not yet in place.
 func (d directory) createRecord(r *record, root string) error {
-	if err := durable.WriteFile(d.files(), filepath.Join(root, markName), fmt.Appendf(nil, markText, r.generation)); err != nil {
+	if err := durable.WriteFile(d.Files(), filepath.Join(root, markName), fmt.Appendf(nil, markText, r.generation)); err != nil {
 		return err
 	}
-	placed, err := d.readPlacing(root)
+	times, err := d.readFileTimes(root)
 	if err != nil {
 		return err
 	}
-	r.MarkChanged, r.DBWritten = placed.markChanged, placed.dbWritten
-	return r.save(d.files(), root)
+	r.MarkChanged, r.DBWritten = times.markChanged, times.dbWritten
+	return r.save(d.Files(), root)
 }
 
 func (r *record) save(fsys vfs.FS, root string) error {

@@ -3,22 +3,19 @@ package convert
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
-
-// batchBytes bounds the entries that are read at once.
-const batchBytes = 16 << 20
 
 // scratchCopy is a stopped member's files, open, where recovering and applying do no harm.
 type scratchCopy struct {
@@ -43,7 +40,7 @@ func openScratchCopy(ctx context.Context, d directory) (_ *scratchCopy, err erro
 	}
 	if d.LogDir != "" {
 		opts.LogDir = staging.Scratch("log")
-		own, _, err := d.logsApart()
+		own, _, err := d.logsInWALDir()
 		if err == nil && own != "" {
 			err = copyTree(ctx, own, filepath.Join(opts.LogDir, filepath.Base(own)))
 		}
@@ -77,54 +74,17 @@ func copyTree(ctx context.Context, from, to string) error {
 		case strings.HasSuffix(name, ".sst") && os.Link(source, target) == nil:
 			return nil
 		}
-		return copyFile(source, target)
+		return vfs.Copy(vfs.Default, source, target)
 	})
 }
 
-func copyFile(from, to string) error {
-	in, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := os.Create(to)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	return errors.Join(err, out.Close())
-}
-
-// applyWholeLog applies every entry, committed or not: a commit index can lag behind what was acknowledged.
-func (c *scratchCopy) applyWholeLog(ctx context.Context) error {
-	view := c.View()
-	next := view.Index() + 1
-	view.Release()
-	for next <= c.LastIndex() && ctx.Err() == nil {
-		entries, err := c.Raft().Entries(next, c.LastIndex()+1, batchBytes)
-		if err != nil {
-			return err
-		}
-		if _, err := c.Apply(entries); err != nil {
-			return err
-		}
-		next += uint64(len(entries))
-	}
-	return ctx.Err()
-}
-
 // firstStamp returns when the oldest entry in the log was proposed, or the zero time.
-func (c *scratchCopy) firstStamp() (time.Time, error) {
-	next, err := c.Raft().FirstIndex()
-	for err == nil && next <= c.LastIndex() {
-		var entries []*raftpb.Entry
-		entries, err = c.Raft().Entries(next, c.LastIndex()+1, batchBytes)
-		for _, e := range entries {
-			if h, err := command.ReadHeader(e.GetData()); e.GetType() == raftpb.EntryNormal && err == nil && h.TimeMs != 0 {
-				return time.UnixMilli(h.TimeMs), nil
-			}
+func (c *scratchCopy) firstStamp() (first time.Time, err error) {
+	_, err = c.FindEntry(0, func(e *raftpb.Entry) bool {
+		if h, err := command.ReadHeader(e.GetData()); e.GetType() == raftpb.EntryNormal && err == nil && h.TimeMs != 0 {
+			first = time.UnixMilli(h.TimeMs)
 		}
-		next += uint64(len(entries))
-	}
-	return time.Time{}, err
+		return !first.IsZero()
+	})
+	return first, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile/etcdtest"
 	"github.com/quoinkv/quoin/internal/transfer/image"
@@ -52,11 +52,11 @@ func (s site) start(guard bool) error {
 	if err := c.Run(s.t.Context()); err != nil || !guard {
 		return err
 	}
-	return c.Guard()
+	return c.guard()
 }
 
 func (s site) back(dryRun bool) (BackResult, error) {
-	return Back(s.t.Context(), BackOptions{Storage: s.Options, Client: &http.Client{}, DryRun: dryRun})
+	return Back(s.t.Context(), BackOptions{Storage: s.Options, Dialer: peerhttp.NewDialer(nil), DryRun: dryRun})
 }
 
 // swap puts another directory's member/ in the place of this one's.

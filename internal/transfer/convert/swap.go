@@ -81,10 +81,10 @@ func (d directory) swapped(ctx context.Context, r *record) (bool, error) {
 		return false, nil
 	}
 	marked = marked && r.Aside == ""
-	var placed placing
+	var times fileTimes
 	if marked {
 		// Every restore ends at about the same transaction, so the mark cannot tell one from another.
-		if placed, err = d.readPlacing(d.root()); err != nil || !placed.onlyDBChanged(r) && !placed.memberIsLater() {
+		if times, err = d.readFileTimes(d.root()); err != nil || !times.onlyDBChanged(r) && !times.memberIsLater() {
 			return false, err
 		}
 	}
@@ -97,7 +97,7 @@ func (d directory) swapped(ctx context.Context, r *record) (bool, error) {
 	}
 	defer data.Close()
 	switch restored := data.Restored(); {
-	case restored && (!marked || placed.onlyDBChanged(r)):
+	case restored && (!marked || times.onlyDBChanged(r)):
 		if err := d.proveNewLog(r, data); err != nil {
 			return false, unknown(err)
 		}
@@ -108,23 +108,23 @@ func (d directory) swapped(ctx context.Context, r *record) (bool, error) {
 	case !restored:
 		return false, nil
 	}
-	if err := d.proveSwap(ctx, data, placed); err != nil {
+	if err := d.proveSwap(ctx, data, times); err != nil {
 		return false, unknown(err)
 	}
 	return true, nil
 }
 
-// placing is when the mark, etcd's database and member/ were written, and when they were last put in place.
-type placing struct{ markWritten, markChanged, dbWritten, memberWritten, memberChanged time.Time }
+// fileTimes is when the mark, etcd's database and member/ were written, and when they were last put in place.
+type fileTimes struct{ markWritten, markChanged, dbWritten, memberWritten, memberChanged time.Time }
 
-func (d directory) readPlacing(root string) (placing, error) {
+func (d directory) readFileTimes(root string) (fileTimes, error) {
 	var mark, db, member unix.Stat_t
 	err := errors.Join(unix.Stat(filepath.Join(root, markName), &mark), unix.Stat(d.member(snapName, "db"), &db), unix.Stat(d.member(), &member))
 	if err != nil {
-		return placing{}, fmt.Errorf("read the data directory %s: %w", d.Dir, err)
+		return fileTimes{}, fmt.Errorf("read the data directory %s: %w", d.Dir, err)
 	}
 	at := func(t unix.Timespec) time.Time { return time.Unix(t.Unix()) }
-	p := placing{markWritten: at(mark.Mtim), markChanged: at(mark.Ctim), dbWritten: at(db.Mtim), memberWritten: at(member.Mtim)}
+	p := fileTimes{markWritten: at(mark.Mtim), markChanged: at(mark.Ctim), dbWritten: at(db.Mtim), memberWritten: at(member.Mtim)}
 	if !d.logGuarded() { // guarding may be what changed it
 		p.memberChanged = at(member.Ctim)
 	}
@@ -132,23 +132,23 @@ func (d directory) readPlacing(root string) (placing, error) {
 }
 
 // onlyDBChanged rules out a copy of the whole directory, since none keeps the time at which the mark changed.
-func (p placing) onlyDBChanged(r *record) bool {
+func (p fileTimes) onlyDBChanged(r *record) bool {
 	return p.markChanged.Equal(r.MarkChanged) && !p.dbWritten.Equal(r.DBWritten)
 }
 
-// markSettles is how long a mark may take to be synced and named, after it was written.
-const markSettles = 10 * time.Second
+// markSyncTime is how long a mark may take to be synced and named, after it was written.
+const markSyncTime = 10 * time.Second
 
 // memberIsLater is true after a swap, and can be after the whole directory was copied.
-func (p placing) memberIsLater() bool {
+func (p fileTimes) memberIsLater() bool {
 	return p.dbWritten.After(p.markWritten) || p.markUntouched() && p.memberChanged.After(p.markChanged)
 }
 
 // markUntouched is false after a chown, or a copy that keeps times. Those change member/ too, in any order.
-func (p placing) markUntouched() bool { return p.markChanged.Sub(p.markWritten) < markSettles }
+func (p fileTimes) markUntouched() bool { return p.markChanged.Sub(p.markWritten) < markSyncTime }
 
 // memberMovedIn is true if member/ was made before the mark, and has got its place since.
-func (p placing) memberMovedIn() bool {
+func (p fileTimes) memberMovedIn() bool {
 	return !p.memberWritten.After(p.markWritten) && p.markUntouched() && !p.memberChanged.Before(p.markChanged)
 }
 
@@ -158,8 +158,8 @@ func (d directory) proveNewLog(r *record, data *etcdfile.DataDir) error {
 	if r == nil || r.Aside != "" || d.isAnothers(data) {
 		return nil
 	}
-	placed, err := d.readPlacing(d.root())
-	if err != nil || placed.memberMovedIn() {
+	times, err := d.readFileTimes(d.root())
+	if err != nil || times.memberMovedIn() {
 		return err
 	}
 	// etcd touches the log as it starts, but not the file of the log's snapshot.
@@ -174,7 +174,7 @@ func (d directory) proveNewLog(r *record, data *etcdfile.DataDir) error {
 			}
 			if info, err := e.Info(); err != nil {
 				return err
-			} else if info.ModTime().Before(placed.markWritten) {
+			} else if info.ModTime().Before(times.markWritten) {
 				return errors.New("its database has been written since the conversion, but its log has not, so it may be no new restore")
 			}
 		}
@@ -190,7 +190,7 @@ func (d directory) isAnothers(data *etcdfile.DataDir) bool {
 
 // proveSwap returns nil if the files cannot be the converted ones in a copy of the whole directory. A copy writes the
 // mark and the database in one go, with no entry of Quoin's log in between.
-func (d directory) proveSwap(ctx context.Context, data *etcdfile.DataDir, placed placing) error {
+func (d directory) proveSwap(ctx context.Context, data *etcdfile.DataDir, times fileTimes) error {
 	if d.isAnothers(data) {
 		return nil
 	}
@@ -203,7 +203,7 @@ func (d directory) proveSwap(ctx context.Context, data *etcdfile.DataDir, placed
 	if err != nil {
 		return fmt.Errorf("read Quoin's log: %w", err)
 	}
-	if !first.Before(placed.markWritten.Truncate(time.Millisecond)) && first.Before(placed.dbWritten) {
+	if !first.Before(times.markWritten.Truncate(time.Millisecond)) && first.Before(times.dbWritten) {
 		return nil
 	}
 	return errors.New("both are snapshots that etcdutl restored, and the files' times would fit a copy of the data directory as well as a new restore")

@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile/etcdtest"
 	"github.com/quoinkv/quoin/internal/transfer/image/imagetest"
+	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
 func other() imagetest.Image { return imagetest.Generate(3, 10) }
@@ -27,7 +28,7 @@ func TestASwapSurvivesAKillAtEveryStep(t *testing.T) {
 		s.wantGuarded()
 		s.wantKept(files)
 		s.wantState(s.Dir, other())
-		old, _ := filepath.Glob(filepath.Join(s.Dir, asidePrefix+"*", "quoin"))
+		old, _ := filepath.Glob(filepath.Join(s.Dir, restore.ReplacedPrefix+"*", "quoin"))
 		if len(old) != 1 {
 			s.t.Fatalf("the old data is in %q", old)
 		}
@@ -120,7 +121,7 @@ func TestACopyOfTheDirectoryIsNotTakenForASwap(t *testing.T) {
 	check(t, s.start(false))
 	before := s.etcds()
 	check(t, s.start(false))
-	if old, _ := filepath.Glob(filepath.Join(s.Dir, asidePrefix+"*")); len(old) > 0 {
+	if old, _ := filepath.Glob(filepath.Join(s.Dir, restore.ReplacedPrefix+"*")); len(old) > 0 {
 		t.Fatalf("a restart set aside %q", old)
 	}
 	s.wantKept(before)

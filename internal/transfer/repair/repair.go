@@ -8,11 +8,12 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 const (
@@ -20,13 +21,10 @@ const (
 	maxReplyBytes = 4 << 10
 )
 
-var errStalled = errors.New("the other member has stopped sending")
-
 // Options name the member to repair, and where its new state may come from.
 type Options struct {
 	Storage datadir.Options
-	Client  *http.Client
-	// Prover must be served on the member's own peer URLs during Run.
+	// Prover makes the requests. It must be served on the member's own peer URLs during Run.
 	Prover *peer.Prover
 	// Candidates are peer URLs. The one with the latest state is used.
 	Candidates []string
@@ -43,8 +41,8 @@ type Plan struct {
 
 	opts     Options
 	identity datadir.Identity
-	// patience is how long the source may send nothing.
-	patience time.Duration
+	// stallTimeout is how long the source may send nothing.
+	stallTimeout time.Duration
 }
 
 // Prepare finds a member that will send its state. It changes nothing.
@@ -56,13 +54,11 @@ func Prepare(ctx context.Context, opts Options) (*Plan, error) {
 	if len(opts.Candidates) == 0 {
 		return nil, errors.New("no other member is known to take a state from; give one's peer URL with --from, or restore a backup")
 	}
-	plans, failures := make([]*Plan, len(opts.Candidates)), make([]error, len(opts.Candidates))
-	var asking sync.WaitGroup
-	for i, url := range opts.Candidates {
-		plans[i] = &Plan{From: url, opts: opts, identity: identity, patience: stallTimeout}
-		asking.Go(func() { failures[i] = plans[i].ask(ctx) })
+	var plans []*Plan
+	for _, url := range opts.Candidates {
+		plans = append(plans, &Plan{From: url, opts: opts, identity: identity, stallTimeout: peerhttp.StallTimeout})
 	}
-	asking.Wait()
+	failures := poll.All(ctx, offerTimeout, plans, func(ctx context.Context, p *Plan) error { return p.ask(ctx) })
 	// A member that is behind may not know of the alarm, and its state may end before this member's log begins.
 	var best *Plan
 	var reasons []string
@@ -83,58 +79,29 @@ func Prepare(ctx context.Context, opts Options) (*Plan, error) {
 }
 
 func (p *Plan) ask(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, offerTimeout)
-	defer cancel()
-	body, err := p.get(ctx, offerPath)
+	resp, err := p.get(ctx, offerPath)
 	if err != nil {
 		return err
 	}
-	defer body.Close()
-	return json.NewDecoder(io.LimitReader(body, maxReplyBytes)).Decode(&p.Offer)
+	defer resp.Body.Close()
+	return json.NewDecoder(io.LimitReader(resp.Body, maxReplyBytes)).Decode(&p.Offer)
 }
 
 // Run replaces the state, and returns where the old one was put. If it fails, the member is as it was.
 func (p *Plan) Run(ctx context.Context) (keptAt string, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stalled := time.AfterFunc(p.patience, func() { cancel(errStalled) })
-	body, err := p.get(ctx, statePath)
-	stalled.Stop()
+	silence := time.AfterFunc(p.stallTimeout, func() { cancel(peerhttp.ErrStalled) })
+	resp, err := p.get(ctx, statePath)
+	silence.Stop()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", p.From, err)
 	}
-	defer body.Close()
-	return datadir.Repair(p.opts.Storage, timedReader{body, stalled, p.patience})
+	defer resp.Body.Close()
+	return datadir.Repair(p.opts.Storage, peerhttp.CancelOnStall(resp.Body, p.stallTimeout, cancel))
 }
 
-// timedReader runs a timer during each read, and not while the local disk is at work.
-type timedReader struct {
-	body  io.Reader
-	timer *time.Timer
-	limit time.Duration
-}
-
-func (r timedReader) Read(p []byte) (int, error) {
-	r.timer.Reset(r.limit)
-	defer r.timer.Stop()
-	return r.body.Read(p)
-}
-
-func (p *Plan) get(ctx context.Context, path string) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, p.From+path, nil)
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set(identityHeader, formatIdentity(p.identity))
-	defer p.opts.Prover.Claim(request.Header, p.identity.MemberID, p.ID)()
-	response, err := p.opts.Client.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	if response.StatusCode != http.StatusOK {
-		defer response.Body.Close()
-		reason, _ := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
-		return nil, errors.New(strings.TrimSpace(string(reason)))
-	}
-	return response.Body, nil
+func (p *Plan) get(ctx context.Context, path string) (*http.Response, error) {
+	header := http.Header{identityHeader: {formatIdentity(p.identity)}}
+	return p.opts.Prover.Do(ctx, p.identity.MemberID, p.ID, peerhttp.Request{PeerURL: p.From, Path: path, Header: header})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
 // optionsFor returns a stopped member, and a source for each offer. Asked for its state, a source hangs.
@@ -34,7 +35,7 @@ func optionsFor(t *testing.T, offers ...Offer) Options {
 			<-r.Context().Done()
 		}))
 		t.Cleanup(source.Close)
-		opts.Client, opts.Candidates = source.Client(), append(opts.Candidates, source.URL)
+		opts.Candidates = append(opts.Candidates, source.URL)
 	}
 	return opts
 }
@@ -62,9 +63,9 @@ func TestASourceThatHangsEndsTheRepair(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		plan.patience = 50 * time.Millisecond
-		if _, err := plan.Run(t.Context()); !errors.Is(err, errStalled) {
-			t.Errorf("%s: got %v, want %v", name, err, errStalled)
+		plan.stallTimeout = 50 * time.Millisecond
+		if _, err := plan.Run(t.Context()); !errors.Is(err, peerhttp.ErrStalled) {
+			t.Errorf("%s: got %v, want %v", name, err, peerhttp.ErrStalled)
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
@@ -31,8 +32,6 @@ const (
 
 	identityHeader = "Quoin-Identity"
 	catchUpTimeout = 2 * time.Second
-	// A transfer ends if nothing moves for this long.
-	stallTimeout = time.Minute
 )
 
 // Offer describes the state that a member would send.
@@ -130,16 +129,16 @@ func (s *Source) send(w http.ResponseWriter, r *http.Request, to uint64) {
 	defer snapshot.Close()
 	log := s.log.With("to", strconv.FormatUint(to, 16), "index", snapshot.Metadata().GetIndex())
 	log.Info("sending this member's state for a repair")
-	if _, err := snapshot.WriteTo(patientWriter{w}); err != nil {
+	if _, err := snapshot.WriteTo(deadlineWriter{w}); err != nil {
 		log.Warn("could not send the state for a repair", "error", err)
 	}
 }
 
-// patientWriter gives each write its own deadline, so that a large state may take as long as it needs.
-type patientWriter struct{ http.ResponseWriter }
+// deadlineWriter gives each write its own deadline, so that a large state may take as long as it needs.
+type deadlineWriter struct{ http.ResponseWriter }
 
-func (w patientWriter) Write(p []byte) (int, error) {
-	if err := http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+func (w deadlineWriter) Write(p []byte) (int, error) {
+	if err := http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(peerhttp.StallTimeout)); err != nil {
 		return 0, err
 	}
 	return w.ResponseWriter.Write(p)

@@ -6,7 +6,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/datadir"
 )
 
-// urlsName is the file aside that holds a member's listen URLs. A repair is called back there.
+// urlsName is the local file that holds a member's listen URLs. A repair is called back there.
 const urlsName = "listen-peer-urls"
 
 // RememberURLs records where a member listens for its peers.

@@ -44,14 +44,14 @@ func TestEncryptedFromTheFirstByte(t *testing.T) {
 		return opts.Storage
 	}
 	if plain := restore("a", nil).Dir; !holds(t, plain, value) || !holds(t, plain, hash) {
-		t.Fatal("the search finds nothing even in clear")
+		t.Fatal("the search finds nothing even in plaintext")
 	}
 	withOld, err := keyring.ParseKeyFile(strings.Repeat("1", 64) + "\n" + strings.Repeat("2", 64))
 	check(t, err)
 	digests := map[uint64]bool{}
 	for _, opts := range []datadir.Options{restore("a", testKey(t, "1")), restore("b", withOld)} {
 		if holds(t, opts.Dir, value) || holds(t, opts.Dir, hash) {
-			t.Error("a secret is on the disk in clear")
+			t.Error("a secret is on the disk in plaintext")
 		}
 		for _, opts.State.KeyFile = range []*keyring.KeyFile{nil, testKey(t, "2")} {
 			if _, err := datadir.Open(opts); !errors.Is(err, keyring.ErrWrongKey) {

@@ -175,14 +175,17 @@ func (f *File) openEtcd(ctx context.Context) (err error) {
 }
 
 // Read implements image.Source.
-func (f *File) Read(ctx context.Context, fn func(image.Record) error) (s image.Summary, err error) {
-	in := f.stage(ctx, "Reading")
-	switch {
-	case f.db != nil:
+func (f *File) Read(ctx context.Context, fn func(image.Record) error) (image.Summary, error) {
+	if f.db == nil && f.Header.Kind == format.Header_CHANGES {
+		return image.Summary{}, fmt.Errorf("%s: it holds only changes: name the directory or URL that it came from", f.path)
+	}
+	return f.read(ctx, fn)
+}
+
+func (f *File) read(ctx context.Context, fn func(image.Record) error) (s image.Summary, err error) {
+	if in := f.stage(ctx, "Reading"); f.db != nil {
 		s, err = f.db.Read(ctx, fn)
-	case f.Header.Kind == format.Header_CHANGES:
-		err = errors.New("it holds only changes: name the directory or URL that it came from")
-	default:
+	} else {
 		s, err = f.readBackup(ctx, in, fn)
 	}
 	if err != nil {
@@ -202,14 +205,5 @@ func (f *File) readBackup(ctx context.Context, in io.Reader, fn func(image.Recor
 
 // Inspect reads all of the file, also one that holds only changes.
 func (f *File) Inspect(ctx context.Context) (Contents, error) {
-	if f.db != nil {
-		return Inspect(ctx, f)
-	}
-	c, err := Inspect(ctx, image.SourceFunc(func(ctx context.Context, fn func(image.Record) error) (image.Summary, error) {
-		return f.readBackup(ctx, f.stage(ctx, "Reading"), fn)
-	}))
-	if err != nil {
-		return c, fmt.Errorf("%s: %w", f.path, err)
-	}
-	return c, nil
+	return Inspect(ctx, image.SourceFunc(f.read))
 }

@@ -5,16 +5,14 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
-	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 )
 
 // install builds a member's files, and puts them in the place of any that are there.
-func install(opts datadir.Options, clusterID, memberID uint64, force bool, fill func(*state.Builder) error) (aside string, err error) {
+func install(opts datadir.Options, clusterID, memberID uint64, force bool, fill func(*state.Builder) error) (oldData string, err error) {
 	owner := FindOwner(opts)
 	staging, err := Stage(opts)
 	if err != nil {
@@ -32,10 +30,10 @@ func install(opts datadir.Options, clusterID, memberID uint64, force bool, fill 
 	}
 	defer release()
 
-	old := occupants(opts)
+	old, earlier := occupants(opts), interruption(opts)
 	// Were this process killed, a service that then started would found an empty cluster here.
-	marks := len(old) == 0 && interruption(opts) == nil
-	if marks {
+	needsMarker := len(old) == 0 && earlier == nil
+	if needsMarker {
 		err = beginRestore(opts, owner, "")
 	}
 	if err == nil {
@@ -45,37 +43,37 @@ func install(opts datadir.Options, clusterID, memberID uint64, force bool, fill 
 		err = owner.giveMember(staging.staged)
 	}
 	if err != nil {
-		if marks {
+		if needsMarker {
 			err = errors.Join(err, datadir.EndRestore(opts))
 		}
 		return "", err
 	}
 
 	if len(old) > 0 {
-		if aside, err = makeAside(opts); err != nil {
+		if oldData, err = SetAside(opts); err != nil {
 			return "", err
 		}
-		if err := errors.Join(owner.give(aside), beginRestore(opts, owner, aside)); err != nil {
+		if err := errors.Join(owner.give(oldData), beginRestore(opts, owner, oldData)); err != nil {
 			return "", err
 		}
-		if err := moveInto(opts, aside, old); err != nil {
+		if err := moveInto(opts.Files(), oldData, old); err != nil {
 			return "", err
 		}
-	} else if earlier := interruption(opts); earlier != nil {
-		aside = earlier.SetAside
+	} else if earlier != nil {
+		oldData = earlier.SetAside
 	}
 	if err := staging.Commit(); err != nil {
 		return "", err
 	}
-	return aside, datadir.EndRestore(opts)
+	return oldData, datadir.EndRestore(opts)
 }
 
-func beginRestore(opts datadir.Options, owner *Owner, aside string) error {
-	mark, err := datadir.BeginRestore(opts, aside)
+func beginRestore(opts datadir.Options, owner *Owner, oldData string) error {
+	marker, err := datadir.BeginRestore(opts, oldData)
 	if err != nil {
 		return err
 	}
-	return owner.give(mark)
+	return owner.give(marker)
 }
 
 // interruption returns what an earlier restore has left unfinished, or nil.
@@ -85,9 +83,9 @@ func interruption(opts datadir.Options) *datadir.InterruptedError {
 	return interrupted
 }
 
-// checkPlace fails where new files would be passed over, or be set aside with the old.
-func checkPlace(opts datadir.Options) error {
-	fsys := filesOf(opts)
+// checkPaths fails where new files would be passed over, or be set aside with the old.
+func checkPaths(opts datadir.Options) error {
+	fsys := opts.Files()
 	if !isReal(fsys) {
 		return nil
 	}
@@ -122,7 +120,7 @@ func checkVacant(opts datadir.Options) error {
 // occupants returns the paths of Quoin's and etcd's data in a data directory. etcd's comes first, so that a crash
 // while they are set aside cannot leave it alone there, to be converted.
 func occupants(opts datadir.Options) []string {
-	fsys := filesOf(opts)
+	fsys := opts.Files()
 	var paths []string
 	for _, path := range []string{fsys.PathJoin(opts.Dir, etcdfile.MemberDir), datadir.Root(opts)} {
 		if exists(fsys, path) || isLink(fsys, path) {
@@ -134,7 +132,7 @@ func occupants(opts datadir.Options) []string {
 
 // holdOccupants fails if a server is running on the data directory, and keeps Quoin from starting on it.
 func holdOccupants(opts datadir.Options) (release func(), err error) {
-	fsys := filesOf(opts)
+	fsys := opts.Files()
 	if isReal(fsys) {
 		// Any other error is damage, which is what a restore is for.
 		if _, err := etcdfile.Generation(opts.Dir); errors.Is(err, etcdfile.ErrInUse) {
@@ -149,40 +147,4 @@ func holdOccupants(opts datadir.Options) (release func(), err error) {
 		return nil, err
 	}
 	return func() { lock.Close() }, nil
-}
-
-// SetAside moves files, in order, into a new directory within the data directory, and returns its path.
-func SetAside(opts datadir.Options, paths ...string) (string, error) {
-	aside, err := makeAside(opts)
-	if err == nil {
-		err = moveInto(opts, aside, paths)
-	}
-	if err != nil {
-		return "", err
-	}
-	return aside, nil
-}
-
-func makeAside(opts datadir.Options) (string, error) {
-	fsys, now := filesOf(opts), time.Now().UTC().Format("20060102T150405Z")
-	names, err := fsys.List(opts.Dir)
-	if err != nil {
-		return "", err
-	}
-	for n := 1; ; n++ {
-		if name := fmt.Sprintf("replaced-%s-%d", now, n); !slices.Contains(names, name) {
-			aside := fsys.PathJoin(opts.Dir, name)
-			return aside, durable.MkdirAll(fsys, aside)
-		}
-	}
-}
-
-func moveInto(opts datadir.Options, dir string, paths []string) error {
-	fsys := filesOf(opts)
-	for _, path := range paths {
-		if err := durable.Rename(fsys, path, fsys.PathJoin(dir, fsys.PathBase(path))); err != nil {
-			return err
-		}
-	}
-	return nil
 }

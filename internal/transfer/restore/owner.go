@@ -31,7 +31,7 @@ type Owner struct {
 // FindOwner returns whom a member's files must belong to. It returns nil unless this process is root's and the service
 // is somebody else's. Call it before making anything.
 func FindOwner(opts datadir.Options) *Owner {
-	if os.Geteuid() != 0 || !isReal(filesOf(opts)) {
+	if os.Geteuid() != 0 || !isReal(opts.Files()) {
 		return nil
 	}
 	account, _ := user.Lookup(serviceUser) // nil where no package is installed
@@ -49,9 +49,8 @@ func findOwner(opts datadir.Options, account *user.User) *Owner {
 	}
 	// A volume's top directory is often root's, and only what is in it the service's.
 	for _, path := range []string{nearest, datadir.Root(opts), filepath.Join(opts.Dir, etcdfile.MemberDir), opts.LogDir} {
-		if info, err := os.Stat(path); err == nil && !isRoots(info) {
-			stat := info.Sys().(*syscall.Stat_t)
-			o.uid, o.gid = int(stat.Uid), int(stat.Gid)
+		if found := OwnerOf(path); found != nil {
+			o.uid, o.gid = found.uid, found.gid
 			return o
 		}
 	}
@@ -67,15 +66,35 @@ func findOwner(opts datadir.Options, account *user.User) *Owner {
 	return o
 }
 
-// GiveFile hands a file that root has put in a service's directory to that directory's owner.
-func GiveFile(dir, name string) error {
-	info, err := os.Stat(dir)
+// OwnerOf returns the owner of a file. It returns nil unless this process is root's and the file is somebody else's.
+func OwnerOf(path string) *Owner {
+	info, err := os.Stat(path)
 	if err != nil || os.Geteuid() != 0 || isRoots(info) {
-		return err
+		return nil
 	}
 	stat := info.Sys().(*syscall.Stat_t)
-	o, path := &Owner{uid: int(stat.Uid), gid: int(stat.Gid)}, filepath.Join(dir, name)
-	return o.explain(path, o.giveTree(dir, path))
+	return &Owner{uid: int(stat.Uid), gid: int(stat.Gid)}
+}
+
+// GiveFile hands a file that root has put in a service's directory to that directory's owner.
+func GiveFile(dir, name string) error { return OwnerOf(dir).GiveEach(dir, name) }
+
+// GiveEach hands over those of these names in a directory that are root's, but not what is in them.
+func (o *Owner) GiveEach(dir string, names ...string) error {
+	if o == nil {
+		return nil
+	}
+	parent, err := os.OpenRoot(dir)
+	if err != nil {
+		return o.explain(dir, err)
+	}
+	defer parent.Close()
+	for _, name := range names {
+		if info, failure := parent.Lstat(name); failure == nil && isRoots(info) {
+			err = errors.Join(err, o.explain(filepath.Join(dir, name), parent.Lchown(name, o.uid, o.gid)))
+		}
+	}
+	return err
 }
 
 func isRoots(info fs.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Uid == 0 }

@@ -104,7 +104,7 @@ func recoverFromCrash(t *testing.T, opts Options, old, fresh imagetest.Image) (r
 	check(t, err)
 	revisionIn(t, opts.Storage, fresh)
 	if exists(opts.Storage.FS, path.Join(opts.Storage.Dir, "quoin.restoring")) {
-		t.Fatal("the mark has outlasted a whole restore")
+		t.Fatal("the marker has outlasted a whole restore")
 	}
 	return refused
 }

@@ -1,7 +1,7 @@
 // Package restore makes a member's data directory from a snapshot or a backup.
 //
 // The new files are built beside the old ones and renamed into place, and nothing is ever deleted: what is replaced is
-// set aside. After a crash the directory has the old data or the new, or else a mark that keeps a member from starting
+// set aside. After a crash the directory has the old data or the new, or else a marker that keeps a member from starting
 // on it. Run and Stage reach the disk only through the vfs.FS that they are given.
 package restore
 
@@ -86,7 +86,7 @@ func (o Options) Check() error {
 	if _, _, err := o.founders(); err != nil {
 		return err
 	}
-	if err := checkPlace(o.Storage); err != nil {
+	if err := checkPaths(o.Storage); err != nil {
 		return err
 	}
 	if !o.Force {

@@ -7,7 +7,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -22,7 +24,8 @@ const (
 	buildMemory = 16 << 20
 )
 
-// Staging is a place within a data directory to build a member's files in.
+// Staging is where a restore or a conversion builds a member's files, within the data directory, before one rename
+// puts them in place.
 type Staging struct {
 	fs            vfs.FS
 	final, staged datadir.Options
@@ -33,7 +36,7 @@ type Staging struct {
 
 // Stage makes the data directory if need be, and clears what an earlier attempt left. The caller must Close it.
 func Stage(opts datadir.Options) (_ *Staging, err error) {
-	fsys := filesOf(opts)
+	fsys := opts.Files()
 	s := &Staging{fs: fsys, final: opts, staged: opts, made: missing(fsys, opts.Dir)}
 	s.staged.Dir = fsys.PathJoin(opts.Dir, stagingName)
 	s.staged.State.MemoryBudget = buildMemory
@@ -87,11 +90,34 @@ func (s *Staging) Close() {
 	}
 }
 
-func filesOf(opts datadir.Options) vfs.FS {
-	if opts.FS == nil {
-		return vfs.Default
+// ReplacedPrefix starts the names of the directories that SetAside makes.
+const ReplacedPrefix = "replaced-"
+
+// SetAside moves files, in order, into a new directory within the data directory, and returns its path.
+func SetAside(opts datadir.Options, paths ...string) (string, error) {
+	fsys, now := opts.Files(), time.Now().UTC().Format("20060102T150405Z")
+	names, err := fsys.List(opts.Dir)
+	if err != nil {
+		return "", err
 	}
-	return opts.FS
+	for n := 1; ; n++ {
+		if name := fmt.Sprintf("%s%s-%d", ReplacedPrefix, now, n); !slices.Contains(names, name) {
+			dir := fsys.PathJoin(opts.Dir, name)
+			if err := durable.MkdirAll(fsys, dir); err != nil {
+				return "", err
+			}
+			return dir, moveInto(fsys, dir, paths)
+		}
+	}
+}
+
+func moveInto(fsys vfs.FS, dir string, paths []string) error {
+	for _, path := range paths {
+		if err := durable.Rename(fsys, path, fsys.PathJoin(dir, fsys.PathBase(path))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // isReal reports whether other processes, and other users, share a file system.

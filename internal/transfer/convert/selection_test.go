@@ -59,7 +59,7 @@ func newNodes(t *testing.T) (nodes []*node, members []etcdfile.Member) {
 }
 
 func (n *node) start(opts Options) {
-	opts.Storage, opts.Client, opts.Logger = datadir.Options{Dir: n.dir}, &http.Client{}, slog.New(slog.NewTextHandler(n, nil))
+	opts.Storage, opts.Logger = datadir.Options{Dir: n.dir}, slog.New(slog.NewTextHandler(n, nil))
 	opts.Prover = peer.NewProver(peer.ProverOptions{})
 	c := New(opts)
 	n.converter.Store(c)
@@ -95,8 +95,8 @@ func (n *node) waitLog(text string) {
 	}
 }
 
-// settled checks that source alone has a state, and returns it.
-func settled(t *testing.T, source *node, nodes ...*node) (kept imagetest.Image) {
+// wantConverted checks that source alone has a state, and returns it.
+func wantConverted(t *testing.T, source *node, nodes ...*node) (kept imagetest.Image) {
 	t.Helper()
 	for i, n := range nodes {
 		check(t, <-n.done)
@@ -127,7 +127,7 @@ func TestMostUpToDateLogWins(t *testing.T) {
 	nodes[1].start(Options{})
 	nodes[0].waitLog("if it still runs etcd")
 	nodes[2].start(Options{})
-	if got := changes(settled(t, nodes[2], nodes...)); got != "7+x 8+y" {
+	if got := changes(wantConverted(t, nodes[2], nodes...)); got != "7+x 8+y" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -151,7 +151,7 @@ func TestDifferingCopiesWaitForTheOperator(t *testing.T) {
 			}
 			nodes[2].stop()
 			nodes[2].start(Options{Keep: "b"})
-			imagetest.Equal(t, base(), settled(t, nodes[1], nodes...))
+			imagetest.Equal(t, base(), wantConverted(t, nodes[1], nodes...))
 		})
 	}
 }
@@ -163,7 +163,7 @@ func TestNamedCopyGetsTheMostUpToDateLog(t *testing.T) {
 	nodes[1].dir = etcdtest.DataDir(t, base(), 1, members, logOf(2).Requests(2, 2, asRoot(put("x"))))
 	nodes[0].start(Options{Keep: "a"})
 	nodes[1].start(Options{})
-	if got := changes(settled(t, nodes[0], nodes[:2]...)); got != "7+x" {
+	if got := changes(wantConverted(t, nodes[0], nodes[:2]...)); got != "7+x" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -178,7 +178,7 @@ func TestNamedCopyThatCannotCatchUpIsRefused(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	nodes[0].start(Options{Keep: "b"})
-	imagetest.Equal(t, base(), settled(t, nodes[1], nodes[:2]...))
+	imagetest.Equal(t, base(), wantConverted(t, nodes[1], nodes[:2]...))
 }
 
 func TestLostMemberAndLateMember(t *testing.T) {
@@ -189,7 +189,7 @@ func TestLostMemberAndLateMember(t *testing.T) {
 	nodes[0].start(Options{Keep: "a"})
 	nodes[0].waitLog("a quorum")
 	nodes[1].start(Options{})
-	settled(t, nodes[0], nodes[:2]...)
+	wantConverted(t, nodes[0], nodes[:2]...)
 
 	nodes[0].converter.Store(nil)
 	nodes[1].start(Options{}) // a restart must not forget that the cluster was converted
@@ -199,7 +199,7 @@ func TestLostMemberAndLateMember(t *testing.T) {
 	defer files.Close()
 	check(t, nodes[1].converter.Load().Serve(runningMember{Dir: files}))
 	nodes[2].start(Options{})
-	settled(t, nil, nodes[2])
+	wantConverted(t, nil, nodes[2])
 }
 
 func TestCopyThatCannotBeComparedIsPassedOver(t *testing.T) {
@@ -213,7 +213,7 @@ func TestCopyThatCannotBeComparedIsPassedOver(t *testing.T) {
 	for _, n := range nodes {
 		n.start(Options{})
 	}
-	if got := settled(t, nodes[1], nodes...); got.Revision != base().Revision {
+	if got := wantConverted(t, nodes[1], nodes...); got.Revision != base().Revision {
 		t.Errorf("revision %d", got.Revision)
 	}
 }
@@ -223,5 +223,5 @@ func TestAlone(t *testing.T) {
 	members[0].PeerURLs, members[2].PeerURLs = oneMember[0].PeerURLs, oneMember[0].PeerURLs // they are lost
 	nodes[1].dir = etcdtest.DataDir(t, base(), 1, members, logOf(2))
 	nodes[1].start(Options{Alone: true})
-	imagetest.Equal(t, base(), settled(t, nodes[1], nodes[1]))
+	imagetest.Equal(t, base(), wantConverted(t, nodes[1], nodes[1]))
 }

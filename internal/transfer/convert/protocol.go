@@ -10,13 +10,14 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	"github.com/quoinkv/quoin/internal/logging/audit"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 )
 
@@ -24,6 +25,9 @@ import (
 const Path = "/quoin/convert/"
 
 const (
+	pathStatus  = Path + "status"
+	pathEntries = Path + "entries"
+
 	askTimeout     = 3 * time.Second
 	fetchTimeout   = 10 * time.Minute
 	maxStatusBytes = 1 << 20
@@ -83,7 +87,7 @@ func (c *Converter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	case r.FormValue("cluster") != strconv.FormatUint(s.Cluster, 16):
 		w.WriteHeader(http.StatusConflict)
-	case r.URL.Path == Path+"status":
+	case r.URL.Path == pathStatus:
 		w.Header().Set("Content-Type", "application/json")
 		told := *s
 		if told.Check != nil {
@@ -94,8 +98,8 @@ func (c *Converter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if member != nil {
 			told.Started = started(member)
 		}
-		_ = json.NewEncoder(w).Encode(told) // the asker sees that it is cut short
-	case r.URL.Path == Path+"entries" && data != nil:
+		_ = json.NewEncoder(w).Encode(told) // the asker sees that it is incomplete
+	case r.URL.Path == pathEntries && data != nil:
 		asker, err := c.verify(r, s)
 		event := audit.HandOver("log-sent", s.ID, asker, err)
 		event.Remote = audit.Text(r.RemoteAddr)
@@ -157,43 +161,38 @@ var errEarlierData = errors.New("it serves Quoin's data from before this member 
 	"snapshot on it too and restart it; to rejoin it instead, remove this member, add it again, and empty its data directory")
 
 // get calls fn with the first answer from one of a member's URLs.
-func (s *settlement) get(ctx context.Context, m etcdfile.Member, query string, fn func(io.Reader) error) error {
-	err := errors.New("it has no peer URL")
-	for _, base := range m.PeerURLs {
-		var resp *http.Response
-		if resp, err = s.request(ctx, m.ID, fmt.Sprintf("%s%s%scluster=%x&member=%x", base, Path, query, s.data.WAL.ClusterID, s.data.WAL.MemberID)); err != nil {
-			continue
+func (s *selection) get(ctx context.Context, m etcdfile.Member, path, query string, fn func(io.Reader) error) error {
+	query += fmt.Sprintf("cluster=%x&member=%x", s.self.Cluster, s.self.ID)
+	failure := errors.New("it has no peer URL")
+	for _, peerURL := range m.PeerURLs {
+		resp, err := s.opts.Prover.Do(ctx, s.self.ID, m.ID, peerhttp.Request{PeerURL: peerURL, Path: path, Query: query})
+		if err == nil {
+			defer resp.Body.Close()
+			return fn(resp.Body)
 		}
-		switch resp.StatusCode {
-		case http.StatusOK:
-			err = fn(resp.Body)
-		case http.StatusGone:
-			err = errTooFarBehind
-		case http.StatusUnauthorized:
-			err = errors.New("it cannot call this member back at the peer URL that etcd lists")
-		case http.StatusConflict:
-			err = errors.New("it belongs to another cluster")
-		case http.StatusServiceUnavailable:
-			err = errors.New("it runs Quoin, but is not converting: if this is a restore, put the same snapshot on it too and restart it")
-			if resp.Header.Get(runningHeader) != "" {
-				err = errEarlierData
-			}
-		default:
-			err = fmt.Errorf("it answers with HTTP status %d: %w", resp.StatusCode, errNotQuoin)
+		if status, ok := errors.AsType[*peerhttp.StatusError](err); ok {
+			return explainStatus(status)
 		}
-		resp.Body.Close()
-		break
+		failure = fmt.Errorf("%s: %w", peerURL, err)
 	}
-	return err
+	return failure
 }
 
-func (s *settlement) request(ctx context.Context, to uint64, url string) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return nil, err
+func explainStatus(status *peerhttp.StatusError) error {
+	switch status.Code {
+	case http.StatusGone:
+		return errTooFarBehind
+	case http.StatusUnauthorized:
+		return errors.New("it cannot call this member back at the peer URL that etcd lists")
+	case http.StatusConflict:
+		return errors.New("it belongs to another cluster")
+	case http.StatusServiceUnavailable:
+		if status.Header.Get(runningHeader) != "" {
+			return errEarlierData
+		}
+		return errors.New("it runs Quoin, but is not converting: if this is a restore, put the same snapshot on it too and restart it")
 	}
-	defer s.opts.Prover.Claim(req.Header, s.data.WAL.MemberID, to)()
-	return s.opts.Client.Do(req)
+	return fmt.Errorf("it answers with HTTP status %d: %w", status.Code, errNotQuoin)
 }
 
 // answer is a member's status, or why there is none.
@@ -203,43 +202,32 @@ type answer struct {
 	err error
 }
 
-// poll asks all members at once.
-func (s *settlement) poll(ctx context.Context) []answer {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	answers := make([]answer, len(s.members))
-	var asking sync.WaitGroup
-	for i, m := range s.members {
-		a := &answers[i]
-		if a.member = m; m.ID == s.self.ID {
-			a.status = new(s.self)
-			continue
+func (s *selection) askAll(ctx context.Context) []answer {
+	return poll.All(ctx, askTimeout, s.members, func(ctx context.Context, m etcdfile.Member) answer {
+		if s.isSelf(m) {
+			return answer{member: m, status: new(s.self)}
 		}
-		asking.Go(func() {
-			var theirs status
-			a.err = s.get(ctx, m, "status?", func(body io.Reader) error {
-				return json.NewDecoder(io.LimitReader(body, maxStatusBytes)).Decode(&theirs)
-			})
-			if a.err == nil && theirs.ID != m.ID {
-				a.err = fmt.Errorf("member %x answers at its URL", theirs.ID)
-			}
-			if a.err == nil && slices.Contains(theirs.Started, s.self.ID) {
-				a.err = errEarlierData
-			}
-			if a.err == nil {
-				a.status = &theirs
-			}
+		var theirs status
+		err := s.get(ctx, m, pathStatus, "", func(body io.Reader) error {
+			return json.NewDecoder(io.LimitReader(body, maxStatusBytes)).Decode(&theirs)
 		})
-	}
-	asking.Wait()
-	return answers
+		switch {
+		case err != nil:
+			return answer{member: m, err: err}
+		case theirs.ID != m.ID:
+			return answer{member: m, err: fmt.Errorf("member %x answers at its URL", theirs.ID)}
+		case slices.Contains(theirs.Started, s.self.ID):
+			return answer{member: m, err: errEarlierData}
+		}
+		return answer{member: m, status: &theirs}
+	})
 }
 
 // errFetch marks a failure that is worth another try.
 var errFetch = errors.New("fetch the most advanced log")
 
 // entriesOf returns another member's log.
-func (s *settlement) entriesOf(ctx context.Context, source answer) entries {
+func (s *selection) entriesOf(ctx context.Context, source answer) entries {
 	return func(after uint64, fn func(*raftpb.Entry) error) error {
 		if after >= source.Last.Index {
 			return nil
@@ -247,7 +235,7 @@ func (s *settlement) entriesOf(ctx context.Context, source answer) entries {
 		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 		defer cancel()
 		var failure error
-		err := s.get(ctx, source.member, fmt.Sprintf("entries?after=%d&", after), func(body io.Reader) error {
+		err := s.get(ctx, source.member, pathEntries, fmt.Sprintf("after=%d&", after), func(body io.Reader) error {
 			in := bufio.NewReader(body)
 			for ; after < source.Last.Index && failure == nil; after++ {
 				e := &raftpb.Entry{}

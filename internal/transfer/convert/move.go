@@ -15,46 +15,46 @@ import (
 type part struct {
 	home string
 	owns func(fs.DirEntry) bool
-	// asides are where they may be set aside, best first. A later one is for a home on another file system.
-	asides []string
+	// targets are where they may be moved to, best first. A later one is for a home on another file system.
+	targets []string
 }
 
 // parts returns the logs, and then the database: for as long as that is in member/, a start knows whose the rest is.
-func (d directory) parts(aside string) (parts []part) {
+func (d directory) parts(name string) (parts []part) {
 	for i, home := range d.walDirs() {
 		p := part{home: home, owns: func(e fs.DirEntry) bool { return isWALFile(e.Name()) }}
 		if i == 0 {
-			p.asides = []string{memberPath(filepath.Join(d.Dir, aside), walName)}
+			p.targets = []string{memberPath(filepath.Join(d.Dir, name), walName)}
 		}
-		p.asides = append(p.asides, memberPath(filepath.Join(home, aside), walName))
+		p.targets = append(p.targets, memberPath(filepath.Join(home, name), walName))
 		parts = append(parts, p)
 	}
 	return append(parts, part{
-		home:   d.member(),
-		owns:   func(e fs.DirEntry) bool { return e.Name() == snapName && !e.Type().IsRegular() },
-		asides: []string{memberPath(filepath.Join(d.Dir, aside)), memberPath(d.member(aside))},
+		home:    d.member(),
+		owns:    func(e fs.DirEntry) bool { return e.Name() == snapName && !e.Type().IsRegular() },
+		targets: []string{memberPath(filepath.Join(d.Dir, name)), memberPath(d.member(name))},
 	})
 }
 
-// halfMoved reports whether a crash cut a move short. The guard tells that member/ has not been replaced since.
+// halfMoved reports whether a crash interrupted a move. The guard tells that member/ has not been replaced since.
 func (d directory) halfMoved(r *record) bool { return r != nil && r.Moving && d.logGuarded() }
 
-// moveAside may be cut short and called again. The log must be guarded.
+// moveAside may be interrupted and called again. The log must be guarded.
 func (d directory) moveAside(r *record) error {
 	if r.Aside == "" {
-		aside, err := restore.SetAside(d.Options)
+		target, err := restore.SetAside(d.Options)
 		if err != nil {
 			return err
 		}
-		r.Aside = filepath.Base(aside)
+		r.Aside = filepath.Base(target)
 	}
 	if err := d.setMoving(r, true); err != nil {
 		return err
 	}
 	for _, p := range d.parts(r.Aside) {
 		var err error
-		for _, aside := range p.asides {
-			if err = d.move(p, p.home, aside); !errors.Is(err, syscall.EXDEV) {
+		for _, target := range p.targets {
+			if err = d.move(p, p.home, target); !errors.Is(err, syscall.EXDEV) {
 				break
 			}
 		}
@@ -75,15 +75,15 @@ func (d directory) moveBack(r *record) error {
 	}
 	for _, p := range d.parts(r.Aside) {
 		if p.home == d.member() && d.databaseGuarded() {
-			if err := d.remove(d.member(snapName)); err != nil {
+			if err := durable.Remove(d.Files(), d.member(snapName)); err != nil {
 				return err
 			}
 		}
-		for _, aside := range p.asides {
-			if err := d.move(p, aside, p.home); err != nil {
+		for _, target := range p.targets {
+			if err := d.move(p, target, p.home); err != nil {
 				return err
 			}
-			for dir := aside; dir != p.home && dir != filepath.Clean(d.Dir) && syscall.Rmdir(dir) == nil; {
+			for dir := target; dir != p.home && dir != filepath.Clean(d.Dir) && syscall.Rmdir(dir) == nil; {
 				dir = filepath.Dir(dir)
 			}
 		}
@@ -94,7 +94,7 @@ func (d directory) moveBack(r *record) error {
 
 func (d directory) setMoving(r *record, moving bool) error {
 	r.Moving = moving
-	return r.save(d.files(), d.root())
+	return r.save(d.Files(), d.root())
 }
 
 func (d directory) move(p part, from, to string) error {
@@ -106,27 +106,27 @@ func (d directory) move(p part, from, to string) error {
 		if !p.owns(e) {
 			continue
 		}
-		if err := durable.MkdirAll(d.files(), to); err != nil {
+		if err := durable.MkdirAll(d.Files(), to); err != nil {
 			return err
 		}
 		target := filepath.Join(to, e.Name())
 		if _, err := os.Lstat(target); err == nil {
 			return &fs.PathError{Op: "move to", Path: target, Err: fs.ErrExist}
 		}
-		if err := durable.Rename(d.files(), filepath.Join(from, e.Name()), target); err != nil {
+		if err := durable.Rename(d.Files(), filepath.Join(from, e.Name()), target); err != nil {
 			return err
 		}
 	}
-	return durable.SyncDir(d.files(), from)
+	return durable.SyncDir(d.Files(), from)
 }
 
-// whereabouts returns the data directory and the log's directory that etcd's files now make up.
-func (d directory) whereabouts(r *record) (dataDir, walDir string) {
+// etcdDirs returns the data directory and the log's directory that etcd's files now make up.
+func (d directory) etcdDirs(r *record) (dataDir, walDir string) {
 	parts := d.parts(r.Aside)
 	for _, p := range parts[:len(parts)-1] {
-		for _, aside := range p.asides {
-			if hasSegments(aside) {
-				walDir = aside
+		for _, target := range p.targets {
+			if hasSegments(target) {
+				walDir = target
 			}
 		}
 	}

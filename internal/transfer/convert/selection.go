@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 )
 
@@ -19,9 +20,11 @@ const (
 	remindAfter = 30 * time.Second
 )
 
-// settlement is one member's part in choosing the source.
-type settlement struct {
-	*Converter
+// selection is one member's part in choosing the source.
+type selection struct {
+	opts Options
+	// post changes what this member tells the others.
+	post func(*status, *etcdfile.DataDir)
 	data *etcdfile.DataDir
 	own  *replayer
 
@@ -31,30 +34,15 @@ type settlement struct {
 	membersAt etcdfile.Position
 	// sourceBaseline is what another member said that the source built.
 	sourceBaseline *baseline
-
-	logged   string
-	loggedAt time.Time
 }
 
-// obstacle is why the members cannot settle yet.
-type obstacle struct {
-	// grave means that it will not pass without the operator.
-	grave  bool
-	reason string
-}
-
-func (o *obstacle) Error() string { return o.reason }
-
-func waitingFor(format string, args ...any) error {
-	return &obstacle{reason: "waiting for " + fmt.Sprintf(format, args...)}
-}
-
+// stuck is a reason to wait that will not pass without the operator.
 func stuck(format string, args ...any) error {
-	return &obstacle{grave: true, reason: fmt.Sprintf(format, args...)}
+	return &poll.Waiting{Reason: fmt.Sprintf(format, args...), Stuck: true}
 }
 
 // run returns when this member is to build the first state, of these members, or when another has done so.
-func (s *settlement) run(ctx context.Context) (members []etcdfile.Member, isSource bool, err error) {
+func (s *selection) run(ctx context.Context) (members []etcdfile.Member, isSource bool, err error) {
 	s.members, s.membersAt = s.data.Members, s.data.Last()
 	s.self = status{
 		Cluster: s.data.WAL.ClusterID, ID: s.data.WAL.MemberID,
@@ -66,31 +54,20 @@ func (s *settlement) run(ctx context.Context) (members []etcdfile.Member, isSour
 		alone.Learner = false
 		return []etcdfile.Member{alone}, true, s.checkForce(ctx)
 	}
-	for {
-		s.publish()
-		isSource, err := s.round(ctx)
-		o, waiting := errors.AsType[*obstacle](err)
-		if !waiting {
-			return s.members, isSource, err
-		}
-		s.report(ctx, o)
-		select {
-		case <-ctx.Done():
-			return nil, false, fmt.Errorf("%w: %s", ctx.Err(), s.logged)
-		case <-time.After(pollInterval):
-		}
-	}
+	backoff := poll.Backoff{First: pollInterval, Longest: pollInterval, Remind: remindAfter, Report: s.report}
+	isSource, err = poll.Retry(ctx, backoff, func() (bool, error) { return s.round(ctx) })
+	return s.members, isSource, err
 }
 
 // checkForce returns why this member must not drop the others. The flag tends to stay in a unit file.
-func (s *settlement) checkForce(ctx context.Context) error {
+func (s *selection) checkForce(ctx context.Context) error {
 	if s.data.Restored() && hasOtherVoters(s.data) {
 		return errors.New("--force-new-cluster was refused: this directory has just been restored as one of several members. " +
 			"Start it without the flag, or restore it again with only this member in --initial-cluster")
 	}
 	var voters, present int
 	var others []string
-	for _, a := range s.poll(ctx) {
+	for _, a := range s.askAll(ctx) {
 		if a.member.Learner {
 			continue
 		}
@@ -107,25 +84,22 @@ func (s *settlement) checkForce(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (s *settlement) isSelf(m etcdfile.Member) bool { return m.ID == s.self.ID }
+func (s *selection) isSelf(m etcdfile.Member) bool { return m.ID == s.self.ID }
 
-func (s *settlement) publish() { s.post(new(s.self), s.data) }
+func (s *selection) publish() { s.post(new(s.self), s.data) }
 
-func (s *settlement) report(ctx context.Context, o *obstacle) {
-	if ctx.Err() != nil || o.reason == s.logged && time.Since(s.loggedAt) < remindAfter {
-		return
-	}
+func (s *selection) report(w *poll.Waiting) {
 	level := slog.LevelInfo
-	if o.grave {
+	if w.Stuck {
 		level = slog.LevelError
 	}
-	s.opts.Logger.Log(ctx, level, "etcd's data is not converted yet", "reason", o.reason)
-	s.logged, s.loggedAt = o.reason, time.Now()
+	s.opts.Logger.Log(context.Background(), level, "etcd's data is not converted yet", "reason", w.Reason)
 }
 
 // round asks the others once, and goes as far as their answers allow.
-func (s *settlement) round(ctx context.Context) (isSource bool, err error) {
-	answers := s.poll(ctx)
+func (s *selection) round(ctx context.Context) (isSource bool, err error) {
+	s.publish()
+	answers := s.askAll(ctx)
 	for _, a := range answers {
 		if a.status != nil && a.Converted {
 			s.sourceBaseline = a.Baseline
@@ -133,7 +107,7 @@ func (s *settlement) round(ctx context.Context) (isSource bool, err error) {
 		}
 	}
 	if s.learnMembers(answers) {
-		return false, waitingFor("the members that a more advanced log names")
+		return false, poll.WaitFor(nil, "the members that a more advanced log names")
 	}
 	if !slices.ContainsFunc(s.members, s.isSelf) {
 		return false, stuck("member %x is not in the cluster, by the most advanced log that it has seen: if it was removed, delete its data", s.self.ID)
@@ -151,12 +125,12 @@ func (s *settlement) round(ctx context.Context) (isSource bool, err error) {
 		}
 	}
 	if source.ID != s.self.ID {
-		return false, waitingFor("%s to convert its copy", describe(source.member))
+		return false, poll.WaitFor(nil, "%s to convert its copy", describe(source.member))
 	}
 	for _, a := range voters {
 		// One that backs another may be building a state at this moment.
 		if a.status != nil && a.ID != s.self.ID && a.Backs != s.self.ID {
-			return false, waitingFor("%s to accept this member's copy", describe(a.member))
+			return false, poll.WaitFor(nil, "%s to accept this member's copy", describe(a.member))
 		}
 	}
 	if ahead := mostAdvanced(voters); ahead.Last.After(s.self.Last) {
@@ -168,20 +142,20 @@ func (s *settlement) round(ctx context.Context) (isSource bool, err error) {
 }
 
 // catchUp replays another's log on the database that the operator named, whose own log may lack acknowledged writes.
-func (s *settlement) catchUp(ctx context.Context, ahead answer) error {
+func (s *selection) catchUp(ctx context.Context, ahead answer) error {
 	err := s.own.replay(ctx, s.entriesOf(ctx, ahead))
 	switch {
 	case errors.Is(err, errTooFarBehind), errors.Is(err, etcdfile.ErrUnsettled):
 		return fmt.Errorf("%s is ahead of the copy that --convert-from names, and may hold acknowledged writes that cannot be "+
 			"replayed on it, so name that member instead: %w", describe(ahead.member), err)
 	case errors.Is(err, errFetch):
-		return waitingFor("%s: %v", describe(ahead.member), err)
+		return poll.WaitFor(nil, "%s: %v", describe(ahead.member), err)
 	}
 	return err
 }
 
 // learnMembers reports whether a more up-to-date log has other members than those who were just asked.
-func (s *settlement) learnMembers(answers []answer) bool {
+func (s *selection) learnMembers(answers []answer) bool {
 	asked := s.members
 	for _, a := range answers {
 		if a.status != nil && a.Last.After(s.membersAt) {
@@ -221,12 +195,12 @@ func chooseSource(answers, voters []answer) (source answer, named bool, err erro
 	}
 	if named {
 		if source.status == nil || len(silent) > (len(voters)-1)/2 {
-			return answer{}, false, waitingFor("the named member and a quorum to start Quoin; %s", strings.Join(silent, "; "))
+			return answer{}, false, poll.WaitFor(nil, "the named member and a quorum to start Quoin; %s", strings.Join(silent, "; "))
 		}
 		return source, true, nil
 	}
 	if len(silent) > 0 {
-		return answer{}, false, waitingFor("every member to start Quoin (if one is lost for good, name the copy to keep with --convert-from); %s",
+		return answer{}, false, poll.WaitFor(nil, "every member to start Quoin (if one is lost for good, name the copy to keep with --convert-from); %s",
 			strings.Join(silent, "; "))
 	}
 	if len(voters) == 0 {
@@ -247,7 +221,7 @@ func mostAdvanced(voters []answer) (best answer) {
 }
 
 // compare returns nil once every voter has replayed the source's log, and all got the same.
-func (s *settlement) compare(ctx context.Context, source answer, voters []answer) error {
+func (s *selection) compare(ctx context.Context, source answer, voters []answer) error {
 	done := func(c *comparison) bool { return c != nil && c.Source == source.ID && c.Last == source.Last }
 	if !done(s.self.Check) && slices.ContainsFunc(voters, func(a answer) bool { return s.isSelf(a.member) }) {
 		if err := s.runCheck(ctx, source); err != nil {
@@ -256,7 +230,7 @@ func (s *settlement) compare(ctx context.Context, source answer, voters []answer
 	}
 	for _, a := range voters {
 		if !done(a.Check) {
-			return waitingFor("the members to compare their copies")
+			return poll.WaitFor(nil, "the members to compare their copies")
 		}
 	}
 	var copies []string
@@ -274,7 +248,7 @@ func (s *settlement) compare(ctx context.Context, source answer, voters []answer
 	return nil
 }
 
-func (s *settlement) runCheck(ctx context.Context, source answer) (err error) {
+func (s *selection) runCheck(ctx context.Context, source answer) (err error) {
 	c := &comparison{Source: source.ID, Last: source.Last}
 	if source.ID == s.self.ID {
 		c.Result, err = s.own.fingerprint(ctx, s.data.WAL.Entries)
@@ -288,7 +262,7 @@ func (s *settlement) runCheck(ctx context.Context, source answer) (err error) {
 		}
 	}
 	if errors.Is(err, errFetch) {
-		return waitingFor("%s: %v", describe(source.member), err)
+		return poll.WaitFor(nil, "%s: %v", describe(source.member), err)
 	}
 	if err == nil {
 		s.self.Check = c

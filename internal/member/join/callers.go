@@ -15,8 +15,8 @@ import (
 // maxCallers bounds the dials that wait to be looked at. Each member dials again within a quarter of a second.
 const maxCallers = 16
 
-// Overhear answers the members that dial this server before it runs as one.
-func (s *Service) Overhear(w http.ResponseWriter, r *http.Request) {
+// ServeStarting answers the members that dial this server before it runs as one.
+func (s *Service) ServeStarting(w http.ResponseWriter, r *http.Request) {
 	if hello, err := peer.ReadHello(r.Header); err == nil {
 		select {
 		case s.callers <- hello:
@@ -26,20 +26,19 @@ func (s *Service) Overhear(w http.ResponseWriter, r *http.Request) {
 	http.Error(w, "this member is starting", http.StatusServiceUnavailable)
 }
 
-// listen returns a member that is trying to reach this server, and has it on its list. A founder's settings need not
+// awaitCaller returns a member that is trying to reach this server, and has it on its list. A founder's settings need not
 // name the members that were added later, so after a lost disk their dials are the only sign of the cluster.
-func (s *Service) listen(ctx context.Context, self server) (*answer, error) {
+func (s *Service) awaitCaller(ctx context.Context, self server) (*answer, error) {
 	cfg := s.opts.Config
-	if joinsOnly := cfg.InitialClusterState == "existing" || len(cfg.Join) > 0 && cfg.BootstrapExpect == 0; joinsOnly || cfg.FounderWait <= 0 {
+	if s.JoinsOnly() || cfg.FounderWait <= 0 {
 		return nil, nil
 	}
-	over := time.NewTimer(cfg.FounderWait)
-	defer over.Stop()
+	over := time.After(cfg.FounderWait)
 	for {
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-over.C:
+		case <-over:
 			return nil, nil
 		case hello := <-s.callers:
 			if caller, err := s.callerOf(ctx, self, hello); caller != nil || err != nil {
@@ -68,12 +67,12 @@ func (s *Service) callerOf(ctx context.Context, self server, hello admission.Hel
 	if hello.Slot != 0 && !meant {
 		return nil, nil // the address has passed from one cluster to another
 	}
-	answers, obstacles := askAll(ctx, contactsAt(hello.PeerURLs), s.askCluster)
+	answers, failures := askAll(ctx, contactsAt(hello.PeerURLs), s.askCluster)
 	a, found := freshest(answers, anyCluster)
 	if !found {
 		if meant && hello.Expects != 0 && len(s.opts.Config.Join) == 0 {
 			return nil, fmt.Errorf("this server has no data, but member %x of a cluster that it has run in is dialling it, and cannot be called back (%s)",
-				hello.MemberID, strings.Join(obstacles, "; "))
+				hello.MemberID, strings.Join(failures, "; "))
 		}
 		return nil, nil
 	}
