@@ -56,7 +56,7 @@ func Create(opts Options, id Identity, fill func(*state.Builder) error) error {
 func (d *directory) requireNew() error {
 	found, err := Exists(d.Options)
 	if found {
-		return fmt.Errorf("the data directory %s %w", d.Dir, ErrExists)
+		return fmt.Errorf("the data directory %s %w", d.Dir, errExists)
 	}
 	return err
 }

@@ -29,13 +29,13 @@ func TestCreateIsAllOrNothing(t *testing.T) {
 	if left := files(t, opts.FS, ""); len(left) > 0 {
 		t.Fatalf("a failed Create left %d files", len(left))
 	}
-	if _, err := Open(opts); !errors.Is(err, ErrNoData) {
+	if _, err := Open(opts); !errors.Is(err, errNoData) {
 		t.Fatalf("got %v", err)
 	}
 	if s := found(t, opts); s.Identity() != testID {
 		t.Errorf("identity %+v", s.Identity())
 	}
-	if err := Create(opts, testID, nil); !errors.Is(err, ErrExists) {
+	if err := Create(opts, testID, nil); !errors.Is(err, errExists) {
 		t.Errorf("got %v", err)
 	}
 }

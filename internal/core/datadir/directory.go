@@ -35,10 +35,10 @@ const (
 
 // The reasons for which a data directory is refused. Damage is a *raftlog.DamageError, pebblestore.ErrDamaged or ErrDamaged.
 var (
-	ErrNoData        = errors.New("holds no Quoin data")
-	ErrExists        = errors.New("holds Quoin data already")
+	errNoData        = errors.New("holds no Quoin data")
+	errExists        = errors.New("holds Quoin data already")
 	ErrLocked        = errors.New("is in use by another process")
-	ErrUnknownFormat = errors.New("has an unknown format")
+	errUnknownFormat = errors.New("has an unknown format")
 	ErrDamaged       = errors.New("is damaged")
 )
 

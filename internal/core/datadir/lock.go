@@ -25,7 +25,7 @@ func lockFile(fsys vfs.FS, path string, shared bool) (io.Closer, error) {
 		return nil, err
 	}
 	var lock io.Closer
-	if canFlock && f.Fd() != vfs.InvalidFd {
+	if f.Fd() != vfs.InvalidFd {
 		lock, err = flock(f, shared)
 	} else if err = f.Close(); err == nil {
 		lock, err = fsys.Lock(path)
@@ -34,6 +34,25 @@ func lockFile(fsys vfs.FS, path string, shared bool) (io.Closer, error) {
 		return nil, ErrLocked
 	}
 	return lock, err
+}
+
+// flock locks f, and closes it if it cannot.
+func flock(f vfs.File, shared bool) (io.Closer, error) {
+	how := syscall.LOCK_EX
+	if shared {
+		how = syscall.LOCK_SH
+	}
+	if err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return flocked{f}, nil
+}
+
+type flocked struct{ file vfs.File }
+
+// Close unlocks first, since a child process that is being started shares the descriptor for a moment.
+func (l flocked) Close() error {
+	return errors.Join(syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN), l.file.Close())
 }
 
 // unlockedFS spares a read-only Pebble its lock file, which it would truncate. The directory's own lock covers it.

@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io/fs"
-	"regexp"
 	"slices"
 
 	"github.com/quoinkv/quoin/internal/disk/durable"
 )
 
-// Format is the number of the data directory's layout that this binary reads and writes.
-const Format = 1
+// layoutFormat is the number of the data directory's layout that this binary reads and writes.
+const layoutFormat = 1
 
 const (
 	maxSmallFileBytes = 256 << 20
@@ -25,10 +24,7 @@ const (
 	identityText = formatLine + "cluster %x\nmember %x\nincarnation %x"
 )
 
-var (
-	castagnoli       = crc32.MakeTable(crc32.Castagnoli)
-	localNamePattern = regexp.MustCompile(`^[a-z][a-z0-9-]*$`)
-)
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func withTrailer(content []byte) []byte {
 	return fmt.Appendf(slices.Clip(content), "\ncrc32c %08x\n", crc32.Checksum(content, castagnoli))
@@ -69,7 +65,7 @@ type Identity struct {
 func ReadIdentity(opts Options) (Identity, error) { return newDirectory(opts, rootName).readIdentity() }
 
 func (d *directory) writeIdentity() error {
-	text := fmt.Appendf(nil, identityText, Format, d.id.ClusterID, d.id.MemberID, d.id.Incarnation)
+	text := fmt.Appendf(nil, identityText, layoutFormat, d.id.ClusterID, d.id.MemberID, d.id.Incarnation)
 	return d.writeSmall(d.path(identityName), text)
 }
 
@@ -78,25 +74,25 @@ func (d *directory) readIdentity() (id Identity, err error) {
 	data, err := durable.ReadFile(d.FS, path, maxSmallFileBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		if found, _ := d.exists(d.root); !found {
-			return id, fmt.Errorf("the data directory %s %w", d.Dir, ErrNoData)
+			return id, fmt.Errorf("the data directory %s %w", d.Dir, errNoData)
 		}
 		return id, fmt.Errorf("the data directory %s %w (%s is missing): choose another --data-dir, or %s",
-			d.Dir, ErrUnknownFormat, path, replaceAdvice)
+			d.Dir, errUnknownFormat, path, replaceAdvice)
 	}
 	if err != nil {
 		return id, fmt.Errorf("read the data directory: %w", err)
 	}
 	var format int
-	if _, err := fmt.Sscanf(string(data), formatLine, &format); err == nil && format != Format {
+	if _, err := fmt.Sscanf(string(data), formatLine, &format); err == nil && format != layoutFormat {
 		return id, fmt.Errorf("the data directory %s %w, number %d, and this binary reads only %d: run the version of Quoin that wrote it",
-			d.Dir, ErrUnknownFormat, format, Format)
+			d.Dir, errUnknownFormat, format, layoutFormat)
 	}
 	text, err := withoutTrailer(path, data)
 	if err != nil {
 		return id, fmt.Errorf("%w: %s", err, replaceAdvice)
 	}
 	if _, err := fmt.Sscanf(string(text), identityText, &format, &id.ClusterID, &id.MemberID, &id.Incarnation); err != nil {
-		return id, fmt.Errorf("the data directory %s %w (%s: %w)", d.Dir, ErrUnknownFormat, path, err)
+		return id, fmt.Errorf("the data directory %s %w (%s: %w)", d.Dir, errUnknownFormat, path, err)
 	}
 	return id, nil
 }
@@ -147,56 +143,3 @@ func (d *Dir) Fenced() (FenceRecord, bool) {
 	}
 	return FenceRecord{}, false
 }
-
-func (d *directory) localPath(name string) (string, error) {
-	if !localNamePattern.MatchString(name) {
-		return "", fmt.Errorf("%q is not a name of lower-case letters, digits and dashes", name)
-	}
-	return d.path(localName, name), nil
-}
-
-// SaveAside replaces a small file that is this member's alone, and that the member can do without.
-func (d *Dir) SaveAside(name string, data []byte) error {
-	path, err := d.files.localPath(name)
-	if err != nil {
-		return err
-	}
-	d.smallMu.Lock()
-	defer d.smallMu.Unlock()
-	if err := durable.MkdirAll(d.files.FS, d.files.path(localName)); err != nil {
-		return err
-	}
-	return d.files.writeSmall(path, data)
-}
-
-// LoadAside returns what SaveAside last saved under a name, or nil if it never did.
-func (d *Dir) LoadAside(name string) ([]byte, error) { return d.files.readLocal(name) }
-
-// ReadAside is LoadAside for a member that is stopped.
-func ReadAside(opts Options, name string) ([]byte, error) {
-	return newDirectory(opts, rootName).readLocal(name)
-}
-
-func (d *directory) readLocal(name string) ([]byte, error) {
-	path, err := d.localPath(name)
-	if err != nil {
-		return nil, err
-	}
-	data, err := d.readSmall(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return data, err
-}
-
-// DropAside deletes what SaveAside saved under a name, if anything.
-func (d *Dir) DropAside(name string) error {
-	path, err := d.files.localPath(name)
-	if err != nil {
-		return err
-	}
-	return durable.Remove(d.files.FS, path)
-}
-
-// AsidePath returns the file that SaveAside writes, for messages.
-func (d *Dir) AsidePath(name string) string { return d.files.path(localName, name) }

@@ -212,8 +212,8 @@ func (s *simServer) take(from *simServer, req request) (r reply) {
 	return r
 }
 
-// settle ends the faults, and lets the servers make their moves in a random order.
-func (w *world) settle(moves int) {
+// heal ends the faults, and lets the servers make their moves in a random order.
+func (w *world) heal(moves int) {
 	w.calm = true
 	for _, s := range w.servers {
 		s.up, s.side = true, 0
@@ -243,7 +243,7 @@ func TestOneClusterForms(t *testing.T) {
 		if w.chosen != nil {
 			reached["a cluster founded in the storm"]++
 		}
-		w.settle(40 * len(w.servers))
+		w.heal(40 * len(w.servers))
 		replay := fmt.Sprintf("go test ./internal/member/join -run %s -seed %d -seeds 1", t.Name(), seed)
 		switch expect := w.servers[0].self.Expect; {
 		case w.conflict != nil:

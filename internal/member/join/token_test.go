@@ -21,7 +21,7 @@ func probeFrom(url string) request {
 
 func TestWhoMayJoinByToken(t *testing.T) {
 	t.Parallel()
-	host, closed, joiner := newSite(t, "host").joining(1), newSite(t, "closed"), newSite(t, "guest")
+	host, closed, joiner := newSite(t, "host").joining(1), newSite(t, "closed"), newSite(t, "joiner")
 	host.open()
 	closed.open()
 	meet := func(token string, to *site) error {
@@ -45,7 +45,7 @@ func TestWhoMayJoinByToken(t *testing.T) {
 
 func TestTheProofHidesTheTokenAndFitsOneRequest(t *testing.T) {
 	t.Parallel()
-	host, other, joiner := newSite(t, "host").joining(1).open(), newSite(t, "other").joining(1).open(), newSite(t, "guest").joining(0).open()
+	host, other, joiner := newSite(t, "host").joining(1).open(), newSite(t, "other").joining(1).open(), newSite(t, "joiner").joining(0).open()
 	var (
 		traffic logBuffer
 		posted  = make(chan http.Header, 1)
@@ -93,7 +93,7 @@ func TestAReplyWithoutProofIsNotBelieved(t *testing.T) {
 	t.Parallel()
 	stranger := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "{}") }))
 	defer stranger.Close()
-	_, err := newSite(t, "guest").joining(0).open().meet(t.Context(), contact{url: stranger.URL}, probeFrom("http://joiner:1"))
+	_, err := newSite(t, "joiner").joining(0).open().meet(t.Context(), contact{url: stranger.URL}, probeFrom("http://joiner:1"))
 	wantError(t, err, "does not prove that it has the join token")
 }
 
@@ -114,7 +114,7 @@ func TestWhoMayJoinByCertificate(t *testing.T) {
 			host := newSecureSite(t, "host", &tls.Config{Certificates: dialing.Certificates, ClientCAs: dialing.RootCAs, ClientAuth: c.auth})
 			host.opts.Config.PeerTLS.TrustedCAFile = c.caFile
 			host.open()
-			joiner := newSite(t, "guest")
+			joiner := newSite(t, "joiner")
 			joiner.opts.Config.PeerTLS.TrustedCAFile, joiner.opts.Dialer = "ca.pem", peerhttp.NewDialer(func() *tls.Config { return dialing })
 			if _, err := joiner.open().meet(t.Context(), contact{url: host.url}, probeFrom(joiner.url)); c.refusal == "" {
 				check(t, err)

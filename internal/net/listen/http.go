@@ -28,8 +28,8 @@ func (p *Ports) newHTTPServer(handler http.Handler) *http.Server {
 			return context.WithValue(ctx, streamKey{}, c)
 		},
 		ReadHeaderTimeout: p.headerTimeout,
-		IdleTimeout:       IdleTimeout,
-		MaxHeaderBytes:    MaxHeaderBytes,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(p.log.Handler(), slog.LevelWarn),
 	}
 	p.servers = append(p.servers, server)

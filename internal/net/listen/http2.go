@@ -14,7 +14,7 @@ import (
 const (
 	frameHeaderBytes = 9
 	// maxPeekBytes bounds what is held of a connection before it has a server.
-	maxPeekBytes = MaxHeaderBytes + 16<<10
+	maxPeekBytes = maxHeaderBytes + 16<<10
 	// hpackTableBytes is the size with which every HTTP/2 connection begins.
 	hpackTableBytes = 4096
 )

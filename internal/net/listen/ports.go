@@ -30,10 +30,10 @@ const (
 	BodyTimeout = 30 * time.Second
 	// replyTimeout covers an HTTP reply to a client, unless its handler moves the deadline.
 	replyTimeout = time.Minute
-	// IdleTimeout covers an HTTP connection between requests.
-	IdleTimeout = 5 * time.Minute
-	// MaxHeaderBytes bounds the header of an HTTP request.
-	MaxHeaderBytes = 64 << 10
+	// idleTimeout covers an HTTP connection between requests.
+	idleTimeout = 5 * time.Minute
+	// maxHeaderBytes bounds the header of an HTTP request.
+	maxHeaderBytes = 64 << 10
 )
 
 const (

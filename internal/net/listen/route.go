@@ -172,7 +172,7 @@ func (s *stream) mayBeGRPC(speaks protocols) (bool, error) {
 func (s *stream) reject(why string) error {
 	// Closing with the request unread would reset the connection and lose the reply.
 	_ = s.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
-	_, _ = io.CopyN(io.Discard, s.Conn, MaxHeaderBytes)
+	_, _ = io.CopyN(io.Discard, s.Conn, maxHeaderBytes)
 	_, _ = io.WriteString(s, "HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\n"+why+"\n")
 	return errors.New(why)
 }

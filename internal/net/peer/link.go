@@ -97,7 +97,7 @@ func (t *Transport) run(l *link) {
 		select {
 		case <-time.After(delay):
 		case <-l.changed:
-		case <-t.closing:
+		case <-t.running.Done():
 		}
 	}
 }

@@ -316,7 +316,7 @@ func TestAMemberThatIsNotListedYetIsAnswered(t *testing.T) {
 	b.SendControl(1, []byte("pong"))
 	a.awaitControl(t, "pong")
 	a.stop()
-	eventually(t, "the guest is forgotten", func() bool { _, err := b.linkTo(1); return err != nil })
+	eventually(t, "the unlisted peer is forgotten", func() bool { _, err := b.linkTo(1); return err != nil })
 }
 
 func TestARemovedMemberGetsItsLastMessagesAndLearnsWhy(t *testing.T) {

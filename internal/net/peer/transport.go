@@ -96,9 +96,9 @@ type Transport struct {
 
 	calls, snapshots *semaphore.Weighted
 
-	// Close first closes closing, on which the links flush and end. Then it ends ctx, and every connection with it.
-	closing             chan struct{}
-	ctx                 context.Context
+	// Close first ends running, on which the links flush and end. Then it ends ctx, and every connection with it.
+	running, ctx        context.Context
+	stop                context.CancelFunc
 	cancel              context.CancelCauseFunc
 	linkTasks, requests sync.WaitGroup
 
@@ -122,12 +122,12 @@ func New(o Options) *Transport {
 		metrics:       newMetrics(o.Metrics, o.Self.MemberID),
 		calls:         semaphore.NewWeighted(maxCalls),
 		snapshots:     semaphore.NewWeighted(maxSnapshots),
-		closing:       make(chan struct{}),
 		links:         map[uint64]*link{},
 		methods:       map[string]Method{},
 		tunnels:       map[string]*tunnelEnd{},
 	}
 	t.prover = cmp.Or(o.Prover, NewProver(ProverOptions{Dialer: t.dialer}))
+	t.running, t.stop = context.WithCancel(context.Background())
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	return t
 }
@@ -247,9 +247,7 @@ func (t *Transport) enter() bool {
 // calls to return.
 func (t *Transport) Close() {
 	t.mu.Lock()
-	if !t.isClosing() {
-		close(t.closing)
-	}
+	t.stop()
 	for _, l := range t.links {
 		signal(l.changed)
 	}
@@ -261,11 +259,4 @@ func (t *Transport) Close() {
 	t.requests.Wait()
 }
 
-func (t *Transport) isClosing() bool {
-	select {
-	case <-t.closing:
-		return true
-	default:
-		return false
-	}
-}
+func (t *Transport) isClosing() bool { return t.running.Err() != nil }

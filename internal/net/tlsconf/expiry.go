@@ -39,14 +39,12 @@ func (set *Set) Certificates() []Certificate {
 
 type expiryCollector struct{ set *Set }
 
-func expiryDesc() *prometheus.Desc {
-	return prometheus.NewDesc("quoin_tls_certificate_expiry_days", "Days until a certificate in use expires; negative once it has.", []string{"use"}, nil)
-}
+var expiryDesc = prometheus.NewDesc("quoin_tls_certificate_expiry_days", "Days until a certificate in use expires; negative once it has.", []string{"use"}, nil)
 
-func (expiryCollector) Describe(out chan<- *prometheus.Desc) { out <- expiryDesc() }
+func (expiryCollector) Describe(out chan<- *prometheus.Desc) { out <- expiryDesc }
 
 func (c expiryCollector) Collect(out chan<- prometheus.Metric) {
 	for _, cert := range c.set.Certificates() {
-		out <- prometheus.MustNewConstMetric(expiryDesc(), prometheus.GaugeValue, time.Until(cert.NotAfter).Hours()/24, cert.Use)
+		out <- prometheus.MustNewConstMetric(expiryDesc, prometheus.GaugeValue, time.Until(cert.NotAfter).Hours()/24, cert.Use)
 	}
 }

@@ -205,5 +205,5 @@ func (f *File) readBackup(ctx context.Context, in io.Reader, fn func(image.Recor
 
 // Inspect reads all of the file, also one that holds only changes.
 func (f *File) Inspect(ctx context.Context) (Contents, error) {
-	return Inspect(ctx, image.SourceFunc(f.read))
+	return readAll(ctx, image.SourceFunc(f.read))
 }

@@ -62,8 +62,7 @@ type Contents struct {
 	Records int64
 }
 
-// Inspect reads all of source.
-func Inspect(ctx context.Context, source image.Source) (Contents, error) {
+func readAll(ctx context.Context, source image.Source) (Contents, error) {
 	var c Contents
 	_, err := c.observe(source).Read(ctx, func(image.Record) error { return nil })
 	return c, err
@@ -145,7 +144,7 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 	source = o.bumped(r.observe(source))
 	var err error
 	if o.DryRun {
-		_, err = Inspect(ctx, source)
+		_, err = readAll(ctx, source)
 	} else {
 		origin := o.origin()
 		o.Storage.Origin = origin
