@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/quoinkv/quoin"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/quointest"
 )
 
@@ -70,6 +72,16 @@ func TestCloseFreesThePortsAndTheDirectory(t *testing.T) {
 		<-server.Done()
 		wantPortFree(t, server.ClientURLs()[0])
 		wantPortFree(t, server.PeerURLs()[0])
+	}
+}
+
+func TestARunningMemberDoesNotSayThatItIsStarting(t *testing.T) {
+	server, err := quoin.Start(t.Context(), loneConfig(t))
+	check(t, err)
+	defer server.Close()
+	_, _, err = peerhttp.NewDialer(nil).Fetch(t.Context(), peerhttp.Request{PeerURL: server.PeerURLs()[0], Path: "/quoin/unknown"}, 0)
+	if status, ok := errors.AsType[*peerhttp.StatusError](err); !ok || status.Code != http.StatusNotFound {
+		t.Errorf("an unknown path gave %v, want 404", err)
 	}
 }
 

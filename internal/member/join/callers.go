@@ -15,8 +15,13 @@ import (
 // maxCallers bounds the dials that wait to be looked at. Each member dials again within a quarter of a second.
 const maxCallers = 16
 
-// ServeStarting answers the members that dial this server before it runs as one.
+// ServeStarting answers the members that dial this server before it runs as one. Afterwards it gets only the requests
+// for paths that nothing serves.
 func (s *Service) ServeStarting(w http.ResponseWriter, r *http.Request) {
+	if _, m := s.roles(); m != nil {
+		http.NotFound(w, r)
+		return
+	}
 	if hello, err := peer.ReadHello(r.Header); err == nil {
 		select {
 		case s.callers <- hello:
