@@ -8,7 +8,7 @@ import (
 
 // readFlags reads Go's flag syntax: one dash or two, and the value after "="
 // or, unless the flag is a switch, in the next argument.
-func (l *loader) readFlags(args []string) ([]assignment, error) {
+func (t *table) readFlags(args []string) ([]assignment, error) {
 	var found []assignment
 	version := false
 	for i := 0; i < len(args); i++ {
@@ -17,9 +17,9 @@ func (l *loader) readFlags(args []string) ([]assignment, error) {
 		}
 		name, text, hasValue, isFlag := splitFlag(args[i])
 		if !isFlag {
-			return nil, l.strayArgument(args[i], found)
+			return nil, t.strayArgument(args[i], found)
 		}
-		s := l.findFlag(name)
+		s := t.findFlag(name)
 		switch {
 		case name == "h" || name == "help":
 			return nil, ErrHelp
@@ -27,14 +27,14 @@ func (l *loader) readFlags(args []string) ([]assignment, error) {
 			version = text != "false"
 			continue
 		case s == nil:
-			return nil, &UsageError{fmt.Sprintf("unknown flag --%s%s", safe(name), l.flagHint(name))}
+			return nil, &UsageError{fmt.Sprintf("unknown flag --%s%s", safe(name), t.flagHint(name))}
 		case s.value.kind == kindSwitch && !hasValue:
 			text = "true"
 		case s.value.kind == kindSwitch && clean(text) == "":
 			// An unset shell variable must not quietly turn a security setting off.
 			return nil, &UsageError{fmt.Sprintf("--%s= needs true or false", name)}
 		case !hasValue:
-			if i++; i == len(args) || l.isKnownFlag(args[i]) {
+			if i++; i == len(args) || t.isKnownFlag(args[i]) {
 				return nil, &UsageError{fmt.Sprintf("--%s needs a value", name)}
 			}
 			text = args[i]
@@ -55,31 +55,31 @@ func splitFlag(arg string) (name, text string, hasValue, isFlag bool) {
 }
 
 // findFlag is find without the nested YAML keys.
-func (l *loader) findFlag(name string) *setting {
+func (t *table) findFlag(name string) *setting {
 	if strings.Contains(name, ".") && !strings.HasPrefix(name, "test.") {
 		return nil
 	}
-	return l.find(name)
+	return t.find(name)
 }
 
-func (l *loader) isKnownFlag(arg string) bool {
+func (t *table) isKnownFlag(arg string) bool {
 	name, _, _, _ := splitFlag(arg)
-	return strings.HasPrefix(arg, "--") && l.findFlag(name) != nil
+	return strings.HasPrefix(arg, "--") && t.findFlag(name) != nil
 }
 
-func (l *loader) flagHint(name string) string {
-	if first, _, spaced := strings.Cut(name, " "); spaced && l.findFlag(first) != nil {
+func (t *table) flagHint(name string) string {
+	if first, _, spaced := strings.Cut(name, " "); spaced && t.findFlag(first) != nil {
 		return " (join a flag and its value with \"=\")"
 	}
-	if near := l.suggest(name); near != "" {
+	if near := t.suggest(name); near != "" {
 		return didYouMean("--" + near)
 	}
 	return ""
 }
 
-func (l *loader) strayArgument(arg string, before []assignment) error {
+func (t *table) strayArgument(arg string, before []assignment) error {
 	name, _, _ := strings.Cut(arg, "=") // what follows may be a secret
-	hint := l.flagHint(name)
+	hint := t.flagHint(name)
 	if len(before) > 0 {
 		previous := before[len(before)-1]
 		if _, err := parseBool(arg); err == nil && previous.setting.value.kind == kindSwitch {

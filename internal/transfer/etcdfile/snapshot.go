@@ -21,11 +21,8 @@ const (
 	sectorSize  = 512
 )
 
-// Errors of VerifySnapshot.
-var (
-	ErrNoHash       = errors.New("it does not end in a hash")
-	ErrHashMismatch = errors.New("it does not match its hash, so it is damaged")
-)
+// ErrNoHash means that a file is a bare database, or a snapshot that lacks its end.
+var ErrNoHash = errors.New("it does not end in a hash")
 
 // HeadSize is how many of a file's first bytes Recognize needs.
 const HeadSize = bolt.HeadSize
@@ -47,7 +44,7 @@ func VerifySnapshot(file io.Reader, size int64) error {
 		return err
 	}
 	if !bytes.Equal(trailer, h.Sum(nil)) {
-		return ErrHashMismatch
+		return errors.New("it does not match its hash, so it is damaged")
 	}
 	return nil
 }
