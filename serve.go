@@ -11,12 +11,14 @@ import (
 )
 
 func (s *Server) serve(ctx context.Context) error {
-	options := s.apiOptions()
+	meter := new(traffic.Meter)
 	inspector := inspect.New(inspect.Options{
-		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: options.Traffic, Backups: s.node.Backups, Metrics: s.metrics, Logger: s.log,
+		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: meter, Backups: s.node.Backups, Metrics: s.metrics, Logger: s.log,
 	})
-	options.Inspect = newDiskInspector(inspector, s.node.Member, s.files)
-	rpc, err := api.New(options)
+	rpc, err := api.New(api.Options{
+		Config: s.cfg, Member: s.node.Member, Logger: s.log, Metrics: s.metrics, TokenMethod: s.tokens, Traffic: meter,
+		Inspect: inspector, KeyFile: s.keyFile, Audit: s.audit, Leftovers: serveLeftovers(s.node.Member, s.files),
+	})
 	if err != nil {
 		inspector.Close()
 		return err
@@ -39,32 +41,4 @@ func (s *Server) serve(ctx context.Context) error {
 		s.log.Info("ready to serve client requests", "urls", s.cfg.ListenClientURLs)
 	}
 	return nil
-}
-
-func (s *Server) apiOptions() api.Options {
-	return api.Options{
-		Member:                 s.node.Member,
-		Logger:                 s.log,
-		Metrics:                s.metrics,
-		ElectionTimeout:        s.cfg.ElectionTimeout,
-		MaxRequestBytes:        s.cfg.MaxRequestBytes,
-		MaxTxnOps:              s.cfg.MaxTxnOps,
-		QuotaBytes:             s.cfg.QuotaBytes,
-		MemoryBudget:           s.cfg.MemoryBudget,
-		PaceFloods:             s.cfg.PaceFloods,
-		ProgressNotifyInterval: s.cfg.WatchProgressNotifyInterval,
-		MaxConcurrentStreams:   s.cfg.MaxConcurrentStreams,
-		KeepaliveMinTime:       s.cfg.GRPCKeepaliveMinTime,
-		KeepaliveInterval:      s.cfg.GRPCKeepaliveInterval,
-		KeepaliveTimeout:       s.cfg.GRPCKeepaliveTimeout,
-		MaxLearners:            s.cfg.MaxLearners,
-		KeyFile:                s.keyFile,
-		TokenMethod:            s.tokens,
-		BcryptCost:             s.cfg.BcryptCost,
-		ClientCertAuth:         s.cfg.ClientTLS.ClientCertAuth,
-		Audit:                  s.audit,
-		Traffic:                new(traffic.Meter),
-		ExtensiveMetrics:       s.cfg.ExtensiveMetrics,
-		SlowRequest:            s.cfg.SlowRequest,
-	}
 }

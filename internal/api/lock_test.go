@@ -162,7 +162,7 @@ func TestACanceledLockDoesNotReleaseItsRetry(t *testing.T) {
 	got(far.Unlock(far.ctx, &lockpb.UnlockRequest{Key: held.Key}))(t)
 	got(far.Lock(far.ctx, request))(t)
 	leave()
-	near.await("the place is being given up", func() bool { return near.metric("etcd_server_proposals_pending") == 1 })
+	near.await("the key is being given up", func() bool { return near.metric("etcd_server_proposals_pending") == 1 })
 	// A new term has the cut-off member propose again whatever was lost.
 	for _, m := range cluster.Members() {
 		if m != near.member && m != far.member {
@@ -176,18 +176,18 @@ func TestACanceledLockDoesNotReleaseItsRetry(t *testing.T) {
 	}
 }
 
-func TestAPlaceEndsWithTheLastCallThatWaitedInIt(t *testing.T) {
+func TestAKeyEndsWithTheLastCallThatWaitedWithIt(t *testing.T) {
 	s := startOne(t)
 	got(s.Lock(s.ctx, &lockpb.LockRequest{Name: []byte("l")}))(t)
 	request := &lockpb.LockRequest{Name: []byte("l"), Lease: s.grant()}
-	place := &pb.RangeRequest{Key: fmt.Appendf(nil, "l/%x", request.Lease)}
+	key := &pb.RangeRequest{Key: fmt.Appendf(nil, "l/%x", request.Lease)}
 	var leave [2]context.CancelFunc
 	for i := range leave {
 		ctx, cancel := context.WithCancel(s.ctx)
 		leave[i] = cancel
 		async(func() (*lockpb.LockResponse, error) { return s.Lock(ctx, request) })
 		s.await("it has joined", func() bool {
-			kvs := got(s.Range(s.ctx, place))(t).Kvs
+			kvs := got(s.Range(s.ctx, key))(t).Kvs
 			return len(kvs) == 1 && kvs[0].Version == int64(i+1)
 		})
 	}
@@ -241,7 +241,7 @@ func TestARetryJoinsOnlyOnceTheCanceledLockHasLeft(t *testing.T) {
 				t.Errorf("both calls failed, and left %v", kvs)
 			}
 			if !retryFails && (failure(retry()) != nil || len(kvs) != 1 || kvs[0].Version != 1) {
-				t.Errorf("the retry got %v and %v, want a place of its own", failure(retry()), kvs)
+				t.Errorf("the retry got %v and %v, want a key of its own", failure(retry()), kvs)
 			}
 		})
 	}

@@ -1,251 +1,149 @@
+// Package api assembles a member's gRPC server from the packages below it, each of which imports only later ones:
+//
+//   - dispatch: the way that every call takes
+//   - rpc: the services, and etcd's codes and texts
+//   - recipe: Lock and Election
+//   - access: who is calling, who may call what, and the audit log
+//   - wire: connections and messages
+//   - flow: budgets, and the order in which a call waits
+//
+// Package httpapi serves the same calls as JSON.
 package api
 
 import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
+	"strings"
 	"sync"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health"
-	"google.golang.org/grpc/keepalive"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/quoinkv/quoin/internal/api/fair"
+	"github.com/quoinkv/quoin/internal/api/access"
+	"github.com/quoinkv/quoin/internal/api/access/token"
+	"github.com/quoinkv/quoin/internal/api/dispatch"
+	"github.com/quoinkv/quoin/internal/api/flow"
+	"github.com/quoinkv/quoin/internal/api/rpc"
+	"github.com/quoinkv/quoin/internal/api/wire"
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
+	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/version"
 )
 
 // Version is the release of etcd whose API is served.
-const Version = "3.7.4"
+const Version = rpc.Version
 
-const (
-	// streamWorkers goroutines are kept for calls, which saves growing a new stack for each. A call that finds them all
-	// busy gets a goroutine of its own.
-	streamWorkers = 512
-	// Fixed windows turn off gRPC's bandwidth probe, which costs a ping and its answer for each burst of requests.
-	streamWindowBytes     = 128 << 10
-	connectionWindowBytes = 16 << 20
-	writeBufferBytes      = 128 << 10
-	maxHeaderBytes        = 64 << 10
-	// prefaceTimeout bounds the time from a connection's start to its HTTP/2 settings.
-	prefaceTimeout = 10 * time.Second
-	// closeGrace is how long calls in flight get to finish at Close.
-	closeGrace = 250 * time.Millisecond
-)
+// closeGrace is how long calls in flight get to finish at Close.
+const closeGrace = 250 * time.Millisecond
+
+// Options are the parts of a member that its API stands on.
+type Options struct {
+	Config      config.Config
+	Member      *member.Member
+	Logger      *slog.Logger
+	Metrics     prometheus.Registerer
+	TokenMethod token.Method
+	Traffic     *traffic.Meter
+	Inspect     inspectpb.InspectServer
+	// KeyFile is nil unless encryption is on, and Audit unless there is an audit log.
+	KeyFile *keyring.KeyFile
+	Audit   *audit.Log
+	// Leftovers asks a member for the paths of the data that it keeps and does not use.
+	Leftovers func(ctx context.Context, member uint64) ([]string, error)
+}
 
 // Server is the gRPC API of one member.
 type Server struct {
-	opts   Options
-	member *member.Member
-	log    *slog.Logger
-	access *access
+	budget     *flow.Budget
+	tokens     *token.Authority
+	transport  *wire.Transport
+	dispatcher *dispatch.Dispatcher
 
-	grpc *grpc.Server
-	// piped serves the in-process connection, which carries many clients' calls and so has no limit on streams.
-	piped  *grpc.Server
-	local  *grpc.ClientConn
-	health *health.Server
-
-	buffers     *bufferPool
-	inflater    *inflater
-	lags        lags
-	budget      budget
-	yielder     *fair.Yielder
-	stints      *fair.Stints
-	connections connections
-	streams     openStreams
-	places      places
-	watches     *watchHub
-	hashes      recentHashes
-	metrics     *metrics
-	slow        *slowLog
-
-	// stopping ends when Close begins, and graceOver when it stops waiting for calls.
-	stopping, graceOver context.Context
-	stop, endGrace      context.CancelFunc
-	background          sync.WaitGroup
-	closeOnce           sync.Once
+	// stop is called when Close begins, and endGrace when it stops waiting for calls.
+	stop, endGrace context.CancelFunc
+	grace          context.Context
+	background     sync.WaitGroup
 }
 
 // New returns a server that has yet to be given a listener. It must be closed before its member is.
-func New(opts Options) (*Server, error) {
-	if err := opts.validate(); err != nil {
-		return nil, err
+func New(o Options) (*Server, error) {
+	cfg, m := o.Config, o.Member
+	budget, err := flow.NewBudget(cfg, m, o.Metrics)
+	if err != nil {
+		return nil, fmt.Errorf("api: %w", err)
 	}
-	s := &Server{
-		opts:     opts,
-		member:   opts.Member,
-		log:      opts.Logger,
-		health:   health.NewServer(),
-		buffers:  new(bufferPool),
-		inflater: newInflater(opts.maxMessageBytes()),
-		watches:  newWatchHub(opts.Member),
-		slow:     newSlowLog(opts.Logger, opts.SlowRequest),
-	}
-	s.budget = newBudget(opts.MemoryBudget, s.writesPortion())
-	var err error
-	if s.metrics, err = newMetrics(s); err != nil {
-		return nil, fmt.Errorf("api: register metrics: %w", err)
-	}
-	if s.yielder, err = fair.NewYielder(); err != nil {
-		return nil, fmt.Errorf("api: open a pipe: %w", err)
-	}
-	s.stints = s.scanStints()
-	pipe := newPipeListener()
-	if s.local, err = pipe.dial(); err != nil {
-		s.yielder.Close()
-		return nil, fmt.Errorf("api: open the in-process connection: %w", err)
-	}
-	s.stopping, s.stop = context.WithCancel(context.Background())
-	s.graceOver, s.endGrace = context.WithCancel(context.Background())
-	s.access = newAccess(s)
-	s.grpc = grpc.NewServer(s.grpcOptions()...)
-	s.piped = grpc.NewServer(append(s.grpcOptions(), grpc.MaxConcurrentStreams(0), grpc.NumStreamWorkers(0))...)
-	s.registerServices()
+	stopping, stop := context.WithCancel(context.Background())
+	s := &Server{budget: budget, stop: stop}
+	s.grace, s.endGrace = context.WithCancel(context.Background())
+	s.tokens = access.NewTokens(o.TokenMethod, m, rpc.Linearize, o.Logger)
+	s.transport = wire.NewTransport(cfg, budget, o.Logger, o.Metrics)
+	auditor := &access.Auditor{Log: o.Audit, Member: m, Explain: rpc.Status}
+	s.dispatcher = dispatch.New(stopping, dispatch.Options{
+		Config: cfg, Member: m, Budget: budget, Auditor: auditor, Traffic: o.Traffic, Logger: o.Logger, Metrics: o.Metrics,
+		Guard: &access.Guard{Member: m, Tokens: s.tokens, ClientCertAuth: cfg.ClientTLS.ClientCertAuth, MaxTxnOps: cfg.MaxTxnOps},
+	})
 
-	s.background.Go(func() { _ = s.piped.Serve(pipe) }) // fails only if Close came first
-	s.background.Go(func() { s.watches.run(s.stopping) })
-	s.background.Go(s.followStatus)
-	s.background.Go(s.followDispute)
-	s.background.Go(s.closeStalledConnections)
+	watches, checks := rpc.NewWatchHub(m, o.Metrics), health.NewServer()
+	services := rpc.Services(s.grace, rpc.Options{
+		Config: cfg, Member: m, Logger: o.Logger, Budget: budget, Tokens: s.tokens, Auditor: auditor, Watches: watches,
+		Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers,
+	})
+	services[&grpc_health_v1.Health_ServiceDesc] = checks
+	for desc, impl := range services {
+		s.dispatcher.Register(s.transport.GRPC, desc, impl)
+	}
+	registerVersions(o.Metrics)
+
+	s.background.Go(func() { watches.Run(stopping) })
+	s.background.Go(func() { auditor.FollowMembership(stopping) })
+	s.background.Go(func() { s.transport.EndStalled(stopping) })
+	s.background.Go(func() { s.dispatcher.FollowStatus(checks) })
+	s.background.Go(s.dispatcher.FollowDispute)
 	return s, nil
 }
 
-func (s *Server) grpcOptions() []grpc.ServerOption {
-	options := []grpc.ServerOption{
-		grpc.Creds(passThrough{&s.connections}),
-		grpc.ForceServerCodecV2(codec{pool: s.buffers, maxTxnParts: txnPartsPerOp * s.opts.MaxTxnOps}),
-		experimental.BufferPool(s.buffers),
-		grpc.RPCDecompressor(s.inflater), //nolint:staticcheck // its successor is global, and compresses replies
-		grpc.NumStreamWorkers(streamWorkers),
-		grpc.StaticStreamWindowSize(streamWindowBytes),
-		grpc.StaticConnWindowSize(connectionWindowBytes),
-		grpc.WriteBufferSize(writeBufferBytes),
-		grpc.MaxHeaderListSize(maxHeaderBytes),
-		grpc.MaxRecvMsgSize(s.opts.maxMessageBytes()),
-		grpc.MaxConcurrentStreams(s.opts.MaxConcurrentStreams),
-		grpc.ConnectionTimeout(prefaceTimeout),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: s.opts.KeepaliveMinTime}),
-		grpc.WaitForHandlers(true),
+func registerVersions(registry prometheus.Registerer) {
+	for _, v := range []struct{ name, help, label, value string }{
+		{"etcd_server_version", "the release of etcd whose API is served", "server_version", Version},
+		{"etcd_cluster_version", "that release's series", "cluster_version", Version[:strings.LastIndexByte(Version, '.')]},
+		{"etcd_server_go_version", "Go's version", "server_go_version", runtime.Version()},
+		{"quoin_version", "Quoin's own version", "version", version.String()},
+	} {
+		promauto.With(registry).NewGauge(prometheus.GaugeOpts{
+			Name: v.name, Help: "Always 1. The label is " + v.help + ".", ConstLabels: prometheus.Labels{v.label: v.value},
+		}).Set(1)
 	}
-	pings := keepalive.ServerParameters{Time: s.opts.KeepaliveInterval, Timeout: s.opts.KeepaliveTimeout}
-	if pings.Time <= 0 {
-		pings.Time = 1<<63 - 1
-	}
-	return append(options, grpc.KeepaliveParams(pings))
 }
 
-// GRPC returns the server to hand listeners to. TLS must have been ended already, by a connection that has the method
-// ConnectionState.
-func (s *Server) GRPC() *grpc.Server { return s.grpc }
+// GRPC returns the server to hand listeners to. TLS must have been ended already.
+func (s *Server) GRPC() *grpc.Server { return s.transport.GRPC }
 
-// Conn returns a connection to this server from within the process, for the gateway. Calls on it have no certificate,
-// and come from the last address in their x-forwarded-for metadata.
-func (s *Server) Conn() *grpc.ClientConn { return s.local }
+// Open begins a call of a method from within the process, as [wire.Transport.Open] does.
+func (s *Server) Open(ctx context.Context, method, host string, cut func()) *wire.Local {
+	return s.transport.Open(ctx, s.dispatcher.Handler(method), host, cut)
+}
+
+// JSONRequests returns the gateway's budget for the requests that it has not yet passed on.
+func (s *Server) JSONRequests() *flow.Gate { return s.budget.JSONRequests }
 
 // Close ends open streams with Unavailable, so that their clients go on elsewhere, and gives other calls a moment to
 // finish. No call is running when it returns.
 func (s *Server) Close() {
-	s.closeOnce.Do(func() {
-		s.stop()
-		s.streams.end(func(*call) error { return member.ErrStopped })
-		// Not GracefulStop's own patience: it would wait for a client that has stopped reading.
-		impatient := time.AfterFunc(closeGrace, func() {
-			s.endGrace()
-			s.connections.closeAll()
-		})
-		defer impatient.Stop()
-		defer s.endGrace()
-		s.background.Go(s.piped.GracefulStop)
-		s.grpc.GracefulStop()
-		s.background.Wait()
-		_ = s.local.Close() // fails only if it is closed already
-		s.access.close()
-		s.yielder.Close()
-	})
-}
-
-// withTimeout applies the server's deadline to a wait on the member.
-func (s *Server) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	timeout := s.opts.requestTimeout()
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= timeout {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, timeout)
-}
-
-// detach returns a context for work that must go on if its caller leaves. It still ends with the server.
-func (s *Server) detach(c *call) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(c))
-	forget := context.AfterFunc(s.graceOver, cancel)
-	return ctx, func() {
-		forget()
-		cancel()
-	}
-}
-
-// linearize returns once the member's view holds every write that was acknowledged before the call.
-func (s *Server) linearize(ctx context.Context) error {
-	c := callOf(ctx)
-	start := time.Since(c.started)
-	err := s.member.LinearizeWithin(ctx, s.opts.requestTimeout())
-	took := time.Since(c.started) - start
-	c.spent.Quorum += took
-	s.metrics.noteReadIndex(ctx, took, err)
-	return err
-}
-
-// propose puts a command through the log in the caller's name, when its client's turn has come.
-func (s *Server) propose(ctx context.Context, cmd *command.Command) (proto.Message, error) {
-	c := callOf(ctx)
-	if c.received > s.opts.MaxRequestBytes {
-		return nil, errRequestTooLarge
-	}
-	turn, err := c.acquire(ctx, s.budget.writes, callBytes+c.received+c.repeated)
-	if err != nil {
-		return nil, err
-	}
-	defer turn.Release()
-
-	cmd.Caller, c.proposed = c.loggedCaller(), true
-	reply, timing, err := s.member.ProposeWithin(ctx, cmd, s.opts.requestTimeout())
-	c.spent.add(timing)
-	return reply, err
-}
-
-// reply is one of etcd's responses.
-type reply interface {
-	proto.Message
-	GetHeader() *pb.ResponseHeader
-}
-
-// apply proposes a command whose result is etcd's reply, and completes the header of that.
-func apply[R reply](ctx context.Context, s *Server, cmd *command.Command) (R, error) {
-	result, err := s.propose(ctx, cmd)
-	r, ok := result.(R)
-	switch {
-	case err != nil:
-		return r, err
-	case !ok || r.GetHeader() == nil:
-		return r, fmt.Errorf("the command was applied, but its result is a %T", result)
-	}
-	s.stamp(r.GetHeader())
-	return r, nil
-}
-
-// header returns the header of a reply at a revision.
-func (s *Server) header(revision int64) *pb.ResponseHeader {
-	h := &pb.ResponseHeader{Revision: revision}
-	s.stamp(h)
-	return h
-}
-
-// stamp fills in who answers.
-func (s *Server) stamp(h *pb.ResponseHeader) {
-	status := s.member.Status()
-	h.ClusterId, h.MemberId, h.RaftTerm = status.ClusterID, status.ID, status.Term
+	s.stop()
+	s.background.Wait()
+	defer time.AfterFunc(closeGrace, s.endGrace).Stop()
+	defer s.endGrace()
+	s.transport.Stop(s.grace)
+	s.tokens.Close()
+	s.budget.Close()
 }

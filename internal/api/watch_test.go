@@ -269,7 +269,7 @@ func TestWatchRequestsMayBeLargeOrCompressed(t *testing.T) {
 	key := []byte(strings.Repeat("k", 200_000))
 	for _, compressor := range []string{encoding.Identity, gzip.Name} {
 		w := dialStubs(t, s.member, grpc.WithDefaultCallOptions(grpc.UseCompressor(compressor))).watch()
-		for range 20 { // more than a connection has places for, so each must be given back
+		for range 20 { // more than a connection has slots for, so each must be given back
 			w.create(&pb.WatchCreateRequest{Key: key})
 		}
 		if s.put(string(key), "v"); len(w.next().Events) != 1 {

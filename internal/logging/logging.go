@@ -173,3 +173,11 @@ func priorityOf(line []byte) journal.Priority {
 	}
 	return journal.PriInfo
 }
+
+// ID spells the ID of a cluster, a member or a lease as etcd's tools do. Zero is no ID, and is left empty.
+func ID[T int64 | uint64](id T) string {
+	if id == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%x", id)
+}

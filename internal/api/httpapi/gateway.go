@@ -13,13 +13,15 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/rpc"
+	"github.com/quoinkv/quoin/internal/api/wire"
+	"github.com/quoinkv/quoin/internal/member"
 )
 
 // lineTimeout bounds the sending of one reply, or one line of a stream.
@@ -76,7 +78,7 @@ func (g *gateway) under(prefix string) http.Handler {
 // callContext returns a context with the metadata and deadline that r's header asks for.
 func (g *gateway) callContext(r *http.Request) (context.Context, context.CancelFunc, error) {
 	md, err := callMetadata(r)
-	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(r.Context(), md))
+	ctx, cancel := context.WithCancel(metadata.NewIncomingContext(r.Context(), md))
 	unhook, untime := context.AfterFunc(g.stopped, cancel), func() {}
 	if text := r.Header.Get("Grpc-Timeout"); text != "" && err == nil {
 		unit, ok := map[byte]time.Duration{
@@ -117,8 +119,6 @@ func callMetadata(r *http.Request) (metadata.MD, error) {
 	if token, ok := strings.CutPrefix(r.Header.Get("Sec-WebSocket-Protocol"), "Bearer,"); ok {
 		md.Set("authorization", strings.TrimSpace(token))
 	}
-	// Set, not appended to: the API believes this, so the caller must have no say in it.
-	md.Set("x-forwarded-for", remoteHost(r))
 	return md, nil
 }
 
@@ -141,65 +141,54 @@ type requests interface {
 type replies interface {
 	// sendLine sends one reply of a stream, and sendOnly that of a unary call.
 	sendLine(body []byte) error
-	sendOnly(reply proto.Message, loan *api.Loan) error
+	sendOnly(reply proto.Message, call *wire.Local) error
 	fail(*status.Status) error
 	// cut makes a blocked send fail.
 	cut()
 }
 
 // call runs one call to its end.
-func (g *gateway) call(ctx context.Context, rt route, remote string, in requests, out replies) {
-	err := g.relay(ctx, rt, remote, in, out)
+func (g *gateway) call(ctx context.Context, rt route, host string, in requests, out replies) {
+	err := g.relay(ctx, rt, host, in, out)
 	if err == nil {
 		return
 	}
-	failure := status.Convert(err)
-	if failure.Code() == codes.Canceled && g.stopped.Err() != nil {
-		failure = status.New(codes.Unavailable, "etcdserver: server stopped")
+	if rpc.Status(err).Code() == codes.Canceled && g.stopped.Err() != nil {
+		err = member.ErrStopped
 	}
-	_ = out.fail(failure) // if that fails too, the caller has gone
+	_ = out.fail(rpc.Status(err)) // if that fails too, the caller has gone
 }
 
-func (g *gateway) relay(ctx context.Context, rt route, remote string, in requests, out replies) error {
+func (g *gateway) relay(ctx context.Context, rt route, host string, in requests, out replies) error {
 	first := rt.request.New().Interface()
-	firstErr := in.next(first)
-	if firstErr != nil && !errors.Is(firstErr, io.EOF) {
-		return firstErr
+	if err := in.next(first); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	} else if err != nil && rt.shape.ClientStreams {
+		first = nil // an empty body is an empty request only where one is required
 	}
+	call := g.api.Open(ctx, rt.method, host, out.cut)
+	defer call.Close()
 	if !rt.shape.ServerStreams {
-		return g.relayUnary(ctx, rt, remote, first, out)
+		reply := rt.reply.New().Interface()
+		if err := call.Invoke(first, reply); err != nil {
+			return err
+		}
+		return out.sendOnly(reply, call)
 	}
 
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	ctx, loan := g.api.LendStream(ctx, remote, func() { cancel(ending{errUnread}) })
-	defer loan.Return()
-	stream, err := g.api.Conn().NewStream(ctx, &rt.shape, rt.method, inParts)
-	if err != nil {
-		return err
-	}
 	var sending sync.WaitGroup
-	defer func() { cancel(nil); in.abort(); sending.Wait() }()
-	sending.Go(func() {
-		if rt.shape.ClientStreams && firstErr != nil {
-			first = nil // an empty body is an empty request only where one is required
-		}
-		if err := sendAll(stream, rt, first, in); err != nil {
-			cancel(ending{err})
-		}
-	})
+	defer func() { call.End(io.EOF); in.abort(); sending.Wait() }()
+	sending.Go(func() { sendAll(call, rt, first, in) })
 	for {
 		reply := rt.reply.New().Interface()
-		if err := stream.RecvMsg(reply); errors.Is(err, io.EOF) {
+		if err := call.Receive(reply); errors.Is(err, io.EOF) {
 			return nil
-		} else if why, ok := errors.AsType[ending](context.Cause(ctx)); err != nil && ok {
-			return why.error
 		} else if err != nil {
 			return err
 		}
 		body, err := encodeReply(reply, true)
 		if err == nil {
-			err = loan.Line(len(body), func() error { return out.sendLine(body) }, out.cut)
+			err = call.WriteLine(len(body), func() error { return out.sendLine(body) })
 		}
 		if err != nil {
 			return err
@@ -207,30 +196,15 @@ func (g *gateway) relay(ctx context.Context, rt route, remote string, in request
 	}
 }
 
-func (g *gateway) relayUnary(ctx context.Context, rt route, remote string, request proto.Message, out replies) error {
-	ctx, loan := g.api.Lend(ctx, remote)
-	defer loan.Return()
-	reply := rt.reply.New().Interface()
-	if err := g.api.Conn().Invoke(ctx, rt.method, request, reply, inParts); err != nil {
-		return err
-	}
-	return out.sendOnly(reply, loan)
-}
-
-// An ending is why the gateway itself has ended a stream.
-type ending struct{ error }
-
-var errUnread = status.Error(codes.Unavailable, "quoin: the stream was not read while others waited for its memory")
-
-func sendAll(stream grpc.ClientStream, rt route, request proto.Message, in requests) error {
-	// Why a send failed is for RecvMsg to say.
-	for request != nil && stream.SendMsg(request) == nil && rt.shape.ClientStreams {
+func sendAll(call *wire.Local, rt route, request proto.Message, in requests) {
+	defer call.CloseSend()
+	for request != nil && call.Send(request) && rt.shape.ClientStreams {
 		request = rt.request.New().Interface()
-		if err := in.next(request); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
+		if err := in.next(request); err != nil {
+			if !errors.Is(err, io.EOF) {
+				call.End(err)
+			}
+			return
 		}
 	}
-	return stream.CloseSend()
 }

@@ -1,10 +1,9 @@
 // Package httpapi is what a member serves over HTTP: health checks, metrics,
 // profiles, and the gRPC API as JSON.
 //
-// The JSON gateway decides nothing itself. It turns each request into a call
-// on an in-process gRPC connection, which carries the caller's token and
-// address but never a certificate, so permissions, limits and audit are the
-// same as for gRPC.
+// The JSON gateway decides nothing itself. It gives each request to the handler
+// that gRPC would, with the caller's token and address but never a
+// certificate, so permissions, limits and audit are the same.
 package httpapi
 
 import (
@@ -18,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/rpc"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
@@ -141,5 +141,5 @@ func onlyGet(next http.HandlerFunc) http.HandlerFunc {
 
 func serveVersion(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	fmt.Fprintf(w, `{"etcdserver":%q,"etcdcluster":%[2]q,"storage":%[2]q}`, api.Version, api.StorageVersion)
+	fmt.Fprintf(w, `{"etcdserver":%q,"etcdcluster":%[2]q,"storage":%[2]q}`, rpc.Version, rpc.StorageVersion)
 }

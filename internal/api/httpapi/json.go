@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/quoinkv/quoin/internal/api/wire"
 	"github.com/quoinkv/quoin/internal/config"
 )
 
@@ -34,8 +35,8 @@ type jsonLimits struct {
 }
 
 func newJSONLimits(cfg config.Config) jsonLimits {
-	// gRPC takes 512 KiB more than a write may be. Base64 and field names less than double that.
-	return jsonLimits{bytes: 2 * (int64(cfg.MaxRequestBytes) + 512<<10), objects: objectsPerTxnOp * int64(cfg.MaxTxnOps)}
+	// Base64 and field names less than double a message.
+	return jsonLimits{bytes: 2 * int64(wire.MaxMessageBytes(cfg)), objects: objectsPerTxnOp * int64(cfg.MaxTxnOps)}
 }
 
 func countObjects(raw []byte) (n int64) {

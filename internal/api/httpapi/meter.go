@@ -8,11 +8,11 @@ import (
 	"net/http"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/quoinkv/quoin/internal/api/fair"
+	"github.com/quoinkv/quoin/internal/api/flow"
+	"github.com/quoinkv/quoin/internal/api/rpc"
 	"github.com/quoinkv/quoin/internal/net/listen"
 )
 
@@ -38,7 +38,7 @@ type meter struct {
 
 	read  int64
 	large bool
-	grant fair.Grant
+	grant flow.Grant
 }
 
 func (m *meter) Read(p []byte) (int, error) {
@@ -59,18 +59,18 @@ func requestMemory(length, objects int64) int { return int(requestCopies*length 
 func (m *meter) reserve() (err error) {
 	m.deadline(time.Time{}) // the wait is not the client's doing
 	most := requestMemory(m.length, min(m.length/int64(len("{},")), m.limits.objects))
-	m.grant, err = m.api.JSONRequests().Acquire(m.ctx, fair.Claim{Client: m.client, Amount: most, Bytes: 4 * freeBytes})
+	m.grant, err = m.api.JSONRequests().Acquire(m.ctx, flow.Claim{Client: m.client, Amount: most, Bytes: 4 * freeBytes})
 	m.deadline(time.Now().Add(listen.BodyTimeout))
-	if errors.Is(err, fair.ErrOverloaded) {
-		return rpctypes.ErrGRPCRequestTooManyRequests
+	if errors.Is(err, flow.ErrOverloaded) {
+		return rpc.ErrTooManyRequests
 	}
 	m.large = true
 	// Checked last, since the new deadline may have undone an abort.
 	return status.FromContextError(m.ctx.Err()).Err()
 }
 
-// settle gives back what a request that has been read turns out not to need.
-func (m *meter) settle(raw []byte) {
+// shrink gives back what a request that has been read turns out not to need.
+func (m *meter) shrink(raw []byte) {
 	if m.large {
 		m.deadline(time.Time{})
 		m.grant.Resize(requestMemory(int64(len(raw)), min(countObjects(raw), m.limits.objects)))
@@ -94,7 +94,7 @@ func (m *meter) readAll() ([]byte, error) {
 	if err != nil {
 		return nil, m.explain(err)
 	}
-	m.settle(raw)
+	m.shrink(raw)
 	return raw, nil
 }
 

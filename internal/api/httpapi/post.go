@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/wire"
 )
 
 // serveHTTP runs a call whose requests are the body, one JSON value after another.
@@ -35,7 +35,7 @@ func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.
 		if _ = out.control.EnableFullDuplex(); r.ProtoMajor == 1 {
 			w.Header().Set("Connection", "close")
 		}
-		g.call(ctx, rt, r.RemoteAddr, &arrivingBody{meter: m, stop: stopReading}, out)
+		g.call(ctx, rt, m.client, &arrivingBody{meter: m, stop: stopReading}, out)
 		return
 	}
 	if r.ContentLength >= 0 {
@@ -48,7 +48,7 @@ func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.
 		_ = out.fail(status.Convert(err))
 		return
 	}
-	g.call(ctx, rt, r.RemoteAddr, &wholeBody{m, body}, out)
+	g.call(ctx, rt, m.client, &wholeBody{m, body}, out)
 }
 
 func (m *meter) nextValue(decoder *json.Decoder) (raw json.RawMessage, err error) {
@@ -101,7 +101,7 @@ func (b *arrivingBody) next(into proto.Message) error {
 		return err
 	}
 	b.ahead, _ = io.ReadAll(io.MultiReader(decoder.Buffered(), ahead)) // both are in memory
-	b.settle(raw)
+	b.shrink(raw)
 	// The first request came within the listener's deadline; the others may begin at any time.
 	b.deadline(time.Time{})
 	return b.limits.decode(raw, into)
@@ -127,8 +127,8 @@ func newHTTPReplies(w http.ResponseWriter, streamed bool) *httpReplies {
 
 func (h *httpReplies) sendLine(body []byte) error { return h.write(body, http.StatusOK) }
 
-func (h *httpReplies) sendOnly(reply proto.Message, loan *api.Loan) error {
-	w := loan.Writer(h.w, h.cut)
+func (h *httpReplies) sendOnly(reply proto.Message, call *wire.Local) error {
+	w := call.Writer(h.w)
 	if proto.Size(reply) > wholeReplyBytes {
 		h.begin(-1, http.StatusOK)
 		if writeInParts(w, reply) != nil {

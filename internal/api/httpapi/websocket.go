@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/quoinkv/quoin/internal/api"
-	"github.com/quoinkv/quoin/internal/api/fair"
+	"github.com/quoinkv/quoin/internal/api/flow"
+	"github.com/quoinkv/quoin/internal/api/wire"
 )
 
 // firstMessageTimeout bounds the wait for a WebSocket's first request.
@@ -41,7 +41,7 @@ func (g *gateway) serveSocket(ctx context.Context, w http.ResponseWriter, r *htt
 	defer s.cut()
 	var reading sync.WaitGroup
 	reading.Go(func() { s.read(remoteHost(r), rt.shape.ClientStreams) })
-	g.call(ctx, rt, r.RemoteAddr, s, s)
+	g.call(ctx, rt, remoteHost(r), s, s)
 	cancel()
 	s.held.Release()
 	_ = conn.Close(websocket.StatusNormalClosure, "")
@@ -53,7 +53,7 @@ type socket struct {
 	gateway  *gateway
 	streamed bool
 	messages chan message
-	held     fair.Grant      // for the request that next last returned
+	held     flow.Grant      // for the request that next last returned
 	ctx      context.Context // of the call
 	cancel   context.CancelFunc
 
@@ -64,7 +64,7 @@ type socket struct {
 // A message is a request and its memory, or why it was not read.
 type message struct {
 	raw   []byte
-	grant fair.Grant
+	grant flow.Grant
 	err   error
 }
 
@@ -125,12 +125,12 @@ func (s *socket) abort() { s.cancel() }
 
 func (s *socket) cut() { s.stopWriting() }
 
-func (s *socket) sendOnly(reply proto.Message, loan *api.Loan) error {
+func (s *socket) sendOnly(reply proto.Message, call *wire.Local) error {
 	ctx, cancel := context.WithTimeout(s.writing, lineTimeout)
 	defer cancel()
 	w, err := s.conn.Writer(ctx, websocket.MessageText)
 	if err == nil {
-		err = writeInParts(loan.Writer(w, s.cut), reply)
+		err = writeInParts(call.Writer(w), reply)
 	}
 	if err != nil {
 		return s.conn.CloseNow() // nothing can follow a part of a message

@@ -1,0 +1,147 @@
+package dispatch
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/quoinkv/quoin/internal/api/access"
+	"github.com/quoinkv/quoin/internal/api/flow"
+	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/api/rpc"
+	"github.com/quoinkv/quoin/internal/api/wire"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/net/poll"
+)
+
+// disputeInterval spares a busy member a look at the alarms after every apply. It delays only the end of idle streams.
+const disputeInterval = 50 * time.Millisecond
+
+// readingMethods tell what the state holds, and are not needed to diagnose or repair it. KV's reads are not listed:
+// flow.AdmitRead checks the view that it takes anyway. Keep-alives go on, so that leases outlive the alarm.
+var readingMethods = []string{
+	pb.Watch_Watch_FullMethodName, pb.Maintenance_Snapshot_FullMethodName,
+	pb.Lease_LeaseTimeToLive_FullMethodName, pb.Lease_LeaseLeases_FullMethodName,
+	pb.Auth_UserGet_FullMethodName, pb.Auth_UserList_FullMethodName, pb.Auth_RoleGet_FullMethodName, pb.Auth_RoleList_FullMethodName,
+	inspectpb.Inspect_Top_FullMethodName,
+}
+
+// method is what is known of an RPC before it is called, so that a call looks nothing up.
+type method struct {
+	name    string // as in "/etcdserverpb.KV/Put"
+	rule    access.Rule
+	metrics methodMetrics
+	// recipe is true of Lock and Election, whose errors have no code.
+	recipe bool
+	// lasts is true of the services whose unary calls wait by design. Those are treated as streams, and are never slow.
+	lasts bool
+	// readsState is true of the methods, outside KV, that are refused while the state is disputed.
+	readsState bool
+	// diagnoses is true of the methods through which an operator learns what is wrong with a member.
+	diagnoses bool
+	// onLearner is true of the methods that a learner always serves.
+	onLearner bool
+}
+
+func (d *Dispatcher) newMethod(service, short, kind string) *method {
+	name := "/" + service + "/" + short
+	recipe := service == lockpb.LockService || service == lockpb.ElectionService
+	own, isStatus := strings.HasPrefix(service, "quoin."), name == pb.Maintenance_Status_FullMethodName
+	return &method{
+		name: name, rule: access.RuleFor(name), metrics: d.metrics.forMethod(kind, service, short), recipe: recipe,
+		lasts:      recipe || service == inspectpb.Inspect_ServiceDesc.ServiceName,
+		readsState: recipe || slices.Contains(readingMethods, name),
+		diagnoses:  own && name != quoinpb.Backup_Save_FullMethodName || isStatus || service == grpc_health_v1.Health_ServiceDesc.ServiceName,
+		onLearner:  own || isStatus || name == pb.Maintenance_Snapshot_FullMethodName,
+	}
+}
+
+// checkCondition refuses what this member, as it stands, must not answer.
+func (d *Dispatcher) checkCondition(c *call) error {
+	if d.stopping.Err() != nil {
+		return member.ErrStopped
+	}
+	status := d.opts.Member.Status()
+	if !status.Serves() && !c.method.diagnoses {
+		return rpc.OutOfService(status.Health)
+	}
+	if err := d.checkUndisputed(c); err != nil {
+		return err
+	}
+	if status.Learner && !c.method.onLearner {
+		if read, _ := c.request.(*pb.RangeRequest); !read.GetSerializable() {
+			return rpc.ErrLearner
+		}
+	}
+	if status.Leader == 0 && c.requiresLeader() {
+		return rpc.ErrNoLeader
+	}
+	return nil
+}
+
+func (d *Dispatcher) checkUndisputed(c *call) error {
+	if !c.method.readsState {
+		return nil
+	}
+	return d.dispute()
+}
+
+func (d *Dispatcher) dispute() error {
+	view := d.opts.Member.View()
+	defer view.Release()
+	return flow.Undisputed(view)
+}
+
+func (c *call) requiresLeader() bool {
+	return wire.Metadata(c.Context, rpctypes.MetadataRequireLeaderKey) == rpctypes.MetadataHasLeader
+}
+
+// FollowStatus ends the open calls that the member can serve no longer, and all of them once it is stopping.
+func (d *Dispatcher) FollowStatus(checks *health.Server) {
+	for {
+		changed := d.opts.Member.StatusChanged()
+		status := d.opts.Member.Status()
+		if !status.Serves() {
+			checks.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+		}
+		if !status.Serves() || status.Leaderless {
+			d.open.end(func(c *call) error {
+				if !status.Serves() && !c.method.diagnoses {
+					return rpc.OutOfService(status.Health)
+				}
+				if status.Leaderless && c.requiresLeader() {
+					return rpc.ErrNoLeader
+				}
+				return nil
+			})
+		}
+		select {
+		case <-changed:
+		case <-d.stopping.Done():
+			d.open.end(func(*call) error { return member.ErrStopped })
+			return
+		}
+	}
+}
+
+// FollowDispute ends the open calls that read, when the state comes to be disputed. It returns once the member is stopping.
+func (d *Dispatcher) FollowDispute() {
+	_ = poll.Until(d.stopping, disputeInterval, func() bool {
+		changed := d.opts.Member.Changed()
+		if d.dispute() != nil {
+			d.open.end(d.checkUndisputed) // again for each, which may have begun after a disarm
+		}
+		select {
+		case <-changed:
+		case <-d.stopping.Done():
+		}
+		return false
+	})
+}

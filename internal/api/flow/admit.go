@@ -1,0 +1,204 @@
+// Package flow decides when a call may go on. Memory, processors and room in the log are each behind a [Gate] that
+// clients share fairly. Every call has an [Account], and waits in this order:
+//
+//  1. A long read waits for a turn among the scans.
+//  2. Its reply waits for memory, which stays charged until the client has been sent it ([Outbox]).
+//  3. A write does both for whatever it reads, and then waits for room in the log.
+//
+// [AdmitRead] and [AdmitWrite] keep that order. No call waits at a gate with a view in hand.
+package flow
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
+)
+
+const (
+	// MaxReplyBytes is the most that a gRPC message can hold.
+	MaxReplyBytes = math.MaxInt32
+	// replyHeaderBytes is room for what a reply has beside its keys.
+	replyHeaderBytes = 64
+
+	// ShortReadKeys is the most keys that a read may visit without taking a turn among the scans.
+	ShortReadKeys    = 256
+	maxWriteAttempts = 3
+
+	// FreeBatchBytes is what a watch stream may hold without asking, so that no other stream can stop a live watch.
+	FreeBatchBytes = 64 << 10
+	// largeBatchBytes is what it asks for when it has more than that to send.
+	largeBatchBytes = 512 << 10
+)
+
+// Requests that no wait would let in.
+var (
+	ErrRequestTooLarge = errors.New("the request is larger than --max-request-bytes")
+	ErrTooManyVisits   = errors.New("the ranges of this txn cover too many keys; split it")
+)
+
+// A Plan is a reply whose size is known, and whose values have not been read.
+type Plan interface{ Size() int }
+
+// An Estimate is a plan that is only a size.
+type Estimate int
+
+// Size implements Plan.
+func (e Estimate) Size() int { return int(e) }
+
+// A Read has three steps, of which the last two see the same view.
+type Read[P Plan] struct {
+	// Visits returns about how many keys Plan walks over.
+	Visits func(*state.View) int64
+	Plan   func(*state.View) (P, error)
+	// Build makes the reply. If it is nil, the memory is only set aside.
+	Build func(*state.View, P) error
+}
+
+// AdmitRead runs a read within the budget. If there is no memory for its reply, it lets go of its view, its plan and
+// its turn, waits with nothing in hand, and starts again.
+func AdmitRead[P Plan](ctx context.Context, a *Account, r Read[P]) error {
+	a.DropCharge()
+	lacking, err := r.try(ctx, a)
+	if lacking == 0 {
+		return err
+	}
+	grant, err := a.Acquire(ctx, a.budget.replies(lacking), lacking)
+	if err != nil {
+		return err
+	}
+	a.hold(grant, nil)
+	_, err = r.try(ctx, a)
+	return err
+}
+
+func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
+	b := a.budget
+	view := b.member.View()
+	if visits := r.Visits(view); visits > ShortReadKeys {
+		limit := maxVisits(view)
+		view.Release()
+		if visits > limit {
+			return 0, ErrTooManyVisits
+		}
+		turn, err := a.Acquire(ctx, b.scans, 1)
+		if err != nil {
+			return 0, err
+		}
+		defer turn.Release()
+		defer b.timeslicer.begin()()
+		view = b.member.View()
+	}
+	defer view.Release()
+	if err := Undisputed(view); err != nil {
+		return 0, err
+	}
+	start := Now()
+	defer func() { a.Spent.Read += Now() - start }()
+
+	plan, err := r.Plan(view)
+	if err != nil {
+		return 0, err
+	}
+	switch size := plan.Size(); {
+	case size > MaxReplyBytes-replyHeaderBytes:
+		return 0, kv.ErrReplyTooLarge
+	case a.charge != nil:
+		a.charge.resize(size)
+	case size > tinyReplyBytes:
+		grant, ok := b.replies(size).Try(a.Client, size)
+		if !ok {
+			return size, nil
+		}
+		a.hold(grant, nil)
+	}
+	if r.Build == nil {
+		return 0, nil
+	}
+	return 0, r.Build(view, plan)
+}
+
+// Undisputed refuses a view once the members have found that they differ, with no majority to say who is right.
+func Undisputed(view *state.View) error {
+	if view.Cluster().Disputed() {
+		return state.ErrCorrupt
+	}
+	return nil
+}
+
+// AdmitWrite calls propose once there is room for a write's reply, and then for the write itself.
+func AdmitWrite(ctx context.Context, a *Account, caller *command.Caller, f Footprint, propose func() (replica.Timing, error)) (err error) {
+	if len(f.returned)+len(f.compared) > 0 {
+		err := AdmitRead(ctx, a, Read[Estimate]{
+			Visits: f.visitsInApply,
+			Plan:   func(view *state.View) (Estimate, error) { return Estimate(f.replyBytes(view, caller)), nil },
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if a.RequestBytes > a.budget.maxRequestBytes {
+		return ErrRequestTooLarge
+	}
+	for range maxWriteAttempts {
+		// An entry fills up only if values have grown since they were measured. Nothing was applied.
+		if err = a.tryWrite(ctx, f.repeatedBytes(a.budget.member), propose); !errors.Is(err, kv.ErrEntryFull) {
+			break
+		}
+	}
+	return err
+}
+
+func (a *Account) tryWrite(ctx context.Context, repeatedBytes int, propose func() (replica.Timing, error)) error {
+	turn, err := a.Acquire(ctx, a.budget.writes, callBytes+a.RequestBytes+repeatedBytes)
+	if err != nil {
+		return err
+	}
+	defer turn.Release()
+	took, err := propose()
+	a.Spent.Queue += took.Queue
+	a.Spent.Fsync += took.Fsync
+	a.Spent.Quorum += took.Quorum
+	a.Spent.Apply += took.Apply
+	return err
+}
+
+// Batches admits the batches of events of one watch stream.
+type Batches struct {
+	// Need is the allowance that the last batch lacked.
+	Need int
+	// drained is closed once the last batch that was charged has been written.
+	drained chan struct{}
+}
+
+// Admit returns the memory that the next batch may take. It waits for the budget only if one revision needs that.
+func (b *Batches) Admit(ctx context.Context, a *Account) (allowance int, err error) {
+	if b.Need == 0 {
+		return FreeBatchBytes, nil
+	}
+	// A client that has stopped reading is left with one batch in memory, and a cursor.
+	if b.drained != nil {
+		select {
+		case <-b.drained:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+	gate, size := a.budget.WatchReplies, max(b.Need, largeBatchBytes)
+	grant, ok := gate.Try(a.Client, size)
+	if !ok && b.Need <= FreeBatchBytes {
+		return FreeBatchBytes, nil
+	}
+	if !ok {
+		if grant, err = a.Acquire(ctx, gate, size); err != nil {
+			return 0, err
+		}
+	}
+	b.drained = make(chan struct{})
+	a.hold(grant, b.drained)
+	return size, nil
+}

@@ -1,0 +1,38 @@
+package rpc
+
+import (
+	"context"
+
+	"github.com/quoinkv/quoin/internal/inspect"
+	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+)
+
+// inspectService guards package inspect's service, which knows nothing of callers.
+type inspectService struct {
+	inspectpb.InspectServer
+	store
+}
+
+// Status is whole only for root.
+func (s inspectService) Status(ctx context.Context, r *inspectpb.StatusRequest) (*inspectpb.Cluster, error) {
+	cluster, err := s.InspectServer.Status(ctx, r)
+	if err == nil && !callOf(ctx).Access.IsRoot(s.auth()) {
+		inspect.Redact(cluster)
+	}
+	return cluster, err
+}
+
+// Top checks its caller at the end too: it reports on up to a minute, and from members that may be ahead of this one.
+func (s inspectService) Top(ctx context.Context, r *inspectpb.TopRequest) (*inspectpb.TopResponse, error) {
+	top, err := s.InspectServer.Top(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	callOf(ctx).Flow.CatchUp(ctx) // it must answer without a quorum too
+	view, err := s.permittedView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view.Release()
+	return top, nil
+}

@@ -1,0 +1,201 @@
+package rpc
+
+import (
+	"context"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/api/flow"
+	"github.com/quoinkv/quoin/internal/api/wire"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
+)
+
+// firstStreamKeys is how many keys the first message of a RangeStream is chosen from.
+const firstStreamKeys = 1024
+
+var (
+	errStreamSorted   = status.Error(codes.Unimplemented, "RangeStream does not support custom sort orders")
+	errStreamFiltered = status.Error(codes.Unimplemented, "RangeStream does not support revision filters")
+)
+
+// kvService is described by hand, because Range replies with bytes that are encoded already.
+type kvService struct {
+	store
+	maxTxnOps int
+	// maxPartBytes bounds one message of a RangeStream.
+	maxPartBytes int
+}
+
+func (s kvService) describe() *grpc.ServiceDesc {
+	return &grpc.ServiceDesc{
+		ServiceName: pb.KV_ServiceDesc.ServiceName,
+		Methods: []grpc.MethodDesc{
+			unary("Range", s.rangeKeys),
+			unary("Put", s.put),
+			unary("DeleteRange", s.deleteRange),
+			unary("Txn", s.txn),
+			unary("Compact", s.compact),
+		},
+		Streams: []grpc.StreamDesc{streaming("RangeStream", s.rangeStream)},
+	}
+}
+
+func (s kvService) put(ctx context.Context, r *pb.PutRequest) (*pb.PutResponse, error) {
+	if err := state.ValidatePut(r); err != nil {
+		return nil, err
+	}
+	return apply[*pb.PutResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_Put{Put: r}})
+}
+
+func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+	if err := state.ValidateDelete(r); err != nil {
+		return nil, err
+	}
+	return apply[*pb.DeleteRangeResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_DeleteRange{DeleteRange: r}})
+}
+
+func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
+	if err := state.ValidateTxn(r, s.maxTxnOps); err != nil {
+		return nil, err
+	}
+	if state.IsReadOnly(r) {
+		return s.readTxn(callOf(ctx), r)
+	}
+	return apply[*pb.TxnResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_Txn{Txn: r}})
+}
+
+func (s kvService) readTxn(c *Call, r *pb.TxnRequest) (reply *pb.TxnResponse, err error) {
+	if !state.IsSerializable(r) {
+		if err := c.Flow.Linearize(c); err != nil {
+			return nil, err
+		}
+	}
+	reads := flow.FootprintOf(r)
+	err = flow.AdmitRead(c, &c.Flow, flow.Read[*kv.TxnReply]{
+		Visits: reads.Visits,
+		Plan:   func(view *state.View) (*kv.TxnReply, error) { return view.SelectTxn(c.Access.Caller, r) },
+		Build: func(view *state.View, planned *kv.TxnReply) (err error) {
+			if reply, err = planned.Build(); err == nil {
+				reply.Header = s.header(view.Revision())
+				s.member.CountReads(len(r.Compare)+len(reply.Responses), 1)
+			}
+			return err
+		},
+	})
+	return reply, err
+}
+
+// compact does not wait for a physical removal: the history counts against nothing from the moment it is compacted.
+func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest) (*pb.CompactionResponse, error) {
+	return apply[*pb.CompactionResponse](ctx, s.store, flow.Footprint{}, &command.Command{Op: &command.Command_Compact{Compact: r}})
+}
+
+func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply *wire.Message, err error) {
+	c := callOf(ctx)
+	if err := state.ValidateRange(r); err != nil {
+		return nil, err
+	}
+	if !r.Serializable {
+		if err := c.Flow.Linearize(c); err != nil {
+			return nil, err
+		}
+	}
+	s.member.CountReads(1, 0)
+	err = flow.AdmitRead(c, &c.Flow, flow.Read[*kv.Selection]{
+		Visits: func(view *state.View) int64 { return flow.KeysVisited(view, r) },
+		Plan:   func(view *state.View) (*kv.Selection, error) { return view.Select(c.Access.Caller, r) },
+		Build: func(view *state.View, keys *kv.Selection) (err error) {
+			reply, err = s.encodeRange(c, view.Revision(), keys)
+			return err
+		},
+	})
+	return reply, err
+}
+
+// rangeStream reads each message from a new view at the first one's revision, so a slow client pins no history.
+func (s kvService) rangeStream(c *Call, r *pb.RangeRequest) error {
+	switch err := state.ValidateRange(r); {
+	case err != nil:
+		return err
+	case r.SortOrder != pb.RangeRequest_NONE && !flow.InKeyOrder(r):
+		return errStreamSorted
+	case flow.Filtered(r):
+		return errStreamFiltered
+	}
+	s.member.CountReads(1, 0)
+	if !r.Serializable {
+		if err := c.Flow.Linearize(c); err != nil {
+			return err
+		}
+	}
+
+	page := proto.CloneOf(r)
+	if flow.InKeyOrder(r) {
+		page.Limit = firstStreamKeys
+	}
+	var revision, count, sent int64
+	for {
+		if r.Limit > 0 {
+			page.Limit = min(page.Limit, r.Limit-sent)
+		}
+		part, err := s.readPart(c, page)
+		if err != nil {
+			return err
+		}
+		if sent == 0 {
+			revision, count = part.Header.Revision, part.Count
+		}
+		sent += int64(len(part.Kvs))
+		reply := &pb.RangeResponse{Kvs: part.Kvs}
+		last := len(part.Kvs) == 0 || sent == count || sent == r.Limit
+		if !last && !flow.InKeyOrder(r) {
+			// etcd takes a sort target that comes with no order. That can be honoured within one message only.
+			return errStreamSorted
+		}
+		if last {
+			reply.Header, reply.Count, reply.More = s.header(revision), count, sent < count && !r.CountOnly
+		}
+		if err := c.Wire.Send(&pb.RangeStreamResponse{RangeResponse: reply}); err != nil || last {
+			return err
+		}
+		page.Key = slices.Concat(part.Kvs[len(part.Kvs)-1].Key, []byte{0})
+		page.Limit = 2 * int64(len(part.Kvs))
+		if page.Revision <= 0 {
+			page.Revision = revision
+		}
+	}
+}
+
+// readPart returns as many of a range's first keys as one message of a stream holds.
+func (s kvService) readPart(c *Call, r *pb.RangeRequest) (*pb.RangeResponse, error) {
+	var part pb.RangeResponse
+	err := flow.AdmitRead(c, &c.Flow, flow.Read[*kv.Selection]{
+		Visits: func(view *state.View) int64 { return flow.KeysVisited(view, r) },
+		Plan: func(view *state.View) (*kv.Selection, error) {
+			if err := c.Err(); err != nil {
+				return nil, err
+			}
+			keys, err := view.Select(c.Access.Caller, r)
+			if err != nil {
+				return nil, err
+			}
+			for first := range keys.Chunks(s.maxPartBytes) {
+				return first, nil
+			}
+			return keys, nil
+		},
+		Build: func(view *state.View, keys *kv.Selection) (err error) {
+			part.Header, part.Count = &pb.ResponseHeader{Revision: view.Revision()}, keys.Count
+			part.Kvs, err = keys.KeyValues()
+			return err
+		},
+	})
+	return &part, err
+}

@@ -1,0 +1,229 @@
+package rpc
+
+import (
+	"errors"
+	"io"
+	"math/rand/v2"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/quoinkv/quoin/internal/api/access"
+	"github.com/quoinkv/quoin/internal/api/flow"
+	"github.com/quoinkv/quoin/internal/api/wire"
+	"github.com/quoinkv/quoin/internal/inspect/traffic"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/state/watch"
+)
+
+const (
+	// Each watch that has events costs a message, however few they are. So a stream that has just sent many messages
+	// rests for a moment, in which the next events gather. One with a few watches never does.
+	minRestingResponses = 8
+	restPerResponse     = 100 * time.Microsecond
+	maxRest             = 20 * time.Millisecond
+
+	minProgressInterval = 100 * time.Millisecond
+
+	fieldCancelReason protowire.Number = 6
+)
+
+var errAccessChanged = status.Error(codes.Unavailable, "quoin: a watch of this stream has lost its permission; resume the others")
+
+type watchService struct {
+	pb.UnimplementedWatchServer
+	store
+	hub              *WatchHub
+	auditor          *access.Auditor
+	traffic          *traffic.Meter
+	progressInterval time.Duration
+	maxMessageBytes  int
+}
+
+// watcher serves one watch stream.
+type watcher struct {
+	*watchService
+	call    *Call
+	watches *watch.Stream
+	lag     lag
+	batches flow.Batches
+	// rested, if not nil, fires when the stream is to look for events again.
+	rested <-chan time.Time
+}
+
+func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
+	c, woken := callOf(stream.Context()), make(wakeup, 1)
+	w := &watcher{watchService: s, call: c, watches: s.hub.hub.Open(woken.send)}
+	defer w.watches.Close()
+	s.hub.lags.Store(&w.lag, nil)
+	defer s.hub.lags.Delete(&w.lag)
+
+	intervals := time.NewTicker(s.progressInterval + rand.N(s.progressInterval/10))
+	defer intervals.Stop()
+	requests := wire.ReceiveAll[pb.WatchRequest](c, &c.Wire)
+	for {
+		events := woken
+		if w.rested != nil {
+			events = nil
+		}
+		select {
+		case in := <-requests:
+			// A client that has nothing more to ask still gets its events.
+			if errors.Is(in.Err, io.EOF) {
+				continue
+			}
+			if in.Err != nil {
+				return in.Err
+			}
+			if err := w.handle(in.Request); err != nil {
+				return err
+			}
+		case <-intervals.C:
+			w.withView(w.watches.EndInterval)
+		case <-events:
+		case <-w.rested:
+		case <-c.Done():
+			return c.Err()
+		}
+		more, err := w.sendBatch()
+		if err != nil {
+			return err
+		}
+		if more {
+			woken.send()
+		}
+	}
+}
+
+func (w *watcher) withView(use func(*state.View)) {
+	view := w.member.View()
+	defer view.Release()
+	use(view)
+}
+
+func (w *watcher) handle(r *pb.WatchRequest) error {
+	var reply watch.Response
+	var replied bool
+	switch {
+	case r.GetCreateRequest() != nil:
+		reply, replied = w.create(r.GetCreateRequest()), true
+		// The grant may have been acknowledged by a member that is ahead of this one.
+		if errors.Is(reply.Err, auth.ErrPermissionDenied) && w.call.Flow.CatchUp(w.call) {
+			reply = w.create(r.GetCreateRequest())
+		}
+		w.hub.created.send()
+		if create := r.GetCreateRequest(); reply.Err != nil && watchReasons[reply.Err] == "" {
+			w.auditor.RefusedWatch(&w.call.Access, w.call.Wire.Conn.Remote, create.Key, create.RangeEnd, reply.Err)
+		}
+	case r.GetCancelRequest() != nil:
+		w.withView(func(view *state.View) { reply, replied = w.watches.Cancel(view, r.GetCancelRequest().WatchId) })
+	case r.GetProgressRequest() != nil:
+		w.withView(w.watches.RequestProgress)
+	}
+	if !replied {
+		return nil
+	}
+	return w.send([]watch.Response{reply})
+}
+
+func (w *watcher) create(r *pb.WatchCreateRequest) watch.Response {
+	view := w.member.View()
+	defer view.Release()
+	caller, err := w.call.Access.Identity(view.Auth())
+	if err != nil {
+		return watch.Refusal(view, err)
+	}
+	return w.watches.Create(view, caller, r)
+}
+
+func (w *watcher) sendBatch() (more bool, err error) {
+	account := &w.call.Flow
+	allowance, err := w.batches.Admit(w.call, account)
+	if errors.Is(err, flow.ErrOverloaded) {
+		err = status.Error(codes.Unavailable, Status(err).Message()) // on which clients resume
+	}
+	if err != nil {
+		return false, err
+	}
+	defer account.DropCharge()
+	batch, err := w.hub.next(w.watches, allowance)
+	if err != nil {
+		return false, err
+	}
+	w.batches.Need, w.rested = batch.Need, nil
+	if n := len(batch.Responses); n >= minRestingResponses && batch.Need == 0 {
+		w.rested = time.After(min(time.Duration(n)*restPerResponse, maxRest))
+	}
+	if account.Charge() != nil {
+		account.ForceCharge(batch.Bytes)
+	}
+	if len(batch.Responses) > 0 || batch.More {
+		w.lag.begin(w.watches.Len())
+	}
+	if err = w.send(batch.Responses); !batch.More {
+		w.lag.end()
+	}
+	return batch.More, err
+}
+
+func (w *watcher) send(responses []watch.Response) error {
+	var header pb.ResponseHeader
+	w.stamp(&header)
+	events := 0
+	defer func() { w.hub.events.Add(float64(events)) }()
+	for i := range responses {
+		r := &responses[i]
+		if r.Err != nil && !r.Created {
+			w.auditor.RefusedWatch(&w.call.Access, w.call.Wire.Conn.Remote, []byte(r.Key), []byte(r.End), r.Err)
+			// clientv3 would close the watch's channel and drop the reason. Made to resume, it is refused, and says why.
+			if wire.Metadata(w.call, rpctypes.MetadataClientAPIVersionKey) != "" {
+				return errAccessChanged
+			}
+		}
+		header.Revision = r.Revision
+		events += len(r.Events)
+		for piece := range r.Pieces(w.maxMessageBytes - maxHeaderFieldBytes) {
+			if err := w.sendOne(&header, piece); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *watcher) sendOne(header *pb.ResponseHeader, r *watch.Response) error {
+	size := maxHeaderFieldBytes + r.MaxSize()
+	if size > flow.MaxReplyBytes {
+		return kv.ErrReplyTooLarge
+	}
+	m := w.call.Wire.NewMessage()
+	b := m.Buffer(size)
+	*b = r.AppendTo(appendHeader(*b, header))
+	if r.Err != nil {
+		*b = protowire.AppendString(protowire.AppendTag(*b, fieldCancelReason, protowire.BytesType), cancelReason(r.Err))
+	}
+	w.traffic.RecordEvents(w.call.Flow.Client, *b)
+	m.Add(b)
+	return w.call.Wire.SendMessage(m)
+}
+
+// watchReasons are the refusals that have nothing to do with who asks.
+var watchReasons = map[error]string{
+	watch.ErrNegativeStart: rpctypes.ErrCompacted.Error(),
+	watch.ErrEmptyRange:    "mvcc: watcher range is empty",
+	watch.ErrDuplicateID:   "mvcc: duplicate watch ID provided on the WatchStream",
+	watch.ErrTooMany:       "quoin: too many watches",
+}
+
+func cancelReason(err error) string {
+	if reason, ok := watchReasons[err]; ok {
+		return reason
+	}
+	return Status(err).Err().Error()
+}
