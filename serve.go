@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/quoinkv/quoin/internal/api"
-	"github.com/quoinkv/quoin/internal/api/console"
 	"github.com/quoinkv/quoin/internal/api/httpapi"
 	"github.com/quoinkv/quoin/internal/inspect"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
@@ -23,9 +22,7 @@ func (s *Server) serve(ctx context.Context) error {
 		inspector.Close()
 		return err
 	}
-	web := httpapi.New(httpapi.Options{
-		Config: s.cfg, Member: s.node.Member, API: rpc, Gatherer: s.metrics, Logger: s.log, Console: console.Handler(),
-	})
+	web := httpapi.New(httpapi.Options{Config: s.cfg, Member: s.node.Member, API: rpc, Metrics: s.metrics, Logger: s.log})
 	s.onClose(web.Close)
 	s.onClose(rpc.Close)
 	s.onClose(inspector.Close) // first, since it ends the surveys that calls wait on

@@ -93,7 +93,7 @@ func TestTheDiskFills(t *testing.T) {
 }
 
 // stallDisk holds each fsync of a member, until the returned function is called.
-func stallDisk(t *testing.T, strace string, m *harness.Member) (mend func()) {
+func stallDisk(t *testing.T, strace string, m *harness.Member) (resume func()) {
 	tracer := harness.Command{Path: strace, Args: []string{
 		"--follow-forks", "--attach", strconv.Itoa(m.Pid()), "--trace=fsync,fdatasync", "--inject=fsync,fdatasync:delay_enter=600s",
 	}}.Start(t, "strace")
@@ -108,7 +108,7 @@ func TestClientsGoOnWhileADiskStalls(t *testing.T) {
 	healthy := c.Except(first)
 	kv := healthy[0].Stubs().KV
 
-	mend := stallDisk(t, strace, first)
+	resume := stallDisk(t, strace, first)
 	harness.Eventually(t, "another member leads", func(ctx context.Context) error {
 		if err := put(ctx, kv, "while the leader stalls"); err != nil || healthy[0].Status().Leader != first.ID() {
 			return err
@@ -117,7 +117,7 @@ func TestClientsGoOnWhileADiskStalls(t *testing.T) {
 	})
 	// It is now a slow follower.
 	harness.Check(t, fill(ctx, kv, "k", 10_000, 1<<10))
-	mend()
+	resume()
 	c.WaitAgreed()
 }
 

@@ -62,7 +62,7 @@ func TestAFloodOfLargeJSONRequestsWaits(t *testing.T) {
 	body := `{"key":"aw==","lease":1,"value":"` + base64.StdEncoding.EncodeToString(make([]byte, megabyte)) + `"}`
 	for _, http2 := range []bool{false, true} {
 		t.Run(fmt.Sprint("http2=", http2), func(t *testing.T) {
-			site := "http://" + harness.FreeAddress(t) // in clear, a port that has gRPC gives it all of HTTP/2
+			site := "http://" + harness.FreeAddress(t) // without TLS, a port that has gRPC gives it all of HTTP/2
 			c := harness.New(t, harness.Options{Flags: []string{"--listen-client-http-urls=" + site}})
 			m, ctx := c.Members[0], harness.Context(t)
 			m.Launch()

@@ -177,15 +177,15 @@ func TestOnlyRootSeesTheDigest(t *testing.T) {
 		first, from := ask(root)
 		clear(seen)
 		for range 2 {
-			standIn, _ := ask(nobody)
-			seen[standIn] = true
+			placeholder, _ := ask(nobody)
+			seen[placeholder] = true
 		}
 		second, to := ask(root)
 		seen[first], seen[second] = true, true
 		return from == to && first == second
 	})
 	if len(seen) != 3 {
-		t.Errorf("want root's digest and two stand-ins, got %v", seen)
+		t.Errorf("want root's digest and two placeholders, got %v", seen)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/version"
 )
@@ -23,7 +24,7 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 	defer view.Release()
 	f := &inspectpb.Facts{
 		Version: version.String(), MaxLevel: uint32(member.MaxLevel(cfg)), Started: s.started.Unix(),
-		Leader: hex(status.Leader), Term: status.Term, Applied: view.Index(),
+		Leader: logging.ID(status.Leader), Term: status.Term, Applied: view.Index(),
 		Fenced: valid(status.Fenced), Halted: valid(status.Halted),
 
 		Revision: view.Revision(), Compacted: max(0, view.Compacted()), Keys: int64(view.KeyCount()), Leases: int64(view.LeaseCount()),

@@ -133,13 +133,6 @@ func ask[Request proto.Message, Reply any, P message[Reply]](
 	return reply, nil
 }
 
-func hex(id uint64) string {
-	if id == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%x", id)
-}
-
 func unix(t time.Time) int64 {
 	if t.IsZero() {
 		return 0

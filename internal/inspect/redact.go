@@ -12,20 +12,20 @@ import (
 // Redact makes a status fit for a caller who may not read everything.
 //
 // Guesses of a write can be checked against the digests before and after it. So each digest gives way to a random
-// stand-in, which says only which members agree.
+// placeholder, which says only which members agree.
 func Redact(c *inspectpb.Cluster) {
-	standIns := map[string]string{"": ""}
+	placeholders := map[string]string{"": ""}
 	for _, m := range c.Members {
 		f := m.Facts
 		if f == nil {
 			continue
 		}
-		if _, drawn := standIns[f.Digest]; !drawn {
+		if _, drawn := placeholders[f.Digest]; !drawn {
 			var random [8]byte
 			_, _ = rand.Read(random[:]) // it never fails
-			standIns[f.Digest] = fmt.Sprintf("%x", random)
+			placeholders[f.Digest] = fmt.Sprintf("%x", random)
 		}
-		f.Digest, f.Fenced = standIns[f.Digest], RedactFence(f.Fenced)
+		f.Digest, f.Fenced = placeholders[f.Digest], RedactFence(f.Fenced)
 		if f.Backup.GetError() != "" { // it may quote the location, and whatever that answered
 			f.Backup.Error = "Root is told why, and so is the leader's log."
 		}

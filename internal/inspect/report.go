@@ -10,21 +10,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 // samplesPerReport makes the leader look at its cluster once a minute.
 const samplesPerReport = 2
 
 func (s *Service) report(r *reporter) {
-	tick := time.NewTicker(sampleInterval)
-	defer tick.Stop()
-	for n := 1; ; n++ {
-		select {
-		case now := <-tick.C:
-			s.past.remember(now)
-		case <-s.ctx.Done():
-			return
-		}
+	for n := 1; poll.Pause(s.ctx, sampleInterval) == nil; n++ {
+		s.past.remember(time.Now())
 		if status := s.member.Status(); status.Leader != status.ID {
 			r.forget()
 		} else if n%samplesPerReport == 0 {

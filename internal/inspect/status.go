@@ -6,15 +6,15 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/inspect/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 const (
@@ -40,18 +40,21 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 	view := s.member.View()
 	state, index := view.Cluster(), view.Index()
 	c := &inspectpb.Cluster{
-		Id: hex(status.ClusterID), AnsweredBy: hex(status.ID), Time: time.Now().Unix(),
-		Level: uint32(state.Level()), AuthEnabled: view.Auth().Enabled(), History: hex(state.History().GetId()),
+		Id: logging.ID(status.ClusterID), AnsweredBy: logging.ID(status.ID), Time: time.Now().Unix(),
+		Level: uint32(state.Level()), AuthEnabled: view.Auth().Enabled(), History: logging.ID(state.History().GetId()),
 	}
 	view.Release()
 
 	for _, a := range state.Alarms() {
-		c.Alarms = append(c.Alarms, &inspectpb.Alarm{Member: hex(a.Member), Type: a.Type.String(), Cause: strings.ToLower(a.Cause.String())})
+		c.Alarms = append(c.Alarms, &inspectpb.Alarm{Member: logging.ID(a.Member), Type: a.Type.String(), Cause: strings.ToLower(a.Cause.String())})
 	}
-	asked := make(map[uint64]*inspectpb.Member)
+	var asked []target
 	for _, m := range state.Members() {
-		asked[m.ID] = describe(m)
-		c.Members = append(c.Members, asked[m.ID])
+		described := &inspectpb.Member{Id: logging.ID(m.ID), Name: m.Name, PeerUrls: m.PeerURLs, ClientUrls: m.ClientURLs}
+		if m.Learner {
+			described.Role = advice.Learner
+		}
+		asked, c.Members = append(asked, target{m.ID, described}), append(c.Members, described)
 	}
 	slices.SortStableFunc(c.Members, func(a, b *inspectpb.Member) int { return cmp.Compare(a.Name, b.Name) })
 
@@ -71,36 +74,28 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 	return c
 }
 
-func describe(m cluster.Member) *inspectpb.Member {
-	d := &inspectpb.Member{Id: hex(m.ID), Name: m.Name, PeerUrls: m.PeerURLs, ClientUrls: m.ClientURLs}
-	if m.Learner {
-		d.Role = advice.Learner
-	}
-	return d
+// A target is a member to ask, and what is known of it.
+type target struct {
+	id uint64
+	*inspectpb.Member
 }
 
 // askAll fills in the facts of the members that have not failed before. It
 // returns how far those that answered are, and whether all gave a digest.
-func (s *Service) askAll(ctx context.Context, members map[uint64]*inspectpb.Member, index uint64) (applied []uint64, complete bool) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	var asking sync.WaitGroup
-	for id, m := range members {
-		if m.Error != "" {
-			continue
-		}
-		asking.Go(func() {
+func (s *Service) askAll(ctx context.Context, members []target, index uint64) (applied []uint64, complete bool) {
+	answers := poll.All(ctx, answerTimeout, members, func(ctx context.Context, m target) *inspectpb.Facts {
+		if m.Error == "" {
 			var err error
-			if m.Facts, err = ask(ctx, s, id, methodFacts, s.facts, &inspectpb.FactsRequest{DigestAt: index}); err != nil {
+			if m.Facts, err = ask(ctx, s, m.id, methodFacts, s.facts, &inspectpb.FactsRequest{DigestAt: index}); err != nil {
 				m.Error = explain(ctx, err)
 			}
-		})
-	}
-	asking.Wait()
+		}
+		return m.Facts
+	})
 	complete = true
-	for _, m := range members {
-		if m.Facts != nil {
-			applied, complete = append(applied, m.Facts.Applied), complete && m.Facts.Digest != ""
+	for _, facts := range answers {
+		if facts != nil {
+			applied, complete = append(applied, facts.Applied), complete && facts.Digest != ""
 		}
 	}
 	return applied, complete
@@ -111,5 +106,5 @@ func explain(ctx context.Context, err error) string {
 	if ctx.Err() != nil {
 		return "no answer came within " + answerTimeout.String()
 	}
-	return strings.ToValidUTF8(cmp.Or(errors.Unwrap(err), err).Error(), "?")
+	return valid(cmp.Or(errors.Unwrap(err), err).Error())
 }

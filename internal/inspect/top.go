@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
+	"github.com/quoinkv/quoin/internal/logging"
+	"github.com/quoinkv/quoin/internal/net/poll"
+	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
 // A request's figures are brought within these.
@@ -64,24 +66,20 @@ func (s *Service) Top(ctx context.Context, request *inspectpb.TopRequest) (*insp
 }
 
 func (s *Service) observeAll(ctx context.Context, request *inspectpb.TopRequest, limit int) *inspectpb.TopResponse {
-	ctx, cancel := context.WithTimeout(ctx, window(request)+answerTimeout)
-	defer cancel()
 	view := s.member.View()
 	members := view.Cluster().Members()
 	view.Release()
 
-	parts := make([]*inspectpb.TopResponse, len(members))
-	var asking sync.WaitGroup
-	for i, m := range members {
-		asking.Go(func() { parts[i], _ = ask(ctx, s, m.ID, methodTraffic, s.observe, request) }) // nil is listed as missing
-	}
-	asking.Wait()
+	parts := poll.All(ctx, window(request)+answerTimeout, members, func(ctx context.Context, m cluster.Member) *inspectpb.TopResponse {
+		part, _ := ask(ctx, s, m.ID, methodTraffic, s.observe, request) // nil is listed as missing
+		return part
+	})
 
 	top := &inspectpb.TopResponse{Seconds: window(request).Seconds(), Total: new(traffic.Row)}
 	var prefixes, clients traffic.Tally
 	for i, part := range parts {
 		if part == nil {
-			top.Missing = append(top.Missing, cmp.Or(members[i].Name, hex(members[i].ID)))
+			top.Missing = append(top.Missing, cmp.Or(members[i].Name, logging.ID(members[i].ID)))
 			continue
 		}
 		traffic.Add(top.Total, part.Total)

@@ -84,7 +84,7 @@ func TestStalledOutputBlocksNobody(t *testing.T) {
 		l.Register(metrics)
 		const lines = 40
 		for range lines {
-			l.Logger.Info("line", "padding", strings.Repeat("x", QueueBytes/10))
+			l.Logger.Info("line", "padding", strings.Repeat("x", queueBytes/10))
 			synctest.Wait()
 		}
 		dropped := int(l.Dropped())

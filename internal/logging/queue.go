@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// QueueBytes bounds the lines that wait for one output. It is below the
+	// queueBytes bounds the lines that wait for one output. It is below the
 	// smallest size at which a file can be rotated, so a batch always fits in one.
-	QueueBytes = 1000 << 10
+	queueBytes = 1000 << 10
 	// closeWait bounds how long Close waits for an output that has stalled.
 	closeWait = 250 * time.Millisecond
 )
@@ -40,7 +40,7 @@ func newQueue(out io.Writer, recovered func(lines uint64)) *Queue {
 // Write queues all of line, or drops all of it.
 func (q *Queue) Write(line []byte) (int, error) {
 	q.mu.Lock()
-	if q.closed || len(q.waiting)+len(line) > QueueBytes {
+	if q.closed || len(q.waiting)+len(line) > queueBytes {
 		q.dropped.Add(1)
 	} else {
 		q.waiting = append(q.waiting, line...)

@@ -108,8 +108,8 @@ func NewBudget(cfg config.Config, m *member.Member, registry prometheus.Register
 	}
 	paced := counter("quoin_paced_waits_total", "Times that a busy client's call was held back for a quiet client.")
 	if cfg.PaceFloods {
-		b.writes.limits.Portion = Portion{Amount: portionBytes, Grants: portionWrites, Overhead: callBytes, Reached: paced.Inc}
-		b.timeslicer = &timeslicer{yield: yielder.Yield}
+		b.writes.limits.Portion = portion{Amount: portionBytes, Grants: portionWrites, Overhead: callBytes, Reached: paced.Inc}
+		b.timeslicer = &timeslicer{yield: yielder.yield}
 	}
 	return b, nil
 }

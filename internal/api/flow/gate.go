@@ -12,7 +12,7 @@ import (
 // ErrOverloaded is the answer to a client that has too much waiting, or has waited too long.
 var ErrOverloaded = errors.New("too many requests are waiting")
 
-// lately is for how long a client's claim holds the others to their Portion.
+// lately is for how long a client's claim holds the others to their portion.
 const lately = time.Second
 
 // gateLimits are the bounds of a Gate.
@@ -21,16 +21,16 @@ type gateLimits struct {
 	Capacity int
 	// Reserve may be held beyond Capacity, by clients that hold nothing or next to nothing.
 	Reserve int
-	Portion Portion
+	Portion portion
 	// QueueBytes bounds the memory of the calls that wait. One client may take as much as it leaves free.
 	QueueBytes int
 	// MaxWait bounds one wait.
 	MaxWait time.Duration
 }
 
-// Portion is what one client may hold while others have lately come too. It is for a gate before a queue, where
-// whatever is let in delays all that follows, and must be enough to keep that queue busy. The zero Portion is no bound.
-type Portion struct {
+// A portion is what one client may hold while others have lately come too. It is for a gate before a queue, where
+// whatever is let in delays all that follows, and must be enough to keep that queue busy. The zero portion is no bound.
+type portion struct {
 	// A client has its portion once it holds both this Amount and this many Grants.
 	Amount, Grants int
 	// Overhead is the part of each grant that does not count, since it adds nothing to the queue.

@@ -162,7 +162,7 @@ func TestNothingLeaksUnderChurn(t *testing.T) {
 
 func TestAClientKeepsToItsPortionWhileOthersCome(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newGate(gateLimits{Capacity: 10, Portion: Portion{Amount: 3}, QueueBytes: 100, MaxWait: time.Minute})
+		g := newGate(gateLimits{Capacity: 10, Portion: portion{Amount: 3}, QueueBytes: 100, MaxWait: time.Minute})
 		takeAll := func() int {
 			for n := 0; ; n++ {
 				grant, ok := g.Try("flooder", 1)
@@ -190,7 +190,7 @@ func TestAPortionKeepsTheQueueBehindItBusy(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			reached := 0
-			portion := Portion{Amount: 20, Grants: 4, Overhead: 10, Reached: func() { reached++ }}
+			portion := portion{Amount: 20, Grants: 4, Overhead: 10, Reached: func() { reached++ }}
 			q := &scene{gate: newGate(gateLimits{Capacity: 1000, Portion: portion, QueueBytes: 100, MaxWait: time.Minute})}
 			q.claim(t.Context(), "quiet", 1)
 			for range test.want + 2 {

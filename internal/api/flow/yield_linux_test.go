@@ -46,7 +46,7 @@ func TestARequestThatHasArrivedGoesBeforeWorkThatYields(t *testing.T) {
 		if _, err := client.Write([]byte{0}); err != nil {
 			t.Fatal(err)
 		}
-		if y.Yield(); served.Load() <= sent {
+		if y.yield(); served.Load() <= sent {
 			late++
 		}
 	}
@@ -63,7 +63,7 @@ func TestEveryYieldReturnsWhileOthersYieldOrClose(t *testing.T) {
 	for range callers {
 		all.Go(func() {
 			for range each {
-				if y.Yield(); returned.Add(1) == callers*each/2 {
+				if y.yield(); returned.Add(1) == callers*each/2 {
 					y.Close()
 				}
 			}

@@ -10,8 +10,8 @@ type yielder struct{}
 // newYielder never fails.
 func newYielder() (*yielder, error) { return new(yielder), nil }
 
-// Yield lets other goroutines run.
-func (*yielder) Yield() { runtime.Gosched() }
+// yield lets other goroutines run.
+func (*yielder) yield() { runtime.Gosched() }
 
 // Close does nothing.
 func (*yielder) Close() {}

@@ -36,8 +36,8 @@ func newYielder() (*yielder, error) {
 	return y, nil
 }
 
-// Yield returns once the network has been polled, and the goroutines that this woke have had their turn.
-func (y *yielder) Yield() {
+// yield returns once the network has been polled, and the goroutines that this woke have had their turn.
+func (y *yielder) yield() {
 	var token [1]byte
 	sent := false
 	// Read lets in one caller at a time, and waits for the poller after each false. A failure only skips the wait.
@@ -53,7 +53,7 @@ func (y *yielder) Yield() {
 	runtime.Gosched() // a poll wakes its goroutines in no useful order
 }
 
-// Close makes Yield return without a poll.
+// Close makes yield return without a poll.
 func (y *yielder) Close() {
 	_, _ = y.out.Close(), y.in.Close() // nothing in the pipe matters
 }

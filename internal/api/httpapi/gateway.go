@@ -163,12 +163,12 @@ func (g *gateway) relay(ctx context.Context, rt route, host string, in requests,
 	first := rt.request.New().Interface()
 	if err := in.next(first); err != nil && !errors.Is(err, io.EOF) {
 		return err
-	} else if err != nil && rt.shape.ClientStreams {
+	} else if err != nil && rt.manyRequests {
 		first = nil // an empty body is an empty request only where one is required
 	}
 	call := g.api.Open(ctx, rt.method, host, out.cut)
 	defer call.Close()
-	if !rt.shape.ServerStreams {
+	if !rt.manyReplies {
 		reply := rt.reply.New().Interface()
 		if err := call.Invoke(first, reply); err != nil {
 			return err
@@ -198,7 +198,7 @@ func (g *gateway) relay(ctx context.Context, rt route, host string, in requests,
 
 func sendAll(call *wire.Local, rt route, request proto.Message, in requests) {
 	defer call.CloseSend()
-	for request != nil && call.Send(request) && rt.shape.ClientStreams {
+	for request != nil && call.Send(request) && rt.manyRequests {
 		request = rt.request.New().Interface()
 		if err := in.next(request); err != nil {
 			if !errors.Is(err, io.EOF) {

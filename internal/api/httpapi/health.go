@@ -17,6 +17,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/inspect"
+	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -25,7 +26,7 @@ const quorumTimeout = 5 * time.Second
 
 // health answers /health, /livez and /readyz. No check writes anything.
 type health struct {
-	member          Member
+	member          *member.Member
 	electionTimeout time.Duration
 
 	passed, failed prometheus.Counter
@@ -38,7 +39,7 @@ type check struct {
 	run  func(context.Context) error
 }
 
-func newHealth(m Member, electionTimeout time.Duration, metrics prometheus.Registerer) *health {
+func newHealth(m *member.Member, electionTimeout time.Duration, metrics prometheus.Registerer) *health {
 	f := promauto.With(metrics)
 	return &health{
 		member: m, electionTimeout: electionTimeout,
@@ -53,7 +54,7 @@ func newHealth(m Member, electionTimeout time.Duration, metrics prometheus.Regis
 
 func (h *health) register(mux *http.ServeMux) {
 	mux.HandleFunc("/health", onlyGet(h.serveHealth))
-	// A fenced or halted member is alive: a restart would not mend it.
+	// A fenced or halted member is alive: a restart would not fix it.
 	read := check{"serializable_read", h.serializableRead}
 	for kind, checks := range map[string][]check{
 		"livez":  {read},
@@ -100,7 +101,7 @@ func (h *health) serveChecks(kind string, checks []check) http.HandlerFunc {
 
 func (h *health) serveHealth(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
-	reason := h.sickness(r.Context(), query["exclude"], query.Get("serializable") == "true")
+	reason := h.unhealthy(r.Context(), query["exclude"], query.Get("serializable") == "true")
 	body, _ := json.Marshal(map[string]string{"health": fmt.Sprint(reason == ""), "reason": reason}) // strings cannot fail
 	if reason != "" {
 		h.failed.Inc()
@@ -111,8 +112,8 @@ func (h *health) serveHealth(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body)
 }
 
-// sickness returns /health's reason, which is empty if all is well.
-func (h *health) sickness(ctx context.Context, excluded []string, serializable bool) string {
+// unhealthy returns /health's reason, which is empty if all is well.
+func (h *health) unhealthy(ctx context.Context, excluded []string, serializable bool) string {
 	for _, alarm := range []pb.AlarmType{pb.AlarmType_CORRUPT, pb.AlarmType_NOSPACE} {
 		if h.hasAlarm(alarm) && !slices.Contains(excluded, alarm.String()) {
 			return "ALARM " + alarm.String()
@@ -138,9 +139,8 @@ func (h *health) hasAlarm(alarm pb.AlarmType) bool {
 }
 
 func (h *health) inService() error {
-	status := h.member.Status()
-	if why := cmp.Or(inspect.RedactFence(status.Fenced), status.Halted); why != "" {
-		return errors.New(why)
+	if status := h.member.Status(); !status.Serves() {
+		return errors.New(cmp.Or(inspect.RedactFence(status.Fenced), status.Halted))
 	}
 	return nil
 }

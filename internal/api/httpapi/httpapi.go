@@ -7,7 +7,6 @@
 package httpapi
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -17,35 +16,24 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/console"
 	"github.com/quoinkv/quoin/internal/api/rpc"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/state"
 )
 
 // maxScrapes bounds the requests for /metrics that are served at one time.
 const maxScrapes = 16
 
-// Member is what the health checks need of a *member.Member.
-type Member interface {
-	View() *state.View
-	Status() member.Status
-	Ready() <-chan struct{}
-	Linearize(context.Context) error
-}
-
 // Options are the parts that a Server stands on.
 type Options struct {
 	Config config.Config
-	Member Member
+	Member *member.Member
 	// API is the member's own gRPC services.
 	API *api.Server
-	// Gatherer is served at /metrics. If it is a Registerer too, the results
-	// of the health checks are added to it.
-	Gatherer prometheus.Gatherer
-	Logger   *slog.Logger
-	// Console, if not nil, is served under /ui/.
-	Console http.Handler
+	// Metrics is served at /metrics, and gets the results of the health checks.
+	Metrics *prometheus.Registry
+	Logger  *slog.Logger
 }
 
 // A Server is the handlers for a member's client and metrics URLs.
@@ -58,12 +46,11 @@ type Server struct {
 
 // New builds the handlers.
 func New(opts Options) *Server {
-	registerer, _ := opts.Gatherer.(prometheus.Registerer)
 	return &Server{
 		opts:    opts,
-		health:  newHealth(opts.Member, opts.Config.ElectionTimeout, registerer),
+		health:  newHealth(opts.Member, opts.Config.ElectionTimeout, opts.Metrics),
 		gateway: newGateway(opts.API, newJSONLimits(opts.Config)),
-		metrics: promhttp.HandlerFor(opts.Gatherer, promhttp.HandlerOpts{
+		metrics: promhttp.HandlerFor(opts.Metrics, promhttp.HandlerOpts{
 			ErrorLog:            slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
 			ErrorHandling:       promhttp.ContinueOnError,
 			MaxRequestsInFlight: maxScrapes,
@@ -72,9 +59,7 @@ func New(opts Options) *Server {
 }
 
 // Metrics returns the handler for the metrics URLs.
-func (s *Server) Metrics() http.Handler { return s.monitoring() }
-
-func (s *Server) monitoring() *http.ServeMux {
+func (s *Server) Metrics() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("/metrics", s.metrics)
 	s.health.register(mux)
@@ -84,7 +69,7 @@ func (s *Server) monitoring() *http.ServeMux {
 // Client returns the handler for the client URLs.
 func (s *Server) Client() http.Handler {
 	cfg := s.opts.Config
-	mux := s.monitoring()
+	mux := s.Metrics()
 	mux.HandleFunc("/version", onlyGet(serveVersion))
 	mux.Handle("/v2/", refuseV2(s.opts.Logger))
 	if cfg.EnableGateway {
@@ -92,8 +77,8 @@ func (s *Server) Client() http.Handler {
 		mux.Handle("/v3beta/", s.withoutCertificateUser(s.gateway.under("/v3beta/")))
 	}
 	// The console is a client of the gateway, so it is off when that is.
-	if cfg.UI && cfg.EnableGateway && s.opts.Console != nil {
-		mux.Handle("/ui/", s.opts.Console)
+	if cfg.UI && cfg.EnableGateway {
+		mux.HandleFunc("/ui/", console.Serve)
 		mux.Handle("/ui/v3/", s.gateway.under("/ui/v3/"))
 	}
 	if cfg.EnablePprof {

@@ -18,7 +18,7 @@ import (
 
 // serveHTTP runs a call whose requests are the body, one JSON value after another.
 func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.Request, rt route) {
-	out := newHTTPReplies(w, rt.shape.ServerStreams)
+	out := newHTTPReplies(w, rt.manyReplies)
 	// A lock or a watch may wait for ever, so each reply has a deadline of its own.
 	_ = out.control.SetWriteDeadline(time.Time{})
 
@@ -29,7 +29,7 @@ func (g *gateway) serveHTTP(ctx context.Context, w http.ResponseWriter, r *http.
 		deadline: func(t time.Time) { _ = out.control.SetReadDeadline(t) },
 	}
 	defer m.release()
-	if rt.shape.ClientStreams && r.ContentLength < 0 {
+	if rt.manyRequests && r.ContentLength < 0 {
 		// The caller may go on sending while it reads. The end of the call then cuts
 		// a read short, which leaves an HTTP/1 connection unfit for another request.
 		if _ = out.control.EnableFullDuplex(); r.ProtoMajor == 1 {

@@ -5,7 +5,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/genproto/googleapis/api/annotations"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -17,32 +16,33 @@ import (
 
 // A route is the gRPC method behind a path.
 type route struct {
-	method         string
-	request, reply protoreflect.MessageType
-	shape          grpc.StreamDesc
+	method                    string
+	request, reply            protoreflect.MessageType
+	manyRequests, manyReplies bool
 }
 
-func newRoute[Request, Reply proto.Message](method string, shape grpc.StreamDesc) route {
+func unary[Request, Reply proto.Message](method string) route {
 	var request Request
 	var reply Reply
-	return route{method, request.ProtoReflect().Type(), reply.ProtoReflect().Type(), shape}
+	return route{method: method, request: request.ProtoReflect().Type(), reply: reply.ProtoReflect().Type()}
 }
 
 // routes returns the paths below /v3/.
 func routes() map[string]route {
-	const lock, election = "/v3lockpb.Lock/", "/v3electionpb.Election/"
-	unary, serverStream := grpc.StreamDesc{}, grpc.StreamDesc{ServerStreams: true}
+	const lock, election = "/" + lockpb.LockService + "/", "/" + lockpb.ElectionService + "/"
+	observe := unary[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election + "Observe")
+	observe.manyReplies = true
 	all := map[string]route{
-		"lock/lock":         newRoute[*lockpb.LockRequest, *lockpb.LockResponse](lock+"Lock", unary),
-		"lock/unlock":       newRoute[*lockpb.UnlockRequest, *lockpb.UnlockResponse](lock+"Unlock", unary),
-		"election/campaign": newRoute[*lockpb.CampaignRequest, *lockpb.CampaignResponse](election+"Campaign", unary),
-		"election/proclaim": newRoute[*lockpb.ProclaimRequest, *lockpb.ProclaimResponse](election+"Proclaim", unary),
-		"election/leader":   newRoute[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election+"Leader", unary),
-		"election/observe":  newRoute[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election+"Observe", serverStream),
-		"election/resign":   newRoute[*lockpb.ResignRequest, *lockpb.ResignResponse](election+"Resign", unary),
-		"quoin/logout":      newRoute[*quoinpb.LogoutRequest, *quoinpb.LogoutResponse](quoinpb.Session_Logout_FullMethodName, unary),
-		"quoin/status":      newRoute[*inspectpb.StatusRequest, *inspectpb.Cluster](inspectpb.Inspect_Status_FullMethodName, unary),
-		"quoin/top":         newRoute[*inspectpb.TopRequest, *inspectpb.TopResponse](inspectpb.Inspect_Top_FullMethodName, unary),
+		"lock/lock":         unary[*lockpb.LockRequest, *lockpb.LockResponse](lock + "Lock"),
+		"lock/unlock":       unary[*lockpb.UnlockRequest, *lockpb.UnlockResponse](lock + "Unlock"),
+		"election/campaign": unary[*lockpb.CampaignRequest, *lockpb.CampaignResponse](election + "Campaign"),
+		"election/proclaim": unary[*lockpb.ProclaimRequest, *lockpb.ProclaimResponse](election + "Proclaim"),
+		"election/leader":   unary[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election + "Leader"),
+		"election/observe":  observe,
+		"election/resign":   unary[*lockpb.ResignRequest, *lockpb.ResignResponse](election + "Resign"),
+		"quoin/logout":      unary[*quoinpb.LogoutRequest, *quoinpb.LogoutResponse](quoinpb.Session_Logout_FullMethodName),
+		"quoin/status":      unary[*inspectpb.StatusRequest, *inspectpb.Cluster](inspectpb.Inspect_Status_FullMethodName),
+		"quoin/top":         unary[*inspectpb.TopRequest, *inspectpb.TopResponse](inspectpb.Inspect_Top_FullMethodName),
 	}
 	services := pb.File_rpc_proto.Services()
 	for i := range services.Len() {
@@ -62,7 +62,7 @@ func addAnnotated(all map[string]route, m protoreflect.MethodDescriptor) {
 	r := route{
 		method:  "/" + string(m.Parent().FullName()) + "/" + string(m.Name()),
 		request: messageType(m.Input()), reply: messageType(m.Output()),
-		shape: grpc.StreamDesc{ClientStreams: m.IsStreamingClient(), ServerStreams: m.IsStreamingServer()},
+		manyRequests: m.IsStreamingClient(), manyReplies: m.IsStreamingServer(),
 	}
 	for _, binding := range append([]*annotations.HttpRule{rule}, rule.AdditionalBindings...) {
 		all[strings.TrimPrefix(binding.GetPost(), "/v3/")] = r

@@ -36,11 +36,11 @@ func (g *gateway) serveSocket(ctx context.Context, w http.ResponseWriter, r *htt
 	conn.SetReadLimit(g.limits.bytes)
 
 	ctx, cancel := context.WithCancel(ctx)
-	s := &socket{conn: conn, gateway: g, streamed: rt.shape.ServerStreams, messages: make(chan message), ctx: ctx, cancel: cancel}
+	s := &socket{conn: conn, gateway: g, streamed: rt.manyReplies, messages: make(chan message), ctx: ctx, cancel: cancel}
 	s.writing, s.stopWriting = context.WithCancel(g.stopped)
 	defer s.cut()
 	var reading sync.WaitGroup
-	reading.Go(func() { s.read(remoteHost(r), rt.shape.ClientStreams) })
+	reading.Go(func() { s.read(remoteHost(r), rt.manyRequests) })
 	g.call(ctx, rt, remoteHost(r), s, s)
 	cancel()
 	s.held.Release()

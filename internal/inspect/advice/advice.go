@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quoinkv/quoin/internal/core/roster"
 	pb "github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 
@@ -107,12 +108,12 @@ func (r rule) apply(s *survey) (findings []*pb.Finding) {
 }
 
 func serving(m *pb.Member) bool {
-	return m.Facts != nil && m.Facts.Fenced == "" && m.Facts.Halted == ""
+	return m.Facts != nil && roster.Health{Fenced: m.Facts.Fenced, Halted: m.Facts.Halted}.Serves()
 }
 
 func (s *survey) summarise() {
 	var term, applied uint64
-	soundVoters, allServe := 0, true
+	servingVoters, allServe := 0, true
 	for _, m := range s.Members {
 		if m.Facts != nil {
 			s.answered = append(s.answered, m)
@@ -122,7 +123,7 @@ func (s *survey) summarise() {
 			continue
 		}
 		if s.voters, m.Role = s.voters+1, Follower; serving(m) {
-			soundVoters++
+			servingVoters++
 		}
 	}
 	s.Agree = len(s.answered) > 0
@@ -141,7 +142,7 @@ func (s *survey) summarise() {
 	for _, m := range s.answered {
 		m.Lag = applied - min(applied, m.Facts.Applied)
 	}
-	s.FailuresTolerated = int32(max(0, soundVoters-s.quorum()))
+	s.FailuresTolerated = int32(max(0, servingVoters-s.quorum()))
 	s.Healthy = s.leader != nil && allServe && s.Agree && len(s.Alarms) == 0
 }
 

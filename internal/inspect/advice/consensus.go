@@ -38,7 +38,7 @@ func membersDown(s *survey) (findings []*pb.Finding) {
 			Severity: critical, Member: m.Id,
 			Summary: Name(m) + " does not answer",
 			Cause:   m.Error,
-			Remedy:  fmt.Sprintf("Start it, or mend the network to %s; if it has moved, run `etcdctl member update`. If it is gone for good: `quoin leave %s`.", strings.Join(m.PeerUrls, ", "), m.Id),
+			Remedy:  fmt.Sprintf("Start it, or fix the network to %s; if it has moved, run `etcdctl member update`. If it is gone for good: `quoin leave %s`.", strings.Join(m.PeerUrls, ", "), m.Id),
 		}
 		if m.Name == "" {
 			f.Summary = "Member " + m.Id + " was added, and has never started"
@@ -59,7 +59,7 @@ func fenced(_ *survey, m *pb.Member) *pb.Finding {
 		Severity: critical,
 		Summary:  Name(m) + " is fenced, and serves no client",
 		Cause:    "It says: " + m.Facts.Fenced + ".",
-		Remedy:   "Stop it, run `quoin repair` with its flags, and start it again. Its old state is kept aside.",
+		Remedy:   "Stop it, run `quoin repair` with its flags, and start it again. Its old state is kept.",
 	}
 }
 

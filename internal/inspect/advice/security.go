@@ -63,7 +63,7 @@ func clientTLSOff(_ *survey, m *pb.Member) *pb.Finding {
 	return &pb.Finding{
 		Severity: warning,
 		Summary:  Name(m) + " serves clients without TLS",
-		Cause:    "Values, passwords and tokens cross the network in clear on " + strings.Join(urls, ", ") + ".",
+		Cause:    "Values, passwords and tokens cross the network unencrypted on " + strings.Join(urls, ", ") + ".",
 		Remedy:   "Listen on https URLs, with `--cert-file` and `--key-file`.",
 	}
 }

@@ -14,8 +14,8 @@ import (
 const (
 	// KeptRows is how many of its largest rows a Tally is sure to keep. It holds at most four times that.
 	KeptRows = 1000
-	// MaxNameBytes is where a row's name is cut.
-	MaxNameBytes = 256
+	// maxNameBytes is where a row's name is cut.
+	maxNameBytes = 256
 )
 
 // A Row is the figures of one prefix or client.
@@ -49,7 +49,7 @@ type Tally struct{ rows map[string]*Row }
 
 // Row returns the row of this name, which is valid until the next call.
 func (t *Tally) Row(name []byte) *Row {
-	name = name[:min(len(name), MaxNameBytes)]
+	name = name[:min(len(name), maxNameBytes)]
 	if row, ok := t.rows[string(name)]; ok {
 		return row
 	}
@@ -104,7 +104,7 @@ func Measure(ctx context.Context, g Grouping, sizes iter.Seq2[[]byte, int], rows
 			return nil, nil, ctx.Err()
 		}
 		name := g.Of(key)
-		row, ok := wanted[string(name[:min(len(name), MaxNameBytes)])]
+		row, ok := wanted[string(name[:min(len(name), maxNameBytes)])]
 		if !ok {
 			row = others.Row(name)
 		}

@@ -18,13 +18,13 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 
-// MaxObservers bounds the observations that run at one time.
-const MaxObservers = 8
+// maxObservers bounds the observations that run at one time.
+const maxObservers = 8
 
-// ErrBusy is returned past MaxObservers.
-var ErrBusy = errors.New("too many others are watching this member's traffic")
+// errBusy is returned past maxObservers.
+var errBusy = errors.New("too many others are watching this member's traffic")
 
-// A Meter counts calls. Its zero value is ready, and a nil one counts nothing.
+// A Meter counts calls. Its zero value is ready.
 type Meter struct {
 	reads, writes counter
 
@@ -50,9 +50,6 @@ type Call struct {
 
 // Record counts a call.
 func (m *Meter) Record(c Call) {
-	if m == nil {
-		return
-	}
 	total := &m.reads
 	if c.Write {
 		total = &m.writes
@@ -69,10 +66,8 @@ func (m *Meter) Record(c Call) {
 }
 
 func (m *Meter) observing() []*observer {
-	if m != nil {
-		if all := m.observers.Load(); all != nil {
-			return *all
-		}
+	if all := m.observers.Load(); all != nil {
+		return *all
 	}
 	return nil
 }
@@ -112,7 +107,7 @@ func (o *observer) record(client string, key []byte, figures *Row) {
 func (m *Meter) Observe(ctx context.Context, g Grouping) (*inspectpb.TopResponse, error) {
 	o := &observer{grouping: g}
 	if !m.change(func(all []*observer) []*observer { return append(all, o) }) {
-		return nil, ErrBusy
+		return nil, errBusy
 	}
 	<-ctx.Done()
 	m.change(func(all []*observer) []*observer {
@@ -128,7 +123,7 @@ func (m *Meter) change(edit func([]*observer) []*observer) bool {
 	m.changing.Lock()
 	defer m.changing.Unlock()
 	all := edit(slices.Clone(m.observing()))
-	if len(all) > MaxObservers {
+	if len(all) > maxObservers {
 		return false
 	}
 	m.observers.Store(&all)

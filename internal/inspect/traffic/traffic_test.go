@@ -63,11 +63,11 @@ func TestObserversAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var m Meter
 		ctx, cancel := context.WithCancel(t.Context())
-		for range MaxObservers {
+		for range maxObservers {
 			go func() { _, _ = m.Observe(ctx, Grouping{}) }()
 		}
 		synctest.Wait()
-		if _, err := m.Observe(ctx, Grouping{}); !errors.Is(err, ErrBusy) {
+		if _, err := m.Observe(ctx, Grouping{}); !errors.Is(err, errBusy) {
 			t.Errorf("got %v", err)
 		}
 		cancel()

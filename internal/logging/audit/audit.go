@@ -16,8 +16,8 @@ import (
 
 // Bounds on one line.
 const (
-	MaxTextBytes = 512
-	MaxRanges    = 128
+	maxTextBytes = 512
+	maxRanges    = 128
 )
 
 // Outcome is how an action ended.
@@ -69,22 +69,22 @@ type Range struct {
 
 // AddRange notes a key or a range that was acted on.
 func (t *Target) AddRange(key, end []byte) {
-	if len(t.Keys) == MaxRanges {
+	if len(t.Keys) == maxRanges {
 		t.MoreKeys++
 		return
 	}
 	t.Keys = append(t.Keys, Range{Text(key), Text(end)})
 }
 
-// Text is bytes that a client chose. In the log they are cut to MaxTextBytes, and whatever is not printable is
+// Text is bytes that a client chose. In the log they are cut to maxTextBytes, and whatever is not printable is
 // spelt as in a Go string, so that a reader who prints the field is as safe as one who prints the line.
 type Text string
 
 // MarshalText implements encoding.TextMarshaler.
 func (t Text) MarshalText() ([]byte, error) {
-	quoted := strconv.AppendQuote(nil, string(t[:min(len(t), MaxTextBytes)]))
+	quoted := strconv.AppendQuote(nil, string(t[:min(len(t), maxTextBytes)]))
 	text := quoted[1 : len(quoted)-1]
-	if len(t) > MaxTextBytes {
+	if len(t) > maxTextBytes {
 		text = fmt.Appendf(text, `\...(%d bytes)`, len(t))
 	}
 	return text, nil
@@ -145,4 +145,13 @@ func (l *Log) Close() {
 		l.queue.Close()
 		l.file.close()
 	}
+}
+
+// HandOver is the event of one member giving its data to another, or refusing to. It is recorded before the first byte.
+func HandOver(action string, from, to uint64, refusal error) Event {
+	e := Event{Member: strconv.FormatUint(from, 16), Action: action, Target: Target{Member: strconv.FormatUint(to, 16)}, Outcome: OK}
+	if refusal != nil {
+		e.Outcome, e.Error = Refused, Text(refusal.Error())
+	}
+	return e
 }

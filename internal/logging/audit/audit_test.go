@@ -31,7 +31,7 @@ func TestWhatAClientChoseStaysOneBoundedField(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "audit.log")
 	l := open(t, path)
 	event := Event{User: "a\n{\"user\":\"root\"}\x1b\xff\u202eé", Action: "Put", Outcome: Refused}
-	for range MaxRanges + 3 {
+	for range maxRanges + 3 {
 		event.Target.AddRange([]byte(strings.Repeat("k", 1e5)), nil)
 	}
 	l.Record(event)
@@ -51,7 +51,7 @@ func TestWhatAClientChoseStaysOneBoundedField(t *testing.T) {
 	if want := `a\n{\"user\":\"root\"}\x1b\xff\u202eé`; got.User != want {
 		t.Errorf("user %s, want %s", got.User, want)
 	}
-	if keys := got.Target.Keys; len(keys) != MaxRanges || got.Target.More != 3 || keys[0].Key != strings.Repeat("k", MaxTextBytes)+`\...(100000 bytes)` {
+	if keys := got.Target.Keys; len(keys) != maxRanges || got.Target.More != 3 || keys[0].Key != strings.Repeat("k", maxTextBytes)+`\...(100000 bytes)` {
 		t.Errorf("%d keys and %d more, the first %.600s", len(keys), got.Target.More, keys[0].Key)
 	}
 	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// MaxBytes bounds a token.
-	MaxBytes = 16 << 10
+	// maxTokenBytes bounds a token.
+	maxTokenBytes = 16 << 10
 	// maxCacheBytes bounds the tokens whose signatures need not be checked again.
 	maxCacheBytes = 8 << 20
 	// proofBytes is about what a cached token costs beyond its text.
@@ -63,7 +63,7 @@ type Proof struct {
 	// Caller is shared, and must not be changed.
 	Caller *command.Caller
 
-	simple     Simple
+	simple     simpleToken
 	signingKey []byte    // that signed a simple token
 	expires    time.Time // of a JWT; zero if it has no end
 }
@@ -124,7 +124,7 @@ func (a *Authority) Issue(ctx context.Context, user string, credentialID uint64)
 	if len(state.SigningKey()) == 0 {
 		return "", auth.ErrNotEnabled
 	}
-	return Simple{
+	return simpleToken{
 		Cluster: cluster, Index: index, ID: NewID(), FirstDeadlineMs: a.usage.firstDeadline(),
 		CredentialID: credentialID, User: user,
 	}.Sign(state.SigningKey()), nil
@@ -176,7 +176,7 @@ func (a *Authority) Hold(p *Proof, ended func()) (release func()) {
 
 func (a *Authority) prove(ctx context.Context, token string) (*Proof, error) {
 	switch {
-	case len(token) > MaxBytes:
+	case len(token) > maxTokenBytes:
 	case a.method.jwt != nil:
 		return a.proveJWT(ctx, token)
 	case a.usage != nil:
@@ -186,7 +186,7 @@ func (a *Authority) prove(ctx context.Context, token string) (*Proof, error) {
 }
 
 func (a *Authority) proveSimple(ctx context.Context, token string) (*Proof, error) {
-	simple, ok := ParseSimple(token)
+	simple, ok := parseSimple(token)
 	if !ok || simple.Cluster != a.host.ClusterID() {
 		return nil, auth.ErrInvalidToken
 	}

@@ -4,7 +4,7 @@
 // package auth, at the request's own place in the order. There are two kinds.
 //
 // A simple token is signed with a key in the replicated state, so every member can check it. It lasts while it is
-// used. It carries its first deadline; later ones are kept in a [Table], which members exchange and save. Deadlines
+// used. It carries its first deadline; later ones are kept in a table, which members exchange and save. Deadlines
 // are times of day, so the members' clocks must agree to well within the TTL.
 //
 // A JWT is signed with a key from a file, and ends at its "exp".

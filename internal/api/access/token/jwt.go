@@ -10,8 +10,8 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// ErrVerifyOnly refuses a login on a member that has only the public key. The text is etcd's.
-var ErrVerifyOnly = errors.New("auth: token signing attempted with verify-only key")
+// errVerifyOnly refuses a login on a member that has only the public key. The text is etcd's.
+var errVerifyOnly = errors.New("auth: token signing attempted with verify-only key")
 
 // jwtClaims are etcd's claims, and one of our own.
 type jwtClaims struct {
@@ -41,7 +41,7 @@ func (c *jwtClaims) GetAudience() (jwt.ClaimStrings, error)       { return nil, 
 
 func (k *jwtKeys) sign(user string, revision uint64, login jwtLogin, now time.Time) (string, error) {
 	if k.private == nil {
-		return "", ErrVerifyOnly
+		return "", errVerifyOnly
 	}
 	return jwt.NewWithClaims(k.method, &jwtClaims{
 		Username: &user, Revision: new(float64(revision)), ExpiresAt: jwt.NewNumericDate(now.Add(k.ttl)), Login: &login,

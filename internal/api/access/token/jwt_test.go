@@ -67,7 +67,7 @@ func TestEveryMethodSignsAndVerifies(t *testing.T) {
 		verifier.expect(token, auth.ErrInvalidToken, name+" of another cluster with the same key")
 		verifier.c.id = issuer.c.id
 		verifier.expect(token, nil, name+" with the public key alone")
-		if _, err := verifier.Issue(t.Context(), "ann", 7); !errors.Is(err, ErrVerifyOnly) {
+		if _, err := verifier.Issue(t.Context(), "ann", 7); !errors.Is(err, errVerifyOnly) {
 			t.Errorf("%s: a login with the public key alone: %v", name, err)
 		}
 	}

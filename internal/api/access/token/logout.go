@@ -14,7 +14,7 @@ const logoutLinger = 24 * time.Hour
 // ErrTableFull refuses a logout that there is no room to remember.
 var ErrTableFull = errors.New("too many tokens are in use to note a logout; run `quoin upgrade finalize`")
 
-// logoutID names the entry of a Table whose presence says that a token is logged out. To the first release it is one
+// logoutID names the entry of a table whose presence says that a token is logged out. To the first release it is one
 // more deadline, which that keeps and passes on.
 func logoutID(p *Proof) uint64 {
 	return ^(p.Caller.LoginId ^ p.Caller.LoginIndex ^ p.Caller.CredentialId)

@@ -17,12 +17,12 @@ const (
 // Strict refuses spare bits, so that one token has one spelling.
 var simpleEncoding = base64.RawURLEncoding.Strict()
 
-// Simple is what a simple token says.
-type Simple struct {
+// simpleToken is what a simple token says.
+type simpleToken struct {
 	Cluster uint64
 	// Index is where the login stood in the log. A member that has applied less cannot judge the token yet.
 	Index uint64
-	// ID is random, and names the token in a Table.
+	// ID is random, and names the token in a table.
 	ID uint64
 	// FirstDeadlineMs is when the token ends if it is never used, in Unix milliseconds.
 	FirstDeadlineMs int64
@@ -31,7 +31,7 @@ type Simple struct {
 }
 
 // Sign returns the token.
-func (s Simple) Sign(key []byte) string {
+func (s simpleToken) Sign(key []byte) string {
 	b := []byte{simpleFormat}
 	for _, n := range []uint64{s.Cluster, s.Index, s.ID, uint64(s.FirstDeadlineMs), s.CredentialID} {
 		b = binary.BigEndian.AppendUint64(b, n)
@@ -42,20 +42,20 @@ func (s Simple) Sign(key []byte) string {
 	return simpleEncoding.EncodeToString(mac.Sum(b))
 }
 
-// ParseSimple reads a token. What it says is not to be trusted until Verify has passed it.
-func ParseSimple(token string) (Simple, bool) {
+// parseSimple reads a token. What it says is not to be trusted until Verify has passed it.
+func parseSimple(token string) (simpleToken, bool) {
 	b, err := simpleEncoding.DecodeString(token)
 	if err != nil || len(b) < simpleHeaderBytes+sha256.Size || b[0] != simpleFormat {
-		return Simple{}, false
+		return simpleToken{}, false
 	}
 	number := func(i int) uint64 { return binary.BigEndian.Uint64(b[1+8*i:]) }
-	return Simple{
+	return simpleToken{
 		Cluster: number(0), Index: number(1), ID: number(2), FirstDeadlineMs: int64(number(3)), CredentialID: number(4),
 		User: string(b[simpleHeaderBytes : len(b)-sha256.Size]),
 	}, true
 }
 
 // Verify reports whether token, from which s was parsed, was signed with key. No token passes an empty key.
-func (s Simple) Verify(token string, key []byte) bool {
+func (s simpleToken) Verify(token string, key []byte) bool {
 	return len(key) > 0 && hmac.Equal([]byte(token), []byte(s.Sign(key)))
 }

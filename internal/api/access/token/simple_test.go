@@ -43,15 +43,15 @@ func TestALaggingMemberCatchesUpOnceForAFreshToken(t *testing.T) {
 func TestForgedSimpleTokens(t *testing.T) {
 	simply(t, func(t *testing.T, a, b, _ *testMember) {
 		token := a.login()
-		claims, _ := ParseSimple(token)
-		b.expect(Simple{Cluster: claims.Cluster, FirstDeadlineMs: claims.FirstDeadlineMs}.Sign(nil), auth.ErrInvalidToken, "no key yet")
+		claims, _ := parseSimple(token)
+		b.expect(simpleToken{Cluster: claims.Cluster, FirstDeadlineMs: claims.FirstDeadlineMs}.Sign(nil), auth.ErrInvalidToken, "no key yet")
 		a.expect(token, nil, "whole")
 		for i := range token {
 			a.expect(token[:i], auth.ErrInvalidToken, "truncated")
 			a.expect(token[:i]+string(token[i]^1)+token[i+1:], auth.ErrInvalidToken, "altered")
 		}
 		a.expect(token+"\n", auth.ErrInvalidToken, "spelt another way")
-		a.expect(strings.Repeat("A", MaxBytes+1), auth.ErrInvalidToken, "huge")
+		a.expect(strings.Repeat("A", maxTokenBytes+1), auth.ErrInvalidToken, "huge")
 		a.expect(claims.Sign(NewSigningKey()), auth.ErrInvalidToken, "another key")
 		state, _ := a.Auth()
 		claims.Cluster++
@@ -159,10 +159,10 @@ func TestIdleMembersAndExpiredTokensCauseNoTraffic(t *testing.T) {
 
 func FuzzSimple(f *testing.F) {
 	key := []byte("key")
-	genuine := Simple{Cluster: 1, Index: 2, ID: 3, FirstDeadlineMs: 4, CredentialID: 5, User: "ann"}.Sign(key)
+	genuine := simpleToken{Cluster: 1, Index: 2, ID: 3, FirstDeadlineMs: 4, CredentialID: 5, User: "ann"}.Sign(key)
 	f.Add(genuine)
 	f.Fuzz(func(t *testing.T, token string) {
-		if s, ok := ParseSimple(token); (ok && s.Verify(token, key)) != (token == genuine) {
+		if s, ok := parseSimple(token); (ok && s.Verify(token, key)) != (token == genuine) {
 			t.Fatalf("%q is misjudged", token)
 		}
 	})

@@ -6,16 +6,16 @@ import (
 	"time"
 )
 
-// MaxTableEntries bounds the simple tokens whose life has been extended. Past it, a further token keeps the deadline
+// maxTableEntries bounds the simple tokens whose life has been extended. Past it, a further token keeps the deadline
 // that it was issued with.
-const MaxTableEntries = 1 << 20
+const maxTableEntries = 1 << 20
 
 // lingerMs is how long a deadline is kept after it has passed: longer than a call waits for the other members.
 const lingerMs = int64(5 * askTimeout / time.Millisecond)
 
-// Table holds the deadlines of simple tokens that have been used. A deadline only moves forward, so tables merge in
+// table holds the deadlines of simple tokens that have been used. A deadline only moves forward, so tables merge in
 // any order. It reads no clock, and is not safe for concurrent use.
-type Table struct {
+type table struct {
 	// A deadline is set a grain further than it must be. So a busy token changes the table only once in each
 	// grain, and what other members know of it is never too early.
 	ttlMs, grainMs int64
@@ -31,20 +31,20 @@ type entry struct {
 	version uint64 // of the table, when this entry last changed
 }
 
-// NewTable returns an empty table for tokens that end after ttl without use, or at most a tenth later.
-func NewTable(ttl time.Duration) *Table {
-	return &Table{
+// newTable returns an empty table for tokens that end after ttl without use, or at most a tenth later.
+func newTable(ttl time.Duration) *table {
+	return &table{
 		ttlMs: ttl.Milliseconds(), grainMs: ttl.Milliseconds() / 10,
 		entries: map[uint64]entry{}, held: map[uint64]int{},
 	}
 }
 
 // FirstDeadline returns the deadline of a token issued now.
-func (t *Table) FirstDeadline(now time.Time) int64 { return now.UnixMilli() + t.ttlMs + t.grainMs }
+func (t *table) FirstDeadline(now time.Time) int64 { return now.UnixMilli() + t.ttlMs + t.grainMs }
 
 // Use extends a token's life, unless it has ended, and returns its deadline. firstMs is the one that it carries.
 // For a token that has ended, the deadline is the latest that this table can have known.
-func (t *Table) Use(id uint64, firstMs int64, now time.Time) (untilMs int64, live bool) {
+func (t *table) Use(id uint64, firstMs int64, now time.Time) (untilMs int64, live bool) {
 	e, known := t.entries[id]
 	untilMs = max(firstMs, e.untilMs)
 	if untilMs < now.UnixMilli() && t.held[id] == 0 {
@@ -60,24 +60,24 @@ func (t *Table) Use(id uint64, firstMs int64, now time.Time) (untilMs int64, liv
 	return untilMs, true
 }
 
-func (t *Table) raise(id uint64, untilMs int64) {
+func (t *table) raise(id uint64, untilMs int64) {
 	old, known := t.entries[id]
-	if untilMs > old.untilMs && (known || len(t.entries) < MaxTableEntries) {
+	if untilMs > old.untilMs && (known || len(t.entries) < maxTableEntries) {
 		t.version++
 		t.entries[id] = entry{untilMs, t.version}
 	}
 }
 
-func (t *Table) has(id uint64) bool {
+func (t *table) has(id uint64) bool {
 	_, known := t.entries[id]
 	return known
 }
 
 // Hold keeps a live token in use until Release.
-func (t *Table) Hold(id uint64) { t.held[id]++ }
+func (t *table) Hold(id uint64) { t.held[id]++ }
 
 // Release undoes one Hold, and counts as a use.
-func (t *Table) Release(id uint64, firstMs int64, now time.Time) {
+func (t *table) Release(id uint64, firstMs int64, now time.Time) {
 	t.Use(id, firstMs, now)
 	if t.held[id]--; t.held[id] <= 0 {
 		delete(t.held, id)
@@ -85,7 +85,7 @@ func (t *Table) Release(id uint64, firstMs int64, now time.Time) {
 }
 
 // Tick extends the tokens that are held, and forgets those that have ended. Call it many times in each TTL.
-func (t *Table) Tick(now time.Time) {
+func (t *table) Tick(now time.Time) {
 	for _, id := range slices.Sorted(maps.Keys(t.held)) {
 		t.Use(id, 0, now)
 	}
@@ -93,7 +93,7 @@ func (t *Table) Tick(now time.Time) {
 }
 
 // forgets reports whether a deadline is too old to keep, and if so takes note of it.
-func (t *Table) forgets(untilMs int64, now time.Time) bool {
+func (t *table) forgets(untilMs int64, now time.Time) bool {
 	if untilMs >= now.UnixMilli()-lingerMs {
 		return false
 	}
@@ -102,10 +102,10 @@ func (t *Table) forgets(untilMs int64, now time.Time) bool {
 }
 
 // Version grows with each deadline that moves.
-func (t *Table) Version() uint64 { return t.version }
+func (t *table) Version() uint64 { return t.version }
 
 // Since returns the deadlines that have moved after a version, in order of ID. Since(0) is the whole table.
-func (t *Table) Since(version uint64) *Deadlines {
+func (t *table) Since(version uint64) *Deadlines {
 	d := &Deadlines{}
 	for id, e := range t.entries {
 		if e.version > version {
@@ -120,7 +120,7 @@ func (t *Table) Since(version uint64) *Deadlines {
 }
 
 // Merge takes in what another member knows, or what was saved.
-func (t *Table) Merge(d *Deadlines, now time.Time) {
+func (t *table) Merge(d *Deadlines, now time.Time) {
 	for i := range min(len(d.GetIds()), len(d.GetUntilMs())) {
 		if !t.forgets(d.UntilMs[i], now) {
 			t.raise(d.Ids[i], d.UntilMs[i])

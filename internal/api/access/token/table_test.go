@@ -12,7 +12,7 @@ func second(n int) time.Time { return time.Unix(1e9+int64(n), 0) }
 
 func TestATokenEndsNeverEarlyAndAtMostATenthLate(t *testing.T) {
 	for seed := range uint64(200) {
-		r, table := rand.New(rand.NewPCG(seed, 0)), NewTable(testTTL)
+		r, table := rand.New(rand.NewPCG(seed, 0)), newTable(testTTL)
 		first := table.FirstDeadline(second(0))
 		for now, live := 0, true; live; {
 			idle := r.IntN(115)
@@ -24,7 +24,7 @@ func TestATokenEndsNeverEarlyAndAtMostATenthLate(t *testing.T) {
 				table.Tick(second(now))
 			}
 			if r.IntN(4) == 0 { // another member, or a restart
-				next := NewTable(testTTL)
+				next := newTable(testTTL)
 				next.Merge(table.Since(0), second(now))
 				table = next
 			}
@@ -36,7 +36,7 @@ func TestATokenEndsNeverEarlyAndAtMostATenthLate(t *testing.T) {
 }
 
 func TestABusyTokenSeldomChangesTheTable(t *testing.T) {
-	table := NewTable(testTTL)
+	table := newTable(testTTL)
 	first := table.FirstDeadline(second(0))
 	for now := range 1000 {
 		table.Use(1, first, second(now))
@@ -50,7 +50,7 @@ func TestABusyTokenSeldomChangesTheTable(t *testing.T) {
 }
 
 func TestAHeldTokenLastsEverywhere(t *testing.T) {
-	here, there := NewTable(testTTL), NewTable(testTTL)
+	here, there := newTable(testTTL), newTable(testTTL)
 	first := here.FirstDeadline(second(0))
 	here.Hold(1)
 	here.Hold(1)
@@ -71,12 +71,12 @@ func TestAHeldTokenLastsEverywhere(t *testing.T) {
 
 func TestAnEndedTokensDeadlineIsNeverUnderstated(t *testing.T) {
 	for _, now := range []int{211, 500} {
-		here, there := NewTable(testTTL), NewTable(testTTL)
+		here, there := newTable(testTTL), newTable(testTTL)
 		first := here.FirstDeadline(second(0))
 		last, _ := here.Use(1, first, second(100))
 		there.Merge(here.Since(0), second(now))
 		here.Tick(second(now))
-		for _, table := range []*Table{here, there} {
+		for _, table := range []*table{here, there} {
 			if until, live := table.Use(1, first, second(now)); live || until != last {
 				t.Errorf("at %d s: live is %v until %d, want an end at %d", now, live, until, last)
 			}
@@ -85,7 +85,7 @@ func TestAnEndedTokensDeadlineIsNeverUnderstated(t *testing.T) {
 }
 
 func TestACallIsJudgedAsOfItsArrivalThoughTheAnswerComesLate(t *testing.T) {
-	here, there := NewTable(testTTL), NewTable(testTTL)
+	here, there := newTable(testTTL), newTable(testTTL)
 	first := here.FirstDeadline(second(0))
 	there.Use(1, first, second(100))
 	here.Merge(there.Since(0), second(211))

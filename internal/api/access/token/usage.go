@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state/auth"
 )
 
@@ -18,25 +19,25 @@ const (
 	// The table is saved and passed on, if it has changed, twenty times in each TTL but within these bounds.
 	minInterval = 50 * time.Millisecond
 	maxInterval = time.Second
-	// askTimeout bounds the wait for one member's answer, and partingTimeout the same at shutdown.
-	askTimeout     = 2 * time.Second
-	partingTimeout = 200 * time.Millisecond
+	// askTimeout bounds the wait for one member's answer, and closeTimeout the same at shutdown.
+	askTimeout   = 2 * time.Second
+	closeTimeout = 200 * time.Millisecond
 )
 
 // ErrUnsure means that a token has ended as far as this member knows, but that it may be in use on members which
 // cannot be reached.
 var ErrUnsure = errors.New("too few members answer to tell whether the token has expired")
 
-// usage keeps one member's Table saved, and level with those of the others.
+// usage keeps one member's table saved, and in step with those of the others.
 type usage struct {
 	host  Host
 	log   *slog.Logger
 	epoch uint64
 
 	mu    sync.Mutex
-	table *Table
-	// settledMs is when the last round began that a majority answered. A token whose deadline lay before it has ended.
-	settledMs int64
+	table *table
+	// confirmedMs is when the last round began that a majority answered. A token whose deadline lay before it has ended.
+	confirmedMs int64
 	// wanted is closed when the next round to begin has ended. It is nil while nobody waits for one.
 	wanted chan struct{}
 	// streams has what to call when an open stream's token is logged out.
@@ -56,12 +57,12 @@ type usage struct {
 type progress struct {
 	met          bool
 	told         uint64 // the version of ours that it has
-	epoch, heard uint64 // the place in its table that we have
+	epoch, heard uint64 // the version of its table that we have
 }
 
 func startUsage(ttl time.Duration, host Host, log *slog.Logger) *usage {
 	u := &usage{
-		host: host, log: log, epoch: NewID(), table: NewTable(ttl), peers: map[uint64]*progress{},
+		host: host, log: log, epoch: NewID(), table: newTable(ttl), peers: map[uint64]*progress{},
 		streams: map[*func()]*Proof{}, wake: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	u.load()
@@ -80,13 +81,13 @@ func (u *usage) close() {
 func (u *usage) firstDeadline() int64 { return u.table.FirstDeadline(time.Now()) }
 
 // use extends a token's life. Before it calls a token expired, it asks the other members whether they have seen it.
-func (u *usage) use(ctx context.Context, token Simple) error {
+func (u *usage) use(ctx context.Context, token simpleToken) error {
 	arrived := time.Now()
 	for asked := false; ; asked = true {
 		u.mu.Lock()
 		// The call is judged as of its arrival, however long the others take to answer.
 		untilMs, live := u.table.Use(token.ID, token.FirstDeadlineMs, arrived)
-		ended := untilMs < u.settledMs
+		ended := untilMs < u.confirmedMs
 		u.mu.Unlock()
 		switch {
 		case live:
@@ -123,7 +124,7 @@ func (u *usage) awaitRound(ctx context.Context) error {
 	return nil
 }
 
-func (u *usage) hold(token Simple) (release func()) {
+func (u *usage) hold(token simpleToken) (release func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.table.Hold(token.ID)
@@ -151,9 +152,9 @@ func (u *usage) run(ctx context.Context, interval time.Duration) {
 		}
 		u.round(ctx)
 	}
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingTimeout)
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
-	u.round(parting)
+	u.round(closing)
 }
 
 // round exchanges deadlines with each member that lacks some of ours or has not been met, and with all of them if a
@@ -172,32 +173,25 @@ func (u *usage) round(ctx context.Context) {
 
 	others, majority := u.host.Others()
 	maps.DeleteFunc(u.peers, func(id uint64, _ *progress) bool { return !slices.Contains(others, id) })
-	answers := make(chan bool, len(others))
-	asked, answered := 0, 0
+	var due []uint64
 	for _, id := range others {
 		if u.peers[id] == nil {
 			u.peers[id] = &progress{}
 		}
 		if p := u.peers[id]; wanted != nil || !p.met || p.told < version {
-			asked++
-			go func() { answers <- u.exchange(ctx, id, p) == nil }()
+			due = append(due, id)
 		}
 	}
-	for range asked {
-		if <-answers {
-			answered++
-		}
-	}
+	results := poll.All(ctx, askTimeout, due, func(ctx context.Context, id uint64) error { return u.exchange(ctx, id, u.peers[id]) })
+	answered := len(slices.DeleteFunc(results, func(err error) bool { return err != nil }))
 	if wanted != nil && answered >= majority {
 		u.mu.Lock()
-		u.settledMs = began.UnixMilli()
+		u.confirmedMs = began.UnixMilli()
 		u.mu.Unlock()
 	}
 }
 
 func (u *usage) exchange(ctx context.Context, member uint64, p *progress) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
 	u.mu.Lock()
 	news, version := u.table.Since(p.told), u.table.Version()
 	u.mu.Unlock()
@@ -253,15 +247,8 @@ func (u *usage) load() {
 }
 
 func (u *usage) keepSaved(ctx context.Context, interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	var failing bool
-	for stopping := false; !stopping; {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			stopping = true
-		}
+	for failing, stopping := false, false; !stopping; {
+		stopping = poll.Pause(ctx, interval) != nil
 		err := u.save()
 		if err != nil && !failing {
 			u.log.Warn("cannot save when tokens were last used; a restart of all members may end some early", "error", err)
