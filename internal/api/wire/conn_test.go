@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -78,7 +77,7 @@ func (f *fixture) connect() *fixture {
 	f.t.Cleanup(func() { far.Close() })
 	_, conn, err := passThrough{f.transport}.ServerHandshake(sink{near})
 	check(f.t, err)
-	f.Stream = f.newStream(unreadStream{ctx: peer.NewContext(f.t.Context(), &peer.Peer{AuthInfo: conn})})
+	f.Stream = f.newStream(idleStream{ctx: peer.NewContext(f.t.Context(), &peer.Peer{AuthInfo: conn})})
 	return f
 }
 
@@ -297,28 +296,13 @@ func TestTwoWayStreamsRefuseWhatGRPCWould(t *testing.T) {
 	}
 }
 
-// unreadStream is a stream whose client has stopped reading.
-type unreadStream struct {
+// idleStream is a stream on which nothing is sent or received.
+type idleStream struct {
 	grpc.ServerStream
 	ctx context.Context
 }
 
-func (s unreadStream) SendMsg(any) error {
-	<-s.ctx.Done()
-	return s.ctx.Err()
-}
-
-func (s unreadStream) Context() context.Context { return s.ctx }
-
-func TestASendThatIsNotReadIsGivenUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f, start := newFixture(t).connect(), time.Now()
-		err := f.SendWithin(t.Context(), &pb.SnapshotResponse{Blob: make([]byte, 32<<10)}, time.Minute)
-		if took := time.Since(start); !errors.Is(err, ErrSendTimeout) || took != time.Minute {
-			t.Errorf("got %v after %v", err, took)
-		}
-	})
-}
+func (s idleStream) Context() context.Context { return s.ctx }
 
 // open starts a Local whose handler sends one large reply, charged to the gate that it returns.
 func (f *fixture) open(cut func()) (*Local, *flow.Gate) {

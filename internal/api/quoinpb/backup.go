@@ -1,3 +1,0 @@
-package quoinpb
-
-//go:generate go run ../../tools/protogen backup.proto
