@@ -17,6 +17,7 @@ import (
 
 	"github.com/quoinkv/quoin/e2e/harness"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/api/lockpb/locktest"
 )
 
 // churn is a user who works all the time, while root takes its permission away and gives it back.
@@ -60,7 +61,7 @@ func (ch *churn) lock(ctx context.Context, held *atomic.Int64) {
 		stubs, ctx, cancel := ch.pick(ctx, ch.ann)
 		if lease, err := stubs.Lease.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: 2}); err == nil {
 			request := &lockpb.LockRequest{Name: fmt.Append(nil, "/ann/lock/", n), Lease: lease.ID}
-			if _, err := lockpb.NewLockClient(stubs.Conn).Lock(ctx, request); err == nil {
+			if _, err := locktest.NewLockClient(stubs.Conn).Lock(ctx, request); err == nil {
 				held.Add(1)
 			}
 			_, _ = stubs.Lease.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: lease.ID})

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/api/lockpb/locktest"
 	"github.com/quoinkv/quoin/quointest"
 )
 
@@ -26,8 +26,8 @@ type stubs struct {
 	pb.KVClient
 	pb.LeaseClient
 	pb.MaintenanceClient
-	lockpb.LockClient
-	lockpb.ElectionClient
+	locktest.LockClient
+	locktest.ElectionClient
 
 	t      *testing.T
 	ctx    context.Context
@@ -59,7 +59,7 @@ func dialEndpoint(t *testing.T, endpoint string, options ...grpc.DialOption) *st
 	})
 	return &stubs{
 		pb.NewKVClient(conn), pb.NewLeaseClient(conn), pb.NewMaintenanceClient(conn),
-		lockpb.NewLockClient(conn), lockpb.NewElectionClient(conn), t, ctx, conn, nil,
+		locktest.NewLockClient(conn), locktest.NewElectionClient(conn), t, ctx, conn, nil,
 	}
 }
 
