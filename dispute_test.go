@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/api/lockpb/locktest"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/quointest"
@@ -94,7 +95,7 @@ func (c rootCaller) reads(lease clientv3.LeaseID) map[string]error {
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	kv, leases, auth := pb.NewKVClient(c.conn), pb.NewLeaseClient(c.conn), pb.NewAuthClient(c.conn)
-	election, office := lockpb.NewElectionClient(c.conn), &lockpb.LeaderRequest{Name: []byte("office")}
+	election, office := locktest.NewElectionClient(c.conn), &lockpb.LeaderRequest{Name: []byte("office")}
 	key := &pb.RangeRequest{Key: []byte("key")}
 	return map[string]error{
 		"Range":              errorOf(kv.Range(ctx, key)),
@@ -182,15 +183,15 @@ func TestNothingIsReadFromADisputedState(t *testing.T) {
 	root := logIn(t, healthy)
 	watch, err := root.watch(root.ctx)
 	check(t, firstOf(watch, err))
-	observer, err := lockpb.NewElectionClient(root.conn).Observe(root.ctx, &lockpb.LeaderRequest{Name: []byte("office")})
+	observer, err := locktest.NewElectionClient(root.conn).Observe(root.ctx, &lockpb.LeaderRequest{Name: []byte("office")})
 	check(t, firstOf(observer, err))
 
 	// The waiter's place in the line is the write that one member takes and the other refuses.
 	lock := &lockpb.LockRequest{Name: []byte("office"), Lease: int64(lease)}
-	ended := map[string]error{"a waiting Lock": errorOf(lockpb.NewLockClient(root.conn).Lock(root.ctx, lock))}
+	ended := map[string]error{"a waiting Lock": errorOf(locktest.NewLockClient(root.conn).Lock(root.ctx, lock))}
 	ended["an open watch"], ended["an open Observe"] = endOf(watch, nil), endOf(observer, nil)
-	ended["Lock"] = errorOf(lockpb.NewLockClient(root.conn).Lock(root.ctx, lock))
-	ended["Campaign"] = errorOf(lockpb.NewElectionClient(root.conn).Campaign(root.ctx, &lockpb.CampaignRequest{Name: []byte("vacant"), Lease: int64(lease)}))
+	ended["Lock"] = errorOf(locktest.NewLockClient(root.conn).Lock(root.ctx, lock))
+	ended["Campaign"] = errorOf(locktest.NewElectionClient(root.conn).Campaign(root.ctx, &lockpb.CampaignRequest{Name: []byte("vacant"), Lease: int64(lease)}))
 	for call, err := range ended {
 		if !saysCorrupt(err) {
 			t.Errorf("%s ends with %v", call, err)

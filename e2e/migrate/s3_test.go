@@ -63,7 +63,7 @@ func TestClientObjectStorage(t *testing.T) {
 		if files, err := to.List(ctx); err != nil || !slices.Equal(files, want) {
 			t.Errorf("listed %v, %v", files, err)
 		}
-		harness.Check(t, errors.Join(to.Delete(ctx, "small"), to.Delete(ctx, "small"), to.Tidy(ctx, func(string) bool { return true })))
+		harness.Check(t, errors.Join(to.Delete(ctx, "small"), to.Delete(ctx, "small"), to.RemoveUnfinished(ctx, func(string) bool { return true })))
 		if _, err := to.Open(ctx, "small"); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("a deleted file opens with %v", err)
 		}

@@ -38,12 +38,12 @@ func (n *Node) mayFound(ctx context.Context, clusterID uint64) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	location, err := n.store().Survey(ctx)
+	location, err := n.store().List(ctx)
 	if err != nil {
 		return poll.WaitFor([]string{err.Error()}, "--backup-url to be readable, to make sure that this server had no data before")
 	}
 	cfg := n.opts.Config
-	h := location.OfServer(clusterID, cfg.AdvertisePeerURLs, cfg.InitialClusterToken)
+	h := location.LastWithServer(clusterID, cfg.AdvertisePeerURLs, cfg.InitialClusterToken)
 	if h == nil {
 		return nil
 	}
@@ -118,7 +118,7 @@ func (n *Node) surveyOnce(ctx context.Context) survey {
 	return sync.OnceValue(func() backup.Location {
 		ctx, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()
-		location, err := n.store().Survey(ctx)
+		location, err := n.store().List(ctx)
 		if err != nil {
 			n.log.Warn("the backups cannot be read, so they cannot show whether this member's data is the latest", "error", err)
 			return nil
@@ -137,7 +137,7 @@ func (n *Node) askBackups(backups survey) (found findings) {
 	writer := backup.Writer{
 		ClusterID: n.Storage.Identity().ClusterID, MemberID: own.ID, History: own.History, Members: members, Token: n.opts.Config.InitialClusterToken,
 	}
-	found.reached, _ = backups().Reached(writer)
+	found.reached, _ = backups().Furthest(writer)
 	found.successor = backups().Successor(writer)
 	return found
 }
@@ -176,7 +176,7 @@ func (n *Node) startBackups(life context.Context) (err error) {
 	}
 	// Without them the first backup is a full one, which is all that a damaged file costs.
 	var earlier backup.Digests
-	if data, err := n.Storage.LoadAside(digestsName); err != nil || json.Unmarshal(data, &earlier) != nil {
+	if data, err := n.Storage.LoadLocal(digestsName); err != nil || json.Unmarshal(data, &earlier) != nil {
 		earlier = nil
 	}
 	cfg := n.opts.Config
@@ -206,7 +206,7 @@ func (n *Node) saveDigests() {
 	defer view.Release()
 	data, err := json.Marshal(n.Backups.Digests(view))
 	if err == nil {
-		err = n.Storage.SaveAside(digestsName, data)
+		err = n.Storage.SaveLocal(digestsName, data)
 	}
 	if err != nil {
 		n.log.Warn("the next start may have to take a full backup", "error", err)

@@ -67,7 +67,7 @@ func (n *Node) createData(ctx context.Context) error {
 		return datadir.Create(opts, plan.Identity, nil)
 	}
 	return datadir.Create(opts, plan.Identity, func(b *state.Builder) error {
-		b.SetMembers(plan.Founders)
+		b.Members = plan.Founders
 		return nil
 	})
 }
@@ -82,8 +82,8 @@ func (n *Node) introduce() {
 	}
 	if n.peers != nil {
 		data, _ := json.Marshal(n.peers) // it cannot fail
-		_ = n.Storage.SaveAside(peersName, data)
-	} else if data, err := n.Storage.LoadAside(peersName); err != nil || json.Unmarshal(data, &n.peers) != nil {
+		_ = n.Storage.SaveLocal(peersName, data)
+	} else if data, err := n.Storage.LoadLocal(peersName); err != nil || json.Unmarshal(data, &n.peers) != nil {
 		return
 	}
 	n.Member.Introduce(n.peers)
@@ -91,7 +91,7 @@ func (n *Node) introduce() {
 
 // checkSuperseded holds a member to what a peer told it in an earlier start. That peer may be out of reach now.
 func (n *Node) checkSuperseded() error {
-	reason, err := n.Storage.LoadAside(supersededName)
+	reason, err := n.Storage.LoadLocal(supersededName)
 	if err != nil || reason == nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (n *Node) checkSuperseded() error {
 
 func (n *Node) superseded(reason error) error {
 	return fmt.Errorf("%w. But if this server has the data that you want, stop the other member for good, and delete %s",
-		reason, n.Storage.AsidePath(supersededName))
+		reason, n.Storage.LocalPath(supersededName))
 }
 
 // closeData writes nothing more to the state after a member has failed: its disk may be the cause.
@@ -110,7 +110,7 @@ func (n *Node) closeData() error {
 	}
 	var err error
 	if cause, ok := errors.AsType[admission.SupersededError](n.Member.Err()); ok {
-		err = n.Storage.SaveAside(supersededName, []byte(cause.Error()))
+		err = n.Storage.SaveLocal(supersededName, []byte(cause.Error()))
 	}
 	return errors.Join(err, n.Storage.Abandon())
 }

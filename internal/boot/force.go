@@ -23,9 +23,9 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) erro
 		return n.forced()
 	}
 	if !n.opts.Config.ForceNewCluster {
-		return n.Storage.DropAside(forcedName)
+		return n.Storage.DropLocal(forcedName)
 	}
-	if spent, err := n.Storage.LoadAside(forcedName); err != nil {
+	if spent, err := n.Storage.LoadLocal(forcedName); err != nil {
 		return fmt.Errorf("tell whether --force-new-cluster has acted before: %w", err)
 	} else if spent != nil {
 		n.log.Warn("--force-new-cluster acts once, and has been left on: remove it. To force again, start once without it, and then with it")
@@ -62,7 +62,7 @@ func (n *Node) forced() error {
 	defer view.Release()
 	n.log.Warn("forced a new cluster of this member alone; writes that only other members held are lost",
 		"revision", view.Revision(), "revision_before", n.Storage.History().GetParent().GetRevision())
-	return errors.Join(n.spendFlag(), n.Storage.DropAside(supersededName))
+	return errors.Join(n.spendFlag(), n.Storage.DropLocal(supersededName))
 }
 
-func (n *Node) spendFlag() error { return n.Storage.SaveAside(forcedName, []byte("yes")) }
+func (n *Node) spendFlag() error { return n.Storage.SaveLocal(forcedName, []byte("yes")) }

@@ -72,7 +72,7 @@ func (r *backupReader) openLocation(ctx context.Context, location string) (store
 	if store.Target, err = target.Open(location, r.app.getenv); err != nil {
 		return store, nil, err
 	}
-	if histories, err = store.Survey(ctx); err != nil {
+	if histories, err = store.List(ctx); err != nil {
 		return store, nil, fmt.Errorf("list %s: %w", target.Redact(location), err)
 	}
 	return store, histories, nil

@@ -38,7 +38,7 @@ func TestCheck(t *testing.T) {
 	expect(exitUsage, "no-such-flag", "--no-such-flag")
 
 	must(datadir.Create(opts, datadir.Identity{ClusterID: 0xc1, MemberID: 0xa, Incarnation: 1}, func(b *state.Builder) error {
-		b.SetMembers([]cluster.Member{{ID: 0xa, PeerURLs: []string{"http://a.test:2380"}}})
+		b.Members = []cluster.Member{{ID: 0xa, PeerURLs: []string{"http://a.test:2380"}}}
 		return nil
 	}))
 	expect(exitOK, "a of cluster c1")

@@ -71,7 +71,7 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		AppliedTerm:   self.State.Term(),
 		Now:           func() time.Time { return self.Now },
 		Level:         func() command.Level { return self.State.Cluster().Level() },
-		Vet: func(ch *command.MemberChange) error {
+		CheckChange: func(ch *command.MemberChange) error {
 			return policy.CheckMemberChange(c.ViewCluster(), ch, cfg.StrictReconfig)
 		},
 		Refuse: func(proposer command.Header, err error) {

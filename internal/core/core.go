@@ -247,7 +247,7 @@ func (c *Core) fence(verdict agreement.Verdict) {
 
 func (c *Core) standDown(verdict agreement.Verdict) {
 	c.self.Fenced = verdict.String()
-	c.raft.StandAside()
+	c.raft.RefuseLeadership()
 	c.raft.FailWaiting(ErrFenced)
 	c.leases.Fail(ErrFenced)
 }

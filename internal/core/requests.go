@@ -47,7 +47,7 @@ func (c *Core) Leave(done func()) {
 	v := c.ViewCluster()
 	c.sendReports(v)
 	c.handover.Begin(v, raft.None, func(error) {
-		c.raft.StandAside()
+		c.raft.RefuseLeadership()
 		done()
 	})
 }

@@ -71,7 +71,7 @@ func newRig(t *testing.T, size int, options ...func(*node)) *rig {
 			option(n)
 		}
 		r.check(datadir.Create(n.opts, datadir.Identity{ClusterID: 1, MemberID: m.ID, Incarnation: m.ID}, func(b *state.Builder) error {
-			b.SetMembers(members)
+			b.Members = members
 			return nil
 		}))
 		r.nodes = append(r.nodes, n)

@@ -24,6 +24,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
@@ -41,7 +42,7 @@ type Options struct {
 	// Damage reports a checksum that failed in the stored state.
 	Damage <-chan error
 
-	Dialer *peer.Dialer
+	Dialer *peerhttp.Dialer
 	// Prover may be nil, and so may Locate, which is peer.Handler's.
 	Prover *peer.Prover
 	Locate func(ctx context.Context, id uint64) []string

@@ -32,7 +32,7 @@ func startFirstOfTwo(t *testing.T) peerHandler {
 	opts := StorageOptions(cfg, log)
 	opts.FS = vfs.NewMem()
 	check(t, datadir.Create(opts, datadir.Identity{ClusterID: 1, MemberID: 1, Incarnation: 11}, func(b *state.Builder) error {
-		b.SetMembers([]cluster.Member{{ID: 1}, {ID: 2, Name: "two", Incarnation: 22}})
+		b.Members = []cluster.Member{{ID: 1}, {ID: 2, Name: "two", Incarnation: 22}}
 		return nil
 	}))
 	store, err := datadir.Open(opts)

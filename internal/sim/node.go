@@ -155,7 +155,7 @@ func (w *world) firstState(b *state.Builder) error {
 		id := uint64(i + 1)
 		members[i] = cluster.Member{ID: id, Name: fmt.Sprint("m", id), PeerURLs: peerURLs(id)}
 	}
-	b.SetMembers(members)
+	b.Members = members
 	return setUsers(b, w.cfg.Auth)
 }
 

@@ -202,7 +202,7 @@ func (p *process) spoilPut(c *command.Command) bool {
 		return c.GetPut() != nil
 	}
 	ring := p.keyring()
-	inner, err := ring.OpenCommand(encrypted, p.maxLevel)
+	inner, err := ring.DecryptCommand(encrypted, p.maxLevel)
 	if err != nil || !p.spoilPut(inner) {
 		return false
 	}

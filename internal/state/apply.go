@@ -22,8 +22,6 @@ var (
 	ErrCorrupt        = errors.New("the members disagree on the state")
 	ErrInvalidCommand = errors.New("the command is not valid")
 	ErrLevelTooLow    = errors.New("the command needs a higher cluster level")
-	// ErrReplyDropped is the one result that is an error though the command took effect.
-	ErrReplyDropped = kv.ErrReplyDropped
 )
 
 // Applied is the result of one Apply.

@@ -23,7 +23,7 @@ func (v *View) Encrypt(c *command.Command, salt uint64) (*command.Command, error
 	switch {
 	case v.keyring.File() == nil || !keyring.Secret(c):
 		return c, nil
-	case v.keyring.Active() && command.LevelOf(c) > v.cluster.Level():
+	case v.keyring.Active() && v.cluster.Level() < command.MaxLevel && command.LevelOf(c) > v.cluster.Level():
 		return nil, ErrLevelTooLow // nobody can check its level once it is encrypted
 	case v.keyring.Active():
 		return v.keyring.EncryptCommand(c, salt)
@@ -42,7 +42,7 @@ func (m *Machine) decrypt(e *entry) error {
 	for i, c := range e.commands {
 		switch op := c.GetOp().(type) {
 		case *command.Command_Encrypted:
-			inner, err := m.keyring.OpenCommand(op.Encrypted, m.opts.MaxLevel)
+			inner, err := m.keyring.DecryptCommand(op.Encrypted, m.opts.MaxLevel)
 			if err == nil {
 				e.commands[i] = inner
 			} else if !errors.Is(err, keyring.ErrKeyRemoved) {

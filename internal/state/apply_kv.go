@@ -2,6 +2,7 @@ package state
 
 import (
 	"errors"
+	"math"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -70,3 +71,6 @@ func reply[R interface {
 	}
 	return resp, err
 }
+
+// The limit on a txn's operations is each member's own, so apply has none.
+const anyNumberOfOps = math.MaxInt

@@ -53,10 +53,10 @@ func TestBadRequestsAreRefusedInApplyToo(t *testing.T) {
 func TestNestedTxnGetsTheOperationsThatItsParentLeft(t *testing.T) {
 	const get = `{request_range {key: "a"}}`
 	txn := parse(new(pb.TxnRequest), `success `+get+` success {request_txn {failure `+get+` failure `+get+`}}`)
-	if err := ValidateTxn(txn, 4); err != nil || !IsReadOnly(txn) || IsSerializable(txn) {
-		t.Fatalf("got %v, read-only %v, serializable %v", err, IsReadOnly(txn), IsSerializable(txn))
+	if err := kv.ValidateTxn(txn, 4); err != nil || !kv.IsReadOnly(txn) || kv.IsSerializable(txn) {
+		t.Fatalf("got %v, read-only %v, serializable %v", err, kv.IsReadOnly(txn), kv.IsSerializable(txn))
 	}
-	if err := ValidateTxn(txn, 3); !errors.Is(err, kv.ErrTooManyOps) {
+	if err := kv.ValidateTxn(txn, 3); !errors.Is(err, kv.ErrTooManyOps) {
 		t.Fatal(err)
 	}
 }
@@ -262,7 +262,7 @@ func TestSmallCommandCannotMakeAHugeReply(t *testing.T) {
 		lists.WriteString(`success {request_range {key: "k" range_end: "l"}}`)
 	}
 	result := f.run(commandOf(`txn {` + lists.String() + `success {request_put {key: "a"}}}`)).Results[0]
-	if !errors.Is(result.Err, ErrReplyDropped) {
+	if !errors.Is(result.Err, kv.ErrReplyDropped) {
 		t.Fatal(result.Err)
 	}
 	f.expect(`key: "a" count_only: true`, `count: 1`)

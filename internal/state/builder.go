@@ -22,21 +22,23 @@ const builderBatchBytes = 1 << 20
 // Builder makes a cluster's first state in an empty store. Call Encrypt first, if at all, then the other
 // methods in any order, and last Finish. The store is of no use if any of them fails.
 type Builder struct {
+	// Revision is the current revision, if it is to be above the last record and Compacted.
+	Revision, Compacted int64
+	// Members are the founders, and Level is what the cluster is founded at.
+	Members []cluster.Member
+	Level   command.Level
+
 	store   *pebblestore.Store
 	opts    Options
 	batch   *pebblestore.Batch
 	records *kv.Importer
 	keyring *keyring.State
-
-	revision, compacted int64
-	members             []cluster.Member
-	level               command.Level
 }
 
 // NewBuilder returns a builder of a state with no keys, no members and no auth, at the lowest level.
 func NewBuilder(s *pebblestore.Store, opts Options) *Builder {
 	batch := s.NewBatch()
-	return &Builder{store: s, opts: opts, batch: batch, records: kv.NewImporter(batch), compacted: -1, level: command.MinLevel}
+	return &Builder{store: s, opts: opts, batch: batch, records: kv.NewImporter(batch), Compacted: -1, Level: command.MinLevel}
 }
 
 // Encrypt encrypts all that is added after it, and so must come first. The data key follows from the first key of
@@ -72,18 +74,6 @@ func (b *Builder) SetAuth(enabled bool, revision uint64, users []*authpb.User, r
 	return err
 }
 
-// SetRevision sets the current revision, if it is to be above the last record and the compaction.
-func (b *Builder) SetRevision(rev int64) { b.revision = rev }
-
-// SetCompacted sets the compaction revision.
-func (b *Builder) SetCompacted(rev int64) { b.compacted = rev }
-
-// SetMembers sets the founders.
-func (b *Builder) SetMembers(members []cluster.Member) { b.members = members }
-
-// SetLevel sets the level that the cluster is founded at.
-func (b *Builder) SetLevel(level command.Level) { b.level = level }
-
 func (b *Builder) commitIfFull() error {
 	if b.batch.Bytes() < builderBatchBytes {
 		return nil
@@ -95,10 +85,10 @@ func (b *Builder) commitIfFull() error {
 // members that were given the same logical state agree, whatever the order and however much obsolete history came along.
 func (b *Builder) Finish() error {
 	if b.keyring.Active() {
-		b.level = max(b.level, command.KeyringLevel)
+		b.Level = max(b.Level, command.KeyringLevel)
 	}
-	cluster.Found(b.batch, b.members, b.level)
-	if err := b.records.Finish(b.revision, b.compacted); err != nil {
+	cluster.Found(b.batch, b.Members, b.Level)
+	if err := b.records.Finish(b.Revision, b.Compacted); err != nil {
 		return err
 	}
 	if err := b.batch.Commit(); err != nil {

@@ -15,8 +15,8 @@ func fillWith(t *testing.T, records []kv.Record, revision, compacted int64) func
 		for _, r := range records {
 			check(t, b.AddRecord(r.KV, r.Revision, r.Sub, r.Tombstone))
 		}
-		b.SetRevision(revision)
-		b.SetCompacted(compacted)
+		b.Revision = revision
+		b.Compacted = compacted
 	}
 }
 

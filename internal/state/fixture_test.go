@@ -50,7 +50,7 @@ func newFixture(t testing.TB, opts Options, fill ...func(*Builder)) *fixture {
 	f := &fixture{t: t, fs: vfs.NewCrashableMem()}
 	s := must(pebblestore.Open(f.fs, "", testStore))
 	b := NewBuilder(s, opts)
-	b.SetMembers([]cluster.Member{{ID: self, Name: "one", PeerURLs: []string{"http://one:2380"}}})
+	b.Members = []cluster.Member{{ID: self, Name: "one", PeerURLs: []string{"http://one:2380"}}}
 	for _, fn := range fill {
 		fn(b)
 	}

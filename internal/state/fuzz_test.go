@@ -22,7 +22,7 @@ func withKeys(b *Builder) {
 			panic(err)
 		}
 	}
-	b.SetCompacted(3)
+	b.Compacted = 3
 }
 
 // FuzzApply sends any commands through two unlike machines, which must survive them, agree, and load again.

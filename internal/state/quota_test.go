@@ -15,7 +15,7 @@ func claim(version int, value string) string {
 }
 
 func overQuota(t *testing.T, level command.Level) *fixture {
-	f := newFixture(t, Options{}, func(b *Builder) { b.SetLevel(level) })
+	f := newFixture(t, Options{}, func(b *Builder) { b.Level = level })
 	f.quota = 1000
 	put := fmt.Sprintf(`put {key: "a" value: %q}`, strings.Repeat("v", 99))
 	for range 10 {

@@ -17,10 +17,10 @@ import (
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/poll"
-	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // membershipInterval is how often the audit log looks for members that came or went without a call to this API.
@@ -70,7 +70,7 @@ func (a *Auditor) Call(s *Session, remote, method string, request proto.Message,
 func (a *Auditor) wanted(kind audited, request proto.Message) bool {
 	if kind == auditWrites && a.Log.Writes() {
 		txn, ok := request.(*pb.TxnRequest)
-		return !ok || !state.IsReadOnly(txn)
+		return !ok || !kv.IsReadOnly(txn)
 	}
 	return kind == auditAll && !listsAlarms(request)
 }

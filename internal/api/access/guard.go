@@ -19,9 +19,9 @@ import (
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/wire"
 	"github.com/quoinkv/quoin/internal/member"
-	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // ErrNoRule refuses every call of a method that the table lacks.
@@ -138,13 +138,13 @@ func (g *Guard) identify(ctx context.Context, s *Session, certificate *x509.Cert
 func (g *Guard) malformed(request proto.Message) error {
 	switch r := request.(type) {
 	case *pb.RangeRequest:
-		return state.ValidateRange(r)
+		return kv.ValidateRange(r)
 	case *pb.PutRequest:
-		return state.ValidatePut(r)
+		return kv.ValidatePut(r)
 	case *pb.DeleteRangeRequest:
-		return state.ValidateDelete(r)
+		return kv.ValidateDelete(r)
 	case *pb.TxnRequest:
-		return state.ValidateTxn(r, g.MaxTxnOps)
+		return kv.ValidateTxn(r, g.MaxTxnOps)
 	}
 	return nil
 }

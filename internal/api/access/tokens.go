@@ -78,5 +78,5 @@ func (h tokenHost) Answer(answer func(question []byte) ([]byte, error)) {
 	})
 }
 
-func (h tokenHost) Load() ([]byte, error)  { return h.Dir().LoadAside(tokenTable) }
-func (h tokenHost) Save(data []byte) error { return h.Dir().SaveAside(tokenTable, data) }
+func (h tokenHost) Load() ([]byte, error)  { return h.Dir().LoadLocal(tokenTable) }
+func (h tokenHost) Save(data []byte) error { return h.Dir().SaveLocal(tokenTable, data) }

@@ -110,7 +110,7 @@ var ownErrors = []struct {
 	{wire.ErrUnread, codes.Unavailable},
 	{access.ErrNoRule, codes.PermissionDenied},
 	{state.ErrInvalidCommand, codes.InvalidArgument},
-	{state.ErrReplyDropped, codes.ResourceExhausted},
+	{kv.ErrReplyDropped, codes.ResourceExhausted},
 	{lease.ErrTooMany, codes.ResourceExhausted},
 	{auth.ErrLimit, codes.InvalidArgument},
 	{auth.ErrNoLogin, codes.FailedPrecondition},

@@ -48,31 +48,31 @@ func (s kvService) describe() *grpc.ServiceDesc {
 }
 
 func (s kvService) put(ctx context.Context, r *pb.PutRequest) (*pb.PutResponse, error) {
-	if err := state.ValidatePut(r); err != nil {
+	if err := kv.ValidatePut(r); err != nil {
 		return nil, err
 	}
 	return apply[*pb.PutResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_Put{Put: r}})
 }
 
 func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
-	if err := state.ValidateDelete(r); err != nil {
+	if err := kv.ValidateDelete(r); err != nil {
 		return nil, err
 	}
 	return apply[*pb.DeleteRangeResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_DeleteRange{DeleteRange: r}})
 }
 
 func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
-	if err := state.ValidateTxn(r, s.maxTxnOps); err != nil {
+	if err := kv.ValidateTxn(r, s.maxTxnOps); err != nil {
 		return nil, err
 	}
-	if state.IsReadOnly(r) {
+	if kv.IsReadOnly(r) {
 		return s.readTxn(callOf(ctx), r)
 	}
 	return apply[*pb.TxnResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_Txn{Txn: r}})
 }
 
 func (s kvService) readTxn(c *Call, r *pb.TxnRequest) (reply *pb.TxnResponse, err error) {
-	if !state.IsSerializable(r) {
+	if !kv.IsSerializable(r) {
 		if err := c.Flow.Linearize(c); err != nil {
 			return nil, err
 		}
@@ -99,7 +99,7 @@ func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest) (*pb.Co
 
 func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply *wire.Message, err error) {
 	c := callOf(ctx)
-	if err := state.ValidateRange(r); err != nil {
+	if err := kv.ValidateRange(r); err != nil {
 		return nil, err
 	}
 	if !r.Serializable {
@@ -121,7 +121,7 @@ func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply *wi
 
 // rangeStream reads each message from a new view at the first one's revision, so a slow client pins no history.
 func (s kvService) rangeStream(c *Call, r *pb.RangeRequest) error {
-	switch err := state.ValidateRange(r); {
+	switch err := kv.ValidateRange(r); {
 	case err != nil:
 		return err
 	case r.SortOrder != pb.RangeRequest_NONE && !flow.InKeyOrder(r):

@@ -11,7 +11,6 @@ import (
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
 	"github.com/quoinkv/quoin/internal/api/recipe"
-	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/watch"
@@ -54,7 +53,7 @@ func (r recipeClient) Delete(ctx context.Context, request *pb.DeleteRangeRequest
 
 func (r recipeClient) Txn(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	c := callOf(ctx)
-	if state.IsReadOnly(txn) {
+	if kv.IsReadOnly(txn) {
 		return r.kv.readTxn(c, txn)
 	}
 	c.Flow.RequestBytes = max(c.Flow.RequestBytes, proto.Size(txn)) // it repeats the request's name

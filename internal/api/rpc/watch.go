@@ -188,7 +188,7 @@ func (w *watcher) send(responses []watch.Response) error {
 		}
 		header.Revision = r.Revision
 		events += len(r.Events)
-		for piece := range r.Pieces(w.maxMessageBytes - maxHeaderFieldBytes) {
+		for piece := range r.Fragments(w.maxMessageBytes - maxHeaderFieldBytes) {
 			if err := w.sendOne(&header, piece); err != nil {
 				return err
 			}

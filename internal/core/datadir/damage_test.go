@@ -90,7 +90,7 @@ func TestFlippedBytesInEveryKindOfFile(t *testing.T) {
 	opts, want := options(vfs.NewMem()), summaries(t, end)[end]
 	s := found(t, opts)
 	advance(t, s, end)
-	must(t, errors.Join(s.SaveAside("tokens", []byte("last used")), s.Abandon()))
+	must(t, errors.Join(s.SaveLocal("tokens", []byte("last used")), s.Abandon()))
 	sound := files(t, opts.FS, opts.Dir)
 
 	caught, flipsPerFile := map[string]int{}, 23

@@ -164,7 +164,7 @@ func (d *Dir) Apply(entries []*raftpb.Entry) (state.Applied, error) {
 	before := d.members()
 	applied, err := d.current.machine.Apply(entries)
 	// A start judges its binary and its first peers by what is on disk, so that must be there before anybody hears of it.
-	if !d.members().AdmitsAs(before) {
+	if !d.members().SameAdmission(before) {
 		if err := d.current.store.Flush(); err != nil {
 			return applied, err
 		}

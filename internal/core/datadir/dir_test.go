@@ -173,14 +173,14 @@ func TestAnOlderBinaryIsRefusedAsSoonAsTheLevelHasRisen(t *testing.T) {
 
 func TestLocalFiles(t *testing.T) {
 	s := found(t, options(vfs.NewMem()))
-	if data, err := s.LoadAside("tokens"); data != nil || err != nil {
+	if data, err := s.LoadLocal("tokens"); data != nil || err != nil {
 		t.Errorf("got %q, %v", data, err)
 	}
-	must(t, errors.Join(s.SaveAside("tokens", []byte("old")), s.SaveAside("tokens", []byte("new\x00\n"))))
-	if data, err := s.LoadAside("tokens"); string(data) != "new\x00\n" || err != nil {
+	must(t, errors.Join(s.SaveLocal("tokens", []byte("old")), s.SaveLocal("tokens", []byte("new\x00\n"))))
+	if data, err := s.LoadLocal("tokens"); string(data) != "new\x00\n" || err != nil {
 		t.Errorf("got %q, %v", data, err)
 	}
-	if s.SaveAside("../IDENTITY", nil) == nil {
+	if s.SaveLocal("../IDENTITY", nil) == nil {
 		t.Error("a path was taken for a name")
 	}
 }

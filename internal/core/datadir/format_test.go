@@ -30,7 +30,7 @@ func makeSample(t *testing.T) {
 	must(t, s.MarkVerified(s.Unverified()))
 	advance(t, s, 14)
 	appendUpTo(t, s, 16)
-	must(t, errors.Join(s.SaveAside("tokens", []byte("last used")), s.Fence(FenceRecord{Index: 14, Reason: "outvoted"}), s.Abandon()))
+	must(t, errors.Join(s.SaveLocal("tokens", []byte("last used")), s.Fence(FenceRecord{Index: 14, Reason: "outvoted"}), s.Abandon()))
 	must(t, os.WriteFile(filepath.Join(sampleDir, "snapshot"), stream(t, withRole(t)), 0o644))
 }
 
@@ -70,7 +70,7 @@ func TestFormat1StillOpens(t *testing.T) {
 		t.Errorf("generation %d has lost its confirmation", generation)
 	}
 	applyLog(t, s)
-	if aside, err := s.LoadAside("tokens"); summarize(t, s) != want[16] || string(aside) != "last used" {
+	if aside, err := s.LoadLocal("tokens"); summarize(t, s) != want[16] || string(aside) != "last used" {
 		t.Errorf("got %+v, %q, %v; want %+v", summarize(t, s), aside, err, want[16])
 	}
 	must(t, s.Close())

@@ -44,7 +44,7 @@ func member(id uint64) cluster.Member {
 }
 
 func founders(b *state.Builder) error {
-	b.SetMembers([]cluster.Member{member(1), member(2), member(3)})
+	b.Members = []cluster.Member{member(1), member(2), member(3)}
 	return nil
 }
 

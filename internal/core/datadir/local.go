@@ -19,8 +19,8 @@ func (d *directory) localPath(name string) (string, error) {
 	return d.path(localName, name), nil
 }
 
-// SaveAside replaces a small file that is this member's alone, and that the member can do without.
-func (d *Dir) SaveAside(name string, data []byte) error {
+// SaveLocal replaces a small file that is this member's alone, and that the member can do without.
+func (d *Dir) SaveLocal(name string, data []byte) error {
 	path, err := d.files.localPath(name)
 	if err != nil {
 		return err
@@ -33,11 +33,11 @@ func (d *Dir) SaveAside(name string, data []byte) error {
 	return d.files.writeSmall(path, data)
 }
 
-// LoadAside returns what SaveAside last saved under a name, or nil if it never did.
-func (d *Dir) LoadAside(name string) ([]byte, error) { return d.files.readLocal(name) }
+// LoadLocal returns what SaveLocal last saved under a name, or nil if it never did.
+func (d *Dir) LoadLocal(name string) ([]byte, error) { return d.files.readLocal(name) }
 
-// ReadAside is LoadAside for a member that is stopped.
-func ReadAside(opts Options, name string) ([]byte, error) {
+// ReadLocal is LoadLocal for a member that is stopped.
+func ReadLocal(opts Options, name string) ([]byte, error) {
 	return newDirectory(opts, rootName).readLocal(name)
 }
 
@@ -53,8 +53,8 @@ func (d *directory) readLocal(name string) ([]byte, error) {
 	return data, err
 }
 
-// DropAside deletes what SaveAside saved under a name, if anything.
-func (d *Dir) DropAside(name string) error {
+// DropLocal deletes what SaveLocal saved under a name, if anything.
+func (d *Dir) DropLocal(name string) error {
 	path, err := d.files.localPath(name)
 	if err != nil {
 		return err
@@ -62,8 +62,8 @@ func (d *Dir) DropAside(name string) error {
 	return durable.Remove(d.files.FS, path)
 }
 
-// AsidePath returns the file that SaveAside writes, for messages.
-func (d *Dir) AsidePath(name string) string { return d.files.path(localName, name) }
+// LocalPath returns the file that SaveLocal writes, for messages.
+func (d *Dir) LocalPath(name string) string { return d.files.path(localName, name) }
 
 // verifiedName is the local file that names the last generation which the other members have verified.
 const verifiedName = "confirmed"
@@ -80,12 +80,12 @@ func (d *Dir) Unverified() (generation uint64) {
 // MarkVerified records that a generation has been found equal to the other members' states.
 func (d *Dir) MarkVerified(generation uint64) error {
 	d.verified.Store(generation)
-	return d.SaveAside(verifiedName, strconv.AppendUint(nil, generation, 10))
+	return d.SaveLocal(verifiedName, strconv.AppendUint(nil, generation, 10))
 }
 
 // loadVerified passes over a record that cannot be read: the state is then verified again.
 func (d *Dir) loadVerified() {
-	data, _ := d.LoadAside(verifiedName)
+	data, _ := d.LoadLocal(verifiedName)
 	generation, _ := strconv.ParseUint(string(data), 10, 64)
 	d.verified.Store(generation)
 }

@@ -33,10 +33,10 @@ func (d *Dir) Maintain(keepFrom uint64) (more bool, err error) {
 	}
 	through := max(
 		applied-min(applied, d.files.CatchupEntries),
-		d.log.Reach(applied, min(max(stateBytes, minCatchupBytes), maxCatchupBytes)),
+		d.log.CompactIndex(applied, min(max(stateBytes, minCatchupBytes), maxCatchupBytes)),
 	)
 	if keepFrom != 0 {
-		through = min(through, max(keepFrom, d.log.Reach(applied, maxHeldBytes)))
+		through = min(through, max(keepFrom, d.log.CompactIndex(applied, maxHeldBytes)))
 	}
 	d.log.Compact(min(through, d.current.flushed))
 	return d.current.machine.Collect()

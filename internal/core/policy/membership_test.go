@@ -66,7 +66,7 @@ func newPanel(t *testing.T, letters string, options ...func(*state.Options)) *pa
 		option(&opts)
 	}
 	builder := state.NewBuilder(st, opts)
-	builder.SetMembers(members)
+	builder.Members = members
 	p.must(builder.Finish())
 	p.machine, err = state.Open(st, opts)
 	p.must(err)

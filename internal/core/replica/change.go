@@ -73,7 +73,7 @@ func (r *Replica) checkChange(data []byte) error {
 	if len(entry.GetCommands()) != 1 || entry.GetCommands()[0].GetMemberChange() == nil {
 		return errNotAChange
 	}
-	return r.cfg.Vet(entry.GetCommands()[0].GetMemberChange())
+	return r.cfg.CheckChange(entry.GetCommands()[0].GetMemberChange())
 }
 
 func (r *Replica) refuse(proposer command.Header, err error) {

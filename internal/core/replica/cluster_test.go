@@ -48,11 +48,11 @@ func newTestCluster(t *testing.T, size int) *testCluster {
 		var err error
 		n.Replica, err = New(Config{
 			ID: id, Origin: 100 + id, ElectionTicks: 10, Log: n.log, Applied: 1, AppliedTerm: 1,
-			Now:    func() time.Time { return time.Unix(0, 0) },
-			Level:  func() command.Level { return command.MinLevel },
-			Vet:    func(change *command.MemberChange) error { return n.vet(change) },
-			Refuse: func(h command.Header, err error) { c.node(h.Member).Refused(h.Origin, h.Serial, err) },
-			Logger: slog.New(slog.DiscardHandler),
+			Now:         func() time.Time { return time.Unix(0, 0) },
+			Level:       func() command.Level { return command.MinLevel },
+			CheckChange: func(change *command.MemberChange) error { return n.vet(change) },
+			Refuse:      func(h command.Header, err error) { c.node(h.Member).Refused(h.Origin, h.Serial, err) },
+			Logger:      slog.New(slog.DiscardHandler),
 		})
 		c.check(err)
 		c.nodes = append(c.nodes, n)

@@ -197,7 +197,7 @@ func (r *Replica) Applied(outcomes []state.Outcome) {
 	}
 	if len(outcomes) < len(entries) {
 		r.halted = true
-		r.StandAside()
+		r.RefuseLeadership()
 		r.FailWaiting(ErrHalted)
 	}
 }

@@ -67,9 +67,9 @@ type Config struct {
 	Now func() time.Time
 	// Level returns the cluster's level in the applied state.
 	Level func() command.Level
-	// Vet is asked on the leader when a membership change has its turn.
-	Vet func(*command.MemberChange) error
-	// Refuse carries Vet's refusal to another member, which passes it to Refused.
+	// CheckChange is asked on the leader when a membership change has its turn.
+	CheckChange func(*command.MemberChange) error
+	// Refuse carries CheckChange's refusal to another member, which passes it to Refused.
 	Refuse func(proposer command.Header, err error)
 
 	Logger *slog.Logger
@@ -84,7 +84,7 @@ type Replica struct {
 	leader, term, commit uint64
 	applied, appliedTerm uint64
 	unreachable          map[uint64]bool
-	ineligible           bool // to lead: see StandAside
+	ineligible           bool // to lead: see RefuseLeadership
 	halted               bool
 
 	proposals proposals
@@ -299,8 +299,8 @@ func (r *Replica) Campaign() {
 // TransferLeadership starts a transfer, which Raft gives up after an election timeout.
 func (r *Replica) TransferLeadership(to uint64) { r.node.TransferLeader(to) }
 
-// StandAside makes this member ineligible to lead, until it restarts. It still keeps the log and votes.
-func (r *Replica) StandAside() { r.ineligible = true }
+// RefuseLeadership makes this member ineligible to lead, until it restarts. It still keeps the log and votes.
+func (r *Replica) RefuseLeadership() { r.ineligible = true }
 
 // Progress calls fn with how much of the log each member holds, if this member leads.
 func (r *Replica) Progress(fn func(member, match uint64)) {

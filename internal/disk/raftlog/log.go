@@ -213,8 +213,8 @@ func (l *Log) Bytes(after, upTo uint64) int64 {
 	return l.index.total(upTo) - l.index.total(after)
 }
 
-// Reach returns the lowest index at which a Compact leaves at most limit bytes of the entries up to upTo.
-func (l *Log) Reach(upTo uint64, limit int64) uint64 {
+// CompactIndex returns the lowest index at which a Compact leaves at most limit bytes of the entries up to upTo.
+func (l *Log) CompactIndex(upTo uint64, limit int64) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	x := &l.index

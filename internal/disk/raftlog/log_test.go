@@ -246,7 +246,7 @@ func TestReadsFollowRaftsContract(t *testing.T) {
 	if got := l.Bytes(10, 25); got != 5*weight {
 		t.Errorf("Bytes = %d", got)
 	}
-	if near, far := l.Reach(30, 3*weight+1), l.Reach(30, math.MaxInt32); near != 27 || far != 20 {
+	if near, far := l.CompactIndex(30, 3*weight+1), l.CompactIndex(30, math.MaxInt32); near != 27 || far != 20 {
 		t.Errorf("Reach = %d and %d, want 27 and 20", near, far)
 	}
 	cached := 0

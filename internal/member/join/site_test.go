@@ -203,7 +203,7 @@ func (s *site) become(plan Plan) (*datadir.Dir, error) {
 	opts.FS = s.opts.FS
 	var fill func(*state.Builder) error
 	if plan.Founders != nil {
-		fill = func(b *state.Builder) error { b.SetMembers(plan.Founders); return nil }
+		fill = func(b *state.Builder) error { b.Members = plan.Founders; return nil }
 	}
 	if err := errors.Join(datadir.Create(opts, plan.Identity, fill), s.service.RemoveScratch()); err != nil {
 		return nil, err

@@ -63,14 +63,11 @@ type Handler interface {
 	Snapshot(msg *raftpb.Message, body io.Reader) error
 }
 
-// Dialer is what a Transport connects with.
-type Dialer = peerhttp.Dialer
-
 // Options configure a Transport. Self and Handler are required.
 type Options struct {
 	Self    admission.Hello
 	Handler Handler
-	Dialer  *Dialer
+	Dialer  *peerhttp.Dialer
 	// Prover must be served at ProofPath. With none, the Transport serves its own.
 	Prover *Prover
 	// Timeout is how long a connection may be silent. The election timeout suits.
@@ -85,7 +82,7 @@ type Options struct {
 type Transport struct {
 	self          admission.Hello
 	handler       Handler
-	dialer        *Dialer
+	dialer        *peerhttp.Dialer
 	prover        *Prover
 	timeout       time.Duration
 	stallTimeout  time.Duration

@@ -119,7 +119,7 @@ func (a access) Delete(_ context.Context, name string) error {
 	})
 }
 
-func (access) Tidy(context.Context, func(string) bool) error { return nil }
+func (access) RemoveUnfinished(context.Context, func(string) bool) error { return nil }
 
 func (w *world) newLocation() *location { return &location{w: w, files: map[string]storedFile{}} }
 

@@ -20,7 +20,7 @@ func (s *site) store() backup.Store {
 // survey returns the location's histories, and the one that an epoch wrote to last.
 func (s *site) survey(epoch int) (all backup.Location, own *backup.History) {
 	synctest.Wait() // so that nothing is pruned under the operator, who takes no time
-	all, err := s.store().Survey(context.Background())
+	all, err := s.store().List(context.Background())
 	s.must(err)
 	var latest string
 	s.location.set(func() {

@@ -17,8 +17,8 @@ var ErrHistoryBegun = errors.New("the cluster's history has begun already")
 // History returns the cluster's history, which must not be changed. It is nil until one has begun.
 func (s *State) History() *command.History { return s.history }
 
-// AdmitsAs reports whether s has the level, the history, the voters and the members' directories that an earlier state had.
-func (s *State) AdmitsAs(earlier *State) bool {
+// SameAdmission reports whether s has the level, the history, the voters and the members' directories that an earlier state had.
+func (s *State) SameAdmission(earlier *State) bool {
 	return s == earlier || s.level == earlier.level && s.history == earlier.history && len(s.members) == len(earlier.members) &&
 		!slices.ContainsFunc(s.members, func(m Member) bool {
 			was, _ := earlier.Member(m.ID)

@@ -19,5 +19,8 @@ const HistoryLevel Level = 3
 // LogoutLevel put logouts into the log, and with them the login of each caller.
 const LogoutLevel = HistoryLevel
 
-// LevelOf returns the lowest cluster level at which c may be proposed.
-func LevelOf(c *Command) Level { return commandShape.levelOf(c.ProtoReflect()) }
+// LevelOf returns the lowest cluster level at which c may be proposed. It is zero for one that Encode refuses.
+func LevelOf(c *Command) Level {
+	_, level, _ := EncodeInto(nil, c)
+	return level
+}

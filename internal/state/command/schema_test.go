@@ -114,8 +114,8 @@ func TestALaterFieldOrValueRaisesTheLevelAtAnyDepth(t *testing.T) {
 		{nested(sorted(pb.RangeRequest_VALUE), 3), 8},
 	} {
 		scanned, err := later.scan(marshal(t, tc.c), 0)
-		if got := later.levelOf(tc.c.ProtoReflect()); got != tc.want || scanned != tc.want || err != nil {
-			t.Errorf("%v: level %d, scanned %d (%v), want %d", tc.c, got, scanned, err, tc.want)
+		if scanned != tc.want || err != nil {
+			t.Errorf("%v: level %d (%v), want %d", tc.c, scanned, err, tc.want)
 		}
 	}
 }

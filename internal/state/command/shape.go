@@ -3,7 +3,6 @@ package command
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -31,8 +30,6 @@ func init() {
 type shape struct {
 	name   protoreflect.FullName
 	fields []*field // by number; nil where the schema lists none
-	// later holds the fields that can lead to something above MinLevel, which are all that levelOf need visit.
-	later []*field
 }
 
 type field struct {
@@ -64,19 +61,7 @@ type compiler struct {
 
 func compile(root protoreflect.MessageDescriptor, parts []part) *shape {
 	c := compiler{levels: levelsByName(parts), byName: map[protoreflect.FullName]*shape{}}
-	top := c.message(root)
-	// Messages refer to each other in circles, so repeat until no field is added.
-	for grown := true; grown; {
-		grown = false
-		for _, s := range c.byName {
-			for _, f := range s.fields {
-				if f != nil && f.leadsAboveMin() && !slices.Contains(s.later, f) {
-					s.later, grown = append(s.later, f), true
-				}
-			}
-		}
-	}
-	return top
+	return c.message(root)
 }
 
 func (c compiler) message(desc protoreflect.MessageDescriptor) *shape {
@@ -130,15 +115,6 @@ func wireType(kind protoreflect.Kind) protowire.Type {
 	}
 }
 
-func (f *field) leadsAboveMin() bool {
-	for _, level := range f.values {
-		if level > MinLevel {
-			return true
-		}
-	}
-	return f.level > MinLevel || f.message != nil && len(f.message.later) > 0
-}
-
 // scan returns the highest level in an encoded message, or an error if it holds anything that has no level.
 func (s *shape) scan(data []byte, depth int) (Level, error) {
 	if depth > maxDepth {
@@ -189,25 +165,4 @@ func (f *field) scan(value []byte, depth int) (Level, error) {
 		return level, nil
 	}
 	return MinLevel, nil
-}
-
-func (s *shape) levelOf(m protoreflect.Message) Level {
-	level := MinLevel
-	for _, f := range s.later {
-		if !m.Has(f.desc) {
-			continue
-		}
-		level = max(level, f.level)
-		switch value := m.Get(f.desc); {
-		case f.values != nil:
-			level = max(level, f.values[value.Enum()])
-		case f.message != nil && f.desc.IsList():
-			for i := range value.List().Len() {
-				level = max(level, f.message.levelOf(value.List().Get(i).Message()))
-			}
-		case f.message != nil:
-			level = max(level, f.message.levelOf(value.Message()))
-		}
-	}
-	return level
 }

@@ -110,9 +110,9 @@ func (s *State) EncryptCommand(c *command.Command, salt uint64) (*command.Comman
 	return &command.Command{Op: &command.Command_Encrypted{Encrypted: encrypted}}, nil
 }
 
-// OpenCommand returns the command inside, for a member that runs levels up to limit. Any error but ErrKeyRemoved
+// DecryptCommand returns the command inside, for a member that runs levels up to limit. Any error but ErrKeyRemoved
 // means that the member cannot read the entry.
-func (s *State) OpenCommand(encrypted *command.Encrypted, limit command.Level) (*command.Command, error) {
+func (s *State) DecryptCommand(encrypted *command.Encrypted, limit command.Level) (*command.Command, error) {
 	i := s.find(encrypted.GetKey())
 	if i < 0 {
 		return nil, ErrKeyRemoved

@@ -33,7 +33,7 @@ func newWorld(t testing.TB, linger bool, build ...func(*state.Builder) error) *w
 	w.must(err)
 	opts := state.Options{Linger: linger}
 	builder := state.NewBuilder(disk, opts)
-	builder.SetMembers([]cluster.Member{{ID: 1, PeerURLs: []string{"http://a:1"}}})
+	builder.Members = []cluster.Member{{ID: 1, PeerURLs: []string{"http://a:1"}}}
 	for _, step := range build {
 		w.must(step(builder))
 	}

@@ -62,8 +62,8 @@ func Refusal(view *state.View, why error) Response {
 	return Response{WatchID: NoID, Revision: view.Revision(), Created: true, Canceled: true, Err: why}
 }
 
-// Pieces yields the response itself or, if its watch allows that and it reaches limit bytes, its fragments.
-func (r *Response) Pieces(limit int) iter.Seq[*Response] {
+// Fragments yields the response itself or, if its watch allows that and it reaches limit bytes, its fragments.
+func (r *Response) Fragments(limit int) iter.Seq[*Response] {
 	return func(yield func(*Response) bool) {
 		if !r.mayFragment {
 			yield(r)

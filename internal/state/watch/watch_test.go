@@ -208,7 +208,7 @@ func TestFragments(t *testing.T) {
 	for limit, want := range map[int]string{2500: "0:2+ 0:2+ 0:1 1:5", 10: "0:1+ 0:1+ 0:1+ 0:1+ 0:1 1:5", 9000: "0:5 1:5"} {
 		var got []string
 		for _, r := range responses {
-			for piece := range r.Pieces(limit) {
+			for piece := range r.Fragments(limit) {
 				if size := len(piece.AppendTo(nil)); size > piece.MaxSize() {
 					t.Errorf("a piece of %d bytes claims at most %d", size, piece.MaxSize())
 				}

@@ -17,7 +17,7 @@
 //	full.go       writes a full backup, reads it back, and then prunes (prune.go)
 //	write.go      the content of a file, with the times of its entries (marks.go)
 //
-// Listing a location, with [Store.Survey]:
+// Listing a location, with [Store.List]:
 //
 //	catalog.go    a file's name, and lists of files
 //	branches.go   splits a lineage whose files contradict each other

@@ -159,8 +159,8 @@ func newWorld(t *testing.T, to *faulty, incarnation uint64, ship time.Duration) 
 	st, err := pebblestore.Open(vfs.NewMem(), "state", pebblestore.Options{Deterministic: true})
 	check(t, err)
 	b := state.NewBuilder(st, state.Options{})
-	b.SetMembers([]cluster.Member{{ID: 1, Incarnation: incarnation}, {ID: 2, Incarnation: incarnation}})
-	b.SetLevel(command.HistoryLevel)
+	b.Members = []cluster.Member{{ID: 1, Incarnation: incarnation}, {ID: 2, Incarnation: incarnation}}
+	b.Level = command.HistoryLevel
 	check(t, b.Finish())
 	w.machine, err = state.Open(st, state.Options{Linger: true, Clock: time.Now})
 	check(t, err)
@@ -253,7 +253,7 @@ func (w *world) at(p Point) image.Source {
 }
 
 func (w *world) survey() Location {
-	location, err := w.store.Survey(w.t.Context())
+	location, err := w.store.List(w.t.Context())
 	check(w.t, err)
 	return location
 }

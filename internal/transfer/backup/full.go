@@ -63,7 +63,7 @@ func (j *job) readBack(ctx context.Context) jobResult {
 	result := jobResult{file: j.file, stored: true, verified: true}
 	if err := prune(ctx, j.Store, j.own, j.file, j.Retain); err != nil {
 		result.err = fmt.Errorf("prune old backups: %w", err)
-	} else if err := j.Store.Target.Tidy(ctx, isBackupName); err != nil {
+	} else if err := j.Store.Target.RemoveUnfinished(ctx, isBackupName); err != nil {
 		// That takes a permission of its own in S3, which backups can do without.
 		j.Logger.Debug("unfinished uploads could not be removed", "error", err)
 	}

@@ -199,7 +199,7 @@ func TestFilesWithNoHistoryAreToldApart(t *testing.T) {
 				return format.WriteWhole(t.Context(), out, h, nil, imagetest.Image{})
 			}))
 		}
-		location, err := store.Survey(t.Context())
+		location, err := store.List(t.Context())
 		check(t, err)
 		if _, err := store.Choose(t.Context(), location, Point{}); len(location) != c.histories || (err == nil) != (c.histories == 1) {
 			t.Errorf("%s: %d histories, and %v", name, len(location), err)
@@ -264,7 +264,7 @@ func TestWhichHistoryFollowsARestore(t *testing.T) {
 				return format.WriteWhole(t.Context(), out, h, nil, imagetest.Image{})
 			}))
 		}
-		location, err := store.Survey(t.Context())
+		location, err := store.List(t.Context())
 		check(t, err)
 		if h, err := store.Choose(t.Context(), location, Point{}); c.follows && (err != nil || h.ID != 2) || !c.follows && !errors.As(err, new(*AmbiguousError)) {
 			t.Errorf("%s: got %v, %v", name, h, err)
@@ -313,7 +313,7 @@ func TestNothingContinuesABranchThatAForkHasLeft(t *testing.T) {
 			return format.WriteWhole(t.Context(), out, h, nil, imagetest.Image{})
 		}))
 	}
-	if location, err := store.Survey(t.Context()); err != nil || len(location[0].Files) != 1 {
+	if location, err := store.List(t.Context()); err != nil || len(location[0].Files) != 1 {
 		t.Errorf("the branch that was left has %v, %v", location[0].Files, err)
 	}
 }

@@ -31,8 +31,8 @@ type lineage struct {
 // Location is the histories in a target, in the order in which their first files were written.
 type Location []*History
 
-// Survey sorts a target's files into histories. It reads one header of each lineage, and those of files that overlap.
-func (s Store) Survey(ctx context.Context) (Location, error) {
+// List sorts a target's files into histories. It reads one header of each lineage, and those of files that overlap.
+func (s Store) List(ctx context.Context) (Location, error) {
 	c, err := list(ctx, s.Target)
 	if err != nil {
 		return nil, err

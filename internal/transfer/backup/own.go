@@ -79,8 +79,8 @@ func (location Location) own(w Writer) (own *History) {
 	return own
 }
 
-// Reached returns the furthest file of the writer's history, if it has any. All up to its index was committed.
-func (location Location) Reached(w Writer) (File, bool) {
+// Furthest returns the furthest file of the writer's history, if it has any. All up to its index was committed.
+func (location Location) Furthest(w Writer) (File, bool) {
 	if files := location.own(w).filesOf(w); len(files) > 0 {
 		return files.furthest(), true
 	}
@@ -110,9 +110,9 @@ func (location Location) Successor(w Writer) *History {
 	return nil
 }
 
-// OfServer returns the last history that a server with no data has been a member of, or nil. It knows one by the
+// LastWithServer returns the last history that a server with no data has been a member of, or nil. It knows one by the
 // cluster ID that it would found, if that is not random, or by its own peer URLs.
-func (location Location) OfServer(clusterID uint64, peerURLs []string, token string) *History {
+func (location Location) LastWithServer(clusterID uint64, peerURLs []string, token string) *History {
 	own := slots(peerURLs, token)
 	for _, h := range slices.Backward(location) {
 		// The first release named only the writer, whose ID under --join comes from its URLs and its incarnation.

@@ -35,7 +35,7 @@ func expired(c Catalog, latest File, retain int) Catalog {
 
 // prune deletes only what is proved to be of the writer's history, and is no part of another.
 func prune(ctx context.Context, s Store, own Writer, latest File, retain int) error {
-	location, err := s.Survey(ctx)
+	location, err := s.List(ctx)
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (s *shipper) lost(what string) {
 
 // checkListing looks for forks and gaps. The first listing in a term also shows where the last leader stopped.
 func (s *shipper) checkListing(ctx context.Context, first bool) error {
-	location, err := s.Store.Survey(ctx)
+	location, err := s.Store.List(ctx)
 	if err != nil {
 		return err
 	}

@@ -102,7 +102,7 @@ func (c *Converter) Run(ctx context.Context) error {
 	if due {
 		err = c.convert(ctx, hasQuoin)
 	}
-	if errors.Is(err, etcdfile.ErrUnsettled) {
+	if errors.Is(err, etcdfile.ErrNotReplayable) {
 		err = fmt.Errorf("%w; start etcd again on every member, write one key, stop them all cleanly, and then start Quoin", err)
 	}
 	if err != nil {
@@ -212,7 +212,7 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 			return err
 		}
 		fill = func(b *state.Builder) error {
-			b.SetMembers(founders(members))
+			b.Members = founders(members)
 			summary, err := image.Fill(ctx, b, source)
 			r.Baseline = baselineOf(summary, founders(s.members))
 			return err

@@ -85,7 +85,7 @@ func (r *replayer) replay(ctx context.Context, log entries) error {
 }
 
 func (r *replayer) unsettled(cause error) error {
-	return fmt.Errorf("entry %d of etcd's log may have been acknowledged, but %w: %w", r.index, etcdfile.ErrUnsettled, cause)
+	return fmt.Errorf("entry %d of etcd's log may have been acknowledged, but %w: %w", r.index, etcdfile.ErrNotReplayable, cause)
 }
 
 func (r *replayer) load(ctx context.Context) (err error) {

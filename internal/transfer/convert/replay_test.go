@@ -134,7 +134,7 @@ func TestWhatCannotBeReplayedIsRefused(t *testing.T) {
 	} {
 		dir := lone(t, r)
 		err := run(t, dir)
-		if !errors.Is(err, etcdfile.ErrUnsettled) || !strings.Contains(err.Error(), "entry 2") || !strings.Contains(err.Error(), "start etcd again") {
+		if !errors.Is(err, etcdfile.ErrNotReplayable) || !strings.Contains(err.Error(), "entry 2") || !strings.Contains(err.Error(), "start etcd again") {
 			t.Errorf("%s: got %v", name, err)
 		}
 		if left, _ := os.ReadDir(dir); len(left) != 1 {

@@ -145,7 +145,7 @@ func (s *selection) round(ctx context.Context) (isSource bool, err error) {
 func (s *selection) catchUp(ctx context.Context, ahead answer) error {
 	err := s.own.replay(ctx, s.entriesOf(ctx, ahead))
 	switch {
-	case errors.Is(err, errTooFarBehind), errors.Is(err, etcdfile.ErrUnsettled):
+	case errors.Is(err, errTooFarBehind), errors.Is(err, etcdfile.ErrNotReplayable):
 		return fmt.Errorf("%s is ahead of the copy that --convert-from names, and may hold acknowledged writes that cannot be "+
 			"replayed on it, so name that member instead: %w", describe(ahead.member), err)
 	case errors.Is(err, errFetch):
@@ -256,7 +256,7 @@ func (s *selection) runCheck(ctx context.Context, source answer) (err error) {
 		c.Result, err = s.own.fingerprint(ctx, s.entriesOf(ctx, source))
 		s.own.close()
 		// What this copy cannot replay may be in the source's database already. If not, the source says so.
-		if errors.Is(err, errTooFarBehind) || errors.Is(err, etcdfile.ErrUnsettled) {
+		if errors.Is(err, errTooFarBehind) || errors.Is(err, etcdfile.ErrNotReplayable) {
 			s.opts.Logger.Warn("this member's copy cannot be compared with the others, and is not the one that is kept", "reason", err)
 			c.Skipped, err = err.Error(), nil
 		}

@@ -20,8 +20,8 @@ const MemberDir = "member"
 // Errors of OpenDataDir.
 var (
 	ErrInUse = errors.New("etcd is still running on it")
-	// ErrUnsettled means that the log ends in an entry whose effect only etcd can tell.
-	ErrUnsettled = errors.New("cannot be replayed")
+	// ErrNotReplayable means that the log ends in an entry whose effect only etcd can tell.
+	ErrNotReplayable = errors.New("cannot be replayed")
 )
 
 // DataDir is the data directory of an etcd member that has stopped, cleanly or not.
@@ -131,7 +131,7 @@ func (d *DataDir) readMembers(snapDir fs.FS) error {
 			return nil
 		}
 		if err := r.apply(e, saved); err != nil {
-			return fmt.Errorf("entry %d of etcd's log %w: %w", e.GetIndex(), ErrUnsettled, err)
+			return fmt.Errorf("entry %d of etcd's log %w: %w", e.GetIndex(), ErrNotReplayable, err)
 		}
 		return nil
 	})

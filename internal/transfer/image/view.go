@@ -43,9 +43,9 @@ func Fill(ctx context.Context, b *state.Builder, source Source) (Summary, error)
 	if err != nil {
 		return s, err
 	}
-	b.SetRevision(s.Revision)
+	b.Revision = s.Revision
 	if s.Compacted != NeverCompacted {
-		b.SetCompacted(s.Compacted)
+		b.Compacted = s.Compacted
 	}
 	for _, l := range s.Leases {
 		if err := b.AddLease(lease.Lease{ID: l.ID, TTL: l.TTL, RemainingMs: l.RemainingMs}); err != nil {

@@ -12,15 +12,15 @@ const urlsName = "listen-peer-urls"
 // RememberURLs records where a member listens for its peers.
 func RememberURLs(s *datadir.Dir, urls []string) error {
 	text := strings.Join(urls, "\n")
-	if old, err := s.LoadAside(urlsName); err == nil && string(old) == text {
+	if old, err := s.LoadLocal(urlsName); err == nil && string(old) == text {
 		return nil
 	}
-	return s.SaveAside(urlsName, []byte(text))
+	return s.SaveLocal(urlsName, []byte(text))
 }
 
 // RememberedURLs returns where a stopped member last listened for its peers, or nil.
 func RememberedURLs(opts datadir.Options) []string {
-	data, err := datadir.ReadAside(opts, urlsName)
+	data, err := datadir.ReadLocal(opts, urlsName)
 	if err != nil || len(data) == 0 {
 		return nil
 	}

@@ -158,8 +158,8 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 				return err
 			}
 			_, level := o.bump(r.Revision)
-			b.SetLevel(level)
-			b.SetMembers(members)
+			b.Level = level
+			b.Members = members
 			origin.Parent.Revision = r.Revision // known only now, and written after the state
 			return nil
 		})

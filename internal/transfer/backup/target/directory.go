@@ -47,7 +47,7 @@ func (d *directory) Put(ctx context.Context, name string, write func(io.Writer) 
 		err = w.finish(d.path(name))
 	}
 	if err != nil {
-		// Tidy removes the file if this does not.
+		// RemoveUnfinished removes the file if this does not.
 		_ = d.guard.cleanUp(ctx, func(context.Context) error { return errors.Join(f.Close(), os.Remove(f.Name())) })
 	}
 	return err
@@ -134,7 +134,7 @@ func (d *directory) Delete(ctx context.Context, name string) error {
 	return nil
 }
 
-func (d *directory) Tidy(ctx context.Context, _ func(string) bool) error {
+func (d *directory) RemoveUnfinished(ctx context.Context, _ func(string) bool) error {
 	infos, err := await(ctx, d.guard, d.regularFiles)
 	for _, info := range infos {
 		if strings.HasPrefix(info.Name(), unfinishedPrefix) && time.Since(info.ModTime()) > abandonedAfter {

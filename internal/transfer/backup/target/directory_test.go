@@ -27,7 +27,7 @@ func TestDirectory(t *testing.T) {
 	if files, err := d.List(ctx); err != nil || !slices.Equal(files, []File{{"a", 5}}) {
 		t.Errorf("listed %v, %v", files, err)
 	}
-	check(t, errors.Join(d.Tidy(ctx, nil), d.Delete(ctx, "a"), d.Delete(ctx, "a")))
+	check(t, errors.Join(d.RemoveUnfinished(ctx, nil), d.Delete(ctx, "a"), d.Delete(ctx, "a")))
 	if left, _ := filepath.Glob(filepath.Join(dir, "*")); !slices.Equal(left, []string{fresh}) {
 		t.Errorf("left %v", left)
 	}
@@ -43,7 +43,7 @@ func TestDirectoryThatIsNotThere(t *testing.T) {
 		if _, err := d.Open(ctx, "a"); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%s opens with %v", path, err)
 		}
-		check(t, errors.Join(d.Delete(ctx, "a"), d.Tidy(ctx, nil)))
+		check(t, errors.Join(d.Delete(ctx, "a"), d.RemoveUnfinished(ctx, nil)))
 	}
 	for _, path := range []string{file, filepath.Join(file, "below", "it")} {
 		wantFailure(t, newDirectory(path).Put(ctx, "a", text("x", nil)), "is a file and not a directory")

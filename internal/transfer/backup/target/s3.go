@@ -95,7 +95,7 @@ func (b *bucket) Delete(ctx context.Context, name string) error {
 	})
 }
 
-func (b *bucket) Tidy(ctx context.Context, ours func(name string) bool) error {
+func (b *bucket) RemoveUnfinished(ctx context.Context, ours func(name string) bool) error {
 	uploads, err := await(ctx, b.guard, b.unfinishedUploads)
 	for _, u := range uploads {
 		if name, ok := b.fileName(u.Key); ok && ours(name) && !u.Initiated.IsZero() && time.Since(u.Initiated) > abandonedAfter {

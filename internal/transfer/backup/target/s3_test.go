@@ -315,7 +315,7 @@ func TestTidyAbortsOnlyOurOldUploads(t *testing.T) {
 	})
 	// Another member was quicker.
 	m.fail("abort", refuse(http.StatusNotFound, "NoSuchUpload"))
-	check(t, b.Tidy(t.Context(), func(name string) bool { return strings.HasPrefix(name, "ours") }))
+	check(t, b.RemoveUnfinished(t.Context(), func(name string) bool { return strings.HasPrefix(name, "ours") }))
 	if r := wantStages(t, m, "tidy tidy abort abort"); r[2].URL.Path != "/bucket/p/ours-1" || r[3].URL.Path != "/bucket/p/ours-2" {
 		t.Errorf("aborted %s and %s", r[2].URL.Path, r[3].URL.Path)
 	}

@@ -109,7 +109,7 @@ func (u *upload) finish() error {
 	})
 }
 
-// abort frees the parts that were sent. If it cannot, Tidy will.
+// abort frees the parts that were sent. If it cannot, RemoveUnfinished will.
 func (u *upload) abort() {
 	if u.id != "" {
 		_ = u.bucket.guard.cleanUp(u.ctx, func(ctx context.Context) error { return u.bucket.abort(ctx, u.key, u.id) })

@@ -33,8 +33,8 @@ type Target interface {
 	List(ctx context.Context) ([]File, error)
 	// Delete succeeds if the file does not exist.
 	Delete(ctx context.Context, name string) error
-	// Tidy removes what writers that died long ago left unfinished. ours tells their names from other programs'.
-	Tidy(ctx context.Context, ours func(name string) bool) error
+	// RemoveUnfinished removes what writers that died long ago left unfinished. ours tells their names from other programs'.
+	RemoveUnfinished(ctx context.Context, ours func(name string) bool) error
 }
 
 // File is one element of a listing.
@@ -43,7 +43,7 @@ type File struct {
 	Size int64
 }
 
-// abandonedAfter is the age at which Tidy takes an unfinished file's writer for dead.
+// abandonedAfter is the age at which RemoveUnfinished takes an unfinished file's writer for dead.
 const abandonedAfter = 24 * time.Hour
 
 // IsURL reports whether location has a scheme, and so is not a plain path.

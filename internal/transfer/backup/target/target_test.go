@@ -58,7 +58,7 @@ func everyCall(on Target) map[string]func(context.Context) error {
 		"open":   func(ctx context.Context) error { _, err := on.Open(ctx, "a"); return err },
 		"list":   func(ctx context.Context) error { _, err := on.List(ctx); return err },
 		"delete": func(ctx context.Context) error { return on.Delete(ctx, "a") },
-		"tidy":   func(ctx context.Context) error { return on.Tidy(ctx, func(string) bool { return true }) },
+		"tidy":   func(ctx context.Context) error { return on.RemoveUnfinished(ctx, func(string) bool { return true }) },
 	}
 }
 
