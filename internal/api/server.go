@@ -88,16 +88,13 @@ func New(o Options) (*Server, error) {
 	s.tokens = access.NewTokens(o.TokenMethod, m, rpc.Linearize, o.Logger)
 	s.transport = wire.NewTransport(cfg, budget, o.Logger, o.Metrics)
 	auditor := &access.Auditor{Log: o.Audit, Member: m, Explain: rpc.Status}
-	s.dispatcher = dispatch.New(stopping, dispatch.Options{
-		Config: cfg, Member: m, Budget: budget, Auditor: auditor, Traffic: o.Traffic, Logger: o.Logger, Metrics: o.Metrics,
-		Guard: &access.Guard{Member: m, Tokens: s.tokens, ClientCertAuth: cfg.ClientTLS.ClientCertAuth, MaxTxnOps: cfg.MaxTxnOps},
-	})
-
 	watches, checks := rpc.NewWatchHub(m, o.Metrics), health.NewServer()
-	services := rpc.Services(s.grace, rpc.Options{
-		Config: cfg, Member: m, Logger: o.Logger, Budget: budget, Tokens: s.tokens, Auditor: auditor, Watches: watches,
-		Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers,
-	})
+	parts := rpc.Options{
+		Config: cfg, Member: m, Logger: o.Logger, Metrics: o.Metrics, Budget: budget, Tokens: s.tokens, Auditor: auditor,
+		Watches: watches, Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers,
+	}
+	s.dispatcher = dispatch.New(stopping, parts)
+	services := rpc.Services(s.grace, parts)
 	services[&grpc_health_v1.Health_ServiceDesc] = checks
 	for desc, impl := range services {
 		s.dispatcher.Register(s.transport.GRPC, desc, impl)

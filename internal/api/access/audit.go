@@ -17,6 +17,7 @@ import (
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/poll"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -175,11 +176,7 @@ func describeAdministration(t *audit.Target, request any) {
 // FollowMembership records the changes of membership that this member sees, whoever made them: joins and the autopilot
 // make no call that could be audited.
 func (a *Auditor) FollowMembership(ctx context.Context) {
-	current := func() *cluster.State {
-		view := a.Member.View()
-		defer view.Release()
-		return view.Cluster()
-	}
+	current := func() *cluster.State { return flow.Peek(a.Member, (*state.View).Cluster) }
 	record := func(action string, m cluster.Member) {
 		a.Log.Record(audit.Event{
 			Member: logging.ID(a.Member.Status().ID), Action: action, Outcome: audit.OK,

@@ -19,6 +19,7 @@ import (
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/wire"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
@@ -93,22 +94,15 @@ func (g *Guard) Admit(ctx context.Context, account *flow.Account, rule Rule, cer
 	if err := g.identify(ctx, &s, certificate); err != nil || s.need == needIdentityLater {
 		return s, err
 	}
-	err := s.Check(g.applied())
+	err := s.Check(flow.Peek(g.Member, (*state.View).Auth))
 	// What would let the caller in may have been acknowledged by a member that is ahead of this one.
 	if err != nil && account.CatchUp(ctx) {
-		err = s.Check(g.applied())
+		err = s.Check(flow.Peek(g.Member, (*state.View).Auth))
 	}
 	if err != nil {
 		err = cmp.Or(g.malformed(request), err)
 	}
 	return s, err
-}
-
-// applied returns the auth state, which stays valid without its view.
-func (g *Guard) applied() *auth.State {
-	view := g.Member.View()
-	defer view.Release()
-	return view.Auth()
 }
 
 // identify sets the caller from the call's token or, if it has none, from its certificate. It does so while auth is

@@ -6,7 +6,9 @@ import (
 	"log/slog"
 
 	"github.com/quoinkv/quoin/internal/api/access/token"
+	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
@@ -45,10 +47,8 @@ func (h tokenHost) ChangeAuth(ctx context.Context, change *command.AuthChange) e
 }
 
 func (h tokenHost) Others() (ids []uint64, majority int) {
-	view := h.View()
-	defer view.Release()
 	voters := 0
-	for _, m := range view.Cluster().Members() {
+	for _, m := range flow.Peek(h.Member, (*state.View).Cluster).Members() {
 		if m.ID != h.Status().ID {
 			ids = append(ids, m.ID)
 		}

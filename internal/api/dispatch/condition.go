@@ -90,13 +90,7 @@ func (d *Dispatcher) checkUndisputed(c *call) error {
 	if !c.method.readsState {
 		return nil
 	}
-	return d.dispute()
-}
-
-func (d *Dispatcher) dispute() error {
-	view := d.opts.Member.View()
-	defer view.Release()
-	return flow.Undisputed(view)
+	return flow.Peek(d.opts.Member, flow.Undisputed)
 }
 
 func (c *call) requiresLeader() bool {
@@ -135,7 +129,7 @@ func (d *Dispatcher) FollowStatus(checks *health.Server) {
 func (d *Dispatcher) FollowDispute() {
 	_ = poll.Until(d.stopping, disputeInterval, func() bool {
 		changed := d.opts.Member.Changed()
-		if d.dispute() != nil {
+		if flow.Peek(d.opts.Member, flow.Undisputed) != nil {
 			d.open.end(d.checkUndisputed) // again for each, which may have begun after a disarm
 		}
 		select {

@@ -13,11 +13,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"runtime/debug"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -26,27 +24,14 @@ import (
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/rpc"
 	"github.com/quoinkv/quoin/internal/api/wire"
-	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
-	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/auth"
 )
 
-// Options are what a Dispatcher consults for each call.
-type Options struct {
-	Config  config.Config
-	Member  *member.Member
-	Budget  *flow.Budget
-	Guard   *access.Guard
-	Auditor *access.Auditor
-	Traffic *traffic.Meter
-	Logger  *slog.Logger
-	Metrics prometheus.Registerer
-}
-
 // Dispatcher runs the calls of one member.
 type Dispatcher struct {
-	opts     Options
+	opts     rpc.Options
+	guard    access.Guard
 	stopping context.Context
 	handlers map[string]grpc.StreamHandler
 	open     openCalls
@@ -55,12 +40,14 @@ type Dispatcher struct {
 }
 
 // New returns a Dispatcher that refuses every call once stopping has ended.
-func New(stopping context.Context, opts Options) *Dispatcher {
+func New(stopping context.Context, opts rpc.Options) *Dispatcher {
+	cfg := opts.Config
 	return &Dispatcher{
 		opts: opts, stopping: stopping, handlers: map[string]grpc.StreamHandler{},
+		guard:   access.Guard{Member: opts.Member, Tokens: opts.Tokens, ClientCertAuth: cfg.ClientTLS.ClientCertAuth, MaxTxnOps: cfg.MaxTxnOps},
 		open:    openCalls{slots: opts.Budget.Streams, calls: map[*call]struct{}{}},
-		metrics: newMetrics(opts.Metrics, opts.Config.ExtensiveMetrics),
-		slow:    newSlowLog(opts.Logger, opts.Metrics, opts.Config.SlowRequest),
+		metrics: newMetrics(opts.Metrics, cfg.ExtensiveMetrics),
+		slow:    newSlowLog(opts.Logger, opts.Metrics, cfg.SlowRequest),
 	}
 }
 
@@ -170,7 +157,7 @@ func (c *call) admit() (err error) {
 		return err
 	}
 	c.served = true
-	guard := c.dispatcher.opts.Guard
+	guard := &c.dispatcher.guard
 	c.Access, err = guard.Admit(&c.Call, &c.Flow, c.method.rule, c.Wire.Conn.Certificate, c.request)
 	c.Flow.Client = cmp.Or(c.Access.Caller.GetUser(), c.Flow.Client)
 	if c.open != nil && c.Access.Proof != nil && err == nil {

@@ -16,7 +16,7 @@ func TestStreamsAreBoundedAndOneHostCannotTakeThemAll(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer budget.Close()
-	d, c := New(t.Context(), Options{Budget: budget}), &call{Call: rpc.Call{Context: t.Context(), Flow: budget.Open("host", nil)}}
+	d, c := New(t.Context(), rpc.Options{Budget: budget}), &call{Call: rpc.Call{Context: t.Context(), Flow: budget.Open("host", nil)}}
 	budget.Streams.Force("host", maxStreams)
 	if err := d.open.add(c); !errors.Is(err, rpc.ErrTooManyStreams) {
 		t.Errorf("the host that has them all got %v", err)

@@ -14,6 +14,7 @@ import (
 	"math"
 
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
@@ -120,6 +121,13 @@ func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
 		return 0, nil
 	}
 	return 0, r.Build(view, plan)
+}
+
+// Peek returns something of the applied state that stays valid without its view, so that its caller holds none.
+func Peek[T any](m *member.Member, part func(*state.View) T) T {
+	view := m.View()
+	defer view.Release()
+	return part(view)
 }
 
 // Undisputed refuses a view once the members have found that they differ, with no majority to say who is right.

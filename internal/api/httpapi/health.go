@@ -16,8 +16,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/inspect"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -133,9 +135,7 @@ func (h *health) unhealthy(ctx context.Context, excluded []string, serializable 
 }
 
 func (h *health) hasAlarm(alarm pb.AlarmType) bool {
-	view := h.member.View()
-	defer view.Release()
-	return view.Cluster().HasAlarm(alarm)
+	return flow.Peek(h.member, (*state.View).Cluster).HasAlarm(alarm)
 }
 
 func (h *health) inService() error {

@@ -17,9 +17,11 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api"
 	"github.com/quoinkv/quoin/internal/api/console"
+	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/rpc"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state"
 )
 
 // maxScrapes bounds the requests for /metrics that are served at one time.
@@ -99,18 +101,12 @@ func (s *Server) Close() { s.gateway.close() }
 func (s *Server) withoutCertificateUser(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		named := r.TLS != nil && len(r.TLS.VerifiedChains) > 0 && r.TLS.VerifiedChains[0][0].Subject.CommonName != ""
-		if named && s.opts.Config.ClientTLS.ClientCertAuth && s.authEnabled() {
+		if named && s.opts.Config.ClientTLS.ClientCertAuth && flow.Peek(s.opts.Member, (*state.View).Auth).Enabled() {
 			http.Error(w, "CommonName of client sending a request against gateway will be ignored and not used as expected", http.StatusBadRequest)
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
-}
-
-func (s *Server) authEnabled() bool {
-	view := s.opts.Member.View()
-	defer view.Release()
-	return view.Auth().Enabled()
 }
 
 func onlyGet(next http.HandlerFunc) http.HandlerFunc {

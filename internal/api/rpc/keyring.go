@@ -7,9 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/net/poll"
-	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
@@ -38,18 +39,12 @@ func (s keyringService) withLeftovers(ctx context.Context, status *quoinpb.Keyri
 	return status
 }
 
-func (s keyringService) current() (*keyring.State, *cluster.State) {
-	view := s.member.View()
-	defer view.Release()
-	return view.Keyring(), view.Cluster()
-}
-
 func (s keyringService) List(ctx context.Context, _ *quoinpb.ListKeysRequest) (*quoinpb.KeyringStatus, error) {
 	view, err := s.latestView(ctx)
 	if err != nil {
 		return nil, err
 	}
-	status := keyringStatus(view.Keyring(), view.Cluster())
+	status := keyringStatus(view)
 	view.Release()
 	return s.withLeftovers(ctx, status), nil
 }
@@ -61,9 +56,9 @@ func (s keyringService) active(ctx context.Context) (*keyring.State, error) {
 		return nil, err
 	}
 	defer view.Release()
-	ring, members := view.Keyring(), view.Cluster()
+	ring := view.Keyring()
 	if !ring.Active() {
-		return nil, fmt.Errorf("%w: %s", keyring.ErrOff, keyringStatus(ring, members).Waiting)
+		return nil, fmt.Errorf("%w: %s", keyring.ErrOff, keyringStatus(view).Waiting)
 	}
 	return ring, nil
 }
@@ -93,10 +88,11 @@ func (s keyringService) change(ctx context.Context, change *command.KeyringChang
 	if err := s.propose(ctx, &command.Command{Op: &command.Command_Keyring{Keyring: change}}); err != nil {
 		return nil, err
 	}
-	return s.withLeftovers(ctx, keyringStatus(s.current())), nil
+	return s.withLeftovers(ctx, flow.Peek(s.member, keyringStatus)), nil
 }
 
-func keyringStatus(ring *keyring.State, c *cluster.State) *quoinpb.KeyringStatus {
+func keyringStatus(view *state.View) *quoinpb.KeyringStatus {
+	ring, c := view.Keyring(), view.Cluster()
 	pass := ring.Pass()
 	status := &quoinpb.KeyringStatus{Resealing: pass.Running}
 	if pass.Running {

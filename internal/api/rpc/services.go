@@ -12,6 +12,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/quoinkv/quoin/internal/api/access"
 	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/api/flow"
@@ -32,11 +34,12 @@ const (
 	StorageVersion = "3.7.0"
 )
 
-// Options are what the services are made of.
+// Options are what the services, and the dispatcher before them, are made of.
 type Options struct {
 	Config  config.Config
 	Member  *member.Member
 	Logger  *slog.Logger
+	Metrics prometheus.Registerer
 	Budget  *flow.Budget
 	Tokens  *token.Authority
 	Auditor *access.Auditor

@@ -102,18 +102,8 @@ func (s store) latestView(ctx context.Context) (*state.View, error) {
 	return s.permittedView(ctx)
 }
 
-// cluster and auth return parts of the applied state that stay valid without their view.
-func (s store) cluster() *cluster.State {
-	view := s.member.View()
-	defer view.Release()
-	return view.Cluster()
-}
-
-func (s store) auth() *auth.State {
-	view := s.member.View()
-	defer view.Release()
-	return view.Auth()
-}
+func (s store) cluster() *cluster.State { return flow.Peek(s.member, (*state.View).Cluster) }
+func (s store) auth() *auth.State       { return flow.Peek(s.member, (*state.View).Auth) }
 
 // OutOfService returns why a member's state must not be served, if so.
 func OutOfService(health roster.Health) error {

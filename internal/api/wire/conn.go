@@ -2,10 +2,8 @@ package wire
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"net"
 	"sync/atomic"
 	"time"
@@ -94,7 +92,10 @@ func (c *Conn) abort() {
 }
 
 // passThrough are credentials that do no handshake: the listener has ended TLS already.
-type passThrough struct{ transport *Transport }
+type passThrough struct {
+	credentials.TransportCredentials
+	transport *Transport
+}
 
 func (p passThrough) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	c := &Conn{
@@ -111,11 +112,3 @@ func (p passThrough) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthIn
 	p.transport.add(c)
 	return c, c, nil
 }
-
-func (passThrough) ClientHandshake(context.Context, string, net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	return nil, nil, errors.ErrUnsupported
-}
-
-func (passThrough) Info() credentials.ProtocolInfo            { return credentials.ProtocolInfo{} }
-func (p passThrough) Clone() credentials.TransportCredentials { return p }
-func (passThrough) OverrideServerName(string) error           { return errors.ErrUnsupported }

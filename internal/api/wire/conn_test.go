@@ -75,7 +75,7 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) connect() *fixture {
 	near, far := net.Pipe()
 	f.t.Cleanup(func() { far.Close() })
-	_, conn, err := passThrough{f.transport}.ServerHandshake(sink{near})
+	_, conn, err := passThrough{transport: f.transport}.ServerHandshake(sink{near})
 	check(f.t, err)
 	f.Stream = f.newStream(idleStream{ctx: peer.NewContext(f.t.Context(), &peer.Peer{AuthInfo: conn})})
 	return f

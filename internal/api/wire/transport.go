@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
@@ -96,7 +97,7 @@ func NewTransport(cfg config.Config, budget *flow.Budget, log *slog.Logger, regi
 		pings.Time = math.MaxInt64
 	}
 	t.GRPC = grpc.NewServer(
-		grpc.Creds(passThrough{t}),
+		grpc.Creds(passThrough{insecure.NewCredentials(), t}),
 		grpc.ForceServerCodecV2(t.codec),
 		experimental.BufferPool(t.pool),
 		grpc.RPCDecompressor(t.inflater), //nolint:staticcheck // its successor is global, and compresses replies
