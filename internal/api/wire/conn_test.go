@@ -359,6 +359,26 @@ func TestALocalStreamThatBlocksOthersIsEndedAndToldWhy(t *testing.T) {
 	}
 }
 
+func TestAStreamThatIsStuckOnASmallReplyOfALargeBatchIsEnded(t *testing.T) {
+	f, charged := newFixture(t), make(chan *flow.Gate)
+	l := f.transport.Open(t.Context(), func(_ any, raw grpc.ServerStream) error {
+		f.Stream = f.newStream(raw)
+		defer f.account.DropCharge()
+		charged <- f.chargeToLines(1)
+		m := f.NewMessage()
+		m.Add(m.Buffer(1))
+		return f.SendMessage(m)
+	}, "host", func() {})
+	defer l.Close()
+	admitted, now := crowd(t, <-charged), time.Now()
+	await(t, "it is ended", func() bool {
+		now = now.Add(time.Second)
+		l.checkReplies(now)
+		return l.ctx.Err() != nil
+	})
+	check(t, <-admitted)
+}
+
 func TestStopEndsLocalCallsAndTakesNoMore(t *testing.T) {
 	f := newFixture(t)
 	waiting, _ := f.open(func() {})

@@ -159,6 +159,11 @@ func (s *Stream) SendWithin(ctx context.Context, reply proto.Message, timeout ti
 func (s *Stream) queue(m *Message) error {
 	s.counters.Sent.Inc()
 	s.Conn.transport.sentBytes.Add(float64(m.size))
+	if m.charge != nil {
+		// The wait counts as a buffer. Small ones are not tracked, and a batch of them would never be seen to lie unread.
+		m.charge.Enqueue()
+		defer m.charge.Written()
+	}
 	err := s.raw.SendMsg(m)
 	if m.charge != nil && (err != nil || s.Abandoned()) {
 		// gRPC drops a message that meets a reset of its stream without freeing the buffers.
