@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -43,10 +44,10 @@ func (r *backupReader) key() (format.Key, error) {
 }
 
 // stage replaces the progress bar.
-func (r *backupReader) stage(label string, total int64) func(n int64) {
+func (r *backupReader) stage(label string, total int64) io.Writer {
 	r.bar.done()
 	r.bar = r.app.progress(label, total)
-	return r.bar.add
+	return r.bar
 }
 
 // close wipes the progress bar, and closes the file that was opened.
@@ -80,8 +81,7 @@ func (r *backupReader) openLocation(ctx context.Context, location string) (store
 
 // meter shows how far the reading of some files has come.
 func (r *backupReader) meter(store backup.Store, files backup.Catalog) backup.Store {
-	r.stage("Reading", files.Size())
-	store.Progress = r.bar
+	store.Progress = r.stage("Reading", files.Size())
 	return store
 }
 

@@ -67,7 +67,7 @@ For a file that etcd can restore, use "etcdctl snapshot save".`,
 		result, err := saveBackup(ctx, io.TeeReader(&saveStream{stream: stream}, bar), to, name)
 		bar.done()
 		if dir := strings.TrimPrefix(location, "file://"); err == nil && name == "" && !target.IsURL(dir) {
-			err = restore.GiveFile(dir, result.Path) // a cluster reads all that lies in its location
+			err = restore.OwnerOf(dir).GiveEach(dir, result.Path) // a cluster reads all that lies in its location
 		}
 		if err != nil {
 			return err

@@ -40,16 +40,12 @@ func (p *progress) set(n int64) {
 	p.draw()
 }
 
-func (p *progress) add(n int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.count += n
-	p.draw()
-}
-
 // Write counts the bytes.
 func (p *progress) Write(b []byte) (int, error) {
-	p.add(int64(len(b)))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.count += int64(len(b))
+	p.draw()
 	return len(b), nil
 }
 

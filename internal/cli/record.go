@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"unicode/utf8"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -39,9 +40,7 @@ func newKeyRecord(kv *mvccpb.KeyValue, withValue bool) keyRecord {
 
 func newEventRecord(e *clientv3.Event) keyRecord {
 	r := newKeyRecord(e.Kv, e.Type == mvccpb.PUT)
-	if r.Type = "put"; e.Type == mvccpb.DELETE {
-		r.Type = "delete"
-	}
+	r.Type = strings.ToLower(e.Type.String())
 	return r
 }
 

@@ -101,7 +101,7 @@ func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun boo
 		if result.SetAside, err = plan.Run(ctx); err != nil {
 			err = errors.Join(err, listenErr)
 		}
-		err = errors.Join(err, owner.Give()) // a repair that failed has written files too
+		err = errors.Join(err, owner.Give(files)) // a repair that failed has written files too
 	}
 	return result, err
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
@@ -81,7 +80,7 @@ func checkDefaultDataDir(loaded *config.Loaded) error {
 // hasData reports whether a directory holds Quoin's files or etcd's. One that is closed to this account, as an image's
 // is to most, holds none of its own.
 func hasData(dir string) bool {
-	for _, path := range []string{datadir.Root(datadir.Options{FS: vfs.Default, Dir: dir}), filepath.Join(dir, "member")} {
+	for _, path := range []string{datadir.Root(datadir.Options{Dir: dir}), filepath.Join(dir, "member")} {
 		if _, err := os.Stat(path); err == nil {
 			return true
 		}

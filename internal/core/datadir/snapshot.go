@@ -132,7 +132,6 @@ func (d *directory) receive(generation uint64, h snapshotHeader, r io.Reader) (l
 	}
 	// What is wrong with a state that is not yet this member's is no reason to fence the member.
 	candidate := *d
-	candidate.Store.OnDamage = nil
 	inUse := new(atomic.Bool)
 	if report := d.Store.OnDamage; report != nil {
 		candidate.Store.OnDamage = func(err error) {

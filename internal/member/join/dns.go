@@ -86,7 +86,8 @@ func (s *Service) sameAddress(ctx context.Context, a, b string) (bool, error) {
 	}
 	ipsA, errA := s.addresses(ctx, a)
 	ipsB, errB := s.addresses(ctx, b)
-	return overlap(append(ipsA, canonicalHost(ua)), append(ipsB, canonicalHost(ub))), errors.Join(errA, errB)
+	ipsA, ipsB = append(ipsA, canonicalHost(ua)), append(ipsB, canonicalHost(ub))
+	return slices.ContainsFunc(ipsA, func(ip string) bool { return slices.Contains(ipsB, ip) }), errors.Join(errA, errB)
 }
 
 // canonicalHost spells an IP address as the resolver does.

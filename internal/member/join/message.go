@@ -112,10 +112,6 @@ func clashes(others []server, s server) bool {
 	})
 }
 
-func overlap(a, b []string) bool {
-	return slices.ContainsFunc(a, func(u string) bool { return slices.Contains(b, u) })
-}
-
 type reply struct {
 	// Incarnation comes from any server that is looking for a cluster.
 	Incarnation uint64 `json:"incarnation,string,omitempty"`

@@ -8,6 +8,7 @@
 package listen
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -151,12 +152,8 @@ func removeStaleSocket(file string) {
 
 func reusePort(_, _ string, raw syscall.RawConn) error {
 	var err error
-	if failed := raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
-	}); failed != nil {
-		return failed
-	}
-	return err
+	failed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
+	return cmp.Or(failed, err)
 }
 
 func explain(err error) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"strings"
 
@@ -70,27 +71,23 @@ func (s *stream) firstRequestIsGRPC() (bool, error) {
 			return true, nil
 		}
 	}
-	s.filter = &ackRemover{read: s.readUnfiltered, pass: len(http2.ClientPreface)}
+	*s = stream{Conn: &ackRemover{Conn: new(*s), pass: len(http2.ClientPreface)}, tls: s.tls}
 	return false, nil
 }
 
 // An ackRemover hides the client's acknowledgement of the settings that
 // firstRequestIsGRPC sent. gRPC ignores it; net/http would hang up.
 type ackRemover struct {
-	read    readFunc
+	net.Conn
 	header  []byte // of the current frame, not yet passed on
 	pass    int    // bytes left in the current frame
 	removed bool
 }
 
-type readFunc func([]byte) (int, error)
-
-func (f readFunc) Read(b []byte) (int, error) { return f(b) }
-
 func (r *ackRemover) Read(b []byte) (int, error) {
 	if !r.removed && len(r.header) == 0 && r.pass == 0 {
 		var raw bytes.Buffer
-		h, err := http2.ReadFrameHeader(io.TeeReader(r.read, &raw))
+		h, err := http2.ReadFrameHeader(io.TeeReader(r.Conn, &raw))
 		if err != nil {
 			return 0, err
 		}
@@ -100,13 +97,13 @@ func (r *ackRemover) Read(b []byte) (int, error) {
 	}
 	switch {
 	case r.removed:
-		return r.read(b)
+		return r.Conn.Read(b)
 	case len(r.header) > 0:
 		n := copy(b, r.header)
 		r.header = r.header[n:]
 		return n, nil
 	}
-	n, err := r.read(b[:min(len(b), r.pass)])
+	n, err := r.Conn.Read(b[:min(len(b), r.pass)])
 	r.pass -= n
 	return n, err
 }

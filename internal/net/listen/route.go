@@ -102,7 +102,6 @@ type stream struct {
 	net.Conn
 	tls    *tls.ConnectionState // nil without TLS
 	peeked []byte
-	filter io.Reader // if not nil, reads go through it
 }
 
 // A secureStream shows gRPC its TLS. It is a type apart because net/http will
@@ -127,13 +126,6 @@ func (s *stream) peek(n int) ([]byte, error) {
 }
 
 func (s *stream) Read(b []byte) (int, error) {
-	if s.filter != nil {
-		return s.filter.Read(b)
-	}
-	return s.readUnfiltered(b)
-}
-
-func (s *stream) readUnfiltered(b []byte) (int, error) {
 	if len(s.peeked) == 0 {
 		return s.Conn.Read(b)
 	}

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -144,13 +145,12 @@ func (t *Transport) feed(l *link, w *wire) error {
 func (l *link) readEchoes(w *wire) error {
 	for {
 		kind, payload, err := w.frames.next()
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case kind == frameEcho:
-			if d, ok := w.roundTrip(payload); ok {
-				l.metrics.roundTrip.Observe(d.Seconds())
-			}
+		}
+		if kind == frameEcho && len(payload) == 8 {
+			sent := w.opened.Add(time.Duration(binary.BigEndian.Uint64(payload)))
+			l.metrics.roundTrip.Observe(time.Since(sent).Seconds())
 		}
 	}
 }

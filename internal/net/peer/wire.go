@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/quoinkv/quoin/internal/net/poll"
 )
 
 // beatsPerTimeout is how many beats in a row must be missed before a connection counts as silent.
@@ -49,14 +51,10 @@ func (t *Transport) newWire(ctx context.Context, conn net.Conn, source io.Reader
 // take what it has read, must not blame the other end.
 func (w *wire) watch(interval time.Duration) {
 	defer abort(w.conn)
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
 	var last uint64
 	for missed := 0; missed < beatsPerTimeout; {
-		select {
-		case <-w.ctx.Done():
+		if poll.Pause(w.ctx, interval) != nil {
 			return
-		case <-ticker.C:
 		}
 		if now := w.reads.Load(); now == last && now%2 == 1 {
 			missed++
@@ -68,26 +66,11 @@ func (w *wire) watch(interval time.Duration) {
 }
 
 func (w *wire) beat(interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-w.ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for poll.Pause(w.ctx, interval) == nil {
 		if w.send(frameBeat, binary.BigEndian.AppendUint64(nil, uint64(time.Since(w.opened)))) != nil {
 			return
 		}
 	}
-}
-
-// roundTrip returns how long ago the beat with this payload was sent.
-func (w *wire) roundTrip(echo []byte) (time.Duration, bool) {
-	if len(echo) != 8 {
-		return 0, false
-	}
-	return time.Since(w.opened) - time.Duration(binary.BigEndian.Uint64(echo)), true
 }
 
 // Read feeds w.frames.

@@ -43,35 +43,19 @@ func Leftovers(opts datadir.Options) (paths []string, err error) {
 			return !covered && (setAside(name, path) || isWALFile(name) && filepath.Ext(name) != ".tmp")
 		})
 	}
-	_, others, failure := d.logsInWALDir()
-	paths = append(paths, others...)
+	if d.LogDir != "" { // it may hold the logs of the members that this one has replaced
+		own, failure := datadir.LogPath(opts)
+		if err = errors.Join(err, failure); failure == nil {
+			scan(d.LogDir, func(name, _ string) bool { return strings.HasPrefix(name, logPrefix) && name != filepath.Base(own) })
+		}
+	}
 	for i, path := range paths {
 		if whole, err := filepath.Abs(path); err == nil {
 			path = whole
 		}
 		paths[i] = strings.ToValidUTF8(path, "?") // they travel as protobuf strings
 	}
-	return paths, errors.Join(err, failure)
-}
-
-// logsInWALDir returns this member's log under --wal-dir, and those of the members that it has replaced.
-func (d directory) logsInWALDir() (own string, others []string, err error) {
-	if d.LogDir == "" {
-		return "", nil, nil
-	}
-	inUse, err := datadir.LogPath(d.Options)
-	if err != nil {
-		return "", nil, err
-	}
-	entries, err := list(d.LogDir)
-	for _, e := range entries {
-		if path := filepath.Join(d.LogDir, e.Name()); e.Name() == filepath.Base(inUse) {
-			own = path
-		} else if strings.HasPrefix(e.Name(), logPrefix) {
-			others = append(others, path)
-		}
-	}
-	return own, others, err
+	return paths, err
 }
 
 func isDir(path string) bool {

@@ -40,8 +40,8 @@ func openScratchCopy(ctx context.Context, d directory) (_ *scratchCopy, err erro
 	}
 	if d.LogDir != "" {
 		opts.LogDir = staging.Scratch("log")
-		own, _, err := d.logsInWALDir()
-		if err == nil && own != "" {
+		own, err := datadir.LogPath(d.Options)
+		if err == nil && exists(own) {
 			err = copyTree(ctx, own, filepath.Join(opts.LogDir, filepath.Base(own)))
 		}
 		if err != nil {

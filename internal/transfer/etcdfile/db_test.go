@@ -34,10 +34,17 @@ func load(file []byte) (imagetest.Image, error) {
 	return imagetest.Load(db)
 }
 
+func bumped(t *testing.T, source imagetest.Image, by int64) imagetest.Image {
+	summary, err := source.Bump(by)
+	check(t, err)
+	source.Summary = summary
+	return source
+}
+
 func TestSnapshotRoundTrip(t *testing.T) {
 	history := imagetest.Generate(80, 400)
 	empty := imagetest.Image{Summary: image.Summary{Revision: 1, Compacted: image.NeverCompacted, Auth: image.Auth{Revision: 1}}}
-	for _, want := range []image.Source{history, image.Bump(history, 1000), empty} {
+	for _, want := range []image.Source{history, bumped(t, history, 1000), empty} {
 		file := etcdtest.Snapshot(t, want)
 		check(t, etcdfile.VerifySnapshot(bytes.NewReader(file), int64(len(file))))
 		got, err := load(file)
@@ -66,7 +73,7 @@ func loadWith(t *testing.T, rows ...[3]string) (imagetest.Image, error) {
 func TestBumpByEtcdutl(t *testing.T) {
 	got, err := loadWith(t, [3]string{"key", revisionKey(1006), ""}, [3]string{"meta", "scheduledCompactRev", revisionKey(1006)})
 	check(t, err)
-	imagetest.Equal(t, image.Bump(imagetest.Generate(5, 10), 1000), got)
+	imagetest.Equal(t, bumped(t, imagetest.Generate(5, 10), 1000), got)
 }
 
 func TestBadRowsAreRefused(t *testing.T) {

@@ -25,8 +25,8 @@ type FileOptions struct {
 	Key format.Key
 	// SpoolNear is a path on the disk where a gzipped file is unpacked. Empty means the temporary directory.
 	SpoolNear string
-	// Progress, unless it is nil, is told of each stage and its size, and returns the function to tell of bytes done.
-	Progress func(stage string, total int64) (add func(n int64))
+	// Progress, unless it is nil, is told of each stage and its size, and returns a writer for the bytes that it reads.
+	Progress func(stage string, total int64) io.Writer
 }
 
 // File is an etcd snapshot or a Quoin backup, gzipped or not. It is an image.Source.
@@ -49,9 +49,9 @@ type readerAtCloser interface {
 
 // meter reports the bytes that are read from a file, and stops reading when its context ends.
 type meter struct {
-	file readerAtCloser
-	ctx  context.Context
-	add  func(n int64)
+	file     readerAtCloser
+	ctx      context.Context
+	progress io.Writer
 }
 
 func (m *meter) ReadAt(p []byte, offset int64) (int, error) {
@@ -59,9 +59,7 @@ func (m *meter) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	n, err := m.file.ReadAt(p, offset)
-	if m.add != nil {
-		m.add(int64(n))
-	}
+	_, _ = m.progress.Write(p[:n]) // it only counts
 	return n, err
 }
 
@@ -71,7 +69,7 @@ func OpenFile(ctx context.Context, path string, opts FileOptions) (*File, error)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{path: path, opts: opts, data: meter{file: file, ctx: ctx}}
+	f := &File{path: path, opts: opts, data: meter{file: file}}
 	if err := f.open(ctx, file); err != nil {
 		f.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -84,9 +82,9 @@ func (f *File) Close() { f.data.file.Close() }
 
 // stage returns a reader of the whole file, whose progress is reported under a name.
 func (f *File) stage(ctx context.Context, name string) *bufio.Reader {
-	f.data.ctx, f.data.add = ctx, nil
+	f.data.ctx, f.data.progress = ctx, io.Discard
 	if f.opts.Progress != nil && name != "" {
-		f.data.add = f.opts.Progress(name, f.size)
+		f.data.progress = f.opts.Progress(name, f.size)
 	}
 	return bufio.NewReaderSize(io.NewSectionReader(&f.data, 0, f.size), 256<<10)
 }

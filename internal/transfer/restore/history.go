@@ -44,7 +44,6 @@ func (o Options) bumped(source image.Source) image.Source {
 			return s, fmt.Errorf("revision %d can be raised safely only at level %d, and --max-level is %d: raise that, here and for the server, "+
 				"or give a --bump-revision that leads past every revision that clients have seen", s.Revision, level, o.Storage.State.MaxLevel)
 		}
-		read := func(context.Context, func(image.Record) error) (image.Summary, error) { return s, nil }
-		return image.Bump(image.SourceFunc(read), by).Read(ctx, fn)
+		return s.Bump(by)
 	})
 }

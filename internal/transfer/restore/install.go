@@ -40,7 +40,7 @@ func install(opts datadir.Options, clusterID, memberID uint64, force bool, fill 
 		_, err = staging.Build(clusterID, memberID, fill)
 	}
 	if err == nil {
-		err = owner.giveMember(staging.staged)
+		err = owner.Give(staging.staged)
 	}
 	if err != nil {
 		if needsMarker {

@@ -23,7 +23,7 @@ const serviceUser = "quoin"
 // Owner is the user that a service runs as, who could not read what root writes for it. A nil *Owner changes nothing.
 type Owner struct {
 	uid, gid int
-	opts     datadir.Options
+	dataDir  string
 	// dirs become the owner's, apart from what is in them.
 	dirs []string
 }
@@ -39,7 +39,7 @@ func FindOwner(opts datadir.Options) *Owner {
 }
 
 func findOwner(opts datadir.Options, account *user.User) *Owner {
-	o := &Owner{opts: opts, dirs: missing(vfs.Default, opts.Dir)}
+	o := &Owner{dataDir: opts.Dir, dirs: missing(vfs.Default, opts.Dir)}
 	nearest := opts.Dir
 	if len(o.dirs) > 0 {
 		nearest = filepath.Dir(o.dirs[len(o.dirs)-1])
@@ -76,9 +76,6 @@ func OwnerOf(path string) *Owner {
 	return &Owner{uid: int(stat.Uid), gid: int(stat.Gid)}
 }
 
-// GiveFile hands a file that root has put in a service's directory to that directory's owner.
-func GiveFile(dir, name string) error { return OwnerOf(dir).GiveEach(dir, name) }
-
 // GiveEach hands over those of these names in a directory that are root's, but not what is in them.
 func (o *Owner) GiveEach(dir string, names ...string) error {
 	if o == nil {
@@ -109,15 +106,8 @@ func within(home, path string) bool {
 	return err == nil && filepath.IsLocal(rel)
 }
 
-// Give hands over what root has among the member's files and in its log, and the directories that were made for them.
-func (o *Owner) Give() error {
-	if o == nil {
-		return nil
-	}
-	return o.giveMember(o.opts)
-}
-
-func (o *Owner) giveMember(opts datadir.Options) error {
+// Give hands over what root has among a member's files and in its log, and the directories that were made for them.
+func (o *Owner) Give(opts datadir.Options) error {
 	if o == nil {
 		return nil
 	}
@@ -136,7 +126,7 @@ func (o *Owner) give(path string) error {
 	if o == nil {
 		return nil
 	}
-	err := o.giveTree(o.opts.Dir, path)
+	err := o.giveTree(o.dataDir, path)
 	for _, dir := range o.dirs {
 		if failure := os.Lchown(dir, o.uid, o.gid); !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)

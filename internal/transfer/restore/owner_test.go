@@ -60,7 +60,7 @@ func TestOwnerBeforeTheFirstStart(t *testing.T) {
 	owner := findOwner(opts.Storage, account)
 	_, err := Run(t.Context(), imagetest.Generate(3, 9), opts)
 	check(t, err)
-	check(t, owner.Give())
+	check(t, owner.Give(opts.Storage))
 	checkServiceOwns(t, home)
 }
 
@@ -71,7 +71,7 @@ func TestOwnerOnRootsVolume(t *testing.T) {
 	root := datadir.Root(opts.Storage)
 	check(t, os.Chown(root, serviceUID, serviceGID))
 	check(t, os.Symlink(outside, filepath.Join(root, "link")))
-	check(t, FindOwner(opts.Storage).Give())
+	check(t, FindOwner(opts.Storage).Give(opts.Storage))
 	checkServiceOwns(t, root)
 	for _, dir := range []string{opts.Storage.Dir, outside} {
 		if info, err := os.Stat(dir); err != nil || !isRoots(info) {

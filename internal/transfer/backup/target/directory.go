@@ -32,11 +32,6 @@ func newDirectory(root string) *directory { return &directory{root, newGuard("th
 
 func (d *directory) path(name string) string { return filepath.Join(d.root, name) }
 
-// absent reports whether err says that a path leads to nothing, or through a regular file.
-func absent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-}
-
 func (d *directory) Put(ctx context.Context, name string, write func(io.Writer) error) error {
 	f, err := await(ctx, d.guard, d.createUnfinished)
 	if err != nil {
@@ -107,7 +102,7 @@ func (w *fileWriter) finish(path string) error {
 
 func (d *directory) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 	f, err := await(ctx, d.guard, func(context.Context) (*os.File, error) { return os.Open(d.path(name)) })
-	if absent(err) {
+	if durable.Absent(err) {
 		return nil, &fs.PathError{Op: "open", Path: d.path(name), Err: syscall.ENOENT}
 	}
 	if err != nil {
@@ -128,7 +123,7 @@ func (d *directory) List(ctx context.Context) ([]File, error) {
 }
 
 func (d *directory) Delete(ctx context.Context, name string) error {
-	if err := d.guard.do(ctx, func(context.Context) error { return os.Remove(d.path(name)) }); !absent(err) {
+	if err := d.guard.do(ctx, func(context.Context) error { return os.Remove(d.path(name)) }); !durable.Absent(err) {
 		return err
 	}
 	return nil
@@ -149,7 +144,7 @@ func (d *directory) RemoveUnfinished(ctx context.Context, _ func(string) bool) e
 // regularFiles finds none where there is no directory.
 func (d *directory) regularFiles(ctx context.Context) ([]fs.FileInfo, error) {
 	entries, err := os.ReadDir(d.root)
-	if err != nil && !absent(err) {
+	if err != nil && !durable.Absent(err) {
 		return nil, err
 	}
 	var infos []fs.FileInfo
@@ -158,7 +153,7 @@ func (d *directory) regularFiles(ctx context.Context) ([]fs.FileInfo, error) {
 			return nil, err
 		}
 		info, err := os.Stat(d.path(e.Name()))
-		if err != nil && !absent(err) {
+		if err != nil && !durable.Absent(err) {
 			return nil, err
 		}
 		if err == nil && info.Mode().IsRegular() {

@@ -55,11 +55,12 @@ func (b *bucket) Put(ctx context.Context, name string, write func(io.Writer) err
 }
 
 func (b *bucket) Open(ctx context.Context, name string) (io.ReadCloser, error) {
-	start, err := await(ctx, b.guard, func(ctx context.Context) (fileStart, error) { return b.fetchStart(ctx, b.prefix+name) })
+	d, err := await(ctx, b.guard, func(ctx context.Context) (*download, error) { return b.fetchStart(ctx, b.prefix+name) })
 	if err != nil {
 		return nil, err
 	}
-	return &guardedReader{ctx: ctx, guard: b.guard, source: newDownload(ctx, b, start)}, nil
+	d.ctx, d.cancel = context.WithCancel(ctx)
+	return &guardedReader{ctx: ctx, guard: b.guard, source: d}, nil
 }
 
 func (b *bucket) List(ctx context.Context) ([]File, error) {

@@ -15,13 +15,6 @@ import (
 // for the whole would cost the connection, and all that the server had sent by then.
 const startSize = 32 << 10
 
-// fileStart is what the first request learns of a file.
-type fileStart struct {
-	key, etag string
-	size      int64
-	content   []byte
-}
-
 // span is the body of a reply, and where it lies in the file. total is the size of the whole.
 type span struct {
 	body          io.ReadCloser
@@ -53,24 +46,25 @@ func (b *bucket) get(ctx context.Context, key, byteRange string) (span, error) {
 	return s, nil
 }
 
-func (b *bucket) fetchStart(ctx context.Context, key string) (fileStart, error) {
+// fetchStart returns a download that has yet to be given its context.
+func (b *bucket) fetchStart(ctx context.Context, key string) (*download, error) {
 	s, err := b.get(ctx, key, fmt.Sprint("0-", startSize-1))
 	if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable {
 		// An empty file has no first byte. Callers take that for damage, so it is seen and not inferred.
 		s, err = b.get(ctx, key, "")
 	}
 	if serverSaid(err, minio.NoSuchKey) {
-		return fileStart{}, &fs.PathError{Op: "open", Path: "s3://" + b.name + "/" + key, Err: fs.ErrNotExist}
+		return nil, &fs.PathError{Op: "open", Path: "s3://" + b.name + "/" + key, Err: fs.ErrNotExist}
 	}
 	if err != nil {
-		return fileStart{}, b.failure("read", key, err)
+		return nil, b.failure("read", key, err)
 	}
 	defer s.body.Close()
-	start := fileStart{key: key, etag: s.etag, size: s.total, content: make([]byte, min(s.total, startSize))}
+	d := &download{bucket: b, key: key, etag: s.etag, size: s.total, start: make([]byte, min(s.total, startSize))}
 	if err = s.skipTo(0); err == nil {
-		_, err = io.ReadFull(s.body, start.content)
+		_, err = io.ReadFull(s.body, d.start)
 	}
-	return start, b.failure("read", key, brokeOff(err))
+	return d, b.failure("read", key, brokeOff(err))
 }
 
 func (s span) skipTo(offset int64) error {
@@ -91,42 +85,39 @@ func brokeOff(err error) error {
 // download reads a file's start from memory, and asks for the rest once that is wanted. It ends at the size that the
 // server gave, and not where a reply does. Close may be called during a Read.
 type download struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	bucket *bucket
-	start  fileStart
-	offset int64
-	rest   io.Reader
-}
-
-func newDownload(ctx context.Context, b *bucket, start fileStart) *download {
-	ctx, cancel := context.WithCancel(ctx)
-	return &download{ctx: ctx, cancel: cancel, bucket: b, start: start}
+	ctx       context.Context
+	cancel    context.CancelFunc
+	bucket    *bucket
+	key, etag string
+	size      int64
+	start     []byte
+	offset    int64
+	rest      io.Reader
 }
 
 func (d *download) Read(p []byte) (n int, err error) {
 	switch {
-	case d.offset == d.start.size:
+	case d.offset == d.size:
 		return 0, io.EOF
-	case d.offset < int64(len(d.start.content)):
-		n = copy(p, d.start.content[d.offset:])
+	case d.offset < int64(len(d.start)):
+		n = copy(p, d.start[d.offset:])
 	default:
-		n, err = d.readRest(p[:min(int64(len(p)), d.start.size-d.offset)])
+		n, err = d.readRest(p[:min(int64(len(p)), d.size-d.offset)])
 	}
-	if d.offset += int64(n); d.offset == d.start.size {
+	if d.offset += int64(n); d.offset == d.size {
 		return n, nil
 	}
-	return n, d.bucket.failure("read", d.start.key, brokeOff(err))
+	return n, d.bucket.failure("read", d.key, brokeOff(err))
 }
 
 func (d *download) readRest(p []byte) (int, error) {
 	if d.rest == nil {
-		s, err := d.bucket.get(d.ctx, d.start.key, fmt.Sprint(d.offset, "-"))
+		s, err := d.bucket.get(d.ctx, d.key, fmt.Sprint(d.offset, "-"))
 		if err != nil {
 			return 0, err
 		}
 		context.AfterFunc(d.ctx, func() { s.body.Close() })
-		if s.etag != d.start.etag || s.total != d.start.size {
+		if s.etag != d.etag || s.total != d.size {
 			return 0, errors.New("the file was replaced while it was being read")
 		}
 		if err := s.skipTo(d.offset); err != nil {

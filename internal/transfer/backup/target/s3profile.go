@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/quoinkv/quoin/internal/disk/durable"
 )
 
 // A section maps keys to values. One that is nested, as addressing_style is under s3, has a key like s3.addressing_style.
@@ -45,7 +47,7 @@ func readAWSFiles(query s3Query, getenv func(string) string) (awsFiles, error) {
 		files.searched = append(files.searched, path)
 		err := files.add(path, file.kind == "credentials")
 		// A service is often barred from its home, and has its credentials elsewhere.
-		optional := file.named == "" && (absent(err) || file.kind == "config" && errors.Is(err, fs.ErrPermission))
+		optional := file.named == "" && (durable.Absent(err) || file.kind == "config" && errors.Is(err, fs.ErrPermission))
 		if err != nil && !optional {
 			return files, fmt.Errorf("the %s file for S3: %w", file.kind, err)
 		}
