@@ -139,6 +139,11 @@ func (k *KeyFile) wrapWith(f Fingerprint, key []byte) ([]byte, error) {
 	return b.encrypt(binary.BigEndian.AppendUint64(nil, uint64(f)), wrapContext, key), nil
 }
 
+// IsCurrent reports whether the file's first key has wrapped a key.
+func (k *KeyFile) IsCurrent(wrapped []byte) bool {
+	return len(wrapped) >= fingerprintBytes && wrapperOf(wrapped) == k.fingerprints[0]
+}
+
 // Unwrap returns what Wrap was given, if any key of the file wrapped it.
 func (k *KeyFile) Unwrap(wrapped []byte) ([]byte, error) {
 	if len(wrapped) < fingerprintBytes {

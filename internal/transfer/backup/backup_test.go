@@ -14,6 +14,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
 	"github.com/quoinkv/quoin/internal/transfer/image"
 	"github.com/quoinkv/quoin/internal/transfer/image/imagetest"
@@ -256,6 +257,25 @@ func FuzzParseName(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string) {
 		if file, ok := parseName(name); ok && (strings.ContainsAny(name, "/\x1b") || file.FromIndex >= file.Index) {
 			t.Errorf("%q was accepted", name)
+		}
+	})
+}
+
+// Otherwise the latest state could be restored only from a plaintext file, or with a key that is to be thrown away.
+func TestANewKeyBringsAFullBackup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, newTarget(t), 1, shipInterval)
+		for i, key := range []byte{1, 1, 2} {
+			file, err := keyring.ParseKeyFile(keyring.FormatKey([keyring.KeyBytes]byte{key}))
+			check(t, err)
+			before, next := w.fulls().Last(), uint64(2-i%2)
+			w.store.Key, w.schedulers[next].env.Store.Key = file, file
+			w.put("k", 0)
+			w.elect(next)
+			if taken, want := w.fulls().Last().Name != before.Name, i != 1; taken != want {
+				t.Fatalf("step %d: a full backup was taken: %v, want %v", i, taken, want)
+			}
+			imagetest.Equal(t, w.now(), w.at(Point{}))
 		}
 	})
 }

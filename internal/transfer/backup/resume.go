@@ -141,6 +141,10 @@ func (s *shipper) resume(ctx context.Context, view *state.View, history *History
 		s.Logger.Warn("the last backups cannot be continued, so a full one is taken", "file", last.Name)
 		return nil
 	}
+	if key := s.Store.Key; key != nil && !key.IsCurrent(start.WrappedKey) {
+		s.Logger.Info("the last full backup is unencrypted or has an older key, so a new one is taken", "file", path[0].Name)
+		return nil
+	}
 	// The last leader may have died before it read its backup back.
 	found := base{File: path[0], writer: start.Member, unverified: true}
 	if s.excludeIfFenced(ctx, found) {

@@ -50,6 +50,8 @@ var (
 // Key is a key-encryption key.
 type Key interface {
 	Wrap(key []byte) ([]byte, error)
+	// IsCurrent reports whether Wrap would use the key that wrapped this.
+	IsCurrent(wrapped []byte) bool
 	Unwrap(wrapped []byte) ([]byte, error)
 }
 
