@@ -102,9 +102,9 @@ func loadRestore(args, environ []string, service []assignment) (*Restore, error)
 	if clean(forming["bootstrap-expect"].text) == "0" {
 		delete(forming, "bootstrap-expect")
 	}
-	if listen, ok := forming["listen-peer-urls"]; ok && !l.given("initial-advertise-peer-urls") && !l.given("initial-cluster") &&
-		clean(forming["bootstrap-expect"].text) == "1" {
-		listen.setting = l.byName["initial-advertise-peer-urls"] // its default, with --bootstrap-expect
+	joins := !forming["join"].empty() || !forming["bootstrap-expect"].empty()
+	if listen, ok := forming["listen-peer-urls"]; ok && joins && !l.given("initial-advertise-peer-urls") && !l.given("initial-cluster") {
+		listen.setting = l.byName["initial-advertise-peer-urls"] // its default, on a server that joins
 		l.chosen[listen.setting.name] = listen
 	}
 	if err := l.applyChosen(); err != nil {
@@ -151,7 +151,7 @@ func (l *loader) ambiguity(forming map[string]assignment) error {
 	}
 	for _, name := range []string{"join", "discovery-srv", "discovery", "discovery-endpoints", "bootstrap-expect"} {
 		if a, ok := forming[name]; ok && (name != "bootstrap-expect" || clean(a.text) != "1") {
-			return l.AskForMembers(a.source + " forms the cluster without a list of its members")
+			return l.AskForMembers(a.source + " forms the cluster, so the settings have no list of its members")
 		}
 	}
 	if a := forming["initial-cluster-state"]; clean(a.text) == "existing" {

@@ -50,6 +50,8 @@ func TestRestoreAsksForTheMembers(t *testing.T) {
 		{"", "ETCD_INITIAL_ADVERTISE_PEER_URLS=http://10.0.0.1:2380", "alone, with " + list},
 		{"", "ETCD_BOOTSTRAP_EXPECT=1 ETCD_LISTEN_PEER_URLS=http://10.0.0.1:2380", "alone, with " + list},
 		{"", "QUOIN_JOIN=x QUOIN_BOOTSTRAP_EXPECT=3", "QUOIN_JOIN forms"},
+		{"", "QUOIN_JOIN=x QUOIN_LISTEN_PEER_URLS=http://10.0.0.1:2380", "alone, with " + list},
+		{"", "QUOIN_JOIN=x QUOIN_LISTEN_PEER_URLS=http://0.0.0.0:2380", "QUOIN_JOIN forms"},
 		{"", "ETCD_DISCOVERY_SRV=example.com", "ETCD_DISCOVERY_SRV forms"},
 		{"", both + " ETCD_INITIAL_CLUSTER_STATE=existing", "was added"},
 		{list, "ETCD_INITIAL_ADVERTISE_PEER_URLS=http://10.0.0.9:2380", "make them the same"},
