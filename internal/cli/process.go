@@ -3,10 +3,10 @@ package cli
 import (
 	"os"
 	"os/signal"
-	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"syscall"
+	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
 )
@@ -18,7 +18,8 @@ const (
 	garbageRoom  = 96 << 20
 	minGCPercent = 75
 	// minHeap is where Go's own floor on the heap, which the percentage scales too, takes over.
-	minHeap = 4 << 20
+	minHeap      = 4 << 20
+	paceInterval = 50 * time.Millisecond
 )
 
 // tuneProcess sets what belongs to the whole process, which an embedded member must leave alone.
@@ -28,15 +29,20 @@ func tuneProcess(cfg config.Config) {
 		debug.SetMemoryLimit(cfg.MemoryBudget - cfg.MemoryBudget/16) // the limit is soft, and leaves out the binary
 	}
 	if os.Getenv("GOGC") == "" {
-		paceCollector(min(garbageRoom, cfg.MemoryBudget/8))
+		go paceCollector(min(garbageRoom, cfg.MemoryBudget/8))
 	}
 }
 
-// paceCollector sets the collector's percentage for the present heap, and does so again after each collection.
+// paceCollector keeps the collector's percentage in step with the heap. A cleanup would tell of each collection, but
+// under load only once the heap has grown far past its room.
 func paceCollector(room int64) {
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(sample)
-	live := max(int64(sample[0].Value.Uint64()), minHeap)
-	debug.SetGCPercent(int(max(100*room/live, minGCPercent)))
-	runtime.AddCleanup(new(*byte), paceCollector, room)
+	sample, percent := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 0
+	for range time.Tick(paceInterval) {
+		metrics.Read(sample)
+		live := max(int64(sample[0].Value.Uint64()), minHeap)
+		if now := int(max(100*room/live, minGCPercent)); now != percent {
+			percent = now
+			debug.SetGCPercent(percent)
+		}
+	}
 }
