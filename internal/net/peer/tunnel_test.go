@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/quoinkv/quoin/internal/core/roster"
 )
@@ -47,7 +48,7 @@ func behindHTTPProxy(t *testing.T, id uint64, refusesUpgrade bool) *node {
 		w.WriteHeader(resp.StatusCode)
 		_, _ = w.Write(body)
 	}))
-	return startNodeOn(t, id, back, front)
+	return startNodeOn(t, id, back, front, withTimeout(5*time.Second)) // a tunnel whose dialler dies between requests ends by silence
 }
 
 func TestMembersTalkThroughProxiesThatPassNoUpgrade(t *testing.T) {
