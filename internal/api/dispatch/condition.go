@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -33,6 +32,13 @@ var readingMethods = []string{
 	inspectpb.Inspect_Top_FullMethodName,
 }
 
+// diagnosingMethods are served by a member that is fenced or halted, and by a learner. None returns a stored value.
+var diagnosingMethods = []string{
+	pb.Maintenance_Status_FullMethodName, inspectpb.Inspect_Status_FullMethodName, inspectpb.Inspect_Top_FullMethodName,
+	quoinpb.Upgrade_Status_FullMethodName, quoinpb.Upgrade_Finalize_FullMethodName, quoinpb.Session_Logout_FullMethodName,
+	quoinpb.Keyring_List_FullMethodName, quoinpb.Keyring_Rotate_FullMethodName, quoinpb.Keyring_Remove_FullMethodName,
+}
+
 // method is what is known of an RPC before it is called, so that a call looks nothing up.
 type method struct {
 	name    string // as in "/etcdserverpb.KV/Put"
@@ -53,13 +59,13 @@ type method struct {
 func (d *Dispatcher) newMethod(service, short, kind string) *method {
 	name := "/" + service + "/" + short
 	recipe := service == lockpb.LockService || service == lockpb.ElectionService
-	own, isStatus := strings.HasPrefix(service, "quoin."), name == pb.Maintenance_Status_FullMethodName
+	diagnoses := slices.Contains(diagnosingMethods, name)
 	return &method{
 		name: name, rule: access.RuleFor(name), metrics: d.metrics.forMethod(kind, service, short), recipe: recipe,
 		lasts:      recipe || service == inspectpb.Inspect_ServiceDesc.ServiceName,
 		readsState: recipe || slices.Contains(readingMethods, name),
-		diagnoses:  own && name != quoinpb.Backup_Save_FullMethodName || isStatus || service == grpc_health_v1.Health_ServiceDesc.ServiceName,
-		onLearner:  own || isStatus || name == pb.Maintenance_Snapshot_FullMethodName,
+		diagnoses:  diagnoses || service == grpc_health_v1.Health_ServiceDesc.ServiceName,
+		onLearner:  diagnoses || name == quoinpb.Backup_Save_FullMethodName || name == pb.Maintenance_Snapshot_FullMethodName,
 	}
 }
 
