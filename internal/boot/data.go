@@ -63,7 +63,7 @@ func (n *Node) createData(ctx context.Context) error {
 	}
 	opts := n.opts.Storage
 	n.peers = plan.Peers
-	if opts.Origin = plan.Origin; plan.Founders == nil {
+	if opts.History = plan.History; plan.Founders == nil {
 		return datadir.Create(opts, plan.Identity, nil)
 	}
 	return datadir.Create(opts, plan.Identity, func(b *state.Builder) error {

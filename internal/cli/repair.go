@@ -89,6 +89,9 @@ func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun boo
 	}
 	result := repairResult{FromURL: plan.From, FromName: plan.Name, Index: plan.Index, Revision: plan.Revision, DryRun: dryRun}
 	if !dryRun {
+		if _, _, err := datadir.LogEnd(files); errors.Is(err, datadir.ErrLocked) {
+			return result, err // which says more than that its port is taken
+		}
 		// A source may need no callback, so a port that cannot be had matters only if the repair then fails.
 		ports, listenErr := listenAsMember(cfg, files)
 		if listenErr == nil {

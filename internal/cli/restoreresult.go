@@ -73,7 +73,7 @@ func (r *restoreResult) describe(w io.Writer) {
 	}
 	fmt.Fprintf(w, "From %s.\nMember %s of cluster %s starts ", from, r.MemberID, r.ClusterID)
 	if r.Raises {
-		fmt.Fprintf(w, "at a revision that its first leader takes from the clock, and at %d or above.\n", r.StartRevision)
+		fmt.Fprintf(w, "at revision %d. Its first leader raises that to a much higher one, so that watchers reload.\n", r.StartRevision)
 	} else {
 		fmt.Fprintf(w, "at revision %d.\n", r.StartRevision)
 	}

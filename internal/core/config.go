@@ -84,16 +84,16 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		self.State.Release()
 		return nil, err
 	}
-	c.raft = gate{Replica: r, self: self}
+	c.gate = gate{Replica: r, self: self}
 	c.roster = roster.New(self)
 	c.guard = leadership.NewRollbackGuard(self, cfg.Committed, r.Lacks, cfg.Logger)
-	c.leases = leasetime.New(self, cfg.Origin, cfg.MaxLevel, &c.raft, &c.out.Control)
+	c.leases = leasetime.New(self, cfg.Origin, cfg.MaxLevel, &c.gate, &c.out.Control)
 	c.agreement = agreement.NewChecker(self.State, cfg.Dir.Unverified(), cfg.Logger)
 	c.scrubs = agreement.NewSchedule(self, cfg.ScrubInterval)
 	c.readiness.publish.Self = &command.MemberPublish{Id: self.ID, Incarnation: id.Incarnation, Name: cfg.Name, ClientUrls: cfg.ClientURLs}
 	c.reserve = &policy.Reserve{IndexLimit: cfg.IndexLimit, Log: cfg.Logger}
 	c.levels = policy.NewLevels(cfg.UpgradeSoak)
-	c.snapshots = snapshots{raft: &c.raft, tasks: &c.out.Tasks, log: cfg.Logger, needs: map[uint64]uint64{}}
+	c.snapshots = snapshots{gate: &c.gate, tasks: &c.out.Tasks, log: cfg.Logger, needs: map[uint64]uint64{}}
 	c.upkeep = upkeep.New(self, cfg.Upkeep, &c.out.Tasks, c.reserve.DiskSpace)
 
 	policies := []policy.Policy{
@@ -108,7 +108,7 @@ func New(cfg Config, now time.Time) (*Core, error) {
 	if cfg.KeepRevisions > 0 {
 		policies = append(policies, policy.KeepRevisions(cfg.KeepRevisions, cfg.CompactEvery))
 	}
-	c.policies = policy.NewRunner(c.raft.Decide, cfg.Logger, policies...)
+	c.policies = policy.NewRunner(c.gate.Decide, cfg.Logger, policies...)
 
 	if record, fenced := cfg.Dir.Fenced(); fenced {
 		c.standDown(agreement.Verdict(record))

@@ -53,7 +53,7 @@ type Core struct {
 	nextTick       time.Time
 	lateHeartbeats uint64
 
-	raft      gate
+	gate      gate
 	roster    *roster.Roster
 	readiness readiness
 	snapshots snapshots
@@ -78,7 +78,7 @@ type Core struct {
 
 // Close ends every wait with err, or with ErrOutcomeUnknown if its command was sent, and lets go of the state.
 func (c *Core) Close(err error) {
-	c.raft.FailWaiting(err)
+	c.gate.FailWaiting(err)
 	c.leases.Fail(err)
 	c.handover.End(err)
 	c.self.State.Release()
@@ -90,7 +90,7 @@ func (c *Core) NextWake() time.Time {
 	if turn, active := c.failover.NextTurn(); active && turn.Before(next) {
 		next = turn
 	}
-	if at, waits := c.upkeep.NextMaintain(); waits && c.raft.Applying() == 0 && at.Before(next) {
+	if at, waits := c.upkeep.NextMaintain(); waits && c.gate.Applying() == 0 && at.Before(next) {
 		next = at
 	}
 	return next
@@ -114,7 +114,7 @@ func (c *Core) Advance(now time.Time) {
 
 func (c *Core) tick() {
 	c.renewState()
-	c.raft.Tick(c.guard.MayStand())
+	c.gate.Tick(c.guard.MayStand())
 	c.guard.Warn()
 	c.leases.Tick()
 	v := c.ViewCluster()
@@ -127,8 +127,8 @@ func (c *Core) tick() {
 		}
 	}
 	c.policies.Step(v)
-	appending, _ := c.raft.Waited()
-	c.raft.TransferLeadership(c.stall.Step(v, appending, c.raft.Applying()))
+	appending, _ := c.gate.Waited()
+	c.gate.TransferLeadership(c.stall.Step(v, appending, c.gate.Applying()))
 	c.snapshots.followCatchUp(v)
 	c.scrubIf(c.scrubs.Tick())
 	c.sendReports(v)
@@ -152,30 +152,30 @@ func (c *Core) Drain() *Output {
 
 // settle steps Raft and the parts that act between ticks, until none has more to do.
 func (c *Core) settle() {
-	for c.raft.busy = true; c.raft.busy; {
-		c.raft.busy = false
-		c.send(c.raft.Flush())
+	for c.gate.busy = true; c.gate.busy; {
+		c.gate.busy = false
+		c.send(c.gate.Flush())
 		c.observeRaft()
 		// While a vote is on its way to disk, standing again would only throw it away.
-		if c.failover.Due(&c.self) && !c.raft.Appending() && c.guard.MayStand() {
-			c.raft.Campaign()
+		if c.failover.Due(&c.self) && !c.gate.Appending() && c.guard.MayStand() {
+			c.gate.Campaign()
 		}
 		if c.leases.Step() {
-			c.raft.busy = true
+			c.gate.busy = true
 		}
 		if c.handover.Active() {
-			c.raft.TransferLeadership(c.handover.Step(c.ViewCluster(), c.leases.CheckpointAll))
+			c.gate.TransferLeadership(c.handover.Step(c.ViewCluster(), c.leases.CheckpointAll))
 		}
-		c.readiness.step(&c.self, &c.raft)
+		c.readiness.step(&c.self, &c.gate)
 	}
 }
 
 func (c *Core) queueDiskWork() {
-	if batch := c.raft.NextAppend(); batch != nil {
+	if batch := c.gate.NextAppend(); batch != nil {
 		c.out.Tasks.Add(&task.Append{Batch: batch})
 	}
-	c.upkeep.Step(c.raft.Applying() != 0, c.snapshots.keepFrom)
-	entries := c.raft.NextApply(func(committed []*raftpb.Entry) int {
+	c.upkeep.Step(c.gate.Applying() != 0, c.snapshots.keepFrom)
+	entries := c.gate.NextApply(func(committed []*raftpb.Entry) int {
 		n, starts := c.scrubs.BeforeApply(committed)
 		c.scrubIf(starts)
 		return n
@@ -192,7 +192,7 @@ func (c *Core) scrubIf(starts bool) {
 }
 
 func (c *Core) observeRaft() {
-	before, now := c.self.Raft, c.raft.Status()
+	before, now := c.self.Raft, c.gate.Status()
 	if c.self.Raft = now; now.Leader != raft.None {
 		c.self.LeaderSeenAt = c.self.Now
 	}
@@ -247,7 +247,7 @@ func (c *Core) fence(verdict agreement.Verdict) {
 
 func (c *Core) standDown(verdict agreement.Verdict) {
 	c.self.Fenced = verdict.String()
-	c.raft.RefuseLeadership()
-	c.raft.FailWaiting(ErrFenced)
+	c.gate.RefuseLeadership()
+	c.gate.FailWaiting(ErrFenced)
 	c.leases.Fail(ErrFenced)
 }

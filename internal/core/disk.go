@@ -51,7 +51,7 @@ func (c *Core) appended(err error) {
 		c.stop(fmt.Errorf("write the Raft log: %w", err))
 		return
 	}
-	if c.raft.Installing() {
+	if c.gate.Installing() {
 		// This may be the last view of the replaced state, and to close that takes a while.
 		old := c.self.State
 		c.out.Tasks.Add(&task.Func{Kind: task.Release, Do: func(context.Context, *datadir.Dir) error { old.Release(); return nil }})
@@ -59,7 +59,7 @@ func (c *Core) appended(err error) {
 		c.agreement = agreement.NewChecker(c.self.State, c.cfg.Dir.Unverified(), c.cfg.Logger)
 		c.cfg.Logger.Info("caught up by snapshot", "index", c.self.State.Index())
 	}
-	c.send(c.raft.Appended())
+	c.send(c.gate.Appended())
 }
 
 func (c *Core) applied(applied state.Applied, err error) {
@@ -71,7 +71,7 @@ func (c *Core) applied(applied state.Applied, err error) {
 	c.self.State = c.cfg.Dir.View()
 	c.agreement.Applied(applied.Entries)
 	c.leases.Follow(applied.Leases)
-	c.raft.Applied(applied.Entries)
+	c.gate.Applied(applied.Entries)
 	if err != nil {
 		c.self.Halted = fmt.Sprintf("apply has stopped at index %d: %v", c.self.State.Index()+1, err)
 		c.leases.Fail(replica.ErrHalted)

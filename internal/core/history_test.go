@@ -11,7 +11,7 @@ import (
 )
 
 func afterRestore(n *node) {
-	n.opts.Origin = &command.History{Cause: command.History_RESTORED, Raises: true}
+	n.opts.History = &command.History{Cause: command.History_RESTORED, Raises: true}
 }
 
 func (r *rig) restart(n *node) {
@@ -20,7 +20,7 @@ func (r *rig) restart(n *node) {
 }
 
 func TestTheFirstLeaderBeginsTheOnlyHistory(t *testing.T) {
-	r := newRig(t, 3, func(n *node) { n.opts.Origin = &command.History{Cause: command.History_FOUNDED} })
+	r := newRig(t, 3, func(n *node) { n.opts.History = &command.History{Cause: command.History_FOUNDED} })
 	r.run(electionTimeout)
 	first := r.view().Cluster().History()
 	if first.GetId() == 0 || first.GetRoot() != first.GetId() || first.GetStart() == 0 || first.GetCause() != command.History_FOUNDED ||

@@ -21,7 +21,7 @@ func (c *Core) Step(m *raftpb.Message) {
 	if c.out.Stop != nil {
 		return
 	}
-	if err := c.raft.Step(m); err != nil {
+	if err := c.gate.Step(m); err != nil {
 		c.stop(fmt.Errorf("%w: %w", err, admission.LostDiskError(c.self.ID, c.cfg.Name, c.cfg.PeerURLs)))
 	}
 }
@@ -41,7 +41,7 @@ func (c *Core) Hear(from uint64, m *control.Message) {
 	}
 	c.leases.Hear(from, m)
 	for _, refusal := range m.GetChangeRefusals() {
-		c.raft.Refused(refusal.GetOrigin(), refusal.GetSerial(), policy.DecodeRefusal(refusal))
+		c.gate.Refused(refusal.GetOrigin(), refusal.GetSerial(), policy.DecodeRefusal(refusal))
 	}
 }
 
@@ -49,15 +49,15 @@ func (c *Core) Hear(from uint64, m *control.Message) {
 func (c *Core) Link(peer uint64, link roster.LinkState) {
 	up, leader := link == roster.LinkUp, c.self.Raft.Leader
 	c.roster.SetLink(peer, link)
-	c.raft.SetReachable(peer, up)
+	c.gate.SetReachable(peer, up)
 	switch {
 	case up && leader == raft.None:
-		c.failover.Prolong(&c.self, c.raft.Status().Term)
+		c.failover.Prolong(&c.self, c.gate.Status().Term)
 	case up && peer == leader:
 		c.leases.AskAgain()
 	case link == roster.LinkDead && peer == leader:
-		c.raft.ForgetLeader()
-		c.failover.Start(&c.self, c.raft.Status().Term, peer)
+		c.gate.ForgetLeader()
+		c.failover.Start(&c.self, c.gate.Status().Term, peer)
 	}
 	if up {
 		c.out.Control.To(peer).Report = c.report() // it may be waiting to hear how far this member is
@@ -67,7 +67,7 @@ func (c *Core) Link(peer uint64, link roster.LinkState) {
 }
 
 func (c *Core) report() *control.Report {
-	appending, applying := c.raft.Waited()
+	appending, applying := c.gate.Waited()
 	r := &control.Report{
 		Version: c.cfg.Version, MinLevel: uint32(command.MinLevel), MaxLevel: uint32(c.cfg.MaxLevel),
 		Applied: c.self.State.Index(), Fenced: c.self.Fenced, Halted: c.self.Halted, Leaving: c.self.Leaving,

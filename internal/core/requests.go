@@ -12,13 +12,13 @@ import (
 )
 
 // Propose puts a command in the log, unless the member is fenced or the cluster's level is below the command's.
-func (c *Core) Propose(p *replica.Proposal) { c.raft.Propose(p) }
+func (c *Core) Propose(p *replica.Proposal) { c.gate.Propose(p) }
 
 // Read waits until the state holds every write that was acknowledged before this call.
-func (c *Core) Read(rd *replica.Read) { c.raft.Read(rd) }
+func (c *Core) Read(rd *replica.Read) { c.gate.Read(rd) }
 
 // Current reports whether the state may be read with no call of Read. It is no input, and needs no Drain.
-func (c *Core) Current() bool { return c.self.Fenced == "" && c.raft.Current() }
+func (c *Core) Current() bool { return c.self.Fenced == "" && c.gate.Current() }
 
 // AskLease has the leader renew a lease, or say what time it has left.
 func (c *Core) AskLease(q *leasetime.Query) {
@@ -47,7 +47,7 @@ func (c *Core) Leave(done func()) {
 	v := c.ViewCluster()
 	c.sendReports(v)
 	c.handover.Begin(v, raft.None, func(error) {
-		c.raft.RefuseLeadership()
+		c.gate.RefuseLeadership()
 		done()
 	})
 }
@@ -57,7 +57,7 @@ func (c *Core) Status() Status {
 	listed, _ := c.self.State.Cluster().Member(c.self.ID)
 	return Status{
 		Status: c.self.Raft, Health: c.self.Health, Learner: listed.Learner, Ready: c.readiness.ready, Leaderless: c.self.Leaderless(),
-		Pending: c.raft.Pending(), LateHeartbeats: c.lateHeartbeats,
+		Pending: c.gate.Pending(), LateHeartbeats: c.lateHeartbeats,
 	}
 }
 
@@ -65,7 +65,7 @@ func (c *Core) Status() Status {
 func (c *Core) ViewCluster() *roster.View {
 	c.roster.Hear(c.self.ID, c.report())
 	match := map[uint64]uint64{}
-	c.raft.Progress(func(id, index uint64) { match[id] = index })
+	c.gate.Progress(func(id, index uint64) { match[id] = index })
 	c.roster.DropRemoved(c.agreement.Forget)
 	return c.roster.View(match)
 }

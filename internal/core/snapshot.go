@@ -19,7 +19,7 @@ var ErrSnapshotBusy = errors.New("this member is taking in another snapshot")
 
 // snapshots is the transfers that are under way, in and out.
 type snapshots struct {
-	raft  *gate
+	gate  *gate
 	tasks *task.Queue
 	log   *slog.Logger
 	// receiving is true until the snapshot has been accepted by Raft, or is gone from the disk.
@@ -31,7 +31,7 @@ type snapshots struct {
 
 func (s *snapshots) send(self *roster.Self, request *raftpb.Message) {
 	if !self.Serves() { // a state that may be wrong is never passed on
-		s.raft.SnapshotSent(request.GetTo(), false)
+		s.gate.SnapshotSent(request.GetTo(), false)
 		return
 	}
 	s.needs[request.GetTo()] = request.GetSnapshot().GetMetadata().GetIndex()
@@ -39,7 +39,7 @@ func (s *snapshots) send(self *roster.Self, request *raftpb.Message) {
 }
 
 func (s *snapshots) sent(to uint64, err error) {
-	if s.raft.SnapshotSent(to, err == nil); err != nil {
+	if s.gate.SnapshotSent(to, err == nil); err != nil {
 		s.log.Warn("could not send a snapshot", "to", fmt.Sprintf("%x", to), "error", err)
 		delete(s.needs, to)
 	}
@@ -66,7 +66,7 @@ func (s *snapshots) followCatchUp(v *roster.View) {
 }
 
 func (s *snapshots) receive(m *raftpb.Message, body io.Reader) (*task.Receive, error) {
-	if s.receiving || s.raft.AwaitsSnapshot() {
+	if s.receiving || s.gate.AwaitsSnapshot() {
 		return nil, ErrSnapshotBusy
 	}
 	s.receiving = true
@@ -78,10 +78,10 @@ func (s *snapshots) received(m *raftpb.Message, err error) (send []*raftpb.Messa
 	if s.receiving = false; err != nil {
 		return nil
 	}
-	if m.GetType() == raftpb.MsgSnap && s.raft.Step(m) == nil {
-		send = s.raft.Flush()
+	if m.GetType() == raftpb.MsgSnap && s.gate.Step(m) == nil {
+		send = s.gate.Flush()
 	}
-	if s.receiving = !s.raft.AwaitsSnapshot(); s.receiving {
+	if s.receiving = !s.gate.AwaitsSnapshot(); s.receiving {
 		s.tasks.Add(&task.Func{
 			Kind: task.Discard,
 			Do:   func(_ context.Context, dir *datadir.Dir) error { return dir.Discard(m.GetSnapshot()) },

@@ -57,7 +57,7 @@ func (w *world) drawConfig() config {
 		ElectionTimeout: pick(w, 5*heartbeat, 5*heartbeat, 5*heartbeat, 10*heartbeat),
 		Auth:            w.chance(30),
 		Strict:          w.chance(25),
-		FoundingLevel:   pick(w, command.MinLevel, command.MaxLevel-1, command.MaxLevel, command.MaxLevel, command.MaxLevel),
+		FoundingLevel:   w.anyLevel(),
 		Restored:        w.chance(20),
 		Encrypt:         w.chance(25),
 		ReencryptBytes:  pick[uint32](w, 200, 0),
@@ -102,4 +102,15 @@ func (w *world) drawConfig() config {
 	}
 	c.Mix = w.drawMix(c.Auth)
 	return c
+}
+
+func (w *world) olderLevel() command.Level {
+	return command.MinLevel + command.Level(w.rng.IntN(int(command.MaxLevel-command.MinLevel)))
+}
+
+func (w *world) anyLevel() command.Level {
+	if w.chance(40) {
+		return w.olderLevel()
+	}
+	return command.MaxLevel
 }

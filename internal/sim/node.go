@@ -137,7 +137,7 @@ func (n *node) openStorage() (*datadir.Dir, error) {
 	exists, err := datadir.Exists(opts)
 	if err == nil && !exists {
 		var fill func(*state.Builder) error
-		opts.Origin = n.origin()
+		opts.History = n.origin()
 		if n.founder {
 			fill = n.firstState
 		}

@@ -96,7 +96,7 @@ func (n *node) handOver() {
 
 // restart is SIGTERM, and a start with a binary that may be newer or older.
 func (n *node) restart() {
-	level := pick(n.world, command.MinLevel, command.MaxLevel-1, command.MaxLevel, command.MaxLevel, command.MaxLevel)
+	level := n.anyLevel()
 	if p := n.proc; p != nil {
 		p.shutDown(level)
 	}
@@ -105,7 +105,7 @@ func (n *node) restart() {
 // rollBack kills a member, and starts an older binary in its place.
 func (n *node) rollBack() {
 	n.crashFor(n.around(heartbeat), simdisk.Stop{})
-	n.maxLevel, n.mayLag = pick(n.world, command.MinLevel, command.MaxLevel-1), true
+	n.maxLevel, n.mayLag = n.olderLevel(), true
 }
 
 // upgradeAll restarts each member that runs an old binary with the new one, in quick succession.

@@ -69,7 +69,7 @@ func FuzzApply(f *testing.F) {
 
 // FuzzRows puts any row in the store. Loading may refuse it, but nothing may panic.
 func FuzzRows(f *testing.F) {
-	tables := []pebblestore.Table{pebblestore.Auth, pebblestore.Cluster, pebblestore.Leases, pebblestore.Revisions, pebblestore.Records, pebblestore.Values, pebblestore.History}
+	tables := append([]pebblestore.Table{pebblestore.Revisions, pebblestore.Records, pebblestore.Values}, pebblestore.SmallTables[:]...)
 	source := newFixture(f, Options{}, withKeys)
 	source.do(`lease_grant {ID: 1 TTL: 5}`, `auth {role_add {name: "r"}}`, `auth {user_add {user: "u" id: 1}}`)
 	source.view(func(v *View) {

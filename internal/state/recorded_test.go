@@ -142,3 +142,11 @@ func recordLevel1(t *testing.T) {
 	check(t, os.WriteFile(level1Log, log.Bytes(), 0o644))
 	check(t, os.WriteFile(level1Rows, rows.Bytes(), 0o644))
 }
+
+func TestEveryLevelIsRecorded(t *testing.T) {
+	for level := command.MinLevel; level <= command.MaxLevel; level++ {
+		if _, err := os.Stat(fmt.Sprintf("testdata/level%d.log", level)); err != nil && !*record {
+			t.Errorf("write a test like TestLevel3IsAsRecorded, and run it with -record: %v", err)
+		}
+	}
+}

@@ -180,7 +180,7 @@ func (v *View) Hash(ctx context.Context) (uint64, error) {
 		_, _ = h.Write(length[:]) // never fails
 		_, _ = h.Write(b)
 	}
-	for _, t := range [...]pebblestore.Table{pebblestore.Auth, pebblestore.Cluster, pebblestore.Keyring, pebblestore.History, pebblestore.Leases} {
+	for _, t := range pebblestore.SmallTables {
 		err := v.disk.Scan(t, func(key, value []byte) error {
 			fold([]byte{byte(t)})
 			fold(key)

@@ -44,7 +44,7 @@ func (d *directory) load(generation uint64, readOnly bool) (*loaded, error) {
 	}
 	machine, err := state.Open(st, d.State)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("load the state in %s: %w", d.statePath(generation), err), st.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", d.statePath(generation), err), st.Close())
 	}
 	l := &loaded{generation: generation, store: st, machine: machine}
 	l.flushed = l.position().Index

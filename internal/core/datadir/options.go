@@ -25,8 +25,8 @@ type Options struct {
 	// LogDir, if it is set, holds the Raft log in Dir's place.
 	LogDir string
 
-	// Origin is what Create records of how the cluster's history began. It may be nil.
-	Origin *command.History
+	// History is what Create records of how the cluster's history began. It may be nil.
+	History *command.History
 
 	Store pebblestore.Options
 	State state.Options

@@ -16,12 +16,12 @@ import (
 // command.HistoryLevel, it is how this directory came about. That has no ID, and is nil if no record was kept.
 func (d *Dir) History() *command.History { return cmp.Or(d.members().History(), d.origin) }
 
-// writeFirstOrigin records Options.Origin. The digest of a first state that was built here names the start.
+// writeFirstOrigin records Options.History. The digest of a first state that was built here names the start.
 func (d *directory) writeFirstOrigin(digest uint64) error {
-	if d.Origin == nil {
+	if d.History == nil {
 		return nil
 	}
-	origin := proto.CloneOf(d.Origin)
+	origin := proto.CloneOf(d.History)
 	origin.Start = cmp.Or(origin.Start, state.Conceal(digest))
 	return d.writeOrigin(origin)
 }

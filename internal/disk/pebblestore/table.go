@@ -20,6 +20,9 @@ const (
 	Leases  Table = 'l'
 )
 
+// SmallTables lists them, in the order in which a scrub hashes them.
+var SmallTables = [...]Table{Auth, Cluster, Keyring, History, Leases}
+
 // The tables of the keyspace, and the store's own.
 const (
 	Revisions Table = 'k' // one row: the current revision and the compaction revision

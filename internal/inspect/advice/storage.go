@@ -109,7 +109,7 @@ func backupFailing(s *survey) []*pb.Finding {
 	case b.GetError() != "":
 		f.Summary, f.Cause = "Backups are failing", b.Error
 	case b.GetNotice() != "":
-		f.Summary, f.Cause = "Backups have had to start anew", b.Notice
+		f.Summary, f.Cause = "Backups had to start again from a full one", b.Notice
 		f.Remedy = "Find out what changed the location or the data, and look at what is there with `quoin backup list`."
 	case b.GetLastFull() != 0 && age.Seconds() > missedBackupLimit*b.IntervalSeconds+60:
 		f.Summary, f.Cause = "The last good backup is "+roughly(age)+" old", "A backup takes longer than --backup-interval, or the leader has only just taken over."

@@ -69,8 +69,8 @@ type Plan struct {
 	datadir.Identity
 	// Founders are the members of the first state. With none, the state is empty until the leader sends its own.
 	Founders []cluster.Member
-	// Origin is how the cluster's history began, as far as that is known.
-	Origin *command.History
+	// History is how the cluster's history began, as far as that is known.
+	History *command.History
 	// Peers are the members' URLs, for one that starts with an empty state and must know whom to take one from.
 	Peers map[uint64][]string
 }
@@ -187,7 +187,7 @@ func (s *Service) checkFit(r *memberList) error {
 func joinerPlan(self server, r *memberList, id uint64) Plan {
 	return Plan{
 		Identity: datadir.Identity{ClusterID: r.ClusterID, MemberID: id, Incarnation: self.Incarnation},
-		Origin:   r.History.History, Peers: r.peers(),
+		History:  r.History.History, Peers: r.peers(),
 	}
 }
 
@@ -202,7 +202,7 @@ func (r *memberList) peers() map[uint64][]string {
 func founderPlan(self server, id uint64, founders []cluster.Member) Plan {
 	return Plan{
 		Identity: datadir.Identity{ClusterID: clusterIDOf(founders), MemberID: id, Incarnation: self.Incarnation},
-		Founders: founders, Origin: &command.History{Cause: command.History_FOUNDED},
+		Founders: founders, History: &command.History{Cause: command.History_FOUNDED},
 	}
 }
 

@@ -181,7 +181,7 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 		return err
 	}
 	opts := c.opts.Storage
-	opts.Origin = &command.History{Cause: command.History_CONVERTED, Raises: c.opts.Alone && hasOtherVoters(data)}
+	opts.History = &command.History{Cause: command.History_CONVERTED, Raises: c.opts.Alone && hasOtherVoters(data)}
 	staging, err := restore.Stage(opts)
 	if err != nil {
 		return err

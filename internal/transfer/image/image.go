@@ -1,8 +1,8 @@
-// Package image is the content of a store, apart from any file format and from the cluster that holds it: history,
-// leases, users and roles. etcd's files, backups and a running member all give one, and all take one, so that each
-// format needs one reader and one writer.
+// Package image is the content of a store, apart from any file format and from the cluster that holds it: keys with
+// their old revisions, leases, users and roles. etcd's files, backups and a running member all give one, and all take
+// one, so that each format needs one reader and one writer.
 //
-// History streams; only the Summary is held in memory.
+// The keys stream; only the Summary is held in memory.
 package image
 
 import (

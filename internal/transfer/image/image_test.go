@@ -2,8 +2,10 @@ package image_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/transfer/image/imagetest"
 )
 
@@ -15,5 +17,16 @@ func TestBump(t *testing.T) {
 	}
 	if _, err := source.Bump(math.MaxInt64); err == nil {
 		t.Error("a bump that overflows was accepted")
+	}
+}
+
+// Every backup and restore goes through an image, so a table that it does not carry is lost.
+func TestEveryTableIsCarriedOrMadeAnew(t *testing.T) {
+	carried := []pebblestore.Table{pebblestore.Auth, pebblestore.Leases}
+	madeAnew := []pebblestore.Table{pebblestore.Cluster, pebblestore.Keyring, pebblestore.History}
+	for _, table := range pebblestore.SmallTables {
+		if !slices.Contains(carried, table) && !slices.Contains(madeAnew, table) {
+			t.Errorf("add table %c to Summary, Fill and the backup format, or list it here as one that a restore makes anew", table)
+		}
 	}
 }

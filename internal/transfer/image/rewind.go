@@ -158,7 +158,7 @@ func (r *Rewind) Finish() (Summary, error) {
 	s.Revision = r.cut.Revision
 	if !r.authExact {
 		if !r.cut.Approximate {
-			return s, r.inexact("users and roles", "with auth on if it may have been, and no right that is not known to be older than the point")
+			return s, r.inexact("users and roles", "with auth on if it may have been, and only the permissions that users certainly had then")
 		}
 		s.Auth = r.approximateAuth()
 	}

@@ -25,7 +25,7 @@ var ErrOccupied = errors.New("already holds a member's data")
 
 // Options describe one member of the new cluster.
 type Options struct {
-	// Storage says where the files go. With a State.KeyFile they are encrypted. Run sets its Origin.
+	// Storage says where the files go. With a State.KeyFile they are encrypted. Run sets its History.
 	Storage datadir.Options
 	// Name is this member's, among the Founders, which map names to peer URLs.
 	Name     string
@@ -147,7 +147,7 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 		_, err = readAll(ctx, source)
 	} else {
 		origin := o.origin()
-		o.Storage.Origin = origin
+		o.Storage.History = origin
 		r.SetAside, err = install(o.Storage, r.ClusterID, r.MemberID, o.Force, func(b *state.Builder) error {
 			if r.Encrypted {
 				if err := b.Encrypt(keySeed(r.ClusterID, o.Parent)); err != nil {
