@@ -36,7 +36,7 @@ func TestRestoreFollowsTheServicesSettings(t *testing.T) {
 	}{
 		{"ETCD_JOIN=x", "", exitUsage, "--initial-cluster=a="},
 		{"ETCD_JOIN=x", "--dry-run", exitOK, "would be refused: ETCD_JOIN"},
-		{both, "", exitOK, "and at 1000000006 or above"},
+		{both, "", exitOK, "at revision 1000000006. Its first leader raises"},
 		{both, "--force --bump-revision=1000000000", exitOK, "starts at revision 1000000006.\n"},
 		{both, "--force", exitOK, "2 members:\n  a at http://127.0.0.1:1 (this one)\n  b at http://127.0.0.1:2\n"},
 		{"ETCD_JOIN=x", "--if-empty", exitOK, "nothing was restored"},
