@@ -16,8 +16,12 @@ test:
 # The race detector needs cgo. The tag keeps Pebble on the same pure Go code as in a release.
 RACE := -race -tags=pebblegozstd
 
+# The detector crashes when two threads run the timers of one synctest bubble (go.dev/issue/78156), so those tests get one.
+PACKAGES = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./...
+
 race:
-	CGO_ENABLED=1 go test $(RACE) -vet=off -short ./...
+	CGO_ENABLED=1 go test $(RACE) -vet=off -short $$($(PACKAGES) | grep -v testing/synctest | cut -d' ' -f1)
+	CGO_ENABLED=1 go test $(RACE) -vet=off -short -cpu 1 $$($(PACKAGES) | grep testing/synctest | cut -d' ' -f1)
 
 race-build:
 	CGO_ENABLED=1 go list $(RACE) -export -test ./... >/dev/null
