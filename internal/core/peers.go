@@ -38,6 +38,9 @@ func (c *Core) Hear(from uint64, m *control.Message) {
 		c.agreement.Hear(from, report)
 		c.guard.Hear(from, report)
 		c.scrubs.PlanExtra(report.GetExtraScrubMs())
+		if term := report.GetRemovedTerm(); term != 0 {
+			c.gate.LearnCommit(from, report.GetApplied(), term)
+		}
 	}
 	c.leases.Hear(from, m)
 	for _, refusal := range m.GetChangeRefusals() {
@@ -72,6 +75,9 @@ func (c *Core) report() *control.Report {
 		Version: c.cfg.Version, MinLevel: uint32(command.MinLevel), MaxLevel: uint32(c.cfg.MaxLevel),
 		Applied: c.self.State.Index(), Fenced: c.self.Fenced, Halted: c.self.Halted, Leaving: c.self.Leaving,
 		Stalled: leadership.Stalled(&c.self, appending, applying), ExtraScrubMs: c.scrubs.Extra(),
+	}
+	if c.self.State.Cluster().Removed(c.self.ID) {
+		r.RemovedTerm = c.self.State.Term()
 	}
 	r.Digest, r.Scrub = c.agreement.Claims()
 	return r

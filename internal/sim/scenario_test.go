@@ -127,6 +127,21 @@ func TestScenarioFollowerOfTwoIsRemovedAndTheLeaderLosesPower(t *testing.T) {
 	})
 }
 
+// The removed member cannot vote for a shorter log, and the other has forgotten that it needs no vote.
+func TestScenarioOnlyTheRemovedMemberHasTheNextLeadersFirstEntry(t *testing.T) {
+	play(t, 2, func(w *world, leader *process) {
+		n := leader.node
+		w.converge()
+		before := leader.status.Commit
+		leader.orderChange(removal(w.other(n)))
+		w.until("the commit", func() bool { return leader.status.Commit > before })
+		n.crashFor(w.cfg.ElectionTimeout, powerCut)
+		w.until("the next term", func() bool { return w.leader() != nil })
+		n.crashFor(w.cfg.ElectionTimeout, powerCut)
+		w.runFor(w.cfg.ElectionTimeout)
+	})
+}
+
 // The learner must not be left with a longer log than the leader and no idea that it votes: neither could be elected.
 func TestScenarioSecondVoterIsPromotedAndTheLeaderLosesPower(t *testing.T) {
 	play(t, 1, func(w *world, leader *process) {

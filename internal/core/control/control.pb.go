@@ -109,7 +109,9 @@ type Report struct {
 	Digest  *Claim `protobuf:"bytes,9,opt,name=digest,proto3" json:"digest,omitempty"`
 	Scrub   *Claim `protobuf:"bytes,10,opt,name=scrub,proto3" json:"scrub,omitempty"`
 	// The Unix time of a scrub beside the regular ones, which all members are asked to run. Zero if none is to come.
-	ExtraScrubMs  int64 `protobuf:"varint,11,opt,name=extra_scrub_ms,json=extraScrubMs,proto3" json:"extra_scrub_ms,omitempty"`
+	ExtraScrubMs int64 `protobuf:"varint,11,opt,name=extra_scrub_ms,json=extraScrubMs,proto3" json:"extra_scrub_ms,omitempty"`
+	// The term of the entry at applied, from a member that has applied its own removal.
+	RemovedTerm   uint64 `protobuf:"varint,12,opt,name=removed_term,json=removedTerm,proto3" json:"removed_term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,6 +219,13 @@ func (x *Report) GetScrub() *Claim {
 func (x *Report) GetExtraScrubMs() int64 {
 	if x != nil {
 		return x.ExtraScrubMs
+	}
+	return 0
+}
+
+func (x *Report) GetRemovedTerm() uint64 {
+	if x != nil {
+		return x.RemovedTerm
 	}
 	return 0
 }
@@ -570,7 +579,7 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"\x06report\x18\x01 \x01(\v2\x12.quoin.duty.ReportR\x06report\x12B\n" +
 	"\x0flease_questions\x18\x02 \x03(\v2\x19.quoin.duty.LeaseQuestionR\x0eleaseQuestions\x12<\n" +
 	"\rlease_answers\x18\x03 \x03(\v2\x17.quoin.duty.LeaseAnswerR\fleaseAnswers\x12B\n" +
-	"\x0fchange_refusals\x18\x04 \x03(\v2\x19.quoin.duty.ChangeRefusalR\x0echangeRefusals\"\xd4\x02\n" +
+	"\x0fchange_refusals\x18\x04 \x03(\v2\x19.quoin.duty.ChangeRefusalR\x0echangeRefusals\"\xf7\x02\n" +
 	"\x06Report\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmin_level\x18\x02 \x01(\rR\bminLevel\x12\x1b\n" +
@@ -583,7 +592,8 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"\x06digest\x18\t \x01(\v2\x11.quoin.duty.ClaimR\x06digest\x12'\n" +
 	"\x05scrub\x18\n" +
 	" \x01(\v2\x11.quoin.duty.ClaimR\x05scrub\x12$\n" +
-	"\x0eextra_scrub_ms\x18\v \x01(\x03R\fextraScrubMs\"\xe3\x01\n" +
+	"\x0eextra_scrub_ms\x18\v \x01(\x03R\fextraScrubMs\x12!\n" +
+	"\fremoved_term\x18\f \x01(\x04R\vremovedTerm\"\xe3\x01\n" +
 	"\x05Claim\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x127\n" +
