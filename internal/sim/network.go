@@ -72,6 +72,8 @@ func (p *process) refused(refusal *admission.Refusal) {
 		p.failf("%v is refused without cause: %w", p, refusal)
 	}
 	switch stop := p.judge.Refused(refusal, p.clock()); {
+	case stop == nil && refusal.Reason == admission.WrongLevel:
+		p.upgradeSoon() // it cannot trust the peer enough to stop, and the operator reads the refusal in its log
 	case stop == nil:
 	case refusal.Reason == admission.Removed:
 		p.retire()
