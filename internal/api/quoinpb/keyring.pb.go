@@ -306,7 +306,7 @@ type KeyringStatus_Member struct {
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The keys in its key file.
 	Fingerprints []string `protobuf:"bytes,3,rep,name=fingerprints,proto3" json:"fingerprints,omitempty"`
-	// The files that it uses hold nothing in clear, under an older data key, or under an older key-encryption key.
+	// The files that it uses hold nothing unencrypted, under an older data key, or under an older key-encryption key.
 	Purged bool `protobuf:"varint,4,opt,name=purged,proto3" json:"purged,omitempty"`
 	// The paths of data in its directories that it does not use, and so never encrypts.
 	Leftovers []string `protobuf:"bytes,5,rep,name=leftovers,proto3" json:"leftovers,omitempty"`
