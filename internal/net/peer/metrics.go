@@ -85,6 +85,12 @@ func (m *metrics) forget(id uint64) {
 	for _, counters := range []*prometheus.CounterVec{m.sentBytes, m.sendFailures, m.receivedBytes, m.receiveFailures} {
 		counters.DeleteLabelValues(peer)
 	}
+	for _, transfers := range []transferMetrics{m.snapshotsSent, m.snapshotsReceived} {
+		transfers.successes.DeleteLabelValues(peer)
+		transfers.failures.DeleteLabelValues(peer)
+		transfers.running.DeleteLabelValues(peer)
+		transfers.seconds.DeleteLabelValues(peer)
+	}
 }
 
 type transferMetrics struct {
@@ -93,15 +99,26 @@ type transferMetrics struct {
 	seconds             *prometheus.HistogramVec
 }
 
-func (m transferMetrics) observe(id uint64, transfer func() error) error {
+// observe runs a transfer, and counts it if the peer has a link: only a link's end removes the series. They are looked
+// up first, so that a transfer which outlasts the link does not bring them back.
+func (t *Transport) observe(m transferMetrics, id uint64, transfer func() error) error {
+	t.mu.RLock()
+	if t.links[id] == nil {
+		t.mu.RUnlock()
+		return transfer()
+	}
 	peer, start := hex(id), time.Now()
-	m.running.WithLabelValues(peer).Inc()
-	defer m.running.WithLabelValues(peer).Dec()
+	successes, failures := m.successes.WithLabelValues(peer), m.failures.WithLabelValues(peer)
+	running, seconds := m.running.WithLabelValues(peer), m.seconds.WithLabelValues(peer)
+	t.mu.RUnlock()
+
+	running.Inc()
+	defer running.Dec()
 	if err := transfer(); err != nil {
-		m.failures.WithLabelValues(peer).Inc()
+		failures.Inc()
 		return err
 	}
-	m.successes.WithLabelValues(peer).Inc()
-	m.seconds.WithLabelValues(peer).Observe(time.Since(start).Seconds())
+	successes.Inc()
+	seconds.Observe(time.Since(start).Seconds())
 	return nil
 }

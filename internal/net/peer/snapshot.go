@@ -18,7 +18,7 @@ const maxSnapshots = 2
 
 // SendSnapshot sends a MsgSnap and the state that it stands for. It returns nil once the receiver's handler has.
 func (t *Transport) SendSnapshot(ctx context.Context, msg *raftpb.Message, body io.WriterTo) error {
-	err := t.metrics.snapshotsSent.observe(msg.GetTo(), func() error {
+	err := t.observe(t.metrics.snapshotsSent, msg.GetTo(), func() error {
 		l, err := t.linkTo(msg.GetTo())
 		if err != nil {
 			return err
@@ -58,7 +58,7 @@ func (t *Transport) serveSnapshot(rw http.ResponseWriter, c caller) {
 	}
 	defer w.close()
 	sent, received := t.byteCounters(from)
-	err = t.metrics.snapshotsReceived.observe(from, func() error {
+	err = t.observe(t.metrics.snapshotsReceived, from, func() error {
 		defer t.snapshots.Release(1)
 		msg, err := t.readSnapshotMessage(w, from)
 		if err != nil {
