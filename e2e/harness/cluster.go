@@ -194,6 +194,7 @@ func (c *Cluster) WaitAgreed() int64 {
 func (c *Cluster) AddMember(learner bool) *Member {
 	c.t.Helper()
 	client := c.Client()
+	defer client.Close()
 	m := c.NewMember()
 	m.SetFlag("initial-cluster", c.InitialCluster())
 	m.SetFlag("initial-cluster-state", "existing")
@@ -216,6 +217,7 @@ func (c *Cluster) AddMember(learner bool) *Member {
 func (c *Cluster) Promote(m *Member) {
 	c.t.Helper()
 	id, client := m.ID(), c.Leader().Client()
+	defer client.Close()
 	Eventually(c.t, "the promotion of "+m.Name, func(ctx context.Context) error {
 		_, err := client.MemberPromote(ctx, id)
 		return err
@@ -227,6 +229,7 @@ func (c *Cluster) RemoveMember(m *Member) {
 	c.t.Helper()
 	c.Members = c.Except(m)
 	client := c.Client()
+	defer client.Close()
 	Eventually(c.t, "the removal of "+m.Name, func(ctx context.Context) error {
 		id, err := m.lookUp(ctx, client)
 		if id == 0 || err != nil {
