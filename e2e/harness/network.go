@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"golang.org/x/time/rate"
 )
 
 // network is the proxies in front of a cluster's peer URLs, and the cuts
@@ -15,18 +17,33 @@ import (
 //
 // A cut holds bytes back and closes nothing, as a real partition does. What
 // was held arrives late, once the cut is healed.
+//
+// With a bandwidth, each link has one budget for all its connections. Each of
+// them has at most one piece waiting for it, so they take turns, and the rest
+// of their bytes wait in the sockets.
 type network struct {
 	mu      sync.Mutex
 	members map[int]*Member // by process id
 	cuts    map[link]bool
 	healed  chan struct{} // closed and replaced by each heal
+
+	bandwidth int // in bytes a second, or 0 for no limit
+	budgets   map[link]*rate.Limiter
 }
+
+const (
+	pieceBytes = 8 << 10
+	// burstBytes lets a link make up for a pump that woke late.
+	burstBytes = 4 * pieceBytes
+	// readAheadBytes keeps the kernel from taking in megabytes on a slow link's behalf.
+	readAheadBytes = 64 << 10
+)
 
 // link is one direction between two members.
 type link struct{ from, to *Member }
 
 func newNetwork() *network {
-	return &network{members: map[int]*Member{}, cuts: map[link]bool{}, healed: make(chan struct{})}
+	return &network{members: map[int]*Member{}, cuts: map[link]bool{}, healed: make(chan struct{}), budgets: map[link]*rate.Limiter{}}
 }
 
 func (n *network) register(pid int, m *Member) {
@@ -64,6 +81,16 @@ func (n *network) await(ctx context.Context, l link) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// budget returns nil if l has no limit.
+func (n *network) budget(l link) *rate.Limiter {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.budgets[l] == nil && n.bandwidth > 0 {
+		n.budgets[l] = rate.NewLimiter(rate.Limit(n.bandwidth), burstBytes)
+	}
+	return n.budgets[l]
 }
 
 // dialer returns the member that opened conn, or nil if none did.
@@ -118,9 +145,18 @@ func (n *network) forward(ctx context.Context, in net.Conn, to *Member, address 
 }
 
 func (n *network) pump(ctx context.Context, dst, src net.Conn, l link) {
-	buffer := make([]byte, 32<<10)
+	buffer, budget := make([]byte, 32<<10), n.budget(l)
+	if budget != nil {
+		buffer = buffer[:pieceBytes]
+		if src.(*net.TCPConn).SetReadBuffer(readAheadBytes) != nil {
+			return
+		}
+	}
 	for {
 		size, readErr := src.Read(buffer)
+		if budget != nil && budget.WaitN(ctx, size) != nil {
+			return
+		}
 		n.await(ctx, l)
 		if ctx.Err() != nil {
 			return
@@ -150,6 +186,18 @@ func (c *Cluster) Cut(from, to *Member) {
 		c.t.Fatal("partitions need Options.Proxy")
 	}
 	c.network.cut(link{from, to})
+}
+
+// Throttle gives each direction between two members a bandwidth. It comes
+// before Start, and needs Options.Proxy.
+func (c *Cluster) Throttle(bytesPerSecond int) {
+	c.t.Helper()
+	if !c.options.Proxy || len(c.Running()) > 0 {
+		c.t.Fatal("a bandwidth needs Options.Proxy, and members that have not started")
+	}
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	c.network.bandwidth = bytesPerSecond
 }
 
 // Heal ends all cuts.
