@@ -99,6 +99,11 @@ func (p *Proposal) finish(result state.Result) {
 	}
 }
 
+// joins reports whether p may share an entry with first. A small command would wait for the link along with a large one.
+func (p *Proposal) joins(first *Proposal) bool {
+	return !p.alone && !first.alone && (len(p.data) > smallBytes) == (len(first.data) > smallBytes)
+}
+
 func (p *Proposal) cost() int { return len(p.data) + proposalOverhead }
 
 // pendingEntry is an entry that this member has proposed, and has not yet seen applied.
@@ -181,6 +186,11 @@ func (ps *proposals) remove(match func(*pendingEntry) bool) (removed []*pendingE
 	return removed
 }
 
+// awaits reports whether any caller still waits for an entry.
+func (ps *proposals) awaits(serial uint64) bool {
+	return slices.ContainsFunc(ps.pending, func(e *pendingEntry) bool { return e.serial == serial && !e.abandoned() })
+}
+
 func (ps *proposals) requeue(again []*Proposal) {
 	for _, p := range again {
 		ps.queuedBytes += p.cost()
@@ -231,7 +241,7 @@ func (ps *proposals) hasOlder(term uint64) bool {
 func (ps *proposals) nextBatch(term uint64, leader bool) (batch []*Proposal) {
 	for size := 0; len(ps.queue) > 0; {
 		p := ps.queue[0]
-		if len(batch) > 0 && (p.alone || batch[0].alone || size+len(p.data) > entryBytes) {
+		if len(batch) > 0 && (!p.joins(batch[0]) || size+len(p.data) > entryBytes) {
 			break
 		}
 		ps.queue[0], ps.queue = nil, ps.queue[1:]
@@ -252,9 +262,9 @@ func (r *Replica) send(batch []*Proposal) bool {
 	ps := &r.proposals
 	ps.serial++
 	e := &pendingEntry{serial: ps.serial, term: r.term, proposals: batch, sentAt: r.cfg.Now(), fresh: true}
-	commands := make([][]byte, len(batch))
+	commands, size, decides := make([][]byte, len(batch)), 0, false
 	for i, p := range batch {
-		commands[i] = p.data
+		commands[i], size, decides = p.data, size+len(p.data), decides || p.Term != 0
 		e.bytes += p.cost()
 	}
 	header := command.Header{
@@ -273,11 +283,22 @@ func (r *Replica) send(batch []*Proposal) bool {
 		r.queueChange(command.EncodeEntry(header, commands))
 	case batch[0].membership:
 		err = r.node.ProposeConfChange(confChange(command.EncodeEntry(header, commands)))
-	case e.bytes <= 2*entryBytes && r.node.BasicStatus().RaftState == raft.StateLeader:
-		ps.scratch = command.AppendEntry(ps.scratch[:0], header, commands)
-		err = r.node.Propose(ps.scratch)
-	default:
+	case r.node.BasicStatus().RaftState != raft.StateLeader:
 		err = r.node.Propose(command.EncodeEntry(header, commands))
+	// A leader's decisions must keep their order: a lease's checkpoint may not pass its clearing, nor the reverse.
+	case !decides && r.window.holdsBack(size):
+		entries := []*raftpb.Entry{{Data: command.EncodeEntry(header, commands)}}
+		if !r.window.hold(waitingEntry{&raftpb.Message{Type: raftpb.MsgProp.Enum(), From: new(r.cfg.ID), Entries: entries}, e.serial}) {
+			return false
+		}
+	default:
+		data := command.AppendEntry(ps.scratch[:0], header, commands)
+		if e.bytes <= 2*entryBytes {
+			ps.scratch = data
+		}
+		if err = r.node.Propose(data); err == nil {
+			r.window.count(size, e.sentAt)
+		}
 	}
 	if err != nil {
 		return false
@@ -305,8 +326,10 @@ func (r *Replica) stepProposal(m *raftpb.Message) {
 			r.queueChange(change.GetContext())
 		}
 	case entry.GetType() != raftpb.EntryNormal:
+	case r.window.holdsBack(len(entry.GetData())):
+		r.window.hold(waitingEntry{proposal: m})
 	case !r.paused():
-		r.step(m)
+		r.admit(m)
 	case len(r.proposals.held) < maxHeldMessages:
 		// Were it dropped and the term went on, nothing would tell the proposer.
 		r.proposals.held = append(r.proposals.held, m)

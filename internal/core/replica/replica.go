@@ -92,6 +92,8 @@ type Replica struct {
 	reads     reads
 	disk      disk
 	acks      acks
+	window    window
+	backlogs  backlogs
 	outbox    []*raftpb.Message
 }
 
@@ -212,6 +214,8 @@ func (r *Replica) Tick(mayCampaign bool) {
 	r.proposals.tick()
 	r.reads.tick()
 	r.disk.tick()
+	r.window.ticks++
+	r.tickBacklogs()
 }
 
 // Flush hands waiting proposals and reads to Raft, and returns the messages to send. They are valid until the next call.
@@ -221,6 +225,7 @@ func (r *Replica) Flush() []*raftpb.Message {
 	r.reads.answers = slices.Delete(r.reads.answers, 0, len(r.reads.answers))
 	r.takeReady()
 	for {
+		r.followLinks()
 		r.sendProposals()
 		r.admitChange()
 		r.sendReads()
@@ -245,6 +250,7 @@ func (r *Replica) takeReady() bool {
 		for _, m := range ready.Messages {
 			switch m.GetTo() {
 			case raft.LocalAppendThread:
+				r.window.appended(m.GetEntries())
 				r.queueAppend(m)
 			case raft.LocalApplyThread:
 				r.disk.committed = append(r.disk.committed, m.GetEntries()...)
@@ -252,7 +258,9 @@ func (r *Replica) takeReady() bool {
 				if m.GetType() == raftpb.MsgReadIndex {
 					m.Term = new(r.term) // see stepReadIndex
 				}
-				r.outbox = append(r.outbox, m)
+				if m.GetType() != raftpb.MsgApp || r.worthSending(m) {
+					r.outbox = append(r.outbox, m)
+				}
 			}
 		}
 		for _, read := range ready.ReadStates {
