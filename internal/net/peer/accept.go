@@ -21,6 +21,9 @@ import (
 type caller struct {
 	admission.Hello
 	tunnel bool
+	// slot is set if this is the second connection of a stream, and bulkName if it is the first.
+	slot     *bulkSlot
+	bulkName string
 }
 
 // authenticate is the listener's check of a handshake. If it returns false, it has answered.
@@ -58,6 +61,14 @@ func (t *Transport) authenticate(rw http.ResponseWriter, req *http.Request) (cal
 		http.Error(rw, refusal.Message, http.StatusForbidden)
 		return caller{}, false
 	}
+	if name := req.Header.Get(headerBulk); name != "" {
+		slot := t.takeBulkSlot(name)
+		if slot == nil {
+			http.Error(rw, "no stream waits for this connection", http.StatusGone)
+			return caller{}, false
+		}
+		return caller{Hello: slot.from, tunnel: tunnel, slot: slot}, true
+	}
 	claimed := hello.PeerURLs
 	if hello.PeerURLs, err = t.prove(req, hello); err != nil {
 		reason := fmt.Sprintf("member %x cannot call member %x back at the peer URL that the cluster lists for it: %s",
@@ -71,7 +82,7 @@ func (t *Transport) authenticate(rw http.ResponseWriter, req *http.Request) (cal
 		return caller{}, false
 	}
 	hello.Proved = hello.Proved || req.Header.Get(headerTicket) != ""
-	return caller{hello, tunnel}, true
+	return caller{Hello: hello, tunnel: tunnel}, true
 }
 
 // prove returns the URLs at which a dialler may be reached, or why it may not be the member that it names.
@@ -146,7 +157,9 @@ func (t *Transport) accept(rw http.ResponseWriter, from caller) (*wire, error) {
 		name, carrier = t.openTunnel()
 		status, header, source = "201 Created", http.Header{"Connection": {"close"}, "Content-Length": {"0"}, headerTunnel: {name}}, carrier
 	}
-	writeHello(header, t.hello(from.MemberID))
+	if writeHello(header, t.hello(from.MemberID)); from.bulkName != "" {
+		header.Set(headerBulk, from.bulkName)
+	}
 	head := bytes.NewBufferString("HTTP/1.1 " + status + "\r\n")
 	_ = header.Write(head)
 	head.WriteString("\r\n")

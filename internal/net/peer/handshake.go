@@ -58,10 +58,10 @@ func (t *Transport) open(ctx context.Context, l *link, path string) (*wire, erro
 	for _, peerURL := range t.urlsOf(l) {
 		// Each stream tries the faster way first, since a passing fault of a proxy looks the same.
 		tunnel := path != pathStream && l.tunnels.Load()
-		w, err := t.openURL(ctx, l.id, peerURL, path, tunnel)
+		w, err := t.openURL(ctx, dial{to: l.id, peerURL: peerURL, path: path, tunnel: tunnel})
 		if errors.Is(err, errNoUpgrade) && !tunnel {
 			var other error
-			if w, other = t.openURL(ctx, l.id, peerURL, path, true); !errors.Is(other, errNoUpgrade) {
+			if w, other = t.openURL(ctx, dial{to: l.id, peerURL: peerURL, path: path, tunnel: true}); !errors.Is(other, errNoUpgrade) {
 				err, tunnel = other, true
 			}
 		}
@@ -80,8 +80,17 @@ func (t *Transport) open(ctx context.Context, l *link, path string) (*wire, erro
 	return nil, errors.Join(failures...)
 }
 
-func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string, tunnel bool) (*wire, error) {
-	e, err := peerhttp.ParseEndpoint(peerURL)
+// dial is one attempt to connect.
+type dial struct {
+	to            uint64
+	peerURL, path string
+	tunnel        bool
+	// bulkName makes it the second connection of a stream.
+	bulkName string
+}
+
+func (t *Transport) openURL(ctx context.Context, d dial) (*wire, error) {
+	e, err := peerhttp.ParseEndpoint(d.peerURL)
 	if err != nil {
 		return nil, err
 	}
@@ -91,10 +100,10 @@ func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string
 	}
 	_ = conn.SetDeadline(time.Now().Add(t.handshakeTimeout() + peerhttp.ConnectTimeout)) // the listener calls back meanwhile
 	stop := context.AfterFunc(ctx, func() { abort(conn) })
-	answer, source, err := t.sendHello(conn, to, e.URL(path), tunnel)
+	answer, source, err := t.sendHello(conn, d, e.URL(d.path))
 	var hello admission.Hello
 	if err == nil {
-		if hello, err = ReadHello(answer); err == nil && hello.MemberID != to {
+		if hello, err = ReadHello(answer); err == nil && hello.MemberID != d.to {
 			err = fmt.Errorf("%w: member %x is", errAbsent, hello.MemberID)
 		}
 		hello.Proved = true
@@ -107,13 +116,13 @@ func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string
 		return nil, err
 	}
 	_ = conn.SetDeadline(time.Time{})
-	if tunnel {
+	if d.tunnel {
 		abort(conn)
 		conn = t.dialTunnel(e, answer.Get(headerTunnel))
 		source = conn
 	}
 	w := t.newWire(ctx, conn, source)
-	w.released = answer.Get(headerRoot) == ""
+	w.dialled, w.released, w.bulkName = d, answer.Get(headerRoot) == "", answer.Get(headerBulk)
 	if refusal := t.admit(hello); refusal != nil {
 		// It may know no member to dial, so this can be its only way to learn why nobody talks to it.
 		timer := time.AfterFunc(t.handshakeTimeout(), w.close)
@@ -132,13 +141,15 @@ func (t *Transport) openURL(ctx context.Context, to uint64, peerURL, path string
 }
 
 // sendHello is the dialler's half of the handshake. It returns the head of the answer, and the reader of what follows.
-func (t *Transport) sendHello(conn net.Conn, to uint64, target *url.URL, tunnel bool) (http.Header, io.Reader, error) {
+func (t *Transport) sendHello(conn net.Conn, d dial, target *url.URL) (http.Header, io.Reader, error) {
 	header, want := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}}, http.StatusSwitchingProtocols
-	if tunnel {
+	if d.tunnel {
 		header, want = http.Header{headerTunnel: {protocol}}, http.StatusCreated
 	}
-	writeHello(header, t.hello(to))
-	defer t.prover.claim(header, t.self.MemberID, to)()
+	if writeHello(header, t.hello(d.to)); d.bulkName != "" {
+		header.Set(headerBulk, d.bulkName)
+	}
+	defer t.prover.claim(header, t.self.MemberID, d.to)()
 	req := &http.Request{Method: http.MethodGet, URL: target, Header: header}
 	var request bytes.Buffer // Request.Write would hide the socket's error from gone
 	if err := req.Write(&request); err != nil {
@@ -154,7 +165,7 @@ func (t *Transport) sendHello(conn net.Conn, to uint64, target *url.URL, tunnel 
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != want {
-		return nil, nil, t.rejection(to, peerhttp.ReadStatus(resp))
+		return nil, nil, t.rejection(d.to, peerhttp.ReadStatus(resp))
 	}
 	return resp.Header, afterBuffered(head, conn), nil
 }

@@ -3,7 +3,9 @@ package peer
 import (
 	"bytes"
 	"errors"
+	"net"
 	"net/http"
+	"sync"
 
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -23,6 +25,9 @@ type inbound struct {
 }
 
 func (t *Transport) serveStream(rw http.ResponseWriter, from caller) {
+	slot := t.newBulkSlot(from.Hello)
+	defer t.endBulkSlot(slot)
+	from.bulkName = slot.name
 	w, err := t.accept(rw, from)
 	if err != nil {
 		return
@@ -39,7 +44,16 @@ func (t *Transport) serveStream(rw http.ResponseWriter, from caller) {
 		previous.wire.cancel(errReplaced)
 		<-previous.done
 	}
-	if err := t.receive(l, w, from.Hello); err != nil && w.ctx.Err() == nil {
+	// The second connection ends with the first, so that nothing is delivered once the peer counts as dead.
+	var second sync.WaitGroup
+	second.Go(func() { t.receiveBulk(w.ctx, l, slot) })
+	t.receiveAll(l, w, from.Hello)
+	w.cancel(net.ErrClosed)
+	second.Wait()
+}
+
+func (t *Transport) receiveAll(l *link, w *wire, from admission.Hello) {
+	if err := t.receive(l, w, from); err != nil && w.ctx.Err() == nil {
 		l.metrics.receiveFailures.Inc()
 		if !gone(err) {
 			l.dropLog.Do(func() { t.log.Warn("closed the stream from a peer", "peer", hex(l.id), "error", err) })

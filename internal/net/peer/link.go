@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,9 +28,9 @@ const (
 
 // link is one peer: the stream to it, which run keeps open, and the stream from it.
 type link struct {
-	id      uint64
-	out     outbox
-	metrics linkMetrics
+	id           uint64
+	urgent, bulk outbox
+	metrics      linkMetrics
 	// changed has a token when the fields below have changed.
 	changed  chan struct{}
 	lastGood atomic.Pointer[string]
@@ -61,14 +62,14 @@ func (t *Transport) run(l *link) {
 		state = s
 	}
 	for !t.retire(l) {
-		w, err := t.open(t.ctx, l, pathStream)
+		w, bulk, err := t.openStream(l)
 		if err == nil {
 			// Bitnami's entry point waits for these words.
 			t.log.Info("established TCP streaming connection with remote peer", "peer", hex(l.id), "tunnel", l.tunnels.Load())
 			l.metrics.active.Set(1)
 			report(roster.LinkUp)
 			l.released.Store(w.released)
-			err = t.feed(l, w)
+			err = t.feed(l, w, bulk)
 			l.released.Store(false)
 			l.metrics.active.Set(0)
 			l.metrics.disconnects.Inc()
@@ -85,8 +86,10 @@ func (t *Transport) run(l *link) {
 			if wasUp && gone(err) && !t.hearsFrom(l) {
 				report(roster.LinkDead)
 			}
-			_, dropped := l.out.take(nil)
-			l.metrics.sendFailures.Add(float64(dropped))
+			for _, out := range []*outbox{&l.urgent, &l.bulk} {
+				_, dropped := out.take(nil)
+				l.metrics.sendFailures.Add(float64(dropped))
+			}
 			if !t.isClosing() {
 				complaint.Do(func() { t.log.Warn("cannot reach a peer, and will keep trying", "peer", hex(l.id), "error", err) })
 			}
@@ -103,46 +106,71 @@ func (t *Transport) run(l *link) {
 	}
 }
 
-// feed writes the outbox to w until w breaks, or, with a nil result, until the link is no longer wanted.
-func (t *Transport) feed(l *link, w *wire) error {
+// feed writes the outboxes to a stream's connections, which may be one and the same. It does so until either breaks,
+// or, with a nil result, until the link is no longer wanted.
+func (t *Transport) feed(l *link, w, bulk *wire) error {
+	defer bulk.close()
 	defer w.close()
-	w.tasks.Go(func() { w.cancel(l.readEchoes(w)) })
-	var (
-		frames []byte
-		count  int
-	)
-	flush := func() error {
-		if frames, count = l.out.take(frames); count == 0 {
-			return nil
-		}
-		if err := w.write(frames); err != nil {
-			l.metrics.sendFailures.Add(float64(count))
-			return err
-		}
-		l.metrics.sentBytes.Add(float64(len(frames)))
-		return nil
+	w.tasks.Go(func() { w.cancel(readEchoes(w, l.metrics.roundTrip.Observe)) })
+	if bulk != w {
+		bulk.tasks.Go(func() { bulk.cancel(readEchoes(bulk, func(float64) {})) })
 	}
-	for wanted := t.wants(l); wanted; {
-		select {
-		case <-l.out.filled:
-			if err := flush(); err != nil {
-				return err
+	var pumps sync.WaitGroup
+	defer pumps.Wait()
+	last := make(chan struct{})
+	for out, to := range map[*outbox]*wire{&l.urgent: w, &l.bulk: bulk} {
+		pumps.Go(func() {
+			if err := l.pump(out, to, last); err != nil {
+				w.cancel(err)
 			}
+		})
+	}
+	for t.wants(l) {
+		select {
 		case <-l.changed:
-			wanted = t.wants(l)
 		case <-w.ctx.Done():
 			return context.Cause(w.ctx)
 		}
 	}
 	timer := time.AfterFunc(flushTimeout, func() { w.cancel(context.DeadlineExceeded) })
 	defer timer.Stop()
-	if flush() == nil && w.send(frameEnd, nil) == nil {
-		<-w.ctx.Done()
+	close(last)
+	pumps.Wait()
+	for _, ending := range []*wire{bulk, w} { // the listener reads the second no longer than the first
+		if ending.send(frameEnd, nil) == nil {
+			<-ending.ctx.Done()
+		}
 	}
 	return nil
 }
 
-func (l *link) readEchoes(w *wire) error {
+// pump writes an outbox to w until w breaks. Once last is closed, it writes what is there and returns.
+func (l *link) pump(out *outbox, w *wire, last <-chan struct{}) error {
+	var (
+		frames []byte
+		count  int
+	)
+	for more := true; more; {
+		select {
+		case <-out.filled:
+		case <-last:
+			more = false
+		case <-w.ctx.Done():
+			return context.Cause(w.ctx)
+		}
+		if frames, count = out.take(frames); count == 0 {
+			continue
+		}
+		if err := w.write(frames); err != nil {
+			l.metrics.sendFailures.Add(float64(count))
+			return err
+		}
+		l.metrics.sentBytes.Add(float64(len(frames)))
+	}
+	return nil
+}
+
+func readEchoes(w *wire, observe func(seconds float64)) error {
 	for {
 		kind, payload, err := w.frames.next()
 		if err != nil {
@@ -150,7 +178,7 @@ func (l *link) readEchoes(w *wire) error {
 		}
 		if kind == frameEcho && len(payload) == 8 {
 			sent := w.opened.Add(time.Duration(binary.BigEndian.Uint64(payload)))
-			l.metrics.roundTrip.Observe(time.Since(sent).Seconds())
+			observe(time.Since(sent).Seconds())
 		}
 	}
 }

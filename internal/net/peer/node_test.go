@@ -164,6 +164,11 @@ func (n *node) awaitControl(t *testing.T, message string) {
 	eventually(t, "the message "+message+" arrives", func() bool { return slices.Contains(eventsOf[string](n), message) })
 }
 
+func (n *node) awaitMessages(t *testing.T, count int) {
+	t.Helper()
+	eventually(t, fmt.Sprint(count, " Raft messages have arrived"), func() bool { return len(eventsOf[*raftpb.Message](n)) == count })
+}
+
 func (n *node) awaitRefusal(t *testing.T, reason admission.Reason) (message string) {
 	t.Helper()
 	var found *admission.Refusal
@@ -227,6 +232,10 @@ func appendOf(from, to, index uint64, data []byte) *raftpb.Message {
 		Type: raftpb.MsgApp.Enum(), From: &from, To: &to, Index: &index,
 		Entries: []*raftpb.Entry{{Index: new(index + 1), Data: data}},
 	}
+}
+
+func heartbeatOf(commit uint64) *raftpb.Message {
+	return &raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(uint64(1)), To: new(uint64(2)), Commit: &commit}
 }
 
 // proxy is a plain TCP proxy in front of a node.

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// maxQueuedBytes bounds what waits for one peer. The frame that crosses the bound is still taken.
+	// maxQueuedBytes bounds what waits for one connection. The frame that crosses the bound is still taken.
 	maxQueuedBytes = 32 << 20
 	// keptBufferBytes is the largest buffer that is used again, so that one burst does not pin its memory.
 	keptBufferBytes = 4 << 20
@@ -16,7 +16,7 @@ const (
 
 var errQueueFull = errors.New("the peer's queue is full")
 
-// outbox holds the frames that wait for one peer, as the bytes of the next write.
+// outbox holds the frames that wait for one connection, as the bytes of the next write.
 type outbox struct {
 	maxPayload int
 	// filled has a token when there may be something to take.

@@ -23,9 +23,9 @@ import (
 	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
 
-func TestMessagesAndNotesKeepTheirOrder(t *testing.T) {
+func TestEachClassOfMessagesKeepsItsOrder(t *testing.T) {
 	a, b := startPair(t)
-	var sent []any
+	var bulk, urgent []any
 	for i := range uint64(500) {
 		size := int(i * i % 3000)
 		if i%250 == 7 {
@@ -33,17 +33,24 @@ func TestMessagesAndNotesKeepTheirOrder(t *testing.T) {
 		}
 		m := appendOf(1, 2, i, bytes.Repeat([]byte{byte(i)}, size+1))
 		a.Send([]*raftpb.Message{m})
-		if sent = append(sent, m); i%3 == 0 {
-			message := strconv.FormatUint(i, 10)
+		if bulk = append(bulk, m); i%3 == 0 {
+			beat, message := heartbeatOf(i), strconv.FormatUint(i, 10)
+			a.Send([]*raftpb.Message{beat})
 			a.SendControl(2, []byte(message))
-			sent = append(sent, message)
+			urgent = append(urgent, beat, message)
 		}
 	}
-	eventually(t, "all has arrived", func() bool { return len(b.events()) == 1+len(sent) })
+	eventually(t, "all has arrived", func() bool { return len(b.events()) == 1+len(bulk)+len(urgent) })
 	for i, got := range b.events()[1:] {
-		if m, ok := got.(*raftpb.Message); got != sent[i] && (!ok || !proto.Equal(m, sent[i].(*raftpb.Message))) {
+		m, isRaft := got.(*raftpb.Message)
+		class := &urgent
+		if isRaft && m.GetType() == raftpb.MsgApp {
+			class = &bulk
+		}
+		if want, _ := (*class)[0].(*raftpb.Message); got != (*class)[0] && (!isRaft || !proto.Equal(m, want)) {
 			t.Fatalf("event %d is not what was sent", i)
 		}
+		*class = (*class)[1:]
 	}
 	eventually(t, "both ends have counted the same bytes", func() bool {
 		n := a.metric(t, "peer_sent_bytes_total")
@@ -77,13 +84,15 @@ func TestABatchTravelsTogether(t *testing.T) {
 	connect(t, a, b)
 	a.SendControl(2, []byte("settled"))
 	b.awaitControl(t, "settled")
+	a.Send([]*raftpb.Message{appendOf(1, 2, 0, nil)})
+	b.awaitMessages(t, 1)
 	before := l.reads.Load()
 	var batch []*raftpb.Message
 	for i := range uint64(50) {
 		batch = append(batch, appendOf(1, 2, i, []byte("x")))
 	}
 	a.Send(batch)
-	eventually(t, "the batch has arrived", func() bool { return len(eventsOf[*raftpb.Message](b)) == len(batch) })
+	b.awaitMessages(t, 1+len(batch))
 	if reads := l.reads.Load() - before; reads > 2 { // the one that got it, and the one that waits for more
 		t.Errorf("the batch took %d reads", reads)
 	}
@@ -101,11 +110,9 @@ func TestOnlyAPeersOwnNetworkMessagesAreDelivered(t *testing.T) {
 	a.Send(append(bad, of(raftpb.MsgHeartbeat)))
 	a.SendControl(2, []byte("end"))
 	b.awaitControl(t, "end")
+	eventually(t, "each has been counted", func() bool { return b.metric(t, "peer_received_failures_total") == float64(len(bad)) })
 	if got := eventsOf[*raftpb.Message](b); len(got) != 1 || got[0].GetType() != raftpb.MsgHeartbeat {
 		t.Errorf("delivered %v, want the heartbeat alone", got)
-	}
-	if got := b.metric(t, "peer_received_failures_total"); got != float64(len(bad)) {
-		t.Errorf("counted %v failures, want %d", got, len(bad))
 	}
 }
 
@@ -342,8 +349,10 @@ func TestARemovedMemberGetsItsLastMessagesAndLearnsWhy(t *testing.T) {
 
 func TestCloseFlushes(t *testing.T) {
 	a, b := startPair(t)
+	a.Send([]*raftpb.Message{appendOf(1, 2, 1, nil)})
 	a.SendControl(2, []byte("goodbye"))
 	a.Close()
+	b.awaitMessages(t, 1)
 	b.awaitControl(t, "goodbye")
 	b.awaitLink(t, roster.LinkDead)
 }

@@ -16,7 +16,8 @@ func (t *Transport) ensureLink(id uint64) *link {
 	if l == nil {
 		l = &link{
 			id:      id,
-			out:     outbox{maxPayload: t.maxFrameBytes, filled: make(chan struct{}, 1)},
+			urgent:  outbox{maxPayload: t.maxFrameBytes, filled: make(chan struct{}, 1)},
+			bulk:    outbox{maxPayload: t.maxFrameBytes, filled: make(chan struct{}, 1)},
 			metrics: t.metrics.forPeer(id),
 			changed: make(chan struct{}, 1),
 			dropLog: rate.Sometimes{Interval: complaintInterval},

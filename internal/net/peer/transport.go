@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/net/peerhttp"
 )
@@ -55,7 +56,7 @@ type Handler interface {
 	// Raft takes, and may keep, all the messages that one read yielded. They are for this member, of the types that
 	// members exchange, and From is the member that sent them, except in a MsgTransferLeader.
 	Raft(msgs []*raftpb.Message)
-	// Control takes, and may keep, what SendControl sent. These keep their order with Raft messages.
+	// Control takes, and may keep, what SendControl sent. These keep their order with Raft messages that are not bulk.
 	Control(from uint64, message []byte)
 	// Link reports each change in a peer's state, in order.
 	Link(peer uint64, s roster.LinkState)
@@ -103,6 +104,8 @@ type Transport struct {
 	links   map[uint64]*link
 	methods map[string]Method
 	tunnels map[string]*tunnelEnd
+	// bulkSlots has the inbound streams that have no second connection yet, by their secret names.
+	bulkSlots map[string]*bulkSlot
 }
 
 // New returns a Transport with no peers.
@@ -122,6 +125,7 @@ func New(o Options) *Transport {
 		links:         map[uint64]*link{},
 		methods:       map[string]Method{},
 		tunnels:       map[string]*tunnelEnd{},
+		bulkSlots:     map[string]*bulkSlot{},
 	}
 	t.prover = cmp.Or(o.Prover, NewProver(ProverOptions{Dialer: t.dialer}))
 	t.running, t.stop = context.WithCancel(context.Background())
@@ -157,28 +161,32 @@ func (t *Transport) SetPeers(peers map[uint64][]string) {
 	}
 }
 
-// Send queues messages for their members. It has encoded them when it returns. Those for one member leave in
+// Send queues messages for their members. It has encoded them when it returns. Those for one connection leave in
 // one write.
 func (t *Transport) Send(msgs []*raftpb.Message) {
 	if len(msgs) == 0 {
 		return
 	}
-	touched := make([]*link, 0, 8)
+	touched := make([]*outbox, 0, 16)
 	t.mu.RLock()
 	for _, m := range msgs {
 		l := t.links[m.GetTo()]
 		if l == nil {
 			continue
 		}
-		if err := l.out.putMessage(m); err != nil {
+		out := &l.urgent
+		if replica.Bulk(m) {
+			out = &l.bulk
+		}
+		if err := out.putMessage(m); err != nil {
 			t.dropped(l, err)
-		} else if !slices.Contains(touched, l) {
-			touched = append(touched, l)
+		} else if !slices.Contains(touched, out) {
+			touched = append(touched, out)
 		}
 	}
 	t.mu.RUnlock()
-	for _, l := range touched {
-		signal(l.out.filled)
+	for _, out := range touched {
+		signal(out.filled)
 	}
 }
 
@@ -188,10 +196,10 @@ func (t *Transport) SendControl(to uint64, message []byte) {
 	if err != nil {
 		return
 	}
-	if err := l.out.putControl(message); err != nil {
+	if err := l.urgent.putControl(message); err != nil {
 		t.dropped(l, err)
 	}
-	signal(l.out.filled)
+	signal(l.urgent.filled)
 }
 
 func (t *Transport) dropped(l *link, why error) {
@@ -219,6 +227,8 @@ func (t *Transport) ServeHTTP(rw http.ResponseWriter, req *http.Request) {
 		return
 	}
 	switch method, isCall := strings.CutPrefix(req.URL.Path, pathCall); {
+	case from.slot != nil:
+		t.serveBulk(rw, from)
 	case req.URL.Path == pathStream:
 		t.serveStream(rw, from)
 	case req.URL.Path == pathSnapshot:

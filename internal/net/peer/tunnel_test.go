@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/raft/v3/raftpb"
+
 	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
@@ -65,6 +67,8 @@ func TestMembersTalkThroughProxiesThatPassNoUpgrade(t *testing.T) {
 
 	large := make([]byte, 3<<20)
 	rand.Read(large)
+	a.Send([]*raftpb.Message{appendOf(1, 2, 1, large)})
+	b.awaitMessages(t, 1)
 	a.Handle("echo", func(_ context.Context, _ uint64, req []byte, reply io.Writer) error {
 		_, err := reply.Write(req)
 		return err

@@ -25,8 +25,12 @@ type wire struct {
 	source io.Reader // conn, after what the handshake read ahead
 	frames frameReader
 	opened time.Time
+	// dialled is how the connection came about, at the dialler's end.
+	dialled dial
 	// released says that the other end runs the first release, as the dialler has found.
 	released bool
+	// bulkName is what the listener of a stream has named its second connection, if it takes one.
+	bulkName string
 
 	// ctx ends when the wire is closed, and its cause says why.
 	ctx    context.Context
