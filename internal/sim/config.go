@@ -41,6 +41,8 @@ type config struct {
 	SkewPercent              int
 	// SilentPartitions leave the links looking up.
 	SilentPartitions bool
+	// Bandwidth is the bytes a second that each direction between two members carries, or 0 for no limit.
+	Bandwidth int
 
 	Duration, FaultGap time.Duration
 	Faults             []fault
@@ -101,6 +103,7 @@ func (w *world) drawConfig() config {
 		c.Faults = append(c.Faults, fault{name: "change of keys", strike: (*node).changeKeys})
 	}
 	c.Mix = w.drawMix(c.Auth)
+	w.drawBandwidth(&c)
 	return c
 }
 

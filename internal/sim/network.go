@@ -16,6 +16,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/control"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
@@ -87,7 +88,7 @@ func (p *process) refused(refusal *admission.Refusal) {
 
 func (p *process) send(m *raftpb.Message) {
 	data, to := p.encode(m), p.world.node(m.GetTo())
-	delay, arrives := p.transit(p.id, m.GetTo())
+	delay, arrives := p.carry(route{p.id, m.GetTo()}, len(data), replica.Bulk(m))
 	if !arrives || to == nil {
 		return
 	}
@@ -116,7 +117,7 @@ func (p *process) receive(data []byte) {
 // sendControl reaches only the process that it was sent to, and only while its sender lives, as on one stream.
 func (p *process) sendControl(e control.Envelope) {
 	data, to := p.encode(e.Message), p.world.node(e.To)
-	delay, arrives := p.transit(p.id, e.To)
+	delay, arrives := p.carry(route{p.id, e.To}, len(data), false)
 	if !arrives || to == nil || to.proc == nil {
 		return
 	}
@@ -156,6 +157,7 @@ func (p *process) sendSnapshot(t *task.Send) {
 		return
 	}
 	p.notef("%v sends %v a snapshot at index %d", p, to, msg.GetSnapshot().GetMetadata().GetIndex())
+	delay += p.share(route{p.id, to.id}, stream.Len())
 	whole := p.calm || !p.chance(p.cfg.LossPercent)
 	if !whole {
 		stream.Truncate(p.rng.IntN(stream.Len()))

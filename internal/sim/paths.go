@@ -65,6 +65,7 @@ const (
 	KeyRemoved          Path = "an old data key was removed"
 	CrashDuringPurge    Path = "a crash during a purge"
 	ScrubsCompared      Path = "two members scrubbed at one index"
+	PassedBulk          Path = "an urgent message passed bulk on a slow link"
 )
 
 // Paths lists those that a long run must reach.
@@ -77,6 +78,7 @@ var Paths = []Path{
 	LevelRaised, Halted, EncryptedInService, KeyRotated, KeyRemoved, CrashDuringPurge, ScrubsCompared,
 	DivergenceCopied, CopyVerified, RefusedForLevel, HistoryInService, RaisedAtRestore, RaisedAtFork, LoggedOut, WatchLoggedOut,
 	ScrubFoundDamage, ReadFoundDamage, DamageStopsStart, FencedForDamage, RevisionsKept, IndexFull, IndexRelieved,
+	PassedBulk,
 }
 
 func (w *world) reach(p Path) { w.reached[p]++ }

@@ -46,6 +46,7 @@ func (w *world) runScript(t *testing.T, founders int, script func()) {
 	c.Strict, c.QuotaBytes, c.IndexLimit, c.KeepHistory, c.KeepRevisions, c.RemoveDeadAfter = false, 0, 0, 0, 0, 0
 	c.Encrypt, c.FoundingLevel = false, command.MaxLevel
 	c.SnapshotCount, c.CatchupEntries = 5, 1
+	c.Bandwidth, c.ValueBytes = 0, min(c.ValueBytes, 600)
 	if result := w.run(script); result.Failure != nil {
 		t.Fatalf("the last events:\n%s\nfailed: %v", strings.Join(result.Tail, "\n"), result.Failure)
 	}

@@ -45,6 +45,7 @@ type world struct {
 	nodes []*node
 	// cuts counts the partitions that block each route.
 	cuts     map[route]int
+	backlogs backlogs
 	ledger   ledger
 	clients  clients
 	watchers []*watcher
