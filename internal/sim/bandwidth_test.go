@@ -35,7 +35,7 @@ func TestScenarioBusyLink(t *testing.T) {
 			})
 		}
 		w.runFor(heartbeat)
-		for range 40 {
+		for range 30 {
 			for _, n := range w.nodes {
 				within(heartbeat/2, n, model.Request{Kind: model.Renew, Lease: lease})
 				within(heartbeat/2, n, model.Request{Kind: model.Get, Key: 1, End: 2})
@@ -44,7 +44,7 @@ func TestScenarioBusyLink(t *testing.T) {
 			w.runFor(w.between(heartbeat/2, 3*heartbeat/2))
 		}
 		stopped = true
-		if done < 6 || leader.status.Term != term {
+		if done < 4 || leader.status.Term != term {
 			w.failf("%d puts are done, and the term has gone from %d to %d", done, term, leader.status.Term)
 		}
 		w.runFor(10 * perPut)

@@ -263,7 +263,7 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 }
 
 func isTurnedAway(err error) bool {
-	return errors.Is(err, errStopped) || errors.Is(err, core.ErrFenced) || errors.Is(err, replica.ErrHalted) ||
+	return errors.Is(err, errStopped) || errors.Is(err, core.ErrFenced) || errors.Is(err, replica.ErrHalted) || errors.Is(err, replica.ErrOverloaded) ||
 		errors.Is(err, state.ErrNoKeyYet) || errors.Is(err, core.ErrLevelTooLow) || errors.Is(err, state.ErrLevelTooLow)
 }
 

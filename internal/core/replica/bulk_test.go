@@ -1,8 +1,10 @@
 package replica
 
 import (
+	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
@@ -140,5 +142,30 @@ func TestRepliesToHeartbeatsDoNotFillASlowLink(t *testing.T) {
 	s.tick(1)
 	if s.drain(); len(s.node(3).keys) != 1 {
 		t.Error("the member that lost the entry has not caught up")
+	}
+}
+
+func TestEntriesThatWouldTimeOutMakeWayForLaterOnes(t *testing.T) {
+	s := newTestCluster(t, 3).slowLinks()
+	sharing := func(key string) *command.Command {
+		cmd := put(key)
+		cmd.GetPut().Value = make([]byte, entryBytes/3)
+		return cmd
+	}
+	s.propose(1, 0, largePut("first"))
+	late := []*call{s.propose(1, 0, largePut("late")), s.propose(2, 0, sharing("late")), s.propose(2, 0, sharing("late"))}
+	s.settle()
+	later := s.node(1).cfg.Now().Add(maxWindowWait + 1)
+	s.node(1).cfg.Now = func() time.Time { return later }
+	s.propose(3, 0, largePut("last"))
+	s.settle()
+	s.drain()
+	for i, c := range late {
+		if len(c.results) != 1 || !errors.Is(c.results[0].Err, ErrOverloaded) {
+			t.Errorf("call %d got %v", i, c.results)
+		}
+	}
+	if got := s.node(2).keys; !slices.Equal(got, []string{"first", "last"}) {
+		t.Errorf("applied %q", got)
 	}
 }

@@ -84,13 +84,15 @@ func (r *Replica) refuse(proposer command.Header, err error) {
 	}
 }
 
-// Refused ends a membership change that the leader did not put in the log.
+// Refused ends the commands of an entry that the leader did not put in the log.
 func (r *Replica) Refused(origin, serial uint64, err error) {
 	if origin != r.cfg.Origin {
 		return
 	}
 	for _, e := range r.proposals.remove(func(e *pendingEntry) bool { return e.serial == serial }) {
-		e.proposals[0].finish(state.Result{Err: err})
+		for _, p := range e.proposals {
+			p.finish(state.Result{Err: err})
+		}
 	}
 }
 

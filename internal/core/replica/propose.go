@@ -288,7 +288,8 @@ func (r *Replica) send(batch []*Proposal) bool {
 	// A leader's decisions must keep their order: a lease's checkpoint may not pass its clearing, nor the reverse.
 	case !decides && r.window.holdsBack(size):
 		entries := []*raftpb.Entry{{Data: command.EncodeEntry(header, commands)}}
-		if !r.window.hold(waitingEntry{&raftpb.Message{Type: raftpb.MsgProp.Enum(), From: new(r.cfg.ID), Entries: entries}, e.serial}) {
+		proposal := &raftpb.Message{Type: raftpb.MsgProp.Enum(), From: new(r.cfg.ID), Entries: entries}
+		if !r.window.hold(waitingEntry{proposal, e.serial, e.sentAt}) {
 			return false
 		}
 	default:
@@ -327,7 +328,9 @@ func (r *Replica) stepProposal(m *raftpb.Message) {
 		}
 	case entry.GetType() != raftpb.EntryNormal:
 	case r.window.holdsBack(len(entry.GetData())):
-		r.window.hold(waitingEntry{proposal: m})
+		if !r.window.hold(waitingEntry{proposal: m, since: r.cfg.Now()}) {
+			r.turnAway(m)
+		}
 	case !r.paused():
 		r.admit(m)
 	case len(r.proposals.held) < maxHeldMessages:

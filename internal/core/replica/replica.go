@@ -69,7 +69,7 @@ type Config struct {
 	Level func() command.Level
 	// CheckChange is asked on the leader when a membership change has its turn.
 	CheckChange func(*command.MemberChange) error
-	// Refuse carries CheckChange's refusal to another member, which passes it to Refused.
+	// Refuse carries the refusal of an entry to another member, which passes it to Refused.
 	Refuse func(proposer command.Header, err error)
 
 	Logger *slog.Logger

@@ -6,12 +6,17 @@ import (
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 const (
 	minWindowBytes = 1 << 20
 	// The window is what a quorum takes in during an election timeout divided by this.
 	windowsPerElection = 3
+	// An entry that has waited this long is refused, if another can use the link. Its callers would time out while it
+	// was on its way, and so would all those behind it.
+	maxWindowWait = 5 * time.Second
 )
 
 // window keeps large entries out of a leader's log until the links have room for them. Nothing passes an entry that is
@@ -47,6 +52,7 @@ type waitingEntry struct {
 	proposal *raftpb.Message
 	// serial is zero for a follower's entry.
 	serial uint64
+	since  time.Time
 }
 
 func (e waitingEntry) bytes() int { return len(e.proposal.GetEntries()[0].GetData()) }
@@ -109,9 +115,20 @@ func (r *Replica) admitWaiting() {
 	for len(w.waiting) > 0 && w.fits(w.waiting[0].bytes()) && !r.paused() && !r.ineligible {
 		e := w.waiting[0]
 		w.waiting[0], w.waiting, w.waitingBytes = waitingEntry{}, w.waiting[1:], w.waitingBytes-e.bytes()
-		if e.serial == 0 || r.proposals.awaits(e.serial) {
+		switch {
+		case e.serial != 0 && !r.proposals.awaits(e.serial):
+		case len(w.waiting) > 0 && r.cfg.Now().Sub(e.since) > maxWindowWait:
+			r.turnAway(e.proposal)
+		default:
 			r.admit(e.proposal)
 		}
+	}
+}
+
+func (r *Replica) turnAway(proposal *raftpb.Message) {
+	// One of an earlier term is its proposer's to send again.
+	if header, err := command.ReadHeader(proposal.GetEntries()[0].GetData()); err == nil && header.Term == r.term {
+		r.refuse(header, ErrOverloaded)
 	}
 }
 
