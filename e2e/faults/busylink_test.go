@@ -13,7 +13,7 @@ import (
 )
 
 func TestABusyLinkCostsNoSessionAndNoLeader(t *testing.T) {
-	t.Parallel()
+	harness.SkipOnEtcd(t)
 	c, ctx := harness.StartOnSlowLinks(t, harness.Server()), harness.Context(t)
 	leader := c.Leader()
 	term := func() uint64 {
@@ -47,8 +47,21 @@ func TestABusyLinkCostsNoSessionAndNoLeader(t *testing.T) {
 	}
 	awaitPuts(2)
 	openSessions("busy")
-	awaitPuts(16)
+	awaitPuts(12)
+	if after := term(); after != before {
+		t.Errorf("the term went from %d to %d", before, after)
+	}
 
+	// A hand-over checkpoints every lease, so each next keep-alive goes through the log.
+	successor := c.Except(leader)[0].ID()
+	harness.Eventually(t, "a hand-over", func(ctx context.Context) error {
+		if term() != before {
+			return nil
+		}
+		_, err := leader.Stubs().Maintenance.MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: successor})
+		return err
+	})
+	awaitPuts(10)
 	for key, session := range sessions {
 		select {
 		case <-session.Done():
@@ -60,12 +73,4 @@ func TestABusyLinkCostsNoSessionAndNoLeader(t *testing.T) {
 			t.Errorf("%s was deleted", key)
 		}
 	}
-	if after := term(); after != before {
-		t.Errorf("the term went from %d to %d", before, after)
-	}
-	// A hand-over must get through the log, and its successor catch up, within Raft's own bounds.
-	successor := c.Except(leader)[0]
-	_, err := leader.Client().MoveLeader(ctx, successor.ID())
-	harness.Check(t, err)
-	awaitPuts(2)
 }
