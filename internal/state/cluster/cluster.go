@@ -11,6 +11,7 @@ package cluster
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -34,7 +35,7 @@ var (
 	ErrLevelChanged     = errors.New("the cluster's level has changed since the new member was checked")
 	ErrLevelLowered     = errors.New("the cluster's level cannot be lowered")
 	ErrLevelUnconfirmed = errors.New("not every member has confirmed the level")
-	ErrTooManyAlarms    = errors.New("too many alarms are raised")
+	ErrTooManyAlarms    = fmt.Errorf("too many alarms are raised: operators may raise %d, so disarm some", maxAlarms)
 )
 
 // Member is one server of the cluster.
