@@ -31,6 +31,7 @@ const (
 	WatchResumed        Path = "a watch resumed on another member"
 	WatchFromFuture     Path = "a watch waited for a future revision"
 	WatchProgress       Path = "a watch was told of progress"
+	WatchFragmented     Path = "a watch got a revision in fragments"
 	StaleToken          Path = "an old token was refused"
 	LoggedOut           Path = "a token was refused after its logout"
 	WatchLoggedOut      Path = "a logout ended a watch"
@@ -79,6 +80,7 @@ var Paths = []Path{
 	DivergenceCopied, CopyVerified, RefusedForLevel, HistoryInService, RaisedAtRestore, RaisedAtFork, LoggedOut, WatchLoggedOut,
 	ScrubFoundDamage, ReadFoundDamage, DamageStopsStart, FencedForDamage, RevisionsKept, IndexFull, IndexRelieved,
 	PassedBulk,
+	WatchFragmented,
 }
 
 func (w *world) reach(p Path) { w.reached[p]++ }

@@ -2,11 +2,13 @@ package sim
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
@@ -23,6 +25,8 @@ type watcher struct {
 	// sloth is how long it takes to read, and allowance how much it takes at once.
 	sloth     time.Duration
 	allowance int
+	// whole is the largest revision that it gets in one piece, and fragment the size of the pieces of any other.
+	whole, fragment int
 	// restless has it leave a member for no reason.
 	restless bool
 
@@ -30,6 +34,9 @@ type watcher struct {
 	proc   *process
 	stream *watch.Stream
 	woken  bool
+	// unsent is what is left of a batch that is in pieces, and joined the fragments of its first response so far.
+	unsent []watch.Response
+	joined []byte
 }
 
 type clientWatch struct {
@@ -52,6 +59,7 @@ func (w *world) addWatcher() {
 	x := &watcher{
 		world: w, name: fmt.Sprint("watcher ", len(w.watchers)+1), caller: w.drawCaller(), restless: w.chance(40),
 		sloth: pick(w, time.Millisecond, time.Millisecond, 3*heartbeat), allowance: pick(w, 1, 1000, 1<<20),
+		whole: pick(w, 0, 300, 1<<20), fragment: pick(w, 1, 1, 200),
 	}
 	w.watchers = append(w.watchers, x)
 	w.after(0, x.act)
@@ -67,7 +75,7 @@ func (x *watcher) act() {
 		x.connect(x.anyNode().proc)
 	}
 	p := x.proc
-	if p == nil || p.paused {
+	if p == nil || p.paused || len(x.unsent) > 0 {
 		return
 	}
 	p.look(func(view *state.View) {
@@ -103,7 +111,7 @@ func (x *watcher) connect(p *process) {
 		return
 	}
 	x.notef("%s connects to %v", x.name, p)
-	x.proc, x.stream, x.woken = p, p.hub.Open(x.wake), false
+	x.proc, x.stream, x.woken = p, p.hub.Open(watch.Limits{Whole: x.whole, Message: math.MaxInt}, x.wake), false
 	if x.caller.Guest {
 		x.caller.Password = x.ledger.state.GuestPassword
 	}
@@ -132,7 +140,7 @@ func (x *watcher) moveTo(p *process) {
 func (x *watcher) lose(p *process) {
 	if x.proc == p {
 		x.stream.Close()
-		x.proc, x.stream = nil, nil
+		x.proc, x.stream, x.unsent, x.joined = nil, nil, nil, nil
 	}
 }
 
@@ -141,7 +149,7 @@ func (x *watcher) add(view *state.View, cw *clientWatch) {
 	cw.id, cw.start = x.lastID, cw.next
 	request := &pb.WatchCreateRequest{
 		WatchId: cw.id, Key: keyOf(cw.key), RangeEnd: endOf(cw.key, cw.end), StartRevision: cw.start,
-		PrevKv: cw.prevKV, ProgressNotify: cw.notify,
+		PrevKv: cw.prevKV, ProgressNotify: cw.notify, Fragment: true,
 	}
 	if cw.noDelete {
 		request.Filters = append(request.Filters, pb.WatchCreateRequest_NODELETE)
@@ -176,9 +184,13 @@ func (x *watcher) pull(view *state.View) {
 	if x.calm {
 		x.sloth, allowance = time.Millisecond, 1<<20
 	}
+	if len(x.unsent) > 0 {
+		x.pullFragment(view)
+		return
+	}
 	batch, err := x.stream.Next(view, allowance)
 	if err == nil && batch.Need > 0 {
-		x.take(view, batch)
+		x.take(view, batch.Responses)
 		batch, err = x.stream.Next(view, batch.Need)
 	}
 	if x.proc.metDamage(err) {
@@ -186,14 +198,49 @@ func (x *watcher) pull(view *state.View) {
 		return
 	}
 	x.must(err)
-	if x.take(view, batch); batch.More {
+	if x.take(view, batch.Responses); batch.More {
 		x.wake()
 	}
 }
 
-func (x *watcher) take(view *state.View, batch watch.Batch) {
+// pullFragment reads each fragment from the view of the moment, so that anything may happen between two.
+func (x *watcher) pullFragment(view *state.View) {
+	r := x.unsent[0]
+	err := r.Large.Permitted(view)
+	if err == nil {
+		x.joined, err = r.Large.AppendFragment(view, x.joined, x.fragment)
+		if x.proc.metDamage(err) {
+			x.lose(x.proc)
+			return
+		}
+	}
+	defer x.wake()
+	switch {
+	case err != nil:
+		x.unsent[0] = x.stream.Abandon(view, r.Large, err)
+	case !r.Large.Done():
+		x.reach(WatchFragmented)
+		return
+	default:
+		var response pb.WatchResponse
+		x.must(proto.Unmarshal(x.joined, &response))
+		i := slices.IndexFunc(x.watches, func(cw *clientWatch) bool { return cw.id == r.WatchID })
+		x.takeEvents(x.watches[i], &response, x.ledger.stateAt(x.proc.node, view))
+		x.unsent = x.unsent[1:]
+	}
+	rest := x.unsent
+	x.unsent, x.joined = nil, nil
+	x.take(view, rest)
+}
+
+// take stops at a response that comes in fragments.
+func (x *watcher) take(view *state.View, responses []watch.Response) {
 	now := x.ledger.stateAt(x.proc.node, view)
-	for _, r := range batch.Responses {
+	for n, r := range responses {
+		if r.Large != nil {
+			x.unsent = responses[n:]
+			return
+		}
 		i := slices.IndexFunc(x.watches, func(cw *clientWatch) bool { return cw.id == r.WatchID })
 		switch {
 		case r.WatchID == watch.NoID:
@@ -209,7 +256,9 @@ func (x *watcher) take(view *state.View, batch watch.Batch) {
 		case len(r.Events) == 0:
 			x.takeProgress(x.watches[i], r.Revision, now)
 		default:
-			x.takeEvents(x.watches[i], r, now)
+			response, err := r.Decode()
+			x.must(err)
+			x.takeEvents(x.watches[i], response, now)
 		}
 	}
 }
@@ -238,12 +287,10 @@ func (x *watcher) takeProgress(cw *clientWatch, revision int64, now model.State)
 	cw.next = revision + 1
 }
 
-func (x *watcher) takeEvents(cw *clientWatch, r watch.Response, now model.State) {
+func (x *watcher) takeEvents(cw *clientWatch, response *pb.WatchResponse, now model.State) {
 	if refusal := now.Check(x.caller, cw.key, cw.end); refusal != "" {
 		x.failf("%s: watch %+v gets events from a state in which it is refused: %s", x.name, *cw, refusal)
 	}
-	response, err := r.Decode()
-	x.must(err)
 	var got []change
 	for _, e := range response.GetEvents() {
 		c := change{revision: e.GetKv().GetModRevision(), key: keyIn(e.GetKv()), prev: x.recordOf(e.GetPrevKv())}

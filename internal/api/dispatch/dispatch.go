@@ -116,8 +116,11 @@ func (c *call) serveUnary(impl any, handler grpc.MethodHandler) error {
 	if err != nil {
 		return err
 	}
-	if encoded, ok := reply.(*wire.Message); ok {
-		return c.Wire.SendMessage(encoded)
+	switch reply := reply.(type) {
+	case *wire.Message:
+		return c.Wire.SendMessage(reply)
+	case *wire.Long:
+		return c.Wire.SendLong(reply)
 	}
 	return c.Wire.Send(reply.(proto.Message))
 }

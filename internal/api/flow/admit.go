@@ -5,12 +5,14 @@
 //  2. Its reply waits for memory, which stays charged until the client has been sent it ([Outbox]).
 //  3. A write does both for whatever it reads, and then waits for room in the log.
 //
-// [AdmitRead] and [AdmitWrite] keep that order. No call waits at a gate with a view in hand.
+// [AdmitRead] and [AdmitWrite] keep that order. No call waits at a gate with a view in hand, but for a watch
+// in the middle of a large revision.
 package flow
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 
 	"github.com/quoinkv/quoin/internal/core/replica"
@@ -39,8 +41,14 @@ const (
 // Requests that no wait would let in.
 var (
 	ErrRequestTooLarge = errors.New("the request is larger than --max-request-bytes")
-	ErrTooManyVisits   = errors.New("the ranges of this txn cover too many keys; split it")
+	ErrTooManyVisits   = errors.New("the ranges of this txn cover too many keys")
+	ErrReplyTooLarge   = errors.New("the reply is larger than the 2 GiB that a gRPC message can hold")
 )
+
+// ReplyTooLarge returns ErrReplyTooLarge for a reply of that size.
+func ReplyTooLarge(size int) error {
+	return fmt.Errorf("%w, at %d bytes: ask for fewer keys at a time, or use RangeStream", ErrReplyTooLarge, size)
+}
 
 // A Plan is a reply whose size is known, and whose values have not been read.
 type Plan interface{ Size() int }
@@ -56,6 +64,8 @@ type Read[P Plan] struct {
 	// Visits returns about how many keys Plan walks over.
 	Visits func(*state.View) int64
 	Plan   func(*state.View) (P, error)
+	// Memory returns what the reply holds at once. If it is nil, that is the plan's size.
+	Memory func(P) int
 	// Build makes the reply. If it is nil, the memory is only set aside.
 	Build func(*state.View, P) error
 }
@@ -84,7 +94,7 @@ func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
 		limit := maxVisits(view)
 		view.Release()
 		if visits > limit {
-			return 0, ErrTooManyVisits
+			return 0, fmt.Errorf("%w: the limit is %d, which is twice the keys in the store and 10 million more; split it", ErrTooManyVisits, limit)
 		}
 		turn, err := a.Acquire(ctx, b.scans, 1)
 		if err != nil {
@@ -105,9 +115,14 @@ func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	switch size := plan.Size(); {
-	case size > MaxReplyBytes-replyHeaderBytes:
-		return 0, kv.ErrReplyTooLarge
+	size := plan.Size()
+	if size > MaxReplyBytes-replyHeaderBytes {
+		return 0, ReplyTooLarge(size)
+	}
+	if r.Memory != nil {
+		size = r.Memory(plan)
+	}
+	switch {
 	case a.charge != nil:
 		a.charge.resize(size)
 	case size > tinyReplyBytes:

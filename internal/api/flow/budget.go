@@ -23,10 +23,12 @@ const (
 	largeRepliesBytes = 64 << 20
 	watchRepliesBytes = 48 << 20
 	jsonRequestsBytes = 64 << 20
+	minWholeBytes     = 2 << 20
 	// writesBytes keeps the log's pipeline full.
 	writesBytes = 8 << 20
 	maxExports  = 4
-	maxStreams  = 100_000
+	// MaxStreams bounds the calls that may last.
+	MaxStreams = 100_000
 
 	// minQueueBytes bounds the calls that wait at one gate, unless a quarter of the memory budget is more.
 	minQueueBytes = 256 << 20
@@ -68,6 +70,11 @@ type Budget struct {
 // Timeout bounds each of a call's waits on the member. It leaves room for an election.
 func Timeout(cfg config.Config) time.Duration { return 5*time.Second + 2*cfg.ElectionTimeout }
 
+// WholeBytes returns the most memory that one reply may take. A larger one is read as it is sent.
+func WholeBytes(cfg config.Config) int {
+	return int(min(max(cfg.MemoryBudget/32, minWholeBytes), largeRepliesBytes))
+}
+
 // NewBudget returns a Budget that must be closed.
 func NewBudget(cfg config.Config, m *member.Member, registry prometheus.Registerer) (*Budget, error) {
 	yielder, err := newYielder()
@@ -100,7 +107,7 @@ func NewBudget(cfg config.Config, m *member.Member, registry prometheus.Register
 		Logins:       newGate(gateLimits{Capacity: max(1, runtime.GOMAXPROCS(0)/2), QueueBytes: loginQueueBytes, MaxWait: maxQueueWait}),
 		Hashes:       gate(1, 0),
 		Exports:      gate(maxExports, 0),
-		Streams:      metered("streams", maxStreams, maxStreams/10),
+		Streams:      metered("streams", MaxStreams, MaxStreams/10),
 
 		member: m, maxRequestBytes: cfg.MaxRequestBytes, timeout: Timeout(cfg), yielder: yielder,
 		slowReads:   counter("etcd_server_slow_read_indexes_total", "Reads that waited over 500 ms for a quorum and for apply."),

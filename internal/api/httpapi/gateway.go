@@ -142,6 +142,8 @@ type replies interface {
 	// sendLine sends one reply of a stream, and sendOnly that of a unary call.
 	sendLine(body []byte) error
 	sendOnly(reply proto.Message, call *wire.Local) error
+	// sendLong sends either kind as write gives it. The client may take any time, as long as it goes on reading.
+	sendLong(write func(io.Writer) error) error
 	fail(*status.Status) error
 	// cut makes a blocked send fail.
 	cut()
@@ -170,8 +172,12 @@ func (g *gateway) relay(ctx context.Context, rt route, host string, in requests,
 	defer call.Close()
 	if !rt.manyReplies {
 		reply := rt.reply.New().Interface()
-		if err := call.Invoke(first, reply); err != nil {
+		long, err := call.Invoke(first, reply)
+		switch {
+		case err != nil:
 			return err
+		case long != nil:
+			return sendLong(out, rt, long)
 		}
 		return out.sendOnly(reply, call)
 	}
@@ -180,20 +186,32 @@ func (g *gateway) relay(ctx context.Context, rt route, host string, in requests,
 	defer func() { call.End(io.EOF); in.abort(); sending.Wait() }()
 	sending.Go(func() { sendAll(call, rt, first, in) })
 	for {
-		reply := rt.reply.New().Interface()
-		if err := call.Receive(reply); errors.Is(err, io.EOF) {
+		if err := relayLine(call, rt, out); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		body, err := encodeReply(reply, true)
-		if err == nil {
-			err = call.WriteLine(len(body), func() error { return out.sendLine(body) })
-		}
-		if err != nil {
-			return err
-		}
 	}
+}
+
+func relayLine(call *wire.Local, rt route, out replies) error {
+	reply := rt.reply.New().Interface()
+	long, err := call.Receive(reply)
+	switch {
+	case err != nil:
+		return err
+	case long != nil:
+		return sendLong(out, rt, long)
+	}
+	body, err := encodeReply(reply, true)
+	if err != nil {
+		return err
+	}
+	return call.WriteLine(len(body), func() error { return out.sendLine(body) })
+}
+
+func sendLong(out replies, rt route, long *io.LimitedReader) error {
+	return out.sendLong(func(w io.Writer) error { return transcode(w, long, rt.reply, rt.manyReplies) })
 }
 
 func sendAll(call *wire.Local, rt route, request proto.Message, in requests) {

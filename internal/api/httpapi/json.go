@@ -56,7 +56,7 @@ func countObjects(raw []byte) (n int64) {
 
 func (l jsonLimits) decode(raw []byte, into proto.Message) error {
 	if countObjects(raw) > l.objects {
-		return status.Errorf(codes.InvalidArgument, "the JSON request has more than %d objects, which follows from --max-txn-ops", l.objects)
+		return status.Errorf(codes.InvalidArgument, "the JSON request has more than %d objects, which follows from --max-txn-ops: split it, or raise that", l.objects)
 	}
 	err := protojson.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxJSONDepth}.Unmarshal(raw, into)
 	if err != nil {
@@ -66,7 +66,7 @@ func (l jsonLimits) decode(raw []byte, into proto.Message) error {
 }
 
 func errTooLarge(limit int64) error {
-	return status.Errorf(codes.ResourceExhausted, "the JSON request is larger than %d bytes, which follows from --max-request-bytes", limit)
+	return status.Errorf(codes.ResourceExhausted, "the JSON request is larger than %d bytes, which follows from --max-request-bytes: send less, or raise that", limit)
 }
 
 // encodeReply returns a reply as JSON, inside {"result": …} if it is part of a stream.

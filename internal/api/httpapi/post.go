@@ -144,6 +144,21 @@ func (h *httpReplies) sendOnly(reply proto.Message, call *wire.Local) error {
 	return err
 }
 
+func (h *httpReplies) sendLong(write func(io.Writer) error) error {
+	err := write(wire.Chunker{Size: wire.ChunkBytes, Send: func(chunk []byte) error {
+		h.begin(-1, http.StatusOK)
+		_, err := h.w.Write(chunk)
+		return err
+	}})
+	if err != nil {
+		panic(http.ErrAbortHandler) // as in sendOnly
+	}
+	if h.streamed {
+		return h.sendLine(nil) // ends the line
+	}
+	return nil
+}
+
 func (h *httpReplies) cut() { _ = h.control.SetWriteDeadline(longAgo) }
 
 func (h *httpReplies) fail(s *status.Status) error { return h.write(encodeFailure(s, h.streamed)) }

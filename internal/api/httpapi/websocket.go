@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -126,14 +127,24 @@ func (s *socket) abort() { s.cancel() }
 func (s *socket) cut() { s.stopWriting() }
 
 func (s *socket) sendOnly(reply proto.Message, call *wire.Local) error {
-	ctx, cancel := context.WithTimeout(s.writing, lineTimeout)
+	return s.sendLong(func(w io.Writer) error { return writeInParts(call.Writer(w), reply) })
+}
+
+func (s *socket) sendLong(write func(io.Writer) error) error {
+	ctx, cancel := context.WithCancel(s.writing)
 	defer cancel()
+	late := time.AfterFunc(lineTimeout, cancel)
+	defer late.Stop()
 	w, err := s.conn.Writer(ctx, websocket.MessageText)
 	if err == nil {
-		err = writeInParts(call.Writer(w), reply)
+		err = write(wire.Chunker{Size: wire.ChunkBytes, Send: func(chunk []byte) error {
+			late.Reset(lineTimeout)
+			_, err := w.Write(chunk)
+			return err
+		}})
 	}
 	if err != nil {
-		return s.conn.CloseNow() // nothing can follow a part of a message
+		return errors.Join(err, s.conn.CloseNow()) // nothing can follow a part of a message
 	}
 	return w.Close()
 }

@@ -27,7 +27,7 @@ const (
 	exportSendTimeout = time.Minute
 )
 
-var errExportUnread = status.Error(codes.Aborted, "quoin: the snapshot was given up, because its client stopped reading it")
+var errExportUnread = status.Error(codes.Aborted, "quoin: the snapshot was given up, because its client stopped reading it for a minute: ask again, and keep reading")
 
 type backupService struct {
 	quoinpb.UnimplementedBackupServer

@@ -37,7 +37,7 @@ var membershipErrors = []struct{ ours, theirs error }{
 	{cluster.ErrNotLearner, rpctypes.ErrGRPCMemberNotLearner},
 	{cluster.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
 	{cluster.ErrLastVoter, WithoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
-	{cluster.ErrTooManyMembers, status.Errorf(codes.FailedPrecondition, "quoin: a cluster has at most %d members", cluster.MaxMembers)},
+	{cluster.ErrTooManyMembers, status.Errorf(codes.FailedPrecondition, "quoin: a cluster has at most %d members: remove one first", cluster.MaxMembers)},
 	{policy.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
 	{policy.ErrNotEnoughStarted, WithoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
 	{policy.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},

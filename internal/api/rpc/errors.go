@@ -20,6 +20,7 @@ import (
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
@@ -30,8 +31,9 @@ var (
 	ErrLearner         = rpctypes.ErrGRPCNotSupportedForLearner
 	ErrNoLeader        = rpctypes.ErrGRPCNoLeader
 	ErrTooManyRequests = rpctypes.ErrGRPCRequestTooManyRequests
-	ErrTooManyStreams  = status.Error(codes.ResourceExhausted, "quoin: this member has too many open streams")
-	ErrPanicked        = status.Error(codes.Internal, "quoin: the call failed on a bug, which the member has logged")
+	ErrTooManyStreams  = status.Errorf(codes.ResourceExhausted,
+		"quoin: this member has too many open streams: the limit is %d, lock waiters included; close some, or use another member", flow.MaxStreams)
+	ErrPanicked = status.Error(codes.Internal, "quoin: the call failed on a bug, which the member has logged")
 )
 
 var (
@@ -105,13 +107,16 @@ var ownErrors = []struct {
 	{kv.ErrTooDeep, codes.InvalidArgument},
 	{kv.ErrWriteTooLarge, codes.InvalidArgument},
 	{kv.ErrRepeatsTooMuch, codes.InvalidArgument},
-	{kv.ErrReplyTooLarge, codes.ResourceExhausted},
+	{kv.ErrSortTooLarge, codes.ResourceExhausted},
+	{flow.ErrReplyTooLarge, codes.ResourceExhausted},
+	{kv.ErrReplaced, codes.Unavailable},
 	{flow.ErrTooManyVisits, codes.ResourceExhausted},
 	{wire.ErrUnread, codes.Unavailable},
 	{access.ErrNoRule, codes.PermissionDenied},
 	{state.ErrInvalidCommand, codes.InvalidArgument},
 	{kv.ErrReplyDropped, codes.ResourceExhausted},
 	{lease.ErrTooMany, codes.ResourceExhausted},
+	{cluster.ErrTooManyAlarms, codes.ResourceExhausted},
 	{auth.ErrLimit, codes.InvalidArgument},
 	{auth.ErrNoLogin, codes.FailedPrecondition},
 	{token.ErrTableFull, codes.ResourceExhausted},

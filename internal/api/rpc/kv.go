@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -11,7 +12,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/flow"
-	"github.com/quoinkv/quoin/internal/api/wire"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
@@ -25,12 +25,13 @@ var (
 	errStreamFiltered = status.Error(codes.Unimplemented, "RangeStream does not support revision filters")
 )
 
-// kvService is described by hand, because Range replies with bytes that are encoded already.
+// kvService is described by hand, because its replies may be bytes that are encoded already, or as they are sent.
 type kvService struct {
 	store
 	maxTxnOps int
 	// maxPartBytes bounds one message of a RangeStream.
 	maxPartBytes int
+	wholeBytes   int
 }
 
 func (s kvService) describe() *grpc.ServiceDesc {
@@ -47,31 +48,47 @@ func (s kvService) describe() *grpc.ServiceDesc {
 	}
 }
 
-func (s kvService) put(ctx context.Context, r *pb.PutRequest) (*pb.PutResponse, error) {
+func (s kvService) put(ctx context.Context, r *pb.PutRequest) (anyReply, error) {
 	if err := kv.ValidatePut(r); err != nil {
 		return nil, err
 	}
-	return apply[*pb.PutResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_Put{Put: r}})
+	return s.change(ctx, flow.FootprintOf(r), &command.Command{Op: &command.Command_Put{Put: r}})
 }
 
-func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
+func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (anyReply, error) {
 	if err := kv.ValidateDelete(r); err != nil {
 		return nil, err
 	}
-	return apply[*pb.DeleteRangeResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_DeleteRange{DeleteRange: r}})
+	return s.change(ctx, flow.FootprintOf(r), &command.Command{Op: &command.Command_DeleteRange{DeleteRange: r}})
 }
 
-func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (*pb.TxnResponse, error) {
+func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (anyReply, error) {
 	if err := kv.ValidateTxn(r, s.maxTxnOps); err != nil {
 		return nil, err
 	}
 	if kv.IsReadOnly(r) {
-		return s.readTxn(callOf(ctx), r)
+		return s.readTxn(callOf(ctx), r, s.wholeBytes)
 	}
-	return apply[*pb.TxnResponse](ctx, s.store, flow.FootprintOf(r), &command.Command{Op: &command.Command_Txn{Txn: r}})
+	return s.change(ctx, flow.FootprintOf(r), &command.Command{Op: &command.Command_Txn{Txn: r}})
 }
 
-func (s kvService) readTxn(c *Call, r *pb.TxnRequest) (reply *pb.TxnResponse, err error) {
+// change is apply for a write whose reply may be too large to hold.
+func (s kvService) change(ctx context.Context, reads flow.Footprint, cmd *command.Command) (anyReply, error) {
+	result, err := s.write(ctx, reads, cmd)
+	unread, ok := errors.AsType[*kv.Unread](err)
+	if !ok || unread.Memory() <= s.wholeBytes {
+		return complete[reply](s.store, result, err)
+	}
+	s.stamp(unread.Response.(reply).GetHeader())
+	callOf(ctx).Flow.ForceCharge(longMemory(unread.PieceMemory()))
+	view := s.member.View()
+	defer view.Release()
+	long, err := s.longReply(view, unread)
+	return long, replyDropped(err)
+}
+
+// readTxn returns a *pb.TxnResponse, unless that would take more than wholeBytes.
+func (s kvService) readTxn(c *Call, r *pb.TxnRequest, wholeBytes int) (result anyReply, err error) {
 	if !kv.IsSerializable(r) {
 		if err := c.Flow.Linearize(c); err != nil {
 			return nil, err
@@ -81,15 +98,24 @@ func (s kvService) readTxn(c *Call, r *pb.TxnRequest) (reply *pb.TxnResponse, er
 	err = flow.AdmitRead(c, &c.Flow, flow.Read[*kv.TxnReply]{
 		Visits: reads.Visits,
 		Plan:   func(view *state.View) (*kv.TxnReply, error) { return view.SelectTxn(c.Access.Caller, r) },
+		Memory: func(planned *kv.TxnReply) int {
+			if planned.Memory() > wholeBytes {
+				return longMemory(planned.PieceMemory())
+			}
+			return planned.Size()
+		},
 		Build: func(view *state.View, planned *kv.TxnReply) (err error) {
-			if reply, err = planned.Build(); err == nil {
-				reply.Header = s.header(view.Revision())
-				s.member.CountReads(len(r.Compare)+len(reply.Responses), 1)
+			s.stamp(planned.Response.Header)
+			s.member.CountReads(len(r.Compare)+len(planned.Response.Responses), 1)
+			if planned.Memory() > wholeBytes {
+				result, err = s.longReply(view, planned.Unread())
+			} else {
+				result, err = planned.Build()
 			}
 			return err
 		},
 	})
-	return reply, err
+	return result, err
 }
 
 // compact does not wait for a physical removal: the history counts against nothing from the moment it is compacted.
@@ -97,7 +123,7 @@ func (s kvService) compact(ctx context.Context, r *pb.CompactionRequest) (*pb.Co
 	return apply[*pb.CompactionResponse](ctx, s.store, flow.Footprint{}, &command.Command{Op: &command.Command_Compact{Compact: r}})
 }
 
-func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply *wire.Message, err error) {
+func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply anyReply, err error) {
 	c := callOf(ctx)
 	if err := kv.ValidateRange(r); err != nil {
 		return nil, err
@@ -111,12 +137,26 @@ func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply *wi
 	err = flow.AdmitRead(c, &c.Flow, flow.Read[*kv.Selection]{
 		Visits: func(view *state.View) int64 { return flow.KeysVisited(view, r) },
 		Plan:   func(view *state.View) (*kv.Selection, error) { return view.Select(c.Access.Caller, r) },
+		Memory: func(keys *kv.Selection) int {
+			if s.isLong(c, keys) {
+				return longMemory(keys.Unread(nil).PieceMemory())
+			}
+			return keys.Size()
+		},
 		Build: func(view *state.View, keys *kv.Selection) (err error) {
-			reply, err = s.encodeRange(c, view.Revision(), keys)
+			if s.isLong(c, keys) {
+				reply, err = s.longReply(view, keys.Unread(s.header(view.Revision())))
+			} else {
+				reply, err = s.encodeRange(c, view.Revision(), keys)
+			}
 			return err
 		},
 	})
 	return reply, err
+}
+
+func (s kvService) isLong(c *Call, keys *kv.Selection) bool {
+	return keys.Size() > s.wholeBytes || c.Wire.IsLocal() && keys.Memory() > s.wholeBytes
 }
 
 // rangeStream reads each message from a new view at the first one's revision, so a slow client pins no history.

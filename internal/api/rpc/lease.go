@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -12,6 +13,9 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/wire"
@@ -26,7 +30,16 @@ const maxRenewals = 512
 type leaseService struct {
 	pb.UnimplementedLeaseServer
 	store
-	minTTL int64
+	minTTL     int64
+	wholeBytes int
+}
+
+// describe lets LeaseTimeToLive give a long reply.
+func (s leaseService) describe() *grpc.ServiceDesc {
+	desc, own := pb.Lease_ServiceDesc, unary("LeaseTimeToLive", s.timeToLive)
+	desc.Methods = slices.Clone(desc.Methods)
+	desc.Methods[slices.IndexFunc(desc.Methods, func(m grpc.MethodDesc) bool { return m.MethodName == own.MethodName })] = own
+	return &desc
 }
 
 func (s leaseService) LeaseGrant(ctx context.Context, r *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error) {
@@ -38,21 +51,23 @@ func (s leaseService) LeaseRevoke(ctx context.Context, r *pb.LeaseRevokeRequest)
 	return apply[*pb.LeaseRevokeResponse](ctx, s.store, flow.Footprint{}, &command.Command{Op: &command.Command_LeaseRevoke{LeaseRevoke: r}})
 }
 
+const fieldLeaseKeys protowire.Number = 5
+
 // What an item of a reply takes in memory, from when it is listed until it has been encoded.
 const (
 	bytesPerListedKey   = 32
 	bytesPerListedLease = 80
 )
 
-func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error) {
+func (s leaseService) timeToLive(ctx context.Context, r *pb.LeaseTimeToLiveRequest) (anyReply, error) {
 	if r.Keys { // first, or the time left would be out of date
 		err := flow.AdmitRead(ctx, &callOf(ctx).Flow, flow.Read[flow.Estimate]{
 			Visits: func(*state.View) int64 { return 1 },
-			Plan: func(view *state.View) (size flow.Estimate, _ error) {
-				for key := range view.LeaseKeys(r.ID) {
-					size += flow.Estimate(len(key) + bytesPerListedKey)
+			Plan: func(view *state.View) (flow.Estimate, error) {
+				if _, memory := measureKeys(view.LeaseKeys(r.ID)); memory <= s.wholeBytes {
+					return flow.Estimate(memory), nil
 				}
-				return size, nil
+				return longBytes, nil
 			},
 		})
 		if err != nil {
@@ -80,9 +95,40 @@ func (s leaseService) LeaseTimeToLive(ctx context.Context, r *pb.LeaseTimeToLive
 		if err := view.Auth().MayReadAll(callOf(ctx).Access.Caller, view.LeaseKeys(r.ID)); err != nil {
 			return nil, err
 		}
-		reply.Keys = slices.Collect(view.LeaseKeys(r.ID))
+		keys := view.LeaseKeys(r.ID) // they are in memory, and outlast the view
+		if size, memory := measureKeys(keys); memory > s.wholeBytes {
+			return &wire.Long{Size: proto.Size(reply) + size, Encode: func(w io.Writer) error { return writeKeys(w, reply, keys) }}, nil
+		}
+		reply.Keys = slices.Collect(keys)
 	}
 	return reply, nil
+}
+
+// measureKeys returns what a lease's keys take on the wire, and in a reply that is built whole.
+func measureKeys(keys iter.Seq[[]byte]) (size, memory int) {
+	for key := range keys {
+		size += protowire.SizeTag(fieldLeaseKeys) + protowire.SizeBytes(len(key))
+		memory += len(key) + bytesPerListedKey
+	}
+	return size, memory
+}
+
+func writeKeys(w io.Writer, reply *pb.LeaseTimeToLiveResponse, keys iter.Seq[[]byte]) error {
+	b, err := proto.Marshal(reply)
+	if err != nil {
+		return err
+	}
+	for key := range keys {
+		if b = protowire.AppendBytes(protowire.AppendTag(b, fieldLeaseKeys, protowire.BytesType), key); len(b) < wire.ChunkBytes {
+			continue
+		}
+		if _, err := w.Write(b); err != nil {
+			return err
+		}
+		b = b[:0]
+	}
+	_, err = w.Write(b)
+	return err
 }
 
 func (s leaseService) LeaseLeases(ctx context.Context, _ *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {

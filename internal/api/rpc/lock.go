@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"math"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -11,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
 	"github.com/quoinkv/quoin/internal/api/recipe"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/watch"
@@ -48,13 +50,19 @@ func (r recipeClient) Grant(ctx context.Context, ttl int64) (int64, error) {
 }
 
 func (r recipeClient) Delete(ctx context.Context, request *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
-	return r.kv.deleteRange(ctx, request)
+	if err := kv.ValidateDelete(request); err != nil {
+		return nil, err
+	}
+	cmd := &command.Command{Op: &command.Command_DeleteRange{DeleteRange: request}}
+	return apply[*pb.DeleteRangeResponse](ctx, r.kv.store, flow.FootprintOf(request), cmd)
 }
 
 func (r recipeClient) Txn(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	c := callOf(ctx)
 	if kv.IsReadOnly(txn) {
-		return r.kv.readTxn(c, txn)
+		result, err := r.kv.readTxn(c, txn, math.MaxInt) // a recipe reads a key or two
+		reply, _ := result.(*pb.TxnResponse)
+		return reply, err
 	}
 	c.Flow.RequestBytes = max(c.Flow.RequestBytes, proto.Size(txn)) // it repeats the request's name
 	return apply[*pb.TxnResponse](ctx, r.kv.store, flow.FootprintOf(txn).WithoutReply(), &command.Command{Op: &command.Command_Txn{Txn: txn}})
@@ -76,22 +84,21 @@ func (r recipeClient) Peek(ctx context.Context, ranges ...*pb.RangeRequest) (rep
 
 func (r recipeClient) Watch(ctx context.Context, visit func(*mvccpb.Event) (bool, error), watches ...*pb.WatchCreateRequest) error {
 	woken := make(wakeup, 1)
-	stream := r.hub.hub.Open(woken.send)
+	stream := r.hub.hub.Open(watch.Limits{Whole: flow.FreeBatchBytes, Message: math.MaxInt}, woken.send)
 	defer stream.Close()
 	if err := r.createAll(callOf(ctx).Access.Caller, stream, watches); err != nil {
 		return err
 	}
-	for need := 0; ; {
-		batch, err := r.hub.next(stream, max(need, flow.FreeBatchBytes))
-		if err != nil {
+	for {
+		batch, held, err := r.hub.next(stream, flow.FreeBatchBytes)
+		more := err == nil
+		for i := 0; i < len(batch.Responses) && more; i++ {
+			more, err = visitResponse(&batch.Responses[i], held, visit)
+		}
+		if held.release(); !more {
 			return err
 		}
-		for i := range batch.Responses {
-			if more, err := visitEvents(&batch.Responses[i], visit); err != nil || !more {
-				return err
-			}
-		}
-		if need = batch.Need; batch.More {
+		if batch.More {
 			woken.send()
 		}
 		select {
@@ -114,15 +121,31 @@ func (r recipeClient) createAll(caller *command.Caller, stream *watch.Stream, wa
 	return nil
 }
 
-func visitEvents(r *watch.Response, visit func(*mvccpb.Event) (bool, error)) (more bool, err error) {
+func visitResponse(r *watch.Response, held *heldView, visit func(*mvccpb.Event) (bool, error)) (more bool, err error) {
 	switch {
 	case r.Err != nil:
 		return false, r.Err
 	case r.Canceled:
 		return false, kv.ErrCompacted
+	case r.Large == nil:
+		return visitEvents(r.AppendTo(nil), visit)
 	}
-	decoded, err := r.Decode()
-	if err != nil {
+	for more = true; more && !r.Large.Done(); {
+		var piece []byte
+		if err := held.read(func(view *state.View) (err error) {
+			piece, err = r.Large.AppendEvents(view, nil, flow.FreeBatchBytes)
+			return err
+		}); err != nil {
+			return false, err
+		}
+		more, err = visitEvents(piece, visit)
+	}
+	return more, err
+}
+
+func visitEvents(encoded []byte, visit func(*mvccpb.Event) (bool, error)) (more bool, err error) {
+	var decoded pb.WatchResponse
+	if err := proto.Unmarshal(encoded, &decoded); err != nil {
 		return false, err
 	}
 	for _, event := range decoded.Events {

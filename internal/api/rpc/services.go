@@ -56,19 +56,20 @@ type Options struct {
 func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 	cfg := o.Config
 	store := store{o.Member, flow.Timeout(cfg)}
-	kv := kvService{store: store, maxTxnOps: cfg.MaxTxnOps, maxPartBytes: cfg.MaxRequestBytes}
+	kv := kvService{store: store, maxTxnOps: cfg.MaxTxnOps, maxPartBytes: cfg.MaxRequestBytes, wholeBytes: flow.WholeBytes(cfg)}
 	// A lease must be able to outlast an election.
-	leases := leaseService{store: store, minTTL: int64(math.Ceil(1.5 * cfg.ElectionTimeout.Seconds()))}
+	leases := leaseService{store: store, wholeBytes: flow.WholeBytes(cfg), minTTL: int64(math.Ceil(1.5 * cfg.ElectionTimeout.Seconds()))}
 	exporter := exporter{store: store, turns: o.Budget.Exports, log: o.Logger}
 	recipes := &recipe.Service{Client: recipeClient{kv, leases, o.Watches}, Life: life, Timeout: store.timeout}
 	return map[*grpc.ServiceDesc]any{
 		kv.describe():             nil,
 		describeLock(recipes):     nil,
 		describeElection(recipes): nil,
-		&pb.Lease_ServiceDesc:     leases,
+		leases.describe():         leases,
 		&pb.Watch_ServiceDesc: &watchService{
 			store: store, hub: o.Watches, auditor: o.Auditor, traffic: o.Traffic,
 			progressInterval: max(cfg.WatchProgressNotifyInterval, minProgressInterval), maxMessageBytes: wire.MaxMessageBytes(cfg),
+			wholeBytes: flow.WholeBytes(cfg), wholeLineBytes: int(cfg.MemoryBudget / 8),
 		},
 		&pb.Maintenance_ServiceDesc:    &maintenanceService{exporter: exporter, quotaBytes: cfg.QuotaBytes, hashTurns: o.Budget.Hashes},
 		&pb.Auth_ServiceDesc:           authService{store: store, tokens: o.Tokens, passwords: access.NewPasswords(cfg.BcryptCost, o.Budget.Logins)},
@@ -81,7 +82,10 @@ func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 	}
 }
 
-// unary describes a method that generated code does not. Its reply is a proto.Message or a *wire.Message.
+// anyReply is a proto.Message, a *wire.Message or a *wire.Long.
+type anyReply any
+
+// unary describes a method that generated code does not. Its reply is any of anyReply's types.
 func unary[Request, Reply any](name string, handle func(context.Context, *Request) (Reply, error)) grpc.MethodDesc {
 	return grpc.MethodDesc{
 		MethodName: name,

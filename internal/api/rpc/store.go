@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // store is how a service reads and writes the replicated state in its caller's name.
@@ -55,6 +57,13 @@ type reply interface {
 // apply is write for a command whose result is etcd's reply, and completes the header of that.
 func apply[R reply](ctx context.Context, s store, reads flow.Footprint, cmd *command.Command) (R, error) {
 	result, err := s.write(ctx, reads, cmd)
+	return complete[R](s, result, err)
+}
+
+func complete[R reply](s store, result proto.Message, err error) (R, error) {
+	if unread, ok := errors.AsType[*kv.Unread](err); ok {
+		result, err = unread.Response, s.fill(unread)
+	}
 	r, ok := result.(R)
 	switch {
 	case err != nil:

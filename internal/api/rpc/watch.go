@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -18,7 +19,6 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
-	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/watch"
 )
 
@@ -34,7 +34,11 @@ const (
 	fieldCancelReason protowire.Number = 6
 )
 
-var errAccessChanged = status.Error(codes.Unavailable, "quoin: a watch of this stream has lost its permission; resume the others")
+var (
+	errAccessChanged    = status.Error(codes.Unavailable, "quoin: a watch of this stream has lost its permission; resume the others")
+	errRevisionTooLarge = status.Error(codes.Unavailable, "quoin: a watch of this stream has met a revision of more than 2 GiB; resume the others")
+	errCompactedMidway  = status.Error(codes.Unavailable, "quoin: a revision was compacted while it was being sent; resume the watches")
+)
 
 type watchService struct {
 	pb.UnimplementedWatchServer
@@ -44,6 +48,9 @@ type watchService struct {
 	traffic          *traffic.Meter
 	progressInterval time.Duration
 	maxMessageBytes  int
+	// A revision that takes more than wholeBytes is sent in pieces. Through the gateway it is wholeLineBytes, since
+	// some clients there need each line in one HTTP chunk.
+	wholeBytes, wholeLineBytes int
 }
 
 // watcher serves one watch stream.
@@ -53,13 +60,19 @@ type watcher struct {
 	watches *watch.Stream
 	lag     lag
 	batches flow.Batches
+	// held is set while a batch is being sent in pieces.
+	held *heldView
 	// rested, if not nil, fires when the stream is to look for events again.
 	rested <-chan time.Time
 }
 
 func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
 	c, woken := callOf(stream.Context()), make(wakeup, 1)
-	w := &watcher{watchService: s, call: c, watches: s.hub.hub.Open(woken.send)}
+	limits := watch.Limits{Whole: s.wholeBytes, Message: maxEventBytes}
+	if c.Wire.IsLocal() {
+		limits.Whole = min(s.wholeLineBytes, maxEventBytes)
+	}
+	w := &watcher{watchService: s, call: c, watches: s.hub.hub.Open(limits, woken.send)}
 	defer w.watches.Close()
 	s.hub.lags.Store(&w.lag, nil)
 	defer s.hub.lags.Delete(&w.lag)
@@ -118,7 +131,7 @@ func (w *watcher) handle(r *pb.WatchRequest) error {
 			reply = w.create(r.GetCreateRequest())
 		}
 		w.hub.created.send()
-		if create := r.GetCreateRequest(); reply.Err != nil && watchReasons[reply.Err] == "" {
+		if create := r.GetCreateRequest(); reply.Err != nil && plainReason(reply.Err) == "" {
 			w.auditor.RefusedWatch(&w.call.Access, w.call.Wire.Conn.Remote, create.Key, create.RangeEnd, reply.Err)
 		}
 	case r.GetCancelRequest() != nil:
@@ -142,21 +155,27 @@ func (w *watcher) create(r *pb.WatchCreateRequest) watch.Response {
 	return w.watches.Create(view, caller, r)
 }
 
-func (w *watcher) sendBatch() (more bool, err error) {
-	account := &w.call.Flow
-	allowance, err := w.batches.Admit(w.call, account)
+func (w *watcher) admit() (allowance int, err error) {
+	allowance, err = w.batches.Admit(w.call, &w.call.Flow)
 	if errors.Is(err, flow.ErrOverloaded) {
 		err = status.Error(codes.Unavailable, Status(err).Message()) // on which clients resume
 	}
+	return allowance, err
+}
+
+func (w *watcher) sendBatch() (more bool, err error) {
+	account := &w.call.Flow
+	allowance, err := w.admit()
 	if err != nil {
 		return false, err
 	}
 	defer account.DropCharge()
-	batch, err := w.hub.next(w.watches, allowance)
+	batch, held, err := w.hub.next(w.watches, allowance)
 	if err != nil {
 		return false, err
 	}
-	w.batches.Need, w.rested = batch.Need, nil
+	defer held.release()
+	w.batches.Need, w.held, w.rested = batch.Need, held, nil
 	if n := len(batch.Responses); n >= minRestingResponses && batch.Need == 0 {
 		w.rested = time.After(min(time.Duration(n)*restPerResponse, maxRest))
 	}
@@ -180,13 +199,18 @@ func (w *watcher) send(responses []watch.Response) error {
 	for i := range responses {
 		r := &responses[i]
 		if r.Err != nil && !r.Created {
-			w.auditor.RefusedWatch(&w.call.Access, w.call.Wire.Conn.Remote, []byte(r.Key), []byte(r.End), r.Err)
-			// clientv3 would close the watch's channel and drop the reason. Made to resume, it is refused, and says why.
-			if wire.Metadata(w.call, rpctypes.MetadataClientAPIVersionKey) != "" {
-				return errAccessChanged
+			if err := w.beforeEnding(&header, r); err != nil {
+				return err
 			}
 		}
 		header.Revision = r.Revision
+		if r.Large != nil {
+			events += r.Large.Events()
+			if err := w.sendLarge(&header, r); err != nil {
+				return err
+			}
+			continue
+		}
 		events += len(r.Events)
 		for piece := range r.Fragments(w.maxMessageBytes - maxHeaderFieldBytes) {
 			if err := w.sendOne(&header, piece); err != nil {
@@ -197,13 +221,27 @@ func (w *watcher) send(responses []watch.Response) error {
 	return nil
 }
 
-func (w *watcher) sendOne(header *pb.ResponseHeader, r *watch.Response) error {
-	size := maxHeaderFieldBytes + r.MaxSize()
-	if size > flow.MaxReplyBytes {
-		return kv.ErrReplyTooLarge
+// beforeEnding ends the whole stream if it is clientv3's, which would close the watch's channel and drop the reason.
+// Made to resume, the watch is refused, and says why.
+func (w *watcher) beforeEnding(header *pb.ResponseHeader, r *watch.Response) error {
+	tooLarge, isTooLarge := errors.AsType[*watch.TooLargeError](r.Err)
+	if !isTooLarge {
+		w.auditor.RefusedWatch(&w.call.Access, w.call.Wire.Conn.Remote, []byte(r.Key), []byte(r.End), r.Err)
 	}
+	switch {
+	case wire.Metadata(w.call, rpctypes.MetadataClientAPIVersionKey) == "":
+		return nil
+	case !isTooLarge:
+		return errAccessChanged
+	}
+	// A progress notification has it resume at that very revision.
+	header.Revision = tooLarge.Revision - 1
+	return cmp.Or(w.sendOne(header, &watch.Response{WatchID: r.WatchID}), errRevisionTooLarge)
+}
+
+func (w *watcher) sendOne(header *pb.ResponseHeader, r *watch.Response) error {
 	m := w.call.Wire.NewMessage()
-	b := m.Buffer(size)
+	b := m.Buffer(maxHeaderFieldBytes + r.MaxSize())
 	*b = r.AppendTo(appendHeader(*b, header))
 	if r.Err != nil {
 		*b = protowire.AppendString(protowire.AppendTag(*b, fieldCancelReason, protowire.BytesType), cancelReason(r.Err))
@@ -213,17 +251,19 @@ func (w *watcher) sendOne(header *pb.ResponseHeader, r *watch.Response) error {
 	return w.call.Wire.SendMessage(m)
 }
 
-// watchReasons are the refusals that have nothing to do with who asks.
+// watchReasons are etcd's texts.
 var watchReasons = map[error]string{
 	watch.ErrNegativeStart: rpctypes.ErrCompacted.Error(),
 	watch.ErrEmptyRange:    "mvcc: watcher range is empty",
 	watch.ErrDuplicateID:   "mvcc: duplicate watch ID provided on the WatchStream",
-	watch.ErrTooMany:       "quoin: too many watches",
 }
 
-func cancelReason(err error) string {
-	if reason, ok := watchReasons[err]; ok {
-		return reason
+// plainReason returns the text of a refusal that has nothing to do with who asks, or "".
+func plainReason(err error) string {
+	if _, tooLarge := errors.AsType[*watch.TooLargeError](err); tooLarge || errors.Is(err, watch.ErrStreamFull) || errors.Is(err, watch.ErrMemberFull) {
+		return "quoin: " + err.Error()
 	}
-	return Status(err).Err().Error()
+	return watchReasons[err]
 }
+
+func cancelReason(err error) string { return cmp.Or(plainReason(err), Status(err).Err().Error()) }

@@ -67,14 +67,17 @@ func (h *WatchHub) Run(ctx context.Context) {
 	}
 }
 
-// next returns a stream's next batch, from the latest view.
-func (h *WatchHub) next(stream *watch.Stream, allowance int) (watch.Batch, error) {
+// next returns a stream's next batch, from the latest view. held is nil unless the batch is in pieces.
+func (h *WatchHub) next(stream *watch.Stream, allowance int) (batch watch.Batch, held *heldView, err error) {
 	view := h.member.View()
 	defer view.Release()
 	if err := flow.Undisputed(view); err != nil {
-		return watch.Batch{}, err
+		return batch, nil, err
 	}
-	return stream.Next(view, allowance)
+	if batch, err = stream.Next(view, allowance); batch.InPieces {
+		held = hold(h.member, view)
+	}
+	return batch, held, err
 }
 
 func (h *WatchHub) slowWatches() (n float64) {

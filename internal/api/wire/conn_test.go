@@ -326,12 +326,13 @@ func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
 func TestALocalReplyStaysChargedAndItsStalledReaderIsCutOff(t *testing.T) {
 	cuts, reply := 0, new(pb.PutRequest)
 	l, gate := newFixture(t).open(func() { cuts++ })
-	check(t, l.Invoke(new(pb.RangeRequest), reply))
+	_, err := l.Invoke(new(pb.RangeRequest), reply)
+	check(t, err)
 	if held := gate.Held(); held <= maxUnsplitBytes || len(reply.Value) != maxUnsplitBytes+1 {
 		t.Fatalf("%d bytes are held for a reply of %d", held, len(reply.Value))
 	}
 	admitted, now := crowd(t, gate), time.Now()
-	_, err := l.Writer(writerFunc(func(p []byte) (int, error) {
+	_, err = l.Writer(writerFunc(func(p []byte) (int, error) {
 		l.checkReplies(now)
 		l.checkReplies(now.Add(flow.StalledAfter))
 		return len(p), nil
@@ -354,7 +355,7 @@ func TestALocalStreamThatBlocksOthersIsEndedAndToldWhy(t *testing.T) {
 		return l.ctx.Err() != nil
 	})
 	check(t, <-admitted)
-	if err := l.Receive(new(pb.PutRequest)); !errors.Is(err, ErrUnread) {
+	if _, err := l.Receive(new(pb.PutRequest)); !errors.Is(err, ErrUnread) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -386,7 +387,7 @@ func TestStopEndsLocalCallsAndTakesNoMore(t *testing.T) {
 	cancel()
 	f.transport.Stop(over)
 	for _, l := range []*Local{waiting, f.transport.Open(t.Context(), nil, "host", nil)} {
-		if err := l.Receive(new(pb.PutRequest)); !errors.Is(err, member.ErrStopped) {
+		if _, err := l.Receive(new(pb.PutRequest)); !errors.Is(err, member.ErrStopped) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -29,6 +29,7 @@ type Local struct {
 	requests chan mem.Buffer
 	replies  chan *Message
 	charge   *flow.Charge // of the reply to Invoke
+	received flow.Grant   // for what Receive last decoded
 
 	mu  sync.Mutex
 	cut func()
@@ -70,10 +71,11 @@ func (l *Local) result() error {
 	return l.ctx.Err()
 }
 
-// Close ends the call, and gives its memory back.
+// Close ends the call, and gives its memory back. It is for the goroutine that receives.
 func (l *Local) Close() {
 	l.cancel(nil)
 	l.conn.Outbox.Close()
+	l.received.Release()
 	l.conn.transport.remove(l)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -100,33 +102,48 @@ func (l *Local) Send(request proto.Message) bool {
 // CloseSend says that no more requests follow.
 func (l *Local) CloseSend() { close(l.requests) }
 
-// Receive waits for the next reply. After the last it returns io.EOF.
-func (l *Local) Receive(reply proto.Message) error {
+// Receive waits for the next reply. After the last it returns io.EOF. A Long is not decoded: its encoding is returned,
+// and must be read to its end.
+func (l *Local) Receive(reply proto.Message) (long *io.LimitedReader, err error) {
+	l.received.Release()
 	select {
 	case m := <-l.replies:
-		return decodeReply(m, reply)
+		if m.size > flow.SmallReplyBytes && m.long == nil { // decoding frees the message's own charge
+			l.received = l.conn.transport.lines.Force(l.conn.Host, m.size)
+		}
+		return m.longReader(), decodeReply(m, reply)
 	case <-l.ctx.Done():
-		return l.result()
+		return nil, l.result()
 	}
 }
 
-// Invoke makes a unary call. Its reply stays charged until Close.
-func (l *Local) Invoke(request, reply proto.Message) error {
+// Invoke makes a unary call, and returns a Long as Receive does. Any other reply stays charged until Close.
+func (l *Local) Invoke(request, reply proto.Message) (long *io.LimitedReader, err error) {
 	l.Send(request)
 	select {
 	case m := <-l.replies:
+		if m.long != nil {
+			return m.longReader(), nil
+		}
 		if l.charge = m.charge; l.charge != nil {
 			l.charge.Keep()
 		}
 		if err := decodeReply(m, reply); err != nil {
-			return err
+			return nil, err
 		}
 	case <-l.ctx.Done():
 	}
 	if err := l.result(); !errors.Is(err, io.EOF) {
-		return err
+		return nil, err
 	}
-	return nil
+	return nil, nil
+}
+
+func (m *Message) longReader() *io.LimitedReader {
+	if m.long == nil {
+		return nil
+	}
+	return &io.LimitedReader{R: m.long, N: int64(m.size)}
 }
 
 // decodeReply frees each buffer as it goes, so that a large reply is not held twice.

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"io"
 	"slices"
 	"sync/atomic"
 
@@ -23,6 +24,7 @@ type Message struct {
 	size    int
 	conn    *Conn
 	charge  *flow.Charge // nil if the budget does not count it
+	long    io.Reader    // has the bytes of a Long
 }
 
 // Len returns the bytes that have been added.

@@ -52,6 +52,9 @@ func (s *Stream) Request() proto.Message { return s.request.message }
 // Abandoned reports whether the client has left, or its own deadline has passed.
 func (s *Stream) Abandoned() bool { return s.raw.Context().Err() != nil }
 
+// IsLocal reports whether the call is a Local, whose replies are decoded again.
+func (s *Stream) IsLocal() bool { return s.Conn.Conn == nil }
+
 // Receive reads the only request of a call. A client that never finishes it loses its connection.
 // The bytes of a KV request are borrowed: nothing may keep them past Close.
 func (s *Stream) Receive(ctx context.Context, request proto.Message) error {
@@ -104,7 +107,7 @@ func (s *Stream) NewMessage() *Message {
 func (s *Stream) encode(reply proto.Message) (*Message, error) {
 	size := proto.Size(reply)
 	if size > flow.MaxReplyBytes {
-		return nil, kv.ErrReplyTooLarge
+		return nil, flow.ReplyTooLarge(size)
 	}
 	s.account.ForceCharge(size)
 	defer s.account.DropCharge()

@@ -1,6 +1,10 @@
 package kv
 
-import "go.etcd.io/etcd/api/v3/mvccpb"
+import (
+	"sort"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+)
 
 // Change is one put or deletion. Only the methods that return an error may read the disk, and those need the view
 // that the change came from to be open still.
@@ -21,6 +25,19 @@ func (v *View) Changes(from, to int64, fn func(Change) bool) error {
 		}
 	}
 	return nil
+}
+
+// ChangesWithin is Changes for the sub-revisions from first to last of one revision, which is not below OldestChange.
+func (v *View) ChangesWithin(revision, first, last int64, fn func(Change) bool) {
+	start := sort.Search(v.changes.len(), func(i int) bool {
+		r := v.changes.at(i)
+		return r.mod > revision || r.mod == revision && int64(r.sub) >= first
+	})
+	for i := start; i < v.changes.len(); i++ {
+		if r := v.changes.at(i); r.mod > revision || int64(r.sub) > last || !fn(Change{v, r}) {
+			break
+		}
+	}
 }
 
 // Key returns the key that changed.

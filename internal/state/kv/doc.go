@@ -31,9 +31,9 @@ var (
 	ErrLeaseProvided = errors.New("a put that keeps the lease has one")
 	ErrDuplicateKey  = errors.New("the txn changes a key twice")
 	ErrTooManyOps    = errors.New("the txn has too many operations")
-	ErrTooDeep       = errors.New("the txn is nested too deeply")
+	ErrTooDeep       = errors.New("the txn is nested more than 256 deep: split it")
 	ErrInvalidSort   = errors.New("unknown sort order or target")
-	ErrReplyTooLarge = errors.New("the values to be sorted exceed 512 MiB: narrow the range or set a limit")
+	ErrSortTooLarge  = errors.New("a sort by value may return the keys of at most 512 MiB of values: narrow the range or set a lower limit")
 	ErrWriteTooLarge = errors.New("the change would write more than 2 GiB at once: make it in parts")
 )
 

@@ -27,7 +27,8 @@ type Keyspace struct {
 	nextSub        uint32
 
 	entryLimits
-	tally Tally
+	replies replyMemory
+	tally   Tally
 }
 
 // Load reads the index from disk, which is all of the store. Changes will be written to batch. The index and the
@@ -38,7 +39,7 @@ func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget int64) (*
 		return nil, err
 	}
 	k := &Keyspace{
-		View:  View{index: newIndex(revision, compacted), disk: disk, values: &valueCache{}},
+		View:  View{index: newIndex(revision, compacted), disk: disk, values: &valueCache{}, sortBytes: budget / 8},
 		batch: batch, budget: budget,
 	}
 	err = disk.Scan(pebblestore.Records, func(at, row []byte) error {
@@ -81,7 +82,7 @@ func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 	if k.unwritten = k.unwritten[:0]; cap(k.unwritten) > 64*logChunk {
 		k.unwritten = nil
 	}
-	k.unwrittenBytes = 0
+	k.unwrittenBytes, k.replies = 0, replyMemory{}
 
 	v := k.View
 	v.live, v.deleted, v.attached = k.live.Snapshot(), k.deleted.Snapshot(), k.attached.Copy()
@@ -99,7 +100,9 @@ func (v *View) DeletedBytes() int64 {
 }
 
 // WithoutDisk returns a view like v whose reads of the disk fail with pebblestore.ErrClosed.
-func (v *View) WithoutDisk() *View { return &View{index: v.index, values: v.values} }
+func (v *View) WithoutDisk() *View {
+	return &View{index: v.index, values: v.values, sortBytes: v.sortBytes}
+}
 
 // Tally counts the operations that have been applied, for metrics. It is no part of the state.
 type Tally struct {

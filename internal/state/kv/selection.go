@@ -1,21 +1,12 @@
 package kv
 
 import (
-	"bytes"
-	"cmp"
 	"iter"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/encoding/protowire"
-)
-
-const (
-	// maxSortBytes bounds the values that a sort by value holds at once.
-	maxSortBytes = 512 << 20
-	// tagKvs is that of RangeResponse's kvs field.
-	tagKvs = 2<<3 | byte(protowire.BytesType)
 )
 
 // Selection is the keys that a Range has chosen, before their values are read. It tells what the reply will cost
@@ -28,8 +19,9 @@ type Selection struct {
 
 	view     *View
 	records  []*record
-	listing  bool       // it is part of a longer one
-	one      [1]*record // the room for records, when there is only one
+	listing  bool             // it is part of a longer one
+	one      [1]*record       // the room for records, when there is only one
+	field    protowire.Number // of the reply, that holds the keys
 	keysOnly bool
 	size     int
 	onDisk   bool
@@ -61,7 +53,7 @@ func (v *View) Select(req *pb.RangeRequest) (*Selection, error) {
 }
 
 func (v *View) newSelection(keysOnly bool) *Selection {
-	s := &Selection{view: v, keysOnly: keysOnly}
+	s := &Selection{view: v, keysOnly: keysOnly, field: fieldRangeKvs}
 	s.records = s.one[:0]
 	return s
 }
@@ -103,84 +95,21 @@ func passes(req *pb.RangeRequest, r *record) bool {
 
 func within(rev, low, high int64) bool { return rev >= low && (high == 0 || rev <= high) }
 
-// candidate is a record that is being sorted. Its value is there only if that is what it is sorted by.
-type candidate struct {
-	*record
-	value []byte
-}
-
-// chooseSorted holds no more than twice the limit at a time, so that finding a lock's owner among many waiters, or the
-// last of many keys, takes little memory.
-func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (err error) {
-	rd := reader{view: s.view, listing: true}
-	defer rd.close()
-	limit, order := req.GetLimit(), ordering(req)
-	var best []candidate
-	var held int
-	prune := func() {
-		slices.SortStableFunc(best, order)
-		if limit > 0 && int64(len(best)) > limit {
-			for _, c := range best[limit:] {
-				held -= len(c.value)
-			}
-			best, s.More = slices.Delete(best, int(limit), len(best)), true
-		}
-	}
-	s.view.each(keys, rev, func(r *record) bool {
-		s.Count++
-		if !passes(req, r) {
-			return true
-		}
-		c := candidate{record: r}
-		if req.GetSortTarget() == pb.RangeRequest_VALUE {
-			if held += int(r.valueLen); held > maxSortBytes {
-				err = ErrReplyTooLarge
-				return false
-			}
-			if c.value, err = rd.value(r); err != nil {
-				return false
-			}
-		}
-		if best = append(best, c); limit > 0 && int64(len(best))/2 > limit {
-			prune()
-		}
-		return true
-	})
-	if err != nil {
-		return err
-	}
-	prune()
-	for _, c := range best {
-		s.add(c.record)
-	}
-	return nil
-}
-
-func ordering(req *pb.RangeRequest) func(a, b candidate) int {
-	var ascending func(a, b candidate) int
-	switch req.GetSortTarget() {
-	case pb.RangeRequest_VERSION:
-		ascending = func(a, b candidate) int { return cmp.Compare(a.version, b.version) }
-	case pb.RangeRequest_CREATE:
-		ascending = func(a, b candidate) int { return cmp.Compare(a.create, b.create) }
-	case pb.RangeRequest_MOD:
-		ascending = func(a, b candidate) int { return cmp.Compare(a.mod, b.mod) }
-	case pb.RangeRequest_VALUE:
-		ascending = func(a, b candidate) int { return bytes.Compare(a.value, b.value) }
-	default:
-		ascending = func(a, b candidate) int { return bytes.Compare(a.of.key, b.of.key) }
-	}
-	if req.GetSortOrder() == pb.RangeRequest_DESCEND {
-		return func(a, b candidate) int { return ascending(b, a) }
-	}
-	return ascending
-}
-
 // Len returns the number of keys chosen.
 func (s *Selection) Len() int { return len(s.records) }
 
 // Size returns the number of bytes that AppendTo appends.
 func (s *Selection) Size() int { return s.size }
+
+// Memory returns what KeyValues takes.
+func (s *Selection) Memory() int { return s.size + len(s.records)*decodedKeyBytes }
+
+func (s *Selection) largest() (size int) {
+	for _, r := range s.records {
+		size = max(size, s.encodedSize(r))
+	}
+	return size
+}
 
 // OnDisk reports whether any value was not cached when it was chosen.
 func (s *Selection) OnDisk() bool { return s.onDisk }
@@ -194,8 +123,9 @@ func (s *Selection) AppendTo(b []byte) (_ []byte, err error) {
 	rd := s.reader()
 	defer rd.close()
 	b = slices.Grow(b, s.size)
+	tag := byte(protowire.EncodeTag(s.field, protowire.BytesType))
 	for _, r := range s.records {
-		b = protowire.AppendVarint(append(b, tagKvs), uint64(s.encodedSize(r)))
+		b = protowire.AppendVarint(append(b, tag), uint64(s.encodedSize(r)))
 		if s.keysOnly {
 			b = r.appendEncoded(b, nil)
 		} else if b, err = rd.appendEncoded(b, r); err != nil {
@@ -234,7 +164,7 @@ func (s *Selection) Chunks(maxBytes int) iter.Seq[*Selection] {
 		part := func(end int) *Selection {
 			return &Selection{
 				Count: s.Count, More: s.More, view: s.view, records: s.records[start:end], size: size,
-				keysOnly: s.keysOnly, onDisk: s.onDisk, listing: s.reader().listing,
+				field: s.field, keysOnly: s.keysOnly, onDisk: s.onDisk, listing: s.reader().listing,
 			}
 		}
 		for i, r := range s.records {

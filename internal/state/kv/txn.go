@@ -5,7 +5,6 @@ import (
 	"cmp"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
 // path is the way that a txn's compares send it: the branch, and the path of each txn nested in that branch.
@@ -116,8 +115,9 @@ func (v *View) checkRange(req *pb.RangeRequest) error {
 
 // TxnReply is a txn's reply before its values are read.
 type TxnReply struct {
-	response *pb.TxnResponse
-	lists    lists
+	// Response is complete but for the keys.
+	Response *pb.TxnResponse
+	lists
 }
 
 // SelectTxn runs a valid txn that has no Put and no DeleteRange.
@@ -130,25 +130,28 @@ func (v *View) SelectTxn(txn *pb.TxnRequest) (*TxnReply, error) {
 		return nil, err
 	}
 	reply := &TxnReply{}
-	reply.response, err = p.run(func(op *pb.RequestOp) (*pb.ResponseOp, error) {
-		return v.rangeOp(op.GetRequestRange(), &reply.lists)
+	reply.Response, err = p.run(func(op *pb.RequestOp) (*pb.ResponseOp, error) {
+		resp, keys, err := v.rangeOp(op.GetRequestRange())
+		if err == nil {
+			reply.add(keys, resp.GetResponseRange())
+		}
+		return resp, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	reply.response.Header.Revision = v.revision
+	reply.Response.Header.Revision = v.revision
 	return reply, nil
 }
 
-// Size returns the encoded size of the keys and values in the reply.
-func (t *TxnReply) Size() int { return t.lists.size }
-
 // Build reads the values. The view must still be open.
 func (t *TxnReply) Build() (*pb.TxnResponse, error) {
-	if err := t.lists.fill(); err != nil {
-		return nil, err
+	for _, l := range t.parts {
+		if err := l.fill(); err != nil {
+			return nil, err
+		}
 	}
-	return t.response, nil
+	return t.Response, nil
 }
 
 // run makes the reply to the path from the reply that do gives to each Range, Put and DeleteRange.
@@ -173,39 +176,14 @@ func (p path) run(do func(*pb.RequestOp) (*pb.ResponseOp, error)) (*pb.TxnRespon
 	return resp, nil
 }
 
-func (v *View) rangeOp(req *pb.RangeRequest, l *lists) (*pb.ResponseOp, error) {
+// rangeOp returns a reply, and the keys that it still lacks.
+func (v *View) rangeOp(req *pb.RangeRequest) (*pb.ResponseOp, *Selection, error) {
 	s, err := v.Select(req)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	resp := &pb.RangeResponse{Header: v.header(), Count: s.Count, More: s.More}
-	l.add(s, &resp.Kvs)
-	return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseRange{ResponseRange: resp}}, nil
+	return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseRange{ResponseRange: resp}}, s, nil
 }
 
 func (v *View) header() *pb.ResponseHeader { return &pb.ResponseHeader{Revision: v.revision} }
-
-// lists are the parts of a reply that are still to be filled with keys.
-type lists struct {
-	parts []listPart
-	size  int
-}
-
-type listPart struct {
-	from *Selection
-	into *[]*mvccpb.KeyValue
-}
-
-func (l *lists) add(from *Selection, into *[]*mvccpb.KeyValue) {
-	l.parts = append(l.parts, listPart{from, into})
-	l.size += from.size
-}
-
-func (l *lists) fill() (err error) {
-	for _, p := range l.parts {
-		if *p.into, err = p.from.KeyValues(); err != nil {
-			return err
-		}
-	}
-	return nil
-}

@@ -17,6 +17,8 @@ type View struct {
 	disk   *pebblestore.Snapshot
 	values *valueCache
 	ring   *keyring.State // decrypts the values on disk
+	// sortBytes bounds the values that a sort by value holds at once.
+	sortBytes int64
 }
 
 // Revision returns the current revision.

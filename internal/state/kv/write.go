@@ -1,9 +1,12 @@
 package kv
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/state/lease"
 )
@@ -14,12 +17,15 @@ const (
 	maxEntryBytes = 2 << 30
 	// rowOverheadBytes is the most that a change writes besides its key and value.
 	rowOverheadBytes = 96
-	// maxReplyBytes bounds the keys and values in the reply to one command, which apply builds in memory.
-	maxReplyBytes = 512 << 20
+	// The replies of one round may hold this much, however small the budget: see replyMemory.
+	minReadBytes   = 1 << 20
+	minUnreadBytes = 32 << 20
 )
 
-// ErrReplyDropped is the one error that does not mean a refusal.
-var ErrReplyDropped = errors.New("the request was applied, but its reply exceeds 512 MiB and was dropped")
+// ErrReplyDropped is the one error that does not mean a refusal. An *Unread is one too, until it is read.
+var ErrReplyDropped = errors.New("the request was applied, but its reply was dropped")
+
+var errTooManyUnread = errors.New("the replies that wait to be sent list more keys than --memory-budget has room for: send fewer such writes at once")
 
 // Each method in this file takes a valid request, and makes one revision if it changes any key. It builds a reply
 // only if asked to, as only the member that proposed a command has someone to answer.
@@ -41,7 +47,9 @@ func (k *Keyspace) Put(req *pb.PutRequest, leases *lease.Table, reply bool) (*pb
 		return nil, err
 	}
 	k.open = false
-	return k.put(req, &replyLimit{wanted: reply})
+	draft := draft{wanted: reply}
+	resp, err := k.put(req, &draft)
+	return finish(&draft, resp, err)
 }
 
 // DeleteRange applies a DeleteRange.
@@ -50,12 +58,9 @@ func (k *Keyspace) DeleteRange(req *pb.DeleteRangeRequest, reply bool) (*pb.Dele
 		return nil, ErrWriteTooLarge
 	}
 	k.open = false
-	limit := &replyLimit{wanted: reply}
-	resp, err := k.deleteRange(req, limit)
-	if err == nil && limit.dropped {
-		return nil, ErrReplyDropped
-	}
-	return resp, err
+	draft := draft{wanted: reply}
+	resp, err := k.deleteRange(req, &draft)
+	return finish(&draft, resp, err)
 }
 
 // Txn applies a Txn. All of the chosen path is checked before any of it runs.
@@ -70,19 +75,15 @@ func (k *Keyspace) Txn(req *pb.TxnRequest, leases *lease.Table, reply bool) (*pb
 	k.open = false
 	k.tally.Txns++
 	k.tally.Ranges += len(req.GetCompare())
-	limit := &replyLimit{wanted: reply}
+	draft := &draft{wanted: reply}
 	if !reply {
-		return nil, p.walk(func(op *pb.RequestOp) error { _, err := k.runOp(op, limit); return err })
+		return nil, p.walk(func(op *pb.RequestOp) error { _, err := k.runOp(op, draft); return err })
 	}
-	resp, err := p.run(func(op *pb.RequestOp) (*pb.ResponseOp, error) { return k.runOp(op, limit) })
-	if err != nil {
-		return nil, err
+	resp, err := p.run(func(op *pb.RequestOp) (*pb.ResponseOp, error) { return k.runOp(op, draft) })
+	if err == nil {
+		resp.Header.Revision = k.revision
 	}
-	if limit.dropped {
-		return nil, ErrReplyDropped
-	}
-	resp.Header.Revision = k.revision
-	return resp, nil
+	return finish(draft, resp, err)
 }
 
 // DeleteLeased deletes the keys that a lease holds.
@@ -187,50 +188,87 @@ func (k *Keyspace) deletionBytes(req *pb.DeleteRangeRequest, others int64) (byte
 	return bytes
 }
 
-// replyLimit follows the size of a command's reply. Passing the limit changes nothing but the reply.
-type replyLimit struct {
-	wanted, dropped bool
-	bytes           int
+// replyMemory is what the replies of one round hold. Apply cannot wait for memory, and after a crash it builds replies
+// for callers who have gone. So past its share of the budget it leaves values unread, and past another it drops replies.
+// That changes nothing but the replies.
+type replyMemory struct{ read, unread int64 }
+
+// draft is a command's reply, while it is being built.
+type draft struct {
+	wanted  bool
+	dropped error
+	unread  lists
 }
 
-// take reports whether the reply is still being built, with that many more bytes in it.
-func (r *replyLimit) take(bytes int) bool {
-	if r.bytes += bytes; r.wanted && r.bytes > maxReplyBytes {
-		r.wanted, r.dropped = false, true
+func (d *draft) drop(why error) {
+	d.wanted, d.dropped = false, fmt.Errorf("%w: %w", ErrReplyDropped, why)
+}
+
+// finish returns a reply, or the error that stands for it.
+func finish[R proto.Message](d *draft, resp R, err error) (none R, _ error) {
+	switch {
+	case err != nil || d.dropped != nil:
+		return none, cmp.Or(err, d.dropped)
+	case len(d.unread.parts) > 0:
+		return none, &Unread{resp, d.unread}
 	}
-	return r.wanted
+	return resp, nil
 }
 
-func (k *Keyspace) runOp(op *pb.RequestOp, limit *replyLimit) (*pb.ResponseOp, error) {
+// mayRead reports whether the round's replies have room for so many more bytes, and counts them if so.
+func (k *Keyspace) mayRead(bytes int) bool {
+	after := k.replies.read + int64(bytes)
+	if after > max(k.budget/8, minReadBytes) {
+		return false
+	}
+	k.replies.read = after
+	return true
+}
+
+// list puts keys in a reply, or leaves them to be read later.
+func (k *Keyspace) list(d *draft, keys *Selection, into proto.Message) error {
+	switch {
+	case k.mayRead(keys.Memory()):
+		return list{keys, into}.fill()
+	case k.replies.unread > max(k.budget/2, minUnreadBytes):
+		d.drop(errTooManyUnread)
+	default:
+		k.replies.unread += int64(keys.Len()) * selectedKeyBytes
+		d.unread.add(keys, into)
+	}
+	return nil
+}
+
+func (k *Keyspace) runOp(op *pb.RequestOp, d *draft) (*pb.ResponseOp, error) {
 	switch op := op.GetRequest().(type) {
 	case *pb.RequestOp_RequestPut:
-		resp, err := k.put(op.RequestPut, limit)
+		resp, err := k.put(op.RequestPut, d)
 		if resp == nil {
 			return nil, err
 		}
 		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: resp}}, nil
 	case *pb.RequestOp_RequestDeleteRange:
-		resp, err := k.deleteRange(op.RequestDeleteRange, limit)
+		resp, err := k.deleteRange(op.RequestDeleteRange, d)
 		if resp == nil {
 			return nil, err
 		}
 		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: resp}}, nil
 	}
-	if k.tally.Ranges++; !limit.wanted {
+	if k.tally.Ranges++; !d.wanted {
 		return nil, nil
 	}
-	var l lists
-	resp, err := k.rangeOp(op.GetRequestRange(), &l)
-	if errors.Is(err, ErrReplyTooLarge) {
-		err, l.size = nil, maxReplyBytes+1
+	resp, keys, err := k.rangeOp(op.GetRequestRange())
+	if errors.Is(err, ErrSortTooLarge) {
+		d.drop(err)
+		return nil, nil
 	}
-	if err != nil || !limit.take(l.size) {
+	if err != nil {
 		return nil, err
 	}
-	return resp, l.fill()
+	return resp, k.list(d, keys, resp.GetResponseRange())
 }
 
-func (k *Keyspace) put(req *pb.PutRequest, limit *replyLimit) (resp *pb.PutResponse, err error) {
+func (k *Keyspace) put(req *pb.PutRequest, d *draft) (resp *pb.PutResponse, err error) {
 	h := k.historyOf(req.GetKey())
 	prev := h.newest.Load()
 	r, value := &record{version: 1, lease: req.GetLease()}, req.GetValue()
@@ -245,10 +283,10 @@ func (k *Keyspace) put(req *pb.PutRequest, limit *replyLimit) (resp *pb.PutRespo
 			}
 		}
 	}
-	if limit.wanted {
+	if d.wanted {
 		resp = &pb.PutResponse{}
-		if req.GetPrevKv() && prev.live() && limit.take(prev.encodedSize()) {
-			if resp.PrevKv, err = k.keyValue(prev); err != nil {
+		if req.GetPrevKv() && prev.live() {
+			if err := k.listPrevious(d, prev, resp); err != nil {
 				return nil, err
 			}
 		}
@@ -262,14 +300,24 @@ func (k *Keyspace) put(req *pb.PutRequest, limit *replyLimit) (resp *pb.PutRespo
 	return resp, nil
 }
 
-func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, limit *replyLimit) (resp *pb.DeleteRangeResponse, err error) {
+func (k *Keyspace) listPrevious(d *draft, prev *record, into *pb.PutResponse) (err error) {
+	if k.mayRead(prev.encodedSize()) { // saves making a selection
+		into.PrevKv, err = k.keyValue(prev)
+		return err
+	}
+	keys := k.newSelection(false)
+	keys.add(prev)
+	return k.list(d, keys, into)
+}
+
+func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, d *draft) (resp *pb.DeleteRangeResponse, err error) {
 	k.tally.Deletes++
 	deleted := k.newSelection(false)
 	k.each(span{req.GetKey(), req.GetRangeEnd()}, k.revision, func(r *record) bool { deleted.add(r); return true })
-	if limit.wanted {
+	if d.wanted {
 		resp = &pb.DeleteRangeResponse{Deleted: int64(deleted.Len())}
-		if req.GetPrevKv() && limit.take(deleted.size) {
-			if resp.PrevKvs, err = deleted.KeyValues(); err != nil {
+		if req.GetPrevKv() {
+			if err := k.list(d, deleted, resp); err != nil {
 				return nil, err
 			}
 		}

@@ -25,10 +25,11 @@ type world struct {
 	machine *state.Machine
 	view    *state.View
 	hub     Hub
+	limits  Limits
 }
 
 func newWorld(t testing.TB, linger bool, build ...func(*state.Builder) error) *world {
-	w := &world{TB: t}
+	w := &world{TB: t, limits: Limits{Whole: plenty, Message: plenty}}
 	disk, err := pebblestore.Open(vfs.NewMem(), "state", pebblestore.Options{Deterministic: true, CacheBytes: 1 << 20})
 	w.must(err)
 	opts := state.Options{Linger: linger}
@@ -126,7 +127,7 @@ type client struct {
 
 func (w *world) open() *client {
 	c := &client{world: w}
-	c.stream = w.hub.Open(func() { c.due = true })
+	c.stream = w.hub.Open(w.limits, func() { c.due = true })
 	return c
 }
 

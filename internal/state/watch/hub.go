@@ -2,6 +2,7 @@ package watch
 
 import (
 	"container/list"
+	"slices"
 	"sync"
 
 	"github.com/quoinkv/quoin/internal/state"
@@ -17,6 +18,9 @@ const (
 	watchBytes     = 512
 	maxStreamBytes = 128 << 20
 	maxHubBytes    = 512 << 20
+
+	// maxTooLarge bounds Hub.tooLarge. The oldest is forgotten first.
+	maxTooLarge = 1024
 )
 
 // Hub follows the change log for all the streams of a member. It is safe for concurrent use.
@@ -28,6 +32,8 @@ type Hub struct {
 	bytes   int
 	seen    int64 // every change up to this revision has been marked on the streams that it concerns
 	auth    *auth.State
+	// tooLarge has the revisions that have ended a watch with a TooLargeError.
+	tooLarge []int64
 }
 
 // mark is the revisions that a stream must look at. It is zero if there are none.
@@ -35,8 +41,8 @@ type mark struct{ first, last int64 }
 
 // Open returns a stream without watches. The hub calls wake when Next may have something new. It does so under its
 // lock, so wake must neither block nor call into this package.
-func (h *Hub) Open(wake func()) *Stream {
-	s := &Stream{hub: h, wake: wake, watches: map[int64]*watch{}, compactedIDs: map[int64]bool{}}
+func (h *Hub) Open(limits Limits, wake func()) *Stream {
+	s := &Stream{hub: h, limits: limits, wake: wake, watches: map[int64]*watch{}, compactedIDs: map[int64]bool{}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s.listed = h.streams.PushBack(s)
@@ -135,7 +141,7 @@ func (h *Hub) add(s *Stream, w *watch, view *state.View, from int64, shared *ent
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.bytes+w.bytes() > maxHubBytes {
-		return ErrTooMany
+		return ErrMemberFull
 	}
 	if h.spans.empty() {
 		h.seen, h.auth = max(h.seen, view.Revision()), view.Auth()
@@ -166,4 +172,18 @@ func (h *Hub) close(s *Stream) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.streams.Remove(s.listed)
+}
+
+func (h *Hub) noteTooLarge(revision int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !slices.Contains(h.tooLarge, revision) {
+		h.tooLarge = append(h.tooLarge[max(len(h.tooLarge)+1-maxTooLarge, 0):], revision)
+	}
+}
+
+func (h *Hub) wasTooLarge(revision int64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Contains(h.tooLarge, revision)
 }

@@ -20,6 +20,10 @@ func (s span) compare(other span) int {
 	return cmp.Or(cmp.Compare(s.key, other.key), cmp.Compare(s.end, other.end))
 }
 
+func (s span) contains(key []byte) bool {
+	return string(key) == s.key || s.end != oneKey && string(key) > s.key && before(key, s.end)
+}
+
 // index finds the values whose span holds a key, in time that does not depend on how many others there are.
 // Single keys are in a map, and ranges in an AVL tree in which each node knows the highest end below it.
 type index[T any] struct {

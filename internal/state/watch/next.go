@@ -15,6 +15,8 @@ type Batch struct {
 	More bool
 	// Need is not zero if the allowance cut the batch short. It is the allowance that the next revision takes.
 	Need int
+	// InPieces says that responses may have a Large.
+	InPieces bool
 }
 
 // Next moves the cursors on by one bounded step, and returns what they passed. The events hold at most allowance
@@ -42,6 +44,11 @@ func (s *Stream) Next(view *state.View, allowance int) (Batch, error) {
 	}
 	if err != nil {
 		return Batch{}, err
+	}
+	if batch.InPieces { // progress waits for the next batch, since a Large may yet be abandoned
+		s.pruneLagging()
+		batch.More = true
+		return batch, nil
 	}
 	batch.More = s.skipAhead(view) >= s.next || len(s.lagging) > 0
 	s.reportProgress(view, &batch)
@@ -92,9 +99,7 @@ func (s *Stream) endForbidden(view *state.View) {
 	for _, w := range s.inOrder() {
 		if err := s.auth.MayRead(w.caller, []byte(w.key), []byte(w.end)); err != nil {
 			s.remove(w)
-			s.outbox = append(s.outbox, Response{
-				WatchID: w.id, Revision: view.Revision(), Canceled: true, Err: err, Key: w.key, End: w.end,
-			})
+			s.outbox = append(s.outbox, w.ended(view, err))
 		}
 	}
 	s.pruneLagging()
@@ -109,14 +114,14 @@ func (s *Stream) endCompacted(view *state.View) {
 	for _, w := range candidates {
 		if s.position(w) < oldest {
 			s.remove(w)
-			s.reportCompacted(view, w)
+			s.outbox = append(s.outbox, s.compacted(view, w))
 		}
 	}
 	s.pruneLagging()
 	s.next = max(s.next, oldest)
 }
 
-func (s *Stream) reportCompacted(view *state.View, w *watch) {
+func (s *Stream) compacted(view *state.View, w *watch) Response {
 	s.compactedIDs[w.id] = true
-	s.outbox = append(s.outbox, Response{WatchID: w.id, Canceled: true, CompactRevision: view.Compacted()})
+	return Response{WatchID: w.id, Canceled: true, CompactRevision: view.Compacted()}
 }

@@ -17,7 +17,7 @@ const (
 )
 
 // pass is one walk over the change log. It first chooses events by their sizes alone, and reads values only for the
-// whole revisions that fit the allowance.
+// whole revisions that fit the allowance. A revision that no allowance is to fit becomes a Large for each watch.
 type pass struct {
 	stream    *Stream
 	from      int64
@@ -66,7 +66,15 @@ func (s *Stream) deliver(view *state.View, from, to int64, allowance int, batch 
 		return from, err
 	}
 	if !p.endRevision() {
-		next, batch.Need = p.revision, p.bytes-p.kept.bytes
+		switch need := p.bytes - p.kept.bytes; {
+		case need <= s.limits.Whole:
+			next, batch.Need = p.revision, need
+		case p.kept.hits > 0:
+			next = p.revision
+		default:
+			p.respondInPieces(view, batch)
+			return p.revision + 1, nil
+		}
 	}
 	batch.Bytes, s.lastHits = p.kept.bytes, p.kept.hits+p.kept.hits/4
 	return next, p.respond(view, batch)
@@ -90,8 +98,7 @@ func (p *pass) consider(c kv.Change) {
 	fits := p.bytes <= p.allowance
 	wanted, withPrev := false, false
 	p.stream.spans.match(c.Key(), func(w *watch) {
-		at := p.stream.position(w)
-		if at < p.from || at > p.revision || (c.Deleted() && w.noDelete) || (!c.Deleted() && w.noPut) {
+		if !p.serves(w, c) {
 			return
 		}
 		wanted, withPrev = true, withPrev || w.prevKV
@@ -110,6 +117,12 @@ func (p *pass) consider(c kv.Change) {
 	if fits {
 		p.chosen = append(p.chosen, choice{c, withPrev})
 	}
+}
+
+// serves reports whether a watch whose range holds a change is to get it from this pass.
+func (p *pass) serves(w *watch, c kv.Change) bool {
+	at := p.stream.position(w)
+	return at >= p.from && at <= p.revision && w.wants(c)
 }
 
 // respond reads each chosen event once, and gives each watch one response that refers to its share of them.

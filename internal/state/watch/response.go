@@ -52,6 +52,8 @@ type Response struct {
 	Key, End string
 	Events   []*Event
 	Fragment bool
+	// Large, if set, stands for Events. AppendTo leaves it out.
+	Large *Large
 
 	mayFragment bool
 	prevFrom    int64 // events from this revision on carry the previous value; zero for none
@@ -71,15 +73,15 @@ func (r *Response) Fragments(limit int) iter.Seq[*Response] {
 		}
 		piece, start, size := *r, 0, maxScalarBytes
 		for i, e := range r.Events {
-			eventSize := bytesFieldSize(r.eventSize(e))
-			if i > start && size+eventSize >= limit {
+			added := bytesFieldSize(r.eventSize(e))
+			if i > start && size+added >= limit {
 				piece.Events, piece.Fragment = r.Events[start:i], true
 				if !yield(&piece) {
 					return
 				}
 				start, size = i, maxScalarBytes
 			}
-			size += eventSize
+			size += added
 		}
 		piece.Events, piece.Fragment = r.Events[start:], false
 		yield(&piece)
@@ -103,14 +105,19 @@ func (r *Response) AppendTo(b []byte) []byte {
 	b = appendNumber(b, fieldCompactRevision, uint64(r.CompactRevision))
 	b = appendNumber(b, fieldFragment, protowire.EncodeBool(r.Fragment))
 	for _, e := range r.Events {
-		b = appendStart(b, fieldEvents, r.eventSize(e))
-		if e.Deleted {
-			b = appendNumber(b, fieldType, uint64(mvccpb.Event_DELETE))
-		}
-		b = append(appendStart(b, fieldKV, len(e.kv)), e.kv...)
-		if r.carriesPrev(e) {
-			b = append(appendStart(b, fieldPrev, len(e.prev)), e.prev...)
-		}
+		b = r.appendEvent(b, e)
+	}
+	return b
+}
+
+func (r *Response) appendEvent(b []byte, e *Event) []byte {
+	b = appendStart(b, fieldEvents, r.eventSize(e))
+	if e.Deleted {
+		b = appendNumber(b, fieldType, uint64(mvccpb.Event_DELETE))
+	}
+	b = append(appendStart(b, fieldKV, len(e.kv)), e.kv...)
+	if r.carriesPrev(e) {
+		b = append(appendStart(b, fieldPrev, len(e.prev)), e.prev...)
 	}
 	return b
 }
@@ -130,12 +137,19 @@ func (r *Response) carriesPrev(e *Event) bool {
 }
 
 func (r *Response) eventSize(e *Event) int {
-	size := bytesFieldSize(len(e.kv))
-	if e.Deleted {
+	if r.carriesPrev(e) {
+		return eventSize(len(e.kv), len(e.prev), e.Deleted)
+	}
+	return eventSize(len(e.kv), 0, e.Deleted)
+}
+
+func eventSize(kv, prev int, deleted bool) int {
+	size := bytesFieldSize(kv)
+	if deleted {
 		size += 2
 	}
-	if r.carriesPrev(e) {
-		size += bytesFieldSize(len(e.prev))
+	if prev > 0 {
+		size += bytesFieldSize(prev)
 	}
 	return size
 }

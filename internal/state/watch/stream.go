@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // Why a watch is refused, besides the errors of package auth.
@@ -19,7 +20,8 @@ var (
 	ErrNegativeStart = errors.New("the start revision is negative")
 	ErrEmptyRange    = errors.New("the range holds no key")
 	ErrDuplicateID   = errors.New("the watch ID is in use")
-	ErrTooMany       = errors.New("too many watches")
+	ErrStreamFull    = errors.New("too many watches: those of one stream may take 128 MiB, at 512 bytes and the keys for each; cancel some, or open another stream")
+	ErrMemberFull    = errors.New("too many watches: those of one member may take 512 MiB, at 512 bytes and the keys for each; cancel some, or use another member")
 )
 
 // watch is one cursor.
@@ -49,6 +51,16 @@ type watch struct {
 
 func (w *watch) bytes() int { return watchBytes + len(w.key) + len(w.end) }
 
+// wants applies the filters.
+func (w *watch) wants(c kv.Change) bool {
+	return c.Deleted() && !w.noDelete || !c.Deleted() && !w.noPut
+}
+
+// ended returns the reply to a watch that has been ended against its client's will.
+func (w *watch) ended(view *state.View, why error) Response {
+	return Response{WatchID: w.id, Revision: view.Revision(), Canceled: true, Err: why, Key: w.key, End: w.end}
+}
+
 // Stream is the watches of one client stream.
 type Stream struct {
 	hub    *Hub
@@ -72,6 +84,7 @@ type Stream struct {
 	progressAt               int64 // the revision that progress is reported for
 
 	outbox []Response
+	limits Limits
 }
 
 // Len returns how many watches the stream has.
@@ -110,7 +123,7 @@ func (s *Stream) Create(view *state.View, caller *command.Caller, r *pb.WatchCre
 		w.id = s.nextID
 	}
 	if w.next < view.Compacted() {
-		s.reportCompacted(view, w)
+		s.outbox = append(s.outbox, s.compacted(view, w))
 	} else if err := s.add(view, w); err != nil {
 		return Refusal(view, err)
 	}
@@ -134,7 +147,7 @@ func (s *Stream) check(view *state.View, caller *command.Caller, key []byte, r *
 		return ErrDuplicateID
 	}
 	if s.bytes+(len(s.compactedIDs)+1)*watchBytes+len(key)+len(r.RangeEnd) > maxStreamBytes {
-		return ErrTooMany
+		return ErrStreamFull
 	}
 	return nil
 }
@@ -142,6 +155,9 @@ func (s *Stream) check(view *state.View, caller *command.Caller, key []byte, r *
 func (s *Stream) inUse(id int64) bool { return s.watches[id] != nil || s.compactedIDs[id] }
 
 func (s *Stream) add(view *state.View, w *watch) error {
+	if err := s.checkStart(view, w); err != nil {
+		return err
+	}
 	if len(s.watches) == 0 {
 		s.next, s.auth = view.Revision()+1, view.Auth()
 	}

@@ -258,7 +258,7 @@ func TestWatchMemoryIsBounded(t *testing.T) {
 	for i, step := range []struct {
 		*client
 		err error
-	}{{c, nil}, {c, ErrTooMany}, {other, nil}, {other, ErrTooMany}} {
+	}{{c, nil}, {c, ErrStreamFull}, {other, nil}, {other, ErrMemberFull}} {
 		if r := step.create(&pb.WatchCreateRequest{Key: key}); !errors.Is(r.Err, step.err) {
 			t.Fatalf("watch %d: got %v, want %v", i, r.Err, step.err)
 		}
