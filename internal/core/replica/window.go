@@ -99,12 +99,19 @@ func (r *Replica) slideWindow() {
 		}
 		done++
 		w.committed += int64(f.bytes)
+		took := w.ticks - f.tick
 		// A slow disk wants large batches, where a slow link wants a short queue.
-		if took := w.ticks - f.tick; took > target && r.cfg.Now().Sub(f.at) >= 3*r.disk.lastAppendTook {
-			w.extra = min(w.extra, max(int(w.committed-f.committed)*target/took-minWindowBytes, 0))
-		} else if len(w.waiting) > 0 {
-			w.extra += f.bytes
+		if took <= target || r.cfg.Now().Sub(f.at) < 3*r.disk.lastAppendTook {
+			if len(w.waiting) > 0 {
+				w.extra += f.bytes
+			}
+			continue
 		}
+		extra := max(int(w.committed-f.committed)*target/took-minWindowBytes, 0)
+		if took <= r.cfg.ElectionTicks { // it may be a hiccup, which halves the window at most
+			extra = max(extra, w.extra-f.bytes/2)
+		}
+		w.extra = min(w.extra, extra)
 	}
 	w.flights = slices.Delete(w.flights, 0, done)
 }
