@@ -15,6 +15,10 @@ const (
 	maxWaitingReads = 1 << 20
 	// A round with no answer is sent again after this many ticks.
 	readRetryTicks = 3
+	// Reads gather while a round is under way, but no longer than this. On a link with a long queue, each would
+	// otherwise take two round trips.
+	maxRoundGap    = 5 * time.Millisecond
+	maxUnconfirmed = 128
 	// No read passes an apply that has taken this long. Health checks are reads, and must notice one that is stuck.
 	maxPassedApply = 100 * time.Millisecond
 )
@@ -48,6 +52,7 @@ func dropCancelled(reads []*Read) []*Read {
 type round struct {
 	id    []byte
 	reads []*Read
+	began time.Time
 	// Where it was last sent, and how many ticks ago.
 	leader, term uint64
 	age          int
@@ -57,10 +62,9 @@ type round struct {
 
 // reads is this member's linearizable reads: waiting for a round, in one, and then waiting for apply.
 type reads struct {
-	waiting     []*Read
-	unconfirmed *round
-	confirmed   []*round // oldest first
-	serial      uint64
+	waiting                []*Read
+	unconfirmed, confirmed []*round // oldest first
+	serial                 uint64
 	// answers are for peers, and leave with the next Flush.
 	answers []*raftpb.Message
 }
@@ -107,28 +111,29 @@ func (r *Replica) members(member uint64) (voters, learners int, votes bool) {
 
 func (rs *reads) tick() {
 	rs.waiting = dropCancelled(rs.waiting)
-	if rs.unconfirmed != nil {
-		rs.unconfirmed.age++
-		if rs.unconfirmed.reads = dropCancelled(rs.unconfirmed.reads); len(rs.unconfirmed.reads) == 0 {
-			rs.unconfirmed = nil
-		}
+	for _, rd := range rs.unconfirmed {
+		rd.age++
 	}
-	rs.confirmed = slices.DeleteFunc(rs.confirmed, func(rd *round) bool {
+	abandoned := func(rd *round) bool {
 		rd.reads = dropCancelled(rd.reads)
 		return len(rd.reads) == 0
-	})
+	}
+	rs.unconfirmed, rs.confirmed = slices.DeleteFunc(rs.unconfirmed, abandoned), slices.DeleteFunc(rs.confirmed, abandoned)
 }
 
 func (rs *reads) fail(err error) {
 	all := rs.waiting
-	if rs.unconfirmed != nil {
-		all = append(all, rs.unconfirmed.reads...)
-	}
-	for _, rd := range rs.confirmed {
+	for _, rd := range slices.Concat(rs.unconfirmed, rs.confirmed) {
 		all = append(all, rd.reads...)
 	}
 	rs.waiting, rs.unconfirmed, rs.confirmed = nil, nil, nil
 	finishReads(all, err)
+}
+
+// due reports whether the waiting reads are to begin a round.
+func (rs *reads) due(now time.Time) bool {
+	n := len(rs.unconfirmed)
+	return len(rs.waiting) > 0 && (n == 0 || n < maxUnconfirmed && now.Sub(rs.unconfirmed[n-1].began) >= maxRoundGap)
 }
 
 func (r *Replica) sendReads() {
@@ -136,15 +141,15 @@ func (r *Replica) sendReads() {
 	if !r.canReachLeader() || r.role == raft.StateLeader && !r.leading() {
 		return
 	}
-	if rs.unconfirmed == nil {
-		if len(rs.waiting) == 0 {
-			return
-		}
+	if now := r.cfg.Now(); rs.due(now) {
 		rs.serial++
 		id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), r.cfg.Origin), rs.serial)
-		rs.unconfirmed, rs.waiting = &round{id: id, reads: rs.waiting}, nil
+		rs.unconfirmed, rs.waiting = append(rs.unconfirmed, &round{id: id, reads: rs.waiting, began: now}), nil
 	}
-	if rd := rs.unconfirmed; rd.leader != r.leader || rd.term != r.term || rd.age >= readRetryTicks {
+	if len(rs.unconfirmed) == 0 {
+		return
+	}
+	if rd := rs.unconfirmed[len(rs.unconfirmed)-1]; rd.leader != r.leader || rd.term != r.term || rd.age >= readRetryTicks {
 		rd.leader, rd.term, rd.age = r.leader, r.term, 0
 		r.node.ReadIndex(rd.id)
 	}
@@ -175,17 +180,19 @@ func (r *Replica) stepReadIndex(m *raftpb.Message) {
 	}
 }
 
+// confirm takes the answer to a round. It holds for the earlier ones too, whose reads began before that was sent.
 func (rs *reads) confirm(answer raft.ReadState, applied uint64) {
-	if rs.unconfirmed == nil || !bytes.Equal(rs.unconfirmed.id, answer.RequestCtx) {
-		return
-	}
-	rs.unconfirmed.index = answer.Index
-	for _, rd := range rs.unconfirmed.reads {
-		if rd.Confirmed != nil {
-			rd.Confirmed(answer.Index)
+	n := 1 + slices.IndexFunc(rs.unconfirmed, func(rd *round) bool { return bytes.Equal(rd.id, answer.RequestCtx) })
+	for _, round := range rs.unconfirmed[:n] {
+		round.index = answer.Index
+		for _, rd := range round.reads {
+			if rd.Confirmed != nil {
+				rd.Confirmed(answer.Index)
+			}
 		}
+		rs.confirmed = append(rs.confirmed, round)
 	}
-	rs.confirmed, rs.unconfirmed = append(rs.confirmed, rs.unconfirmed), nil
+	rs.unconfirmed = slices.Delete(rs.unconfirmed, 0, n)
 	rs.release(applied)
 }
 

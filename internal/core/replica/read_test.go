@@ -62,3 +62,30 @@ func TestOnlyALoneMembersReadPassesAnApply(t *testing.T) {
 		})
 	}
 }
+
+func TestAReadDoesNotWaitOutASlowRound(t *testing.T) {
+	for answered, want := range [][]int{{1, 0}, {1, 1}} {
+		c := newTestCluster(t, 3)
+		n := c.node(2)
+		var answers []*raftpb.Message
+		c.drop = func(m *raftpb.Message) bool {
+			answers = append(answers, m)
+			return m.GetType() == raftpb.MsgReadIndexResp
+		}
+		first := c.read(2)
+		c.settle()
+		later := n.cfg.Now().Add(maxRoundGap)
+		n.cfg.Now = func() time.Time { return later }
+		second := c.read(2)
+		c.settle()
+		answers = slices.DeleteFunc(answers, func(m *raftpb.Message) bool { return m.GetType() != raftpb.MsgReadIndexResp })
+		if len(answers) != 2 {
+			t.Fatalf("%d rounds are under way", len(answers))
+		}
+		c.check(n.Step(answers[answered]))
+		c.settle()
+		if got := []int{len(first.results), len(second.results)}; !slices.Equal(got, want) {
+			t.Errorf("the answer to round %d gave the reads %v results, want %v", answered+1, got, want)
+		}
+	}
+}
