@@ -1,6 +1,6 @@
 // Package faults kills, pauses and partitions real members under clientv3
 // load, and then checks that the history is linearizable and that every watch
-// saw it exactly. For a soak:
+// saw it exactly. For more rounds, each on a new cluster:
 //
 //	go test ./faults -soak 1h -timeout 0
 package faults
