@@ -11,6 +11,9 @@ const (
 	bytesPerRecord = 80
 )
 
+// largeRoundBytes is the size from which a round is measured before it is written.
+const largeRoundBytes = 4 << 20
+
 // Keyspace is the writer's side of the keyspace. Its View is that of the changes so far, and is for the writer alone.
 //
 // A round is: any number of changes, Write, the commit of the batch, and Publish.
@@ -25,6 +28,7 @@ type Keyspace struct {
 	unwrittenBytes int64
 	open           bool // the command in progress has made a revision
 	nextSub        uint32
+	scratch        []byte // for an encoding that is not cached
 
 	entryLimits
 	replies replyMemory
@@ -63,6 +67,9 @@ func (k *Keyspace) UnwrittenBytes() int64 { return k.unwrittenBytes }
 // Write adds the round's changes to the batch. It writes one table after the other, because Pebble inserts a run of
 // ascending keys faster than keys that alternate.
 func (k *Keyspace) Write() {
+	if k.unwrittenBytes > largeRoundBytes {
+		k.batch.Grow(batchBytes(k.unwritten))
+	}
 	writeRevisions(k.batch, k.revision, k.compacted)
 	for _, r := range k.unwritten {
 		writeRecord(k.batch, r)

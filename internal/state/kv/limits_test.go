@@ -2,6 +2,8 @@ package kv
 
 import (
 	"errors"
+	"fmt"
+	"runtime"
 	"testing"
 	"unsafe"
 
@@ -92,5 +94,23 @@ func TestCopyOfTheLogIsASnapshot(t *testing.T) {
 				t.Fatalf("copy %d has revision %d at %d, and finds it at %d", n, c.at(i).mod, i, c.search(rev))
 			}
 		}
+	}
+}
+
+func TestALargeRoundTakesLittleMoreThanItsRows(t *testing.T) {
+	k, leases := emptyKeyspace(t)
+	for i := range 1000 {
+		must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "%05000d", i), Value: make([]byte, i)}, leases, false))
+	}
+	must(k.DeleteRange(&pb.DeleteRangeRequest{Key: []byte{0}, RangeEnd: []byte{0}}, false))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	k.Write()
+	runtime.ReadMemStats(&after)
+	if took, rows := after.TotalAlloc-before.TotalAlloc, uint64(k.batch.Bytes()); took > rows+rows/8 {
+		t.Errorf("rows of %d bytes took %d", rows, took)
+	}
+	if err := k.batch.Commit(); err != nil {
+		t.Error(err)
 	}
 }

@@ -123,6 +123,21 @@ func readValue(r *record, row []byte, ring *keyring.State) (value []byte, err er
 	return value, err
 }
 
+// batchBytes returns a close upper bound on what the rows of some records, and those that end a round, add to a batch.
+func batchBytes(records []*record) int {
+	const (
+		framing      = 1 + 2*binary.MaxVarintLen32 + 1 + len(rowKey{}) // Pebble's, the table and the row's key
+		closingBytes = 1 << 10
+	)
+	bytes := closingBytes
+	for _, r := range records {
+		if bytes += framing + 1 + len(r.of.key); r.live() {
+			bytes += maxRowHeaderBytes + framing + keyring.RowOverhead + int(r.valueLen)
+		}
+	}
+	return bytes
+}
+
 func dropRecord(b *pebblestore.Batch, r *record) {
 	k := r.rowKey()
 	b.Drop(pebblestore.Records, k[:], len(r.of.key))

@@ -342,11 +342,14 @@ func (k *Keyspace) change(h *keyHistory, r *record, value []byte) {
 	if r.version == 1 {
 		r.create = r.mod
 	}
-	encoded := r.encode(value)
 	if len(value) > 0 {
+		encoded := r.encode(value)
 		r.data.Store(&encoded[0])
+		k.batch.Fold(encoded)
+	} else {
+		k.scratch = r.appendEncoded(k.scratch[:0], nil)
+		k.batch.Fold(k.scratch)
 	}
-	k.batch.Fold(encoded)
 	k.link(h, r)
 
 	bytes := r.weight() + rowOverheadBytes
