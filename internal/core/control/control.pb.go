@@ -311,11 +311,13 @@ func (x *Claim) GetUnverified() bool {
 
 // LeaseQuestion asks the leader for a lease's time left, after renewing it or not.
 type LeaseQuestion struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Origin        uint64                 `protobuf:"fixed64,1,opt,name=origin,proto3" json:"origin,omitempty"`
-	Serial        uint64                 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
-	Lease         int64                  `protobuf:"varint,3,opt,name=lease,proto3" json:"lease,omitempty"`
-	Renew         bool                   `protobuf:"varint,4,opt,name=renew,proto3" json:"renew,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Origin uint64                 `protobuf:"fixed64,1,opt,name=origin,proto3" json:"origin,omitempty"`
+	Serial uint64                 `protobuf:"varint,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	Lease  int64                  `protobuf:"varint,3,opt,name=lease,proto3" json:"lease,omitempty"`
+	Renew  bool                   `protobuf:"varint,4,opt,name=renew,proto3" json:"renew,omitempty"`
+	// The term that the asker was in, after the query began. The first release sends none.
+	Term          uint64 `protobuf:"varint,5,opt,name=term,proto3" json:"term,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +378,13 @@ func (x *LeaseQuestion) GetRenew() bool {
 		return x.Renew
 	}
 	return false
+}
+
+func (x *LeaseQuestion) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
 }
 
 type LeaseAnswer struct {
@@ -446,7 +455,7 @@ func (x *LeaseAnswer) GetRemainingMs() int64 {
 	return 0
 }
 
-// ChangeRefusal tells a member that the leader did not put its membership change in the log.
+// ChangeRefusal tells a member that the leader did not put its entry in the log.
 type ChangeRefusal struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Origin uint64                 `protobuf:"fixed64,1,opt,name=origin,proto3" json:"origin,omitempty"`
@@ -606,12 +615,13 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"unverified\x1a7\n" +
 	"\aWitness\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\x06R\x06member\x12\x14\n" +
-	"\x05index\x18\x02 \x01(\x04R\x05index\"k\n" +
+	"\x05index\x18\x02 \x01(\x04R\x05index\"\x7f\n" +
 	"\rLeaseQuestion\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\x06R\x06origin\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x14\n" +
 	"\x05lease\x18\x03 \x01(\x03R\x05lease\x12\x14\n" +
-	"\x05renew\x18\x04 \x01(\bR\x05renew\"v\n" +
+	"\x05renew\x18\x04 \x01(\bR\x05renew\x12\x12\n" +
+	"\x04term\x18\x05 \x01(\x04R\x04term\"v\n" +
 	"\vLeaseAnswer\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\x06R\x06origin\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x14\n" +
