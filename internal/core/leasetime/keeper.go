@@ -36,10 +36,11 @@ type keeper struct {
 	due              bool
 	commandsInFlight int
 
-	// An inquiry waits for a read round, and is answered only if this member led throughout.
-	arrived, confirmed []inquiry
-	confirming         int
-	ahead              lookahead
+	// An inquiry waits for a read, and is answered only if this member led throughout. Those that their askers vouch for
+	// need no round.
+	arrived, vouched, confirmed []inquiry
+	confirming                  int
+	ahead                       lookahead
 	// gone are inquiries about leases whose end has just been applied.
 	gone []inquiry
 }
@@ -101,7 +102,9 @@ func (k *keeper) step() {
 		k.answer(in, false, 0)
 	}
 	k.gone = nil
-	k.confirmInquiries()
+	k.confirmInquiries(k.arrived, false)
+	k.confirmInquiries(k.vouched, true)
+	k.arrived, k.vouched = nil, nil
 	k.answerInquiries()
 	k.renewAheadOfApply()
 	// Under the CORRUPT alarm apply refuses expiries.
@@ -142,23 +145,29 @@ func (k *keeper) serveTimers() {
 }
 
 func (k *keeper) take(from uint64, question *control.LeaseQuestion) {
-	if !k.self.IsLeader() || !k.self.Serves() || len(k.arrived)+k.confirming >= maxInquiries {
+	if !k.self.IsLeader() || !k.self.Serves() || len(k.arrived)+len(k.vouched)+k.confirming >= maxInquiries {
 		return
 	}
 	// A renewal that came in time must not lose to the clock while it waits for its round.
 	if t := k.timers.byID[question.GetLease()]; t != nil && question.GetRenew() && t.deadline > k.clock {
 		k.timers.renew(t, k.clock)
 	}
-	k.arrived = append(k.arrived, inquiry{from, k.self.Raft.Term, question})
+	in := inquiry{from, k.self.Raft.Term, question}
+	if question.GetTerm() == in.term && k.log.Vouches(from, in.term) {
+		k.vouched = append(k.vouched, in)
+	} else {
+		k.arrived = append(k.arrived, in)
+	}
 }
 
-func (k *keeper) confirmInquiries() {
-	if len(k.arrived) == 0 {
+func (k *keeper) confirmInquiries(inquiries []inquiry, vouched bool) {
+	if len(inquiries) == 0 {
 		return
 	}
-	round := &inquiryRound{inquiries: k.arrived}
-	k.arrived, k.confirming = nil, k.confirming+len(round.inquiries)
+	round := &inquiryRound{inquiries: inquiries}
+	k.confirming += len(inquiries)
 	k.log.Read(&replica.Read{
+		Vouched:   vouched,
 		Confirmed: func(index uint64) { round.index, k.ahead.rounds = index, append(k.ahead.rounds, round) },
 		Done: func(err error) {
 			k.confirming -= len(round.inquiries)

@@ -21,6 +21,7 @@ import (
 type Log interface {
 	Decide(cmd *command.Command, done func(error)) *replica.Proposal
 	Read(*replica.Read)
+	Vouches(peer, term uint64) bool
 	Waited() (appending, applying time.Duration)
 	Unapplied(past uint64) iter.Seq[*raftpb.Entry]
 }
@@ -85,7 +86,7 @@ func (l *Leases) Step() (more bool) {
 		if q.settled || leader == raft.None {
 			continue
 		}
-		question := &control.LeaseQuestion{Origin: l.asker.origin, Serial: q.serial, Lease: q.ID, Renew: q.Renew}
+		question := &control.LeaseQuestion{Origin: l.asker.origin, Serial: q.serial, Lease: q.ID, Renew: q.Renew, Term: l.self.Raft.Term}
 		if leader == l.self.ID {
 			l.keeper.take(leader, question)
 		} else {

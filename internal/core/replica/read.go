@@ -29,7 +29,9 @@ type Read struct {
 	Done func(error)
 	// Confirmed, if set, is told the index that the read waits for, once a quorum has confirmed it.
 	Confirmed func(index uint64)
-	finished  bool
+	// Vouched says that Replica.Vouches has held since the read began, so that it needs no round.
+	Vouched  bool
+	finished bool
 }
 
 // Cancel says that the caller has left.
@@ -74,6 +76,9 @@ func (r *Replica) Read(rd *Read) {
 	switch {
 	case r.halted:
 		finishReads([]*Read{rd}, ErrHalted)
+	case rd.Vouched:
+		r.reads.await(&round{reads: []*Read{rd}}, r.node.BasicStatus().GetCommit())
+		r.reads.release(r.applied)
 	case len(r.reads.waiting) >= maxWaitingReads:
 		finishReads([]*Read{rd}, ErrOverloaded)
 	default:
@@ -155,26 +160,36 @@ func (r *Replica) sendReads() {
 	}
 }
 
-// stepReadIndex takes a peer's MsgReadIndex.
+// Vouches reports whether a peer's word that it was in a term makes this member's commit index current.
 //
-// A leader must hear that a quorum was still in its term after the read began. The request names the term that its
-// sender was in then. Where the two are a quorum, that is proof enough, and saves a round of heartbeats.
+// A leader must hear that a quorum was still in its term after a read began. Where it and the peer are a quorum, that
+// word is proof enough, and saves a round of heartbeats.
+func (r *Replica) Vouches(peer, term uint64) bool {
+	status := r.node.BasicStatus()
+	if status.RaftState != raft.StateLeader || r.ineligible || term != status.GetTerm() || term != r.appliedTerm || peer == r.cfg.ID {
+		return false
+	}
+	voters, _, votes := r.members(peer)
+	return votes && voters <= 3
+}
+
+// stepReadIndex takes a peer's MsgReadIndex, which names the term that its sender was in.
 func (r *Replica) stepReadIndex(m *raftpb.Message) {
 	status := r.node.BasicStatus()
 	if status.RaftState != raft.StateLeader || r.ineligible {
 		return
 	}
 	term := status.GetTerm()
-	voters, _, senderVotes := r.members(m.GetFrom())
-	switch current := r.appliedTerm == term; {
-	case current && m.GetTerm() == term && senderVotes && voters <= 3:
+	if r.Vouches(m.GetFrom(), m.GetTerm()) {
 		r.reads.answers = append(r.reads.answers, &raftpb.Message{
 			Type: raftpb.MsgReadIndexResp.Enum(), From: new(r.cfg.ID), To: m.From, Term: new(term),
 			Index: new(status.GetCommit()), Entries: m.Entries,
 		})
+		return
+	}
 	// Raft holds requests until its commit index is current, except on a lone voter, which would answer with the stale
 	// one that it restarted with.
-	case current || voters > 1:
+	if voters, _, _ := r.members(m.GetFrom()); r.appliedTerm == term || voters > 1 {
 		m.Term = nil
 		r.step(m)
 	}
@@ -184,16 +199,21 @@ func (r *Replica) stepReadIndex(m *raftpb.Message) {
 func (rs *reads) confirm(answer raft.ReadState, applied uint64) {
 	n := 1 + slices.IndexFunc(rs.unconfirmed, func(rd *round) bool { return bytes.Equal(rd.id, answer.RequestCtx) })
 	for _, round := range rs.unconfirmed[:n] {
-		round.index = answer.Index
-		for _, rd := range round.reads {
-			if rd.Confirmed != nil {
-				rd.Confirmed(answer.Index)
-			}
-		}
-		rs.confirmed = append(rs.confirmed, round)
+		rs.await(round, answer.Index)
 	}
 	rs.unconfirmed = slices.Delete(rs.unconfirmed, 0, n)
 	rs.release(applied)
+}
+
+// await has a round's reads wait until an index is applied.
+func (rs *reads) await(confirmed *round, index uint64) {
+	confirmed.index = index
+	for _, rd := range confirmed.reads {
+		if rd.Confirmed != nil {
+			rd.Confirmed(index)
+		}
+	}
+	rs.confirmed = append(rs.confirmed, confirmed)
 }
 
 func (rs *reads) release(applied uint64) {

@@ -89,3 +89,20 @@ func TestAReadDoesNotWaitOutASlowRound(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPeerThatMakesAQuorumVouches(t *testing.T) {
+	three, five := newTestCluster(t, 3), newTestCluster(t, 5)
+	term := three.node(1).Status().Term
+	for name, test := range map[string]struct{ got, want bool }{
+		"a voter of three":   {three.node(1).Vouches(2, term), true},
+		"in an earlier term": {three.node(1).Vouches(2, term-1), false},
+		"the leader itself":  {three.node(1).Vouches(1, term), false},
+		"no voter":           {three.node(1).Vouches(9, term), false},
+		"to a follower":      {three.node(3).Vouches(2, term), false},
+		"a voter of five":    {five.node(1).Vouches(2, five.node(1).Status().Term), false},
+	} {
+		if test.got != test.want {
+			t.Errorf("%s: got %v", name, test.got)
+		}
+	}
+}
