@@ -78,12 +78,14 @@ func (s *Snapshot) Position() (Position, error) {
 		if len(row) != positionBytes {
 			return s.Damaged("its position has %d bytes", len(row))
 		}
-		p.Index = binary.BigEndian.Uint64(row)
-		p.Term = binary.BigEndian.Uint64(row[8:])
-		p.Digest = binary.BigEndian.Uint64(row[16:])
+		p = decodePosition(row)
 		return nil
 	})
 	return p, err
+}
+
+func decodePosition(row []byte) Position {
+	return Position{binary.BigEndian.Uint64(row), binary.BigEndian.Uint64(row[8:]), binary.BigEndian.Uint64(row[16:])}
 }
 
 // Scan implements Reader.
