@@ -96,7 +96,8 @@ func says(t *testing.T, result harness.Result, code int, text string) string {
 func TestEverySectionOfTheRecoveryPageHasADrill(t *testing.T) {
 	page := readDoc(t, "recovery.md", harness.New(t, harness.Options{}).Members[0])
 	page.finish("Look first", "One member has lost its data", "A member is fenced", "The CORRUPT alarm is up", "The NOSPACE alarm is up",
-		"The quorum is lost", "All members have lost their data", "A mistake must be undone", "Restore asks which history")
+		"The quorum is lost", "All members have lost their data", "A mistake must be undone", "Restore asks which history",
+		"A lone member is damaged")
 }
 
 func TestRecoveryOfOneMember(t *testing.T) {

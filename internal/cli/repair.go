@@ -22,57 +22,80 @@ import (
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/transfer/repair"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
+	"github.com/quoinkv/quoin/internal/transfer/salvage"
 )
 
 type repairResult struct {
-	FromURL  string `json:"from_url"`
-	FromName string `json:"from_name"`
-	Index    uint64 `json:"index"`
-	Revision int64  `json:"revision"`
-	DryRun   bool   `json:"dry_run"`
-	SetAside string `json:"set_aside,omitempty"`
+	FromURL  string         `json:"from_url"`
+	FromName string         `json:"from_name"`
+	Index    uint64         `json:"index"`
+	Revision int64          `json:"revision"`
+	DryRun   bool           `json:"dry_run"`
+	SetAside string         `json:"set_aside,omitempty"`
+	Salvage  *salvageResult `json:"salvage,omitempty"`
 }
 
 func newRepairCommand(app *app) *cobra.Command {
 	var (
 		from   []string
 		dryRun bool
+		alone  salvageFlags
 	)
 	cmd := app.withServerFlags(config.LoadStopped, &cobra.Command{
 		Use:   "repair [SERVER FLAGS] [flags]",
-		Short: "Give a fenced or damaged member a fresh state from a healthy one",
-		Long: `Replace a stopped member's state with a healthy member's, and lift its fence.
+		Short: "Give a fenced or damaged member a fresh state",
+		Long: `Replace a stopped member's state, and lift its fence.
 
-Give it the flags, variables or --config-file that the member runs with: it needs
-the data directory and the peer certificates, and listens on the member's peer
-port to prove who it is. The member keeps its identity and
-its log. Its old state is kept beside the new one, for you to study or delete.`,
+Give it the flags, variables or --config-file that the member runs with. The member
+keeps its identity and its log. Its old state is kept beside the new one, for you
+to study or delete.
+
+If the cluster has other members, it copies a healthy one's state. For that it needs
+the peer certificates, and listens on the member's peer port to prove who it is.
+
+A lone member's state is salvaged: rebuilt from the blocks that are intact, its Raft
+log and its backups. If anything is lost, the command lists it, and changes nothing
+without --accept-loss. The revision is then raised and compacted, as in a restore.`,
 		Example: `  quoin repair --data-dir=/var/lib/quoin --dry-run
   quoin repair --config-file=/etc/quoin/quoin.yaml
-  quoin repair --data-dir=/var/lib/quoin --from=http://10.0.0.2:2380`,
+  quoin repair --data-dir=/var/lib/quoin --from=http://10.0.0.2:2380
+  quoin repair --data-dir=/var/lib/quoin --backup=prod.backup --accept-loss`,
 	}, func(cmd *cobra.Command, loaded *config.Loaded) error {
-		result, err := runRepair(cmd.Context(), loaded.Config, from, dryRun)
+		cfg := loaded.Config
+		if err := alone.check(from); err != nil {
+			return err
+		}
+		files, err := storageOptions(cfg)
+		if err != nil {
+			return err
+		}
+		candidates := from
+		if len(from) == 0 && !alone.evenWithPeers {
+			candidates = knownPeerURLs(cfg, files)
+		}
+		if len(candidates) == 0 {
+			return alone.run(cmd.Context(), app, cfg, files, dryRun)
+		}
+		if alone.given() {
+			return usageErrorf("this member has others to copy from, and --accept-loss, --backup and --no-backup are for a salvage: " +
+				"leave them out, or add --salvage if no other member has a good state")
+		}
+		result, err := copyState(cmd.Context(), cfg, repair.Options{Storage: files, Chosen: len(from) > 0}, candidates, dryRun)
 		if err != nil {
 			return err
 		}
 		return app.print(result, result.write)
 	})
 	cmd.Flags().StringSliceVar(&from, "from", nil, "peer `URL` of the member to copy (default: any healthy one)")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say which state would be copied, and change nothing")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say which state would be copied, or what would be lost, and change nothing")
+	alone.register(cmd.Flags())
 	return cmd
 }
 
-func runRepair(ctx context.Context, cfg config.Config, from []string, dryRun bool) (repairResult, error) {
-	files, err := storageOptions(cfg)
-	if err != nil {
-		return repairResult{}, err
-	}
-	opts := repair.Options{Storage: files, Chosen: len(from) > 0}
-	for _, url := range from {
+func copyState(ctx context.Context, cfg config.Config, opts repair.Options, candidates []string, dryRun bool) (repairResult, error) {
+	files := opts.Storage
+	for _, url := range candidates {
 		opts.Candidates = append(opts.Candidates, strings.TrimRight(strings.TrimSpace(url), "/"))
-	}
-	if !opts.Chosen {
-		opts.Candidates = knownPeerURLs(cfg, opts.Storage)
 	}
 	dialer, peerTLS, err := peerDialer(cfg)
 	if err != nil {
@@ -127,9 +150,13 @@ func peerDialer(cfg config.Config) (*peerhttp.Dialer, *tlsconf.Side, error) {
 	return peerhttp.NewDialer(certificates.Peer.DialConfig).From(config.DialAddress(cfg)), certificates.Peer, nil
 }
 
-// knownPeerURLs returns the other members' URLs, from the state as far as it can be read, and from the settings.
+// knownPeerURLs returns the other members' URLs, from the state as far as it can be read, and from the settings. It
+// returns none if the state shows the member to be alone.
 func knownPeerURLs(cfg config.Config, opts datadir.Options) (urls []string) {
-	all := datadir.OtherPeerURLs(opts)
+	all, whole := salvage.Peers(opts)
+	if whole && len(all) == 0 {
+		return nil
+	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.InitialCluster)) {
 		all = append(all, cfg.InitialCluster[name]...)
 	}

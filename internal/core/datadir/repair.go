@@ -52,17 +52,23 @@ func (d *directory) repair(log *raftlog.Log, snapshot io.Reader) (keptAt string,
 	if err := fresh.close(); err != nil {
 		return "", err
 	}
+	if keptAt, err = d.replaceState(log, fresh.generation, h.at); err != nil {
+		return "", err
+	}
+	// Last, so that no crash leaves the old state in use without its fence.
+	return keptAt, durable.Remove(d.FS, d.path(fenceName))
+}
+
+// replaceState puts a durable generation in use, and keeps the old one.
+func (d *directory) replaceState(log *raftlog.Log, generation uint64, at raftlog.Position) (keptAt string, err error) {
+	old := log.Generation()
 	if err := d.keepState(old); err == nil {
 		keptAt = d.keptPath(old)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
-	if err := swap(log, fresh.generation, h.at); err != nil {
+	if err := swap(log, generation, at); err != nil {
 		return "", err
 	}
-	if err := d.sweep(fresh.generation); err != nil {
-		return "", err
-	}
-	// Last, so that no crash leaves the old state in use without its fence.
-	return keptAt, durable.Remove(d.FS, d.path(fenceName))
+	return keptAt, d.sweep(generation)
 }

@@ -3,7 +3,6 @@ package repair
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -51,9 +50,6 @@ func Prepare(ctx context.Context, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(opts.Candidates) == 0 {
-		return nil, errors.New("no other member is known to take a state from; give one's peer URL with --from, or restore a backup")
-	}
 	var plans []*Plan
 	for _, url := range opts.Candidates {
 		plans = append(plans, &Plan{From: url, opts: opts, identity: identity, stallTimeout: peerhttp.StallTimeout})
@@ -71,7 +67,7 @@ func Prepare(ctx context.Context, opts Options) (*Plan, error) {
 	}
 	switch {
 	case best == nil:
-		return nil, fmt.Errorf("no member can send its state (%s)", strings.Join(reasons, "; "))
+		return nil, fmt.Errorf("no member can send its state (%s); if none has a good one, add --salvage", strings.Join(reasons, "; "))
 	case best.Disputed && !opts.Chosen:
 		return nil, fmt.Errorf("the members disagree and no majority says which is right; if you trust %q, add --from=%s", best.Name, best.From)
 	}
