@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
@@ -88,6 +89,9 @@ func (r *run) findBackups(ctx context.Context) (err error) {
 	case r.placed && (last.Index <= index && last.Revision > r.revision || last.Index >= index && last.Revision < r.revision),
 		r.placed && last.Index == index && last.Digest != 0 && last.Digest != state.Conceal(r.at.Digest):
 		return contradiction(last.Revision)
+	}
+	if r.remains.Unlisted && r.backupsMeetLog() {
+		r.tables.damaged[pebblestore.Auth] = true // a missing file may have taken a right away
 	}
 	if r.tables.anyDamaged() {
 		if last.Index > r.at.Index && r.placed {

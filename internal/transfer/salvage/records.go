@@ -53,6 +53,23 @@ func (p place) key() []byte { return kv.RowKey(p.revision, p.sub) }
 func (r *run) findUnknown() error {
 	var last place
 	var spans []Span
+	// Where a missing file leaves no hole, the values that have no record show it.
+	nextValue, stop := iter.Pull2(r.stored(pebblestore.Values))
+	defer stop()
+	values := cursor{next: nextValue}
+	if r.remains.Unlisted {
+		if err := values.advance(); err != nil {
+			return err
+		}
+	}
+	reach := func(next place) (err error) {
+		orphans := false
+		for ; err == nil && values.head != nil && bytes.Compare(values.head.Key, next.key()) < 0; err = values.advance() {
+			orphans = orphans || !values.head.Doubtful && !bytes.Equal(values.head.Key, last.key())
+		}
+		spans, last = append(spans, r.unknownBetween(last, next, orphans)...), next
+		return err
+	}
 	for row, err := range r.remains.Rows(pebblestore.Records) {
 		var next place
 		if err == nil {
@@ -64,7 +81,9 @@ func (r *run) findUnknown() error {
 		if r.placed && next.revision > r.revision {
 			break
 		}
-		spans, last = append(spans, r.unknownBetween(last, next)...), next
+		if err := reach(next); err != nil {
+			return err
+		}
 	}
 	if !r.placed {
 		r.revision = max(last.revision, 1)
@@ -73,7 +92,9 @@ func (r *run) findUnknown() error {
 		}
 		r.compacted = r.revision // any earlier record may have been collected
 	}
-	spans = append(spans, r.unknownBetween(last, place{revision: r.revision + 1})...)
+	if err := reach(place{revision: r.revision + 1}); err != nil {
+		return err
+	}
 	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.From, b.From) })
 	for _, s := range spans {
 		s.From = max(s.From, firstRevision, r.backedUpThrough()+1)
@@ -83,7 +104,8 @@ func (r *run) findUnknown() error {
 }
 
 // unknownBetween returns the revisions of which a record may be missing between two that are neighbours now.
-func (r *run) unknownBetween(a, b place) (spans []Span) {
+// orphans says that there are values between them.
+func (r *run) unknownBetween(a, b place, orphans bool) (spans []Span) {
 	if b == (place{a.revision, a.sub + 1}) {
 		return nil
 	}
@@ -91,6 +113,9 @@ func (r *run) unknownBetween(a, b place) (spans []Span) {
 	whole := Span{a.revision, b.revision}
 	if b.sub == 0 {
 		whole.To--
+	}
+	if orphans {
+		return []Span{whole}
 	}
 	for _, h := range r.holes.records {
 		// A hole that only passes over the two is in a file with deletions among older rows.

@@ -229,7 +229,7 @@ func (r *run) gather(ctx context.Context) (err error) {
 	}
 	if r.remains.Unlisted {
 		r.note("The list of the state's files is damaged, so all files in its directory were used. " +
-			"If one is missing, or was left over by a crash, keys from before the last compaction may be missing or back again.")
+			"If one is missing, or was left over by a crash, users, leases, and keys from before the last compaction may be missing or back again.")
 	}
 	if r.log, err = readLog(r.files, r.ring); err != nil {
 		return err

@@ -354,3 +354,19 @@ func TestCrashAtEverySync(t *testing.T) {
 		}
 	}
 }
+
+func TestAMissingFileThatNoManifestLists(t *testing.T) {
+	w := newWorld(t, 1, shape{level: 3, auth: true, encrypted: true}, anything)
+	for _, table := range []pebblestore.Table{pebblestore.Auth, pebblestore.Records, pebblestore.Values} {
+		disk := w.copyDisk()
+		check(t, durable.Remove(disk, filesOf(t, disk, table)[0]))
+		for name := range filesIn(t, disk, stateDir) {
+			if strings.HasPrefix(name, "MANIFEST") {
+				edit(t, disk, stateDir+"/"+name, flipAt(10))
+			}
+		}
+		r, err := Run(t.Context(), w.options(disk))
+		check(t, err)
+		w.verify(t, disk, r)
+	}
+}

@@ -51,7 +51,9 @@ func readSmallTables(remains *pebblestore.Remains, which ...pebblestore.Table) (
 		s.damaged[t] = len(holes) > 0 && (t != pebblestore.History || len(s.certain[t]) == 0) // which has only one row
 	}
 	if s.cluster, err = cluster.Load(s.all); err == nil && len(s.cluster.Members()) == 0 {
-		s.damaged[pebblestore.Cluster] = true
+		for _, t := range which { // the file that had the members had the first rows of all
+			s.damaged[t] = s.damaged[t] || t == pebblestore.Cluster || remains.Unlisted
+		}
 	}
 	return s, err
 }
