@@ -73,10 +73,9 @@ func watchDeletion(ctx context.Context, client *clientv3.Client, revision int64,
 }
 
 func TestARevisionLargerThanTheBudget(t *testing.T) {
-	m, ctx := startSmall(t), harness.Context(t)
-	harness.Check(t, fill(ctx, m.Stubs().KV, "k", largeKeys, megabyte))
-	m.Restart() // or the garbage of those writes would count
+	m := startSmall(t)
 	kv := m.Stubs().KV
+	withinBudget(t, m, "is written", func(ctx context.Context) error { return fill(ctx, kv, "k", largeKeys, megabyte) })
 	var revision int64
 	withinBudget(t, m, "is deleted", func(ctx context.Context) error {
 		reply, err := kv.DeleteRange(ctx, deletion("k", false))

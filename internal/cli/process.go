@@ -20,13 +20,16 @@ const (
 	// minHeap is where Go's own floor on the heap, which the percentage scales too, takes over.
 	minHeap      = 4 << 20
 	paceInterval = 50 * time.Millisecond
+	// binaryBytes is about how much of the program is resident.
+	binaryBytes = 40 << 20
 )
 
 // tuneProcess sets what belongs to the whole process, which an embedded member must leave alone.
 func tuneProcess(cfg config.Config) {
 	signal.Ignore(syscall.SIGPIPE) // or a reader of the log that goes away would take the member with it
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(cfg.MemoryBudget - cfg.MemoryBudget/16) // the limit is soft, and leaves out the binary
+		// The limit is soft, and leaves out the binary.
+		debug.SetMemoryLimit(max(cfg.MemoryBudget-cfg.MemoryBudget/16-binaryBytes, cfg.MemoryBudget/2))
 	}
 	if os.Getenv("GOGC") == "" {
 		go paceCollector(min(garbageRoom, cfg.MemoryBudget/8))
