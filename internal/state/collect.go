@@ -12,7 +12,7 @@ const (
 	// maxStepGrowth bounds a step that is catching up with Apply, as a multiple of the usual one.
 	maxStepGrowth = 128
 	// The files are rewritten once the history deleted from them is this much, and a quarter of what is left. So each
-	// deleted byte pays for the rewriting of four at most.
+	// deleted byte pays for the rewriting of four at most. On a nearly full disk, an eighth of the free space is enough.
 	minReclaimBytes = 1 << 20
 )
 
@@ -102,7 +102,7 @@ func (c *collector) step(usual int) {
 
 // reclaim has the store rewrite its files, if enough has been deleted from them.
 func (c *collector) reclaim() error {
-	if c.unreclaimed < max(c.keys.Size()/4, minReclaimBytes) {
+	if c.unreclaimed < max(min(c.keys.Size(), c.store.Room()/2)/4, minReclaimBytes) {
 		return nil
 	}
 	started, err := c.store.Reclaim(c.keys.FloorKey())

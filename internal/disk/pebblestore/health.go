@@ -102,5 +102,20 @@ func (h *health) Errorf(format string, args ...any) {
 // Fatalf is called when Pebble no longer knows what its manifest holds. Pebble expects the process to end here. For
 // the files it does, as gate refuses every later write; the member gets an error, and stops in good order.
 func (h *health) Fatalf(format string, args ...any) {
-	h.stop(fmt.Errorf("the storage engine stopped: %s", fmt.Sprintf(format, args...)))
+	fatal := fatalError{text: "the storage engine stopped: " + fmt.Sprintf(format, args...)}
+	for _, arg := range args {
+		if err, ok := arg.(error); ok {
+			fatal.cause = err
+		}
+	}
+	h.stop(fatal)
 }
+
+// fatalError keeps the cause that Pebble only formats, since a full disk is not damage.
+type fatalError struct {
+	text  string
+	cause error
+}
+
+func (e fatalError) Error() string { return e.text }
+func (e fatalError) Unwrap() error { return e.cause }

@@ -5,7 +5,12 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
+
+	"github.com/quoinkv/quoin/internal/disk/durable"
 )
+
+const maxReclaimPause = 10 * time.Second
 
 // reclaimer is the one background job that the store adds to Pebble's own.
 type reclaimer struct {
@@ -35,12 +40,26 @@ func (s *Store) Reclaim(limit []byte) (started bool, err error) {
 		defer s.reclaimer.running.Unlock()
 		ctx := s.reclaimer.ctx
 		for _, t := range [...]Table{Values, Records} {
-			if err := s.compact(ctx, []byte{byte(t)}, append([]byte{byte(t)}, limit...)); err != nil && ctx.Err() == nil {
+			if err := s.compactPatiently(ctx, []byte{byte(t)}, append([]byte{byte(t)}, limit...)); err != nil && ctx.Err() == nil {
 				s.health.log.Warn("the space of compacted history could not be given back", "error", err)
 			}
 		}
 	}()
 	return true, nil
+}
+
+// compactPatiently tries again on a full disk, where the files that one slice has freed may not be gone yet.
+func (s *Store) compactPatiently(ctx context.Context, start, end []byte) error {
+	for pause := retryPause; ; pause = min(2*pause, maxReclaimPause) {
+		if err := s.compact(ctx, start, end); !durable.Full(err) || s.health.fatal() != nil {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // Compact rewrites the files without their deleted and overwritten rows, and returns when it is done.

@@ -275,7 +275,7 @@ func (f *sstRemains) survey(data []byte) {
 	}
 }
 
-// spanOf returns the keys that can share a file with key: see splitAtTables.
+// spanOf returns the keys that can share a file with key: see endOfTable.
 func spanOf(key []byte) (from, to []byte) {
 	for _, t := range []Table{Records, Values} {
 		if key[0] < byte(t) {

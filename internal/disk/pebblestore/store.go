@@ -60,6 +60,7 @@ type Store struct {
 	sstables      sstables
 	deterministic bool
 	reclaimer     reclaimer
+	room          room
 
 	refs      atomic.Int64 // the owner's, plus one for each open snapshot and call in progress
 	closeOnce sync.Once
@@ -239,6 +240,7 @@ func (s *Store) DiskBytes() int64 {
 		return 0
 	}
 	defer s.done()
+	s.waitForDeletions()
 	return int64(s.db.Metrics().DiskSpaceUsage())
 }
 

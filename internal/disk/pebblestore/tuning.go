@@ -59,7 +59,7 @@ func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 	o.Levels[0].BlockSize = blockBytes
 	o.Levels[0].IndexBlockSize = blockBytes
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
-	o.Experimental.SpanPolicyFunc = splitAtTables
+	o.Experimental.SpanPolicyFunc = s.room.splitFiles
 	// Reads are served from memory, so the few that come here say little about which files are worth merging.
 	o.Experimental.ReadSamplingMultiplier = -1
 
@@ -75,14 +75,14 @@ func (s *Store) pebbleOptions(fs vfs.FS, opts Options) *pebble.Options {
 // emptyFlush is the text of an error that Pebble does not export.
 const emptyFlush = "pebble: empty table"
 
-// splitAtTables ends a file where Records and where Values begin. Both only grow at their ends, so a new file of
+// endOfTable ends a file where Records and where Values begin. Both only grow at their ends, so a new file of
 // either overlaps no older one, and moves down the levels without being rewritten. A file that held the ends of both
 // would span every older value.
-func splitAtTables(start []byte) (pebble.SpanPolicy, []byte, error) {
+func endOfTable(start []byte) []byte {
 	for _, t := range []Table{Records, Values} {
 		if len(start) == 0 || start[0] < byte(t) {
-			return pebble.SpanPolicy{}, []byte{byte(t)}, nil
+			return []byte{byte(t)}
 		}
 	}
-	return pebble.SpanPolicy{}, nil, nil
+	return nil
 }
