@@ -71,7 +71,8 @@ func (s *Server) openPorts(context.Context) (err error) {
 	s.files = files
 	trash := osfs.NewTrash(files.FS)
 	s.onClose(trash.Close)
-	files.FS = trash
+	s.disk = osfs.NewPatient(trash, s.log)
+	files.FS, files.StageFS = s.disk, trash
 	s.node, err = boot.New(boot.Options{
 		Config: s.cfg, Storage: files, Backups: s.backupTarget, Dialer: dialer, Logger: s.log, Metrics: s.metrics,
 		Certifies: s.tls.OnlyPeersHave, Audit: s.audit,
@@ -104,6 +105,7 @@ func (s *Server) startMember(ctx context.Context) error {
 	if err := s.node.Start(ctx); err != nil {
 		return err
 	}
+	s.disk.SetWaiting(true)
 	s.onClose(s.convert.StartGuard(s.node.Member))
 	return s.convert.Serve(s.node.Member)
 }

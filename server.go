@@ -16,6 +16,7 @@ import (
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/osfs"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/net/listen"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
@@ -43,6 +44,7 @@ type Server struct {
 	tls          *tlsconf.Set
 	probes       *httpapi.Startup
 	files        datadir.Options
+	disk         *osfs.Patient
 	convert      *convert.Converter
 	audit        *audit.Log
 	node         *boot.Node
@@ -81,6 +83,9 @@ func (s *Server) onClose(undo func()) {
 }
 
 func (s *Server) takeDown() (err error) {
+	if s.disk != nil {
+		s.disk.SetWaiting(false)
+	}
 	for _, undo := range slices.Backward(s.undo) {
 		err = errors.Join(err, undo())
 	}

@@ -157,7 +157,7 @@ func (n *Node) checkBackups(ctx context.Context, backups survey) error {
 		return nil // it is allowed to lose the end of its log
 	}
 	n.committed = found.reached.Index
-	if n.committed <= n.Storage.LastIndex() || !slices.Equal(own.Applied.ConfState().GetVoters(), []uint64{own.ID}) {
+	if n.committed <= n.Storage.SyncedIndex() || !slices.Equal(own.Applied.ConfState().GetVoters(), []uint64{own.ID}) {
 		return nil
 	}
 	if pending, err := n.Storage.HasPendingMemberChange(); err != nil || pending {

@@ -154,7 +154,7 @@ func (n *Node) startMember() (err error) {
 	return nil
 }
 
-// AwaitReady waits for a quorum. A fenced or halted member is never ready, but opens its client port to say why.
+// AwaitReady waits for a quorum. A member that is fenced, halted or short of room is not ready, but opens its client port to say why.
 func (n *Node) AwaitReady(ctx context.Context) (ready bool, err error) {
 	for {
 		changed := n.Member.StatusChanged()

@@ -28,9 +28,14 @@ func (n *Node) openData(ctx context.Context, backups survey) error {
 		return err
 	}
 	n.Join.HasData()
-	if n.Storage, err = datadir.Open(opts); errors.Is(err, datadir.ErrDamaged) {
+	opts.AcceptLoss = n.mayForce()
+	n.Storage, err = datadir.Open(opts)
+	switch _, lost := errors.AsType[*datadir.LossError](err); {
+	case lost && n.opts.Config.ForceNewCluster:
+		return fmt.Errorf("%w. That flag is set, but has acted before; to have it act again, delete %s", err, datadir.LocalPath(opts, forcedName))
+	case !lost && errors.Is(err, datadir.ErrDamaged):
 		return fmt.Errorf("%w; `quoin check` lists the damage", err)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	// A restore that was interrupted has left the old data whole, or the new.
@@ -100,7 +105,7 @@ func (n *Node) checkSuperseded() error {
 
 func (n *Node) superseded(reason error) error {
 	return fmt.Errorf("%w. But if this server has the data that you want, stop the other member for good, and delete %s",
-		reason, n.Storage.LocalPath(supersededName))
+		reason, datadir.LocalPath(n.opts.Storage, supersededName))
 }
 
 // closeData writes nothing more to the state after a member has failed: its disk may be the cause.

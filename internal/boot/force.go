@@ -15,6 +15,12 @@ import (
 // forcedName is the local file that exists while --force-new-cluster has been given at every start since it acted.
 const forcedName = "force-flag-spent"
 
+// mayForce reports whether --force-new-cluster is set, and has yet to act.
+func (n *Node) mayForce() bool {
+	spent, err := datadir.ReadLocal(n.opts.Storage, forcedName)
+	return n.opts.Config.ForceNewCluster && spent == nil && err == nil
+}
+
 // forceOnce obeys --force-new-cluster at the first start that has it, since the flag tends to stay in a unit file.
 func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) error {
 	if found, err := n.Storage.FinishForce(time.Now()); err != nil {
@@ -33,7 +39,8 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) erro
 	}
 	own := admission.StandingOf(n.Storage)
 	restored := own.History.GetCause() == command.History_RESTORED
-	switch fresh := own.Applied.Founding() && admission.Chosen(own.History); {
+	loss, lost := n.Storage.Loss()
+	switch fresh := own.Applied.Founding() && admission.Chosen(own.History) && !lost; {
 	case !hadData, fresh && len(own.Applied.Members()) == 1:
 		return n.spendFlag() // it is a new cluster as it is
 	case fresh && restored:
@@ -53,6 +60,9 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) erro
 	force := datadir.Force{ID: member.RandomID(), Now: time.Now(), Lineage: found.reached.Lineage, Raise: behind || found.successor != nil}
 	if err := n.Storage.Force(force); err != nil {
 		return err
+	}
+	if lost {
+		n.log.Warn("gave up "+loss.Entries()+" of the Raft log, and the writes in them", "damage", n.Storage.LogDamage())
 	}
 	return n.forced()
 }

@@ -31,6 +31,7 @@ type checkedLog struct {
 	Term      uint64 `json:"term"`
 	Bytes     int64  `json:"bytes"`
 	TornBytes int    `json:"torn_bytes"`
+	Synced    uint64 `json:"synced,omitempty"`
 }
 
 type checkedState struct {
@@ -100,7 +101,7 @@ func newCheckResult(report datadir.Report) checkResult {
 		r.ClusterID, r.MemberID = formatID(id.ClusterID), formatID(id.MemberID)
 	}
 	if l := report.Log; l != nil {
-		r.Log = &checkedLog{First: l.First, Last: l.Last, Commit: l.Commit, Term: l.Term, Bytes: l.Bytes, TornBytes: l.TornBytes}
+		r.Log = &checkedLog{First: l.First, Last: l.Last, Commit: l.Commit, Term: l.Term, Bytes: l.Bytes, TornBytes: l.TornBytes, Synced: l.Synced}
 	}
 	if s := report.State; s != nil {
 		r.State = &checkedState{
@@ -117,6 +118,9 @@ func (r checkResult) write(w io.Writer) {
 	}
 	if l := r.Log; l != nil {
 		fmt.Fprintf(w, "Log      %d entries up to index %d, term %d, %s\n", l.Last+1-l.First, l.Last, l.Term, formatBytes(l.Bytes))
+		if l.Synced > 0 {
+			fmt.Fprintf(w, "         reached index %d before it was damaged\n", l.Synced)
+		}
 		if l.TornBytes > 0 {
 			fmt.Fprintf(w, "         ends in %d bytes of a write that was never acknowledged, which the next start drops\n", l.TornBytes)
 		}

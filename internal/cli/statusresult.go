@@ -107,6 +107,8 @@ func stateOf(m *inspectpb.Member) (state, reason string) {
 		return "fenced", m.Facts.Fenced
 	case m.Facts.Halted != "":
 		return "halted", m.Facts.Halted
+	case m.Facts.Short != "":
+		return "short", m.Facts.Short
 	}
 	return stateUp, ""
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/quoinkv/quoin/internal/core/leadership"
 	"github.com/quoinkv/quoin/internal/core/leasetime"
 	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/refill"
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/core/room"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/upkeep"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -29,7 +31,7 @@ type Config struct {
 
 	Heartbeat, ElectionTimeout time.Duration
 	QuotaBytes                 int64
-	// IndexLimit is the View.IndexBytes at which this member raises NOSPACE. Zero means none.
+	// IndexLimit is the View.IndexBytes at which this member is short of memory. Zero means none.
 	IndexLimit     int64
 	StrictReconfig bool
 	// ScrubInterval is how often the whole state is hashed and compared. Zero means never.
@@ -62,15 +64,17 @@ func New(cfg Config, now time.Time) (*Core, error) {
 	}}
 	self := &c.self
 	r, err := replica.New(replica.Config{
-		ID:            self.ID,
-		Origin:        cfg.Origin,
-		ElectionTicks: int(cfg.ElectionTimeout / cfg.Heartbeat),
-		QuotaBytes:    cfg.QuotaBytes,
-		Log:           cfg.Dir.Raft(),
-		Applied:       self.State.Index(),
-		AppliedTerm:   self.State.Term(),
-		Now:           func() time.Time { return self.Now },
-		Level:         func() command.Level { return self.State.Cluster().Level() },
+		ID:              self.ID,
+		Origin:          cfg.Origin,
+		ElectionTicks:   int(cfg.ElectionTimeout / cfg.Heartbeat),
+		ElectionTimeout: cfg.ElectionTimeout,
+		QuotaBytes:      cfg.QuotaBytes,
+		KnownLoss:       func() bool { return c.refill.Active() },
+		Log:             cfg.Dir.Raft(),
+		Applied:         self.State.Index(),
+		AppliedTerm:     self.State.Term(),
+		Now:             func() time.Time { return self.Now },
+		Level:           func() command.Level { return self.State.Cluster().Level() },
 		CheckChange: func(ch *command.MemberChange) error {
 			return policy.CheckMemberChange(c.ViewCluster(), ch, cfg.StrictReconfig)
 		},
@@ -91,13 +95,14 @@ func New(cfg Config, now time.Time) (*Core, error) {
 	c.agreement = agreement.NewChecker(self.State, cfg.Dir.Unverified(), cfg.Logger)
 	c.scrubs = agreement.NewSchedule(self, cfg.ScrubInterval)
 	c.readiness.publish.Self = &command.MemberPublish{Id: self.ID, Incarnation: id.Incarnation, Name: cfg.Name, ClientUrls: cfg.ClientURLs}
-	c.reserve = &policy.Reserve{IndexLimit: cfg.IndexLimit, Log: cfg.Logger}
+	c.refill = refill.New(self, cfg.Dir, r, &c.out.Control, cfg.Logger)
+	c.room = room.New(self, cfg.IndexLimit, &c.out.Tasks, c.roomChanged, cfg.Logger)
 	c.levels = policy.NewLevels(cfg.UpgradeSoak)
-	c.snapshots = snapshots{gate: &c.gate, tasks: &c.out.Tasks, log: cfg.Logger, needs: map[uint64]uint64{}}
-	c.upkeep = upkeep.New(self, cfg.Upkeep, &c.out.Tasks, c.reserve.DiskSpace)
+	c.snapshots = newSnapshots(self, &c.gate, c.roster, &c.out.Tasks, cfg.Logger)
+	c.upkeep = upkeep.New(self, cfg.Upkeep, &c.out.Tasks)
 
 	policies := []policy.Policy{
-		c.readiness.publish, policy.BeginHistory{ID: cfg.Origin}, &c.agreement, c.reserve, &policy.QuotaRelief{QuotaBytes: cfg.QuotaBytes},
+		c.readiness.publish, policy.BeginHistory{ID: cfg.Origin}, &c.agreement, policy.Reserve{}, &policy.QuotaRelief{QuotaBytes: cfg.QuotaBytes},
 		&policy.Keyring{Random: cfg.Random, StepBytes: cfg.ReencryptBytes, Log: cfg.Logger},
 		&upkeep.Purge{Self: self, Tasks: &c.out.Tasks, Log: cfg.Logger},
 		c.levels, policy.NewAutopilot(cfg.Autopilot),

@@ -15,7 +15,9 @@ import (
 	"github.com/quoinkv/quoin/internal/core/leadership"
 	"github.com/quoinkv/quoin/internal/core/leasetime"
 	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/refill"
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/core/room"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/core/upkeep"
@@ -59,6 +61,8 @@ type Core struct {
 	snapshots snapshots
 	leases    *leasetime.Leases
 	upkeep    *upkeep.Schedule
+	refill    *refill.Refill
+	room      *room.Keeper
 
 	failover leadership.Failover
 	guard    *leadership.RollbackGuard
@@ -69,7 +73,6 @@ type Core struct {
 	scrubs    *agreement.Schedule
 
 	policies *policy.Runner
-	reserve  *policy.Reserve
 	levels   *policy.Levels
 
 	// out is being filled, and drained was last returned. They trade buffers.
@@ -114,10 +117,14 @@ func (c *Core) Advance(now time.Time) {
 
 func (c *Core) tick() {
 	c.renewState()
-	c.gate.Tick(c.guard.MayStand())
-	c.guard.Warn()
+	c.gate.Tick(c.mayStand())
+	if !c.refill.Active() {
+		c.guard.Warn()
+	}
+	c.refill.Tick()
 	c.leases.Tick()
-	v := c.ViewCluster()
+	c.room.MeasureIndex()
+	v := c.stepRoom()
 	if c.self.Fenced == "" {
 		if verdict := c.agreement.Judge(v); verdict != nil {
 			c.fence(*verdict)
@@ -127,12 +134,19 @@ func (c *Core) tick() {
 		}
 	}
 	c.policies.Step(v)
-	appending, _ := c.gate.Waited()
-	c.gate.TransferLeadership(c.stall.Step(v, appending, c.gate.Applying()))
-	c.snapshots.followCatchUp(v)
+	c.handOverIfUnfit(v)
+	c.snapshots.tick(v)
 	c.scrubIf(c.scrubs.Tick())
 	c.sendReports(v)
 }
+
+// handOverIfUnfit passes leadership on, if this member has it and should not.
+func (c *Core) handOverIfUnfit(v *roster.View) {
+	appending, _ := c.gate.Waited()
+	c.gate.TransferLeadership(c.stall.Step(v, appending, c.gate.Applying(), c.room.Holding()))
+}
+
+func (c *Core) mayStand() bool { return c.guard.MayStand() && !c.refill.Active() && !c.room.Holding() }
 
 // Drain returns what must happen next.
 func (c *Core) Drain() *Output {
@@ -157,8 +171,11 @@ func (c *Core) settle() {
 		c.send(c.gate.Flush())
 		c.observeRaft()
 		// While a vote is on its way to disk, standing again would only throw it away.
-		if c.failover.Due(&c.self) && !c.gate.Appending() && c.guard.MayStand() {
+		if c.failover.Due(&c.self) && !c.gate.Appending() && c.mayStand() {
 			c.gate.Campaign()
+		}
+		if c.refill.Step() {
+			c.gate.busy = true
 		}
 		if c.leases.Step() {
 			c.gate.busy = true
@@ -172,8 +189,12 @@ func (c *Core) settle() {
 
 func (c *Core) queueDiskWork() {
 	if batch := c.gate.NextAppend(); batch != nil {
-		c.out.Tasks.Add(&task.Append{Batch: batch})
+		if c.out.Tasks.Add(&task.Append{Batch: batch}); c.room.Appending(batch) {
+			c.roomChanged()
+			c.settle()
+		}
 	}
+	c.room.Measure()
 	c.upkeep.Step(c.gate.Applying() != 0, c.snapshots.keepFrom)
 	entries := c.gate.NextApply(func(committed []*raftpb.Entry) int {
 		n, starts := c.scrubs.BeforeApply(committed)
@@ -207,8 +228,8 @@ func (c *Core) observeRaft() {
 func (c *Core) send(messages []*raftpb.Message) {
 	for _, m := range messages {
 		if m.GetType() == raftpb.MsgSnap {
-			c.snapshots.send(&c.self, m)
-		} else {
+			c.snapshots.send(m)
+		} else if m.GetType() != raftpb.MsgApp || !c.roster.Room(m.GetTo()).GetHolding() {
 			c.out.Messages = append(c.out.Messages, m)
 		}
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
-	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -111,29 +110,6 @@ func TestARestartThatChangesNothingWritesOnlyTheLeadersEntry(t *testing.T) {
 	if !n.Status().Ready || r.view().Index() != index+1 {
 		t.Errorf("ready = %v at index %d, want ready at %d with no time passed", n.Status().Ready, r.view().Index(), index+1)
 	}
-}
-
-func TestANearlyFullDiskRefusesWritesUntilThereIsRoom(t *testing.T) {
-	r := newRig(t, 3)
-	full := r.follower()
-	wantPut := func(free uint64, want error) {
-		t.Helper()
-		*full.free = uint64(full.storage.DiskBytes()) * free / (1000 - free)
-		r.run(2 * heartbeat)
-		if err := r.write(aPut()); !errors.Is(err, want) {
-			t.Fatalf("with %d thousandths of the disk free, a put = %v, want %v", free, err, want)
-		}
-	}
-	wantPut(260, nil)
-	wantPut(240, state.ErrNoSpace)
-	r.check(r.write(&command.Command{Op: &command.Command_DeleteRange{DeleteRange: &pb.DeleteRangeRequest{Key: []byte("key")}}}))
-	wantPut(260, state.ErrNoSpace)
-	wantPut(400, nil)
-
-	wantPut(10, state.ErrNoSpace)
-	r.kill(full)
-	r.run(4 * electionTimeout)
-	r.check(r.write(aPut()))
 }
 
 func TestAutoCompaction(t *testing.T) {

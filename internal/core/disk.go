@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 
+	"go.etcd.io/raft/v3"
+
 	"github.com/quoinkv/quoin/internal/core/agreement"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/task"
+	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
@@ -19,7 +23,7 @@ import (
 func (c *Core) Finish(t task.Task, err error) {
 	switch t := t.(type) {
 	case *task.Append:
-		c.appended(err)
+		c.appended(t, err)
 	case *task.Apply:
 		c.applied(t.Result, err)
 	case *task.Maintain:
@@ -35,6 +39,9 @@ func (c *Core) Finish(t task.Task, err error) {
 	case *task.Receive:
 		if c.send(c.snapshots.received(t.Message, err)); errors.Is(err, keyring.ErrWrongKey) {
 			c.stop(err) // no later snapshot would open either
+		} else if durable.Full(err) {
+			c.room.SnapshotOverflowed(t.Message.GetTerm(), t.Read)
+			c.roomChanged()
 		}
 	case *task.Func:
 		if t.Done != nil {
@@ -46,7 +53,7 @@ func (c *Core) Finish(t task.Task, err error) {
 	}
 }
 
-func (c *Core) appended(err error) {
+func (c *Core) appended(t *task.Append, err error) {
 	if err != nil {
 		c.stop(fmt.Errorf("write the Raft log: %w", err))
 		return
@@ -58,6 +65,12 @@ func (c *Core) appended(err error) {
 		c.self.State = c.cfg.Dir.View()
 		c.agreement = agreement.NewChecker(c.self.State, c.cfg.Dir.Unverified(), c.cfg.Logger)
 		c.cfg.Logger.Info("caught up by snapshot", "index", c.self.State.Index())
+	}
+	if c.room.Appended(); t.Synced {
+		c.upkeep.Synced()
+	}
+	if c.refill.Appended() && c.self.Raft.Leader == raft.None {
+		c.failover.Prolong(&c.self, c.gate.Status().Term)
 	}
 	c.send(c.gate.Appended())
 }
@@ -80,6 +93,10 @@ func (c *Core) applied(applied state.Applied, err error) {
 
 func (c *Core) scrubbed(t *task.Scrub, err error) {
 	c.scrubs.Done()
+	if damage, found := errors.AsType[*raftlog.DamageError](err); found {
+		c.cfg.Logger.Warn("the Raft log is damaged, but nothing is lost, and the file will be deleted; check the disk", "damage", damage)
+		err = nil
+	}
 	switch {
 	case !c.agreement.Covers(t.Index): // what was wrong with a replaced state says nothing of this one
 	case err == nil:
@@ -87,7 +104,7 @@ func (c *Core) scrubbed(t *task.Scrub, err error) {
 	case errors.Is(err, pebblestore.ErrDamaged):
 		c.Damaged(err)
 	default:
-		// A shortage of file descriptors, say, or rot in the log, which is checked again whenever it is read.
+		// A shortage of file descriptors, say.
 		c.cfg.Logger.Error("the scrub failed; if it names damage, this member may not start again and should be replaced", "error", err)
 	}
 }

@@ -31,6 +31,8 @@ func (g *gate) Propose(p *replica.Proposal) {
 	switch level := g.self.State.Cluster().Level(); {
 	case g.self.Fenced != "":
 		p.Done(state.Result{Err: ErrFenced})
+	case g.self.Short != "":
+		p.Done(state.Result{Err: replica.ErrHalted})
 	case p.Level() > max(level, command.MinLevel):
 		p.Done(state.Result{Err: fmt.Errorf("%w: this needs level %d, and the cluster is at %d; see `quoin upgrade status`",
 			ErrLevelTooLow, p.Level(), level)})
@@ -57,12 +59,15 @@ func (g *gate) Decide(cmd *command.Command, done func(error)) *replica.Proposal 
 }
 
 func (g *gate) Read(rd *replica.Read) {
-	if g.self.Fenced != "" {
+	switch {
+	case g.self.Fenced != "":
 		rd.Done(ErrFenced)
-		return
+	case g.self.Short != "":
+		rd.Done(replica.ErrHalted)
+	default:
+		g.Replica.Read(rd)
+		g.busy = true
 	}
-	g.Replica.Read(rd)
-	g.busy = true
 }
 
 func (g *gate) Campaign() {

@@ -18,7 +18,10 @@ import (
 
 // Step takes any Raft message but a MsgSnap.
 func (c *Core) Step(m *raftpb.Message) {
-	if c.out.Stop != nil {
+	switch kind := m.GetType(); {
+	case c.out.Stop != nil, c.refill.Blocks(m), kind == raftpb.MsgApp && !c.room.Takes(m, c.roster.Room(m.GetFrom())):
+		return
+	case kind == raftpb.MsgTimeoutNow && (c.refill.Active() || c.room.Holding()):
 		return
 	}
 	if err := c.gate.Step(m); err != nil {
@@ -28,13 +31,24 @@ func (c *Core) Step(m *raftpb.Message) {
 
 // Receive takes a MsgSnap, and returns the task that reads its body. The driver runs that where the body is.
 func (c *Core) Receive(m *raftpb.Message, body io.Reader) (*task.Receive, error) {
-	return c.snapshots.receive(m, body)
+	if c.snapshots.busy() {
+		return nil, ErrSnapshotBusy
+	}
+	if err := c.room.AdmitSnapshot(m.GetTerm(), c.roster.Room(m.GetFrom())); err != nil {
+		c.roomChanged()
+		return nil, err
+	}
+	return c.snapshots.receive(m, body), nil
 }
 
 // Hear takes a control message.
 func (c *Core) Hear(from uint64, m *control.Message) {
 	if report := m.GetReport(); report != nil {
+		before, now := c.roster.Room(from), report.GetRoom()
 		c.roster.Hear(from, report)
+		if now.GetDiskLow() != before.GetDiskLow() || now.GetIndexLow() != before.GetIndexLow() || now.GetScarce() != before.GetScarce() {
+			c.roomChanged()
+		}
 		c.agreement.Hear(from, report)
 		c.guard.Hear(from, report)
 		c.scrubs.PlanExtra(report.GetExtraScrubMs())
@@ -43,6 +57,7 @@ func (c *Core) Hear(from uint64, m *control.Message) {
 		}
 	}
 	c.leases.Hear(from, m)
+	c.refill.Hear(from, m)
 	for _, refusal := range m.GetChangeRefusals() {
 		c.gate.Refused(refusal.GetOrigin(), refusal.GetSerial(), policy.DecodeRefusal(refusal))
 	}
@@ -63,6 +78,7 @@ func (c *Core) Link(peer uint64, link roster.LinkState) {
 		c.failover.Start(&c.self, c.gate.Status().Term, peer)
 	}
 	if up {
+		c.snapshots.connected(peer)
 		c.out.Control.To(peer).Report = c.report() // it may be waiting to hear how far this member is
 	} else {
 		c.agreement.Forget(peer)
@@ -73,8 +89,9 @@ func (c *Core) report() *control.Report {
 	appending, applying := c.gate.Waited()
 	r := &control.Report{
 		Version: c.cfg.Version, MinLevel: uint32(command.MinLevel), MaxLevel: uint32(c.cfg.MaxLevel),
-		Applied: c.self.State.Index(), Fenced: c.self.Fenced, Halted: c.self.Halted, Leaving: c.self.Leaving,
-		Stalled: leadership.Stalled(&c.self, appending, applying), ExtraScrubMs: c.scrubs.Extra(),
+		Applied: c.self.State.Index(), Fenced: c.self.Fenced, Halted: c.self.Halted, Short: c.self.Short, Leaving: c.self.Leaving,
+		Stalled:      leadership.Stalled(&c.self, appending, applying) || c.refill.Active() || c.room.Holding(),
+		ExtraScrubMs: c.scrubs.Extra(), Room: c.room.Report(),
 	}
 	if c.self.State.Cluster().Removed(c.self.ID) {
 		r.RemovedTerm = c.self.State.Term()

@@ -10,7 +10,11 @@ import (
 type readiness struct {
 	publish                  policy.Publish
 	reading, caughtUp, ready bool
+	// resuming is true from when the member is short of room until it is ready again.
+	resuming bool
 }
+
+func (r *readiness) suspend() { r.caughtUp, r.ready, r.resuming = false, false, true }
 
 func (r *readiness) step(self *roster.Self, g *gate) {
 	switch {
@@ -19,6 +23,7 @@ func (r *readiness) step(self *roster.Self, g *gate) {
 		// Until a restored cluster has raised its revision, no client may see one.
 		awaitsRaise := self.History().GetRaises() && self.State.Cluster().Founding()
 		r.ready = r.publish.Done(self.State) && !awaitsRaise
+		r.resuming = r.resuming && !r.ready
 	default:
 		r.reading = true
 		g.Read(&replica.Read{Done: func(err error) { r.reading, r.caughtUp = false, err == nil }})

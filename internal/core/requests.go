@@ -25,7 +25,7 @@ func (c *Core) AskLease(q *leasetime.Query) {
 	switch {
 	case c.self.Fenced != "":
 		q.Done(0, false, ErrFenced)
-	case c.self.Halted != "":
+	case !c.self.Serves():
 		q.Done(0, false, replica.ErrHalted)
 	default:
 		c.leases.Ask(q)
@@ -55,8 +55,12 @@ func (c *Core) Leave(done func()) {
 // Status returns where the member stood at the last Drain.
 func (c *Core) Status() Status {
 	listed, _ := c.self.State.Cluster().Member(c.self.ID)
+	health := c.self.Health
+	if c.readiness.resuming && health.Serves() {
+		health.Short = "it has been short of room, and is catching up"
+	}
 	return Status{
-		Status: c.self.Raft, Health: c.self.Health, Learner: listed.Learner, Ready: c.readiness.ready, Leaderless: c.self.Leaderless(),
+		Status: c.self.Raft, Health: health, Learner: listed.Learner, Ready: c.readiness.ready, Leaderless: c.self.Leaderless(),
 		Pending: c.gate.Pending(), LateHeartbeats: c.lateHeartbeats,
 	}
 }

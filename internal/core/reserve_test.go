@@ -11,15 +11,15 @@ import (
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// tightRig has a follower whose index is full at about forty keys.
+// tightRig is a lone member whose index is full at about forty keys.
 type tightRig struct {
 	*rig
 	tight *node
 }
 
 func newTightRig(t *testing.T) tightRig {
-	r := tightRig{rig: newRig(t, 3)}
-	r.tight = r.follower()
+	r := tightRig{rig: newRig(t, 1)}
+	r.tight = r.leader()
 	r.setLimit(40 * 140)
 	return r
 }
@@ -55,7 +55,7 @@ func (r tightRig) compact() {
 	}
 }
 
-func (r tightRig) wantAlarm(causes ...command.AlarmChange_Cause) {
+func (r *rig) wantAlarm(causes ...command.AlarmChange_Cause) {
 	r.t.Helper()
 	var got []command.AlarmChange_Cause
 	for _, alarm := range r.view().Cluster().Alarms() {
@@ -70,7 +70,7 @@ func newKey(i int) *command.Command {
 	return &command.Command{Op: &command.Command_Put{Put: &pb.PutRequest{Key: fmt.Appendf(nil, "k%03d", i)}}}
 }
 
-func TestAFullIndexRefusesWritesUntilTheBudgetIsRaised(t *testing.T) {
+func TestALoneMembersFullIndexRefusesWritesUntilTheBudgetIsRaised(t *testing.T) {
 	for name, write := range map[string]func(int) *command.Command{
 		"keys":      newKey,
 		"revisions": func(int) *command.Command { return newKey(0) },

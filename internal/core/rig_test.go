@@ -1,13 +1,16 @@
 package core_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/core"
@@ -35,6 +38,8 @@ type rig struct {
 	now    time.Time
 	nodes  []*node
 	starts uint64
+	// snapshots counts those that were sent.
+	snapshots int
 }
 
 type node struct {
@@ -188,11 +193,31 @@ func (r *rig) drain(n *node) (busy bool) {
 		if lane := task.LaneOf(t); lane == task.Log && n.stuck || lane == task.State && n.stuckApply {
 			return false
 		}
+		if send, ok := t.(*task.Send); ok {
+			send.Stream = r.streamSnapshot
+		}
 		n.Finish(t, t.Run(r.t.Context(), n.storage))
 		busy = true
 		return true
 	})
 	return busy || len(out.Messages) > 0 || len(out.Control) > 0
+}
+
+func (r *rig) streamSnapshot(m *raftpb.Message, body io.WriterTo) error {
+	var stream bytes.Buffer
+	_, err := body.WriteTo(&stream)
+	r.check(err)
+	r.snapshots++
+	to := r.nodes[m.GetTo()-1]
+	if to.Core == nil {
+		return io.ErrClosedPipe
+	}
+	receive, err := to.Receive(m, &stream)
+	if err == nil {
+		err = receive.Run(r.t.Context(), to.storage)
+		to.Finish(receive, err)
+	}
+	return err
 }
 
 func (r *rig) leader() *node {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
+	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -17,31 +19,72 @@ import (
 // ErrSnapshotBusy turns away a snapshot while another is being taken in.
 var ErrSnapshotBusy = errors.New("this member is taking in another snapshot")
 
+// After a failed transfer the next waits a heartbeat, and twice as long each time, up to this many election timeouts.
+const maxSnapshotPause = 8
+
 // snapshots is the transfers that are under way, in and out.
 type snapshots struct {
-	gate  *gate
-	tasks *task.Queue
-	log   *slog.Logger
+	self   *roster.Self
+	gate   *gate
+	roster *roster.Roster
+	tasks  *task.Queue
+	log    *slog.Logger
 	// receiving is true until the snapshot has been accepted by Raft, or is gone from the disk.
 	receiving bool
 	// needs has, for each peer that was sent a snapshot, the index from which it needs the log. Were the log compacted
 	// while the peer takes the snapshot in, it would need another, and under load might never catch up.
 	needs map[uint64]uint64
+	// turns has the peers to which a transfer is under way, or has lately failed or been asked for.
+	turns map[uint64]turn
 }
 
-func (s *snapshots) send(self *roster.Self, request *raftpb.Message) {
-	if !self.Serves() { // a state that may be wrong is never passed on
-		s.gate.SnapshotSent(request.GetTo(), false)
+// turn says when a peer may be sent its next snapshot.
+type turn struct {
+	sending   int
+	notBefore time.Time
+	pause     time.Duration
+}
+
+func newSnapshots(self *roster.Self, g *gate, r *roster.Roster, tasks *task.Queue, log *slog.Logger) snapshots {
+	return snapshots{self: self, gate: g, roster: r, tasks: tasks, log: log, needs: map[uint64]uint64{}, turns: map[uint64]turn{}}
+}
+
+func (s *snapshots) send(request *raftpb.Message) {
+	to := request.GetTo()
+	t, room := s.turns[to], s.roster.Room(to)
+	// A state that may be wrong is never passed on.
+	if !s.self.Serves() || s.self.Now.Before(t.notBefore) || room.GetHolding() && (!room.GetWantsSnapshot() || t.sending > 0) {
+		s.gate.SnapshotSent(to, false)
 		return
 	}
-	s.needs[request.GetTo()] = request.GetSnapshot().GetMetadata().GetIndex()
+	t.sending++
+	s.needs[to], s.turns[to] = request.GetSnapshot().GetMetadata().GetIndex(), t
 	s.tasks.Add(&task.Send{Request: request})
 }
 
 func (s *snapshots) sent(to uint64, err error) {
-	if s.gate.SnapshotSent(to, err == nil); err != nil {
+	t := s.turns[to]
+	t.sending--
+	switch s.gate.SnapshotSent(to, err == nil); {
+	case err != nil:
+		t.pause = min(max(2*t.pause, s.self.Heartbeat), maxSnapshotPause*s.self.ElectionTimeout)
 		s.log.Warn("could not send a snapshot", "to", fmt.Sprintf("%x", to), "error", err)
 		delete(s.needs, to)
+	case s.roster.Room(to).GetWantsSnapshot():
+		t.pause = maxSnapshotPause * s.self.ElectionTimeout // it goes on asking until it has installed this one
+	default:
+		t.pause = 0
+	}
+	t.notBefore = s.self.Now.Add(t.pause)
+	if s.turns[to] = t; t.sending == 0 && t.pause == 0 {
+		delete(s.turns, to)
+	}
+}
+
+// connected forgets a peer's failures, which may have been of another process.
+func (s *snapshots) connected(peer uint64) {
+	if t, found := s.turns[peer]; found {
+		s.turns[peer] = turn{sending: t.sending}
 	}
 }
 
@@ -55,7 +98,16 @@ func (s *snapshots) keepFrom() (index uint64) {
 	return index
 }
 
-func (s *snapshots) followCatchUp(v *roster.View) {
+func (s *snapshots) tick(v *roster.View) {
+	for _, m := range v.Members {
+		if v.IsLeader() && m.Report.GetRoom().GetWantsSnapshot() && s.turns[m.ID].sending == 0 {
+			s.send(&raftpb.Message{
+				Type: raftpb.MsgSnap.Enum(), From: new(v.ID), To: new(m.ID), Term: new(v.Raft.Term),
+				Snapshot: &raftpb.Snapshot{Metadata: &raftpb.SnapshotMetadata{Index: new(v.Raft.Applied)}},
+			})
+		}
+	}
+	maps.DeleteFunc(s.turns, func(id uint64, t turn) bool { return t.sending == 0 && v.State.Cluster().Removed(id) })
 	for id, needed := range s.needs {
 		if m, _ := v.Member(id); !v.Leading() || !m.Connected || m.Match >= v.Raft.Applied {
 			delete(s.needs, id)
@@ -65,12 +117,11 @@ func (s *snapshots) followCatchUp(v *roster.View) {
 	}
 }
 
-func (s *snapshots) receive(m *raftpb.Message, body io.Reader) (*task.Receive, error) {
-	if s.receiving || s.gate.AwaitsSnapshot() {
-		return nil, ErrSnapshotBusy
-	}
+func (s *snapshots) busy() bool { return s.receiving || s.gate.AwaitsSnapshot() }
+
+func (s *snapshots) receive(m *raftpb.Message, body io.Reader) *task.Receive {
 	s.receiving = true
-	return &task.Receive{Message: m, Body: body}, nil
+	return &task.Receive{Message: m, Body: body}
 }
 
 // received offers Raft a staged snapshot, and discards it if Raft has no use for it. It returns the messages to send.

@@ -25,7 +25,8 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 	f := &inspectpb.Facts{
 		Version: version.String(), MaxLevel: uint32(member.MaxLevel(cfg)), Started: s.started.Unix(),
 		Leader: logging.ID(status.Leader), Term: status.Term, Applied: view.Index(),
-		Fenced: valid(status.Fenced), Halted: valid(status.Halted),
+		Fenced: valid(status.Fenced), Halted: valid(status.Halted), Short: status.Short,
+		LostEntries: s.member.Dir().LostEntries(),
 
 		Revision: view.Revision(), Compacted: max(0, view.Compacted()), Keys: int64(view.KeyCount()), Leases: int64(view.LeaseCount()),
 		SizeBytes: view.Size(), QuotaBytes: cfg.QuotaBytes, DiskBytes: s.member.Dir().DiskBytes(), DiskFreeBytes: -1,
@@ -44,7 +45,10 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 		}
 	}
 	if free, err := s.member.Dir().FreeBytes(); err == nil {
-		f.DiskFreeBytes = int64(min(free, 1<<62))
+		f.DiskFreeBytes = free
+	}
+	if damage := s.member.Dir().LogDamage(); damage != nil {
+		f.LogDamage = valid(damage.Error())
 	}
 	for _, c := range s.opts.TLS.Certificates() {
 		f.Certificates = append(f.Certificates, &inspectpb.Certificate{Use: c.Use, File: valid(c.File), NotAfter: c.NotAfter.Unix()})

@@ -25,6 +25,9 @@ func (m *Member) Propose(ctx context.Context, cmd *command.Command) (proto.Messa
 
 // ProposeWithin is Propose with a timeout, and also says where the time went if the command was applied.
 func (m *Member) ProposeWithin(ctx context.Context, cmd *command.Command, timeout time.Duration) (proto.Message, replica.Timing, error) {
+	if err := m.checkRoom(ctx, cmd, timeout); err != nil {
+		return nil, replica.Timing{}, err
+	}
 	cmd, err := m.encrypt(ctx, cmd, timeout)
 	if err != nil {
 		return nil, replica.Timing{}, err
@@ -44,6 +47,23 @@ func (m *Member) ProposeWithin(ctx context.Context, cmd *command.Command, timeou
 		m.metrics.failed.Inc()
 	}
 	return result.Response, p.Timing, result.Err
+}
+
+// checkRoom refuses a write that apply would refuse for lack of disk or memory. It would still take room in the log.
+func (m *Member) checkRoom(ctx context.Context, cmd *command.Command, timeout time.Duration) error {
+	lacks := func() bool {
+		view := m.View()
+		defer view.Release()
+		return view.LacksRoomFor(cmd)
+	}
+	if !lacks() {
+		return nil
+	}
+	if err := m.LinearizeWithin(ctx, timeout); err != nil || !lacks() {
+		return err
+	}
+	m.metrics.failed.Inc()
+	return state.ErrNoSpace
 }
 
 // encrypt returns a command as it goes into the log. In a cluster that was founded with a key file, it waits for the

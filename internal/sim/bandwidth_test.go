@@ -14,6 +14,7 @@ func TestScenarioBusyLink(t *testing.T) {
 		w.cfg.Latency, w.cfg.DiskLatency = time.Millisecond/5, time.Millisecond/5
 		w.runFor(w.cfg.ElectionTimeout)
 		w.insist(leader.node, model.Request{Kind: model.Grant, Lease: lease})
+		w.runFor(heartbeat) // so that no append is still out of order
 		w.cfg.Bandwidth, w.cfg.ValueBytes = 1_200_000, 600_000
 		term, done, stopped := leader.status.Term, 0, false
 		var put func(n *node)

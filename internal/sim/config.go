@@ -27,6 +27,7 @@ type config struct {
 	KeepHistory     time.Duration
 	KeepRevisions   int64
 	IndexLimit      int64
+	OneSmallIndex   bool
 	RemoveDeadAfter time.Duration
 
 	SnapshotCount, CatchupEntries uint64
@@ -68,6 +69,7 @@ func (w *world) drawConfig() config {
 		KeepHistory:     pick(w, 0, 0, 0, 0, time.Second),
 		KeepRevisions:   pick[int64](w, 0, 0, 0, 0, 0, 1, 5),
 		IndexLimit:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 1500),
+		OneSmallIndex:   w.chance(50),
 		RemoveDeadAfter: pick(w, 0, 0, 2*time.Second),
 
 		SnapshotCount:  pick[uint64](w, 3, 10, 10, 25, 25, 10_000),

@@ -39,7 +39,10 @@ var faults = []fault{
 	{"membership", 20, (*node).changeMembers},
 	{"fork", 12, (*node).fork},
 	{"divergence", 8, (*node).divergeUnseen},
-	{"damage", 12, (*node).damage},
+	{"damaged state", 12, (*node).damageState},
+	{"damaged log", 20, (*node).damageLog},
+	{"damaged logs", 8, (*node).damageLogs},
+	{"small disk", 12, (*node).shrinkDisks},
 }
 
 func (w *world) outage() time.Duration {
@@ -150,18 +153,3 @@ func (n *node) blackout() {
 		other.crashFor(n.between(0, n.cfg.ElectionTimeout), stop)
 	}
 }
-
-// fillDisk has the disk run low, and then out, until somebody makes room.
-func (n *node) fillDisk() {
-	n.operator.ranLowOnDisk = true
-	n.disk.SetRoom(simdisk.Low)
-	warning := n.between(0, n.cfg.ElectionTimeout)
-	n.after(warning, func() {
-		if n.disk.Room() == simdisk.Low {
-			n.disk.SetRoom(simdisk.Full)
-		}
-	})
-	n.after(warning+n.outage(), n.makeRoom)
-}
-
-func (n *node) makeRoom() { n.disk.SetRoom(simdisk.Ample) }

@@ -18,6 +18,10 @@ func (h logHandler) Enabled(_ context.Context, level slog.Level) bool {
 
 func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	h.n.reachIf(strings.Contains(r.Message, "unfinished write"), TornTail)
+	h.n.reachIf(strings.Contains(r.Message, "nothing is lost"), HarmlessLogDamage)
+	if strings.Contains(r.Message, "once acknowledged") && !h.n.logDamaged {
+		h.n.failf("%v is sound, and logs: %s", h.n, r.Message)
+	}
 	line := r.Message
 	for attr := range r.Attrs {
 		line += fmt.Sprint(" ", attr)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
@@ -39,8 +40,12 @@ type node struct {
 	// tainted is true from an injected divergence until a repair. What such a member tells clients is not judged.
 	tainted bool
 	// damaged is true from a flipped bit until a repair. Such a member may fail, but must never give a wrong answer.
-	damaged    bool
-	fenceSaved bool
+	damaged bool
+	// logDamaged is true from damage to a segment, and proofDamaged from damage to the proof until the next start.
+	logDamaged, proofDamaged bool
+	// refusesToStart is true of a lone member that has lost entries.
+	refusesToStart bool
+	fenceSaved     bool
 	// retired is true once the member has stopped for being removed.
 	retired bool
 	// applied is the highest index that any of its processes has applied.
@@ -119,9 +124,6 @@ func (n *node) onDamage(err error) {
 	}
 }
 
-// metDamage reports whether an error comes of the damage that was done to this member.
-func (n *node) metDamage(err error) bool { return n.damaged && errors.Is(err, pebblestore.ErrDamaged) }
-
 func (n *node) statesOnDisk() int {
 	names, err := n.disk.List(datadir.Root(n.storageOptions()))
 	n.must(err)
@@ -161,7 +163,7 @@ func (w *world) firstState(b *state.Builder) error {
 
 // start boots the member, unless it runs already. It tries again for as long as faults get in the way.
 func (n *node) start() {
-	if n.proc != nil || n.retired {
+	if n.proc != nil || n.retired || n.refusesToStart {
 		return
 	}
 	if n.calm {
@@ -182,9 +184,13 @@ func (n *node) start() {
 	case errors.Is(err, datadir.ErrLevel) && n.mayLag:
 		n.notef("%v is refused at level %d", n, n.maxLevel)
 		n.maxLevel = command.MaxLevel
+	case n.refusedForDamage(err):
+		n.remarkf("%v cannot start: %v", n, err)
+		n.disk = n.disk.After(simdisk.Stop{})
 	default:
-		n.excuse("start", err)
-		n.reachIf(n.metDamage(err), DamageStopsStart)
+		if n.excuse("start", err); durable.Full(err) == strings.Contains(err.Error(), "quoin repair") && n.disk.Failures().Syncs == 0 {
+			n.failf("%v's full disk is taken for something else: %w", n, err)
+		}
 		n.disk = n.disk.After(simdisk.Stop{})
 	}
 	n.restartSoon()
@@ -261,7 +267,8 @@ func (w *world) describeNodes() (lines []string) {
 		if n.proc == nil {
 			lines = append(lines, line+"down")
 		} else {
-			lines = append(lines, line+fmt.Sprintf("%+v", n.proc.status))
+			loss, _ := n.proc.storage.Loss()
+			lines = append(lines, line+fmt.Sprintf("%+v %+v", n.proc.status, loss))
 		}
 	}
 	return lines

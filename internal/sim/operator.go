@@ -32,8 +32,9 @@ type operator struct {
 	// promotable are those whose promotion has been asked for, or that joined by themselves.
 	promotable   []uint64
 	ranLowOnDisk bool
-	// Only one member of a run ever diverges or is damaged.
+	// Only one member of a run ever diverges or has its state damaged.
 	everDiverged, everDamaged bool
+	everLogDamaged            bool
 	// repairing is true once the operator repairs every member that is tainted, fenced or not.
 	repairing bool
 }
@@ -155,20 +156,8 @@ func (n *node) needsRepair() bool { return n.tainted || n.damaged }
 // diverge has a member apply its next put wrongly, as a bug in apply or a flipped bit in memory would. Only one member
 // ever does, and only with a healthy voter beside it.
 func (n *node) diverge() {
-	if lasting := n.lasting(); n.proc != nil && !n.operator.everDiverged && !n.operator.everDamaged && len(lasting) >= 2 && slices.Contains(lasting, n) {
+	if lasting := n.lasting(); n.proc != nil && !n.operator.everDiverged && !n.operator.everDamaged && !n.operator.everLogDamaged && len(lasting) >= 2 && slices.Contains(lasting, n) {
 		n.proc.diverge, n.operator.everDiverged = true, true
-	}
-}
-
-// damage flips a bit in a table of the member's state. It may then fail to start, so the other voters must be a quorum.
-func (n *node) damage() {
-	lasting := n.lasting()
-	if n.operator.everDiverged || n.operator.everDamaged || len(lasting) < 3 || !slices.Contains(lasting, n) {
-		return
-	}
-	if n.disk.FlipBit(".sst", n.rng.Uint64()) {
-		n.notef("%v's state is damaged", n)
-		n.damaged, n.operator.everDamaged = true, true
 	}
 }
 

@@ -61,7 +61,7 @@ func (n *node) boot(s *datadir.Dir) {
 		Heartbeat: heartbeat, ElectionTimeout: n.cfg.ElectionTimeout,
 		QuotaBytes: n.cfg.QuotaBytes, StrictReconfig: n.cfg.Strict, ScrubInterval: n.cfg.ScrubInterval,
 		UpgradeSoak: n.cfg.ElectionTimeout, KeepHistory: n.cfg.KeepHistory, KeepRevisions: n.cfg.KeepRevisions, CompactEvery: time.Second,
-		IndexLimit: n.cfg.IndexLimit, Random: rand.NewChaCha8([32]byte{byte(n.id)}), ReencryptBytes: n.cfg.ReencryptBytes,
+		IndexLimit: n.indexLimit(), Random: rand.NewChaCha8([32]byte{byte(n.id)}), ReencryptBytes: n.cfg.ReencryptBytes,
 		Upkeep:    upkeep.Options{Maintain: n.cfg.Upkeep, Prune: 2 * n.cfg.Upkeep, Age: n.cfg.ElectionTimeout},
 		Autopilot: policy.AutopilotOptions{PromoteAfter: n.cfg.ElectionTimeout, RemoveDeadAfter: n.cfg.RemoveDeadAfter, MinVoters: minVoters},
 		Dir:       s, Logger: n.logger(),
@@ -69,7 +69,10 @@ func (n *node) boot(s *datadir.Dir) {
 	var err error
 	p.core, err = core.New(cfg, n.clock())
 	n.must(err)
-	n.proc = p
+	n.proc, n.proofDamaged = p, false
+	if _, lost := s.Loss(); lost && !n.logDamaged && !n.damaged {
+		n.failf("%v has lost entries, and was not damaged", n)
+	}
 	p.look(func(view *state.View) {
 		n.notef("%v starts at index %d, with levels up to %d", n, view.Index(), n.maxLevel)
 		n.reachIf(view.Index() < n.applied, Replayed)
@@ -129,9 +132,14 @@ func (p *process) look(at func(*state.View)) {
 
 // do gives the core one input, and does what comes of it.
 func (p *process) do(input func(*core.Core)) {
-	p.core.Advance(p.clock())
-	input(p.core)
-	out := p.core.Drain()
+	out, err := p.step(input)
+	if err != nil {
+		p.excuse("read its log", err)
+		p.reach(UnappliedEntryRotted)
+		p.crash(simdisk.Stop{})
+		p.restartSoon()
+		return
+	}
 	for _, m := range out.Messages {
 		p.send(m)
 	}
@@ -162,6 +170,13 @@ func (p *process) do(input func(*core.Core)) {
 	p.observe(p.core.Status())
 }
 
+func (p *process) step(input func(*core.Core)) (out *core.Output, err error) {
+	defer datadir.RecoverRead(&err)
+	p.core.Advance(p.clock())
+	input(p.core)
+	return p.core.Drain(), nil
+}
+
 func (p *process) observe(status core.Status) {
 	before := p.status
 	if status.Fenced != "" && before.Fenced == "" {
@@ -174,6 +189,10 @@ func (p *process) observe(status core.Status) {
 			p.ledger.sawLeader(p.id, status.Term)
 		}
 	}
+	if status.Short != before.Short && status.Short != "" {
+		p.short(status.Short)
+	}
+	p.reachIf(status.Short == "" && before.Short != "", Resumed)
 	if status.Halted != "" && before.Halted == "" {
 		p.halted()
 	}

@@ -31,12 +31,18 @@ func (w *world) randomScenario() {
 	if w.chance(6) {
 		w.recover()
 		w.divergeInCalm(w.anyNode())
+	} else if w.chance(6) {
+		w.recover()
+		w.fillInCalm(w.anyNode())
 	}
 }
 
 // recover ends all faults, and requires that every member then serves.
 func (w *world) recover() {
 	w.notef("the faults end")
+	if first := w.nodes[0]; !w.calm && w.cfg.OneSmallIndex && w.cfg.IndexLimit > 0 {
+		first.crash(simdisk.Stop{}) // for a larger budget
+	}
 	w.calm, w.clients.stopped, w.operator.repairing = true, true, true
 	for _, n := range w.nodes {
 		n.makeRoom()
@@ -137,6 +143,8 @@ func (w *world) finish() {
 		return !slices.ContainsFunc(w.watchers, func(x *watcher) bool { return !x.caughtUp() })
 	})
 	w.converge()
+	w.awaitSoundLogs()
+	w.converge()
 	for _, p := range w.running() {
 		p.look(func(view *state.View) {
 			w.ledger.checkState(p.node, view)
@@ -152,7 +160,7 @@ func (w *world) finish() {
 		n := w.anyNode()
 		n.maxLevel = command.MaxLevel
 		report, err := datadir.Check(context.Background(), n.storageOptions())
-		if w.must(err); len(report.Problems) > 0 {
+		if w.must(err); len(report.Problems) > 0 && !n.logDamaged {
 			w.failf("a check finds: %v", report.Problems)
 		}
 	}

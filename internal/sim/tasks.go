@@ -5,12 +5,15 @@ import (
 	"errors"
 	"slices"
 
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
+	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
 )
 
@@ -38,7 +41,7 @@ func (p *process) begin(t task.Task) {
 	case *task.Scrub:
 		delay = p.around(heartbeat)
 	case *task.Func:
-		if t.Kind != task.Measure {
+		if t.Kind != task.Measure && t.Kind != task.Survey {
 			delay = p.diskDelay()
 		}
 	}
@@ -108,9 +111,14 @@ func (p *process) append(t *task.Append) {
 	}
 	last, err := p.storage.Raft().LastIndex()
 	p.must(err)
+	lacked := p.lacksEntries()
 	alive, err := p.perform(t, "append", crashed)
 	if !alive {
 		return
+	}
+	if lacked && !p.lacksEntries() {
+		p.reachIf(p.status.Leader != raft.None, RefilledByLeader)
+		p.reachIf(p.status.Leader == raft.None, RefilledByPeers)
 	}
 	switch {
 	case err != nil:
@@ -153,6 +161,7 @@ func (p *process) scrub(t *task.Scrub) {
 	} else {
 		p.excuse("scrub", err)
 		p.reachIf(errors.Is(err, pebblestore.ErrDamaged), ScrubFoundDamage)
+		p.reachIf(errors.As(err, new(*raftlog.DamageError)), ScrubFoundLogDamage)
 	}
 	p.finish(t, err)
 }
@@ -166,6 +175,11 @@ func (p *process) runFunc(t *task.Func) {
 	case task.Discard:
 		crashed = CrashDuringStaging
 		p.reach(SnapshotDeclined)
+	case task.Measure:
+		if p.disk.Room() == simdisk.Limited {
+			p.storage.Survey() // which waits for Pebble's deletions
+			p.disk.Recount()
+		}
 	case task.MarkVerified:
 		p.reach(CopyVerified)
 	}

@@ -86,6 +86,8 @@ func (w *world) run(scenario func()) (result Result) {
 		case nil:
 		case noHealthyVoter:
 			w.reach(HealthyStateLost)
+		case stoppedSafely:
+			w.reach(StoppedSafely)
 		case violation:
 			result.Failure = cause.error
 		default:
@@ -165,6 +167,7 @@ func (w *world) step() {
 func (w *world) await(what string, bound time.Duration, holds func() bool) {
 	for deadline := w.now + bound; !holds(); w.runFor(heartbeat / 2) {
 		if w.now >= deadline {
+			w.excuseOutage()
 			w.failf("after %v, still waiting for %s", bound, what)
 		}
 	}

@@ -2,10 +2,13 @@ package state
 
 import (
 	"math"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // admit decides whether a change of keys or leases may go ahead. Cost is the room that it needs, and denied is what
@@ -88,4 +91,12 @@ func (m *Machine) startsCompaction(req *pb.TxnRequest) bool {
 	put := req.GetSuccess()[0].GetRequestPut()
 	return string(put.GetKey()) == compactorKey && len(put.GetValue()) <= maxCompactorValue && !put.GetIgnoreValue() &&
 		m.keys.Uncompacted(put.GetKey(), maxCompactorWrites) < maxCompactorWrites
+}
+
+// LacksRoomFor reports whether apply would refuse a command for a member's lack of disk or memory. It passes over
+// those that are as small as the compactor's write.
+func (v *View) LacksRoomFor(c *command.Command) bool {
+	return slices.ContainsFunc(v.cluster.Alarms(), func(a cluster.Alarm) bool {
+		return a.Cause == command.AlarmChange_DISK || a.Cause == command.AlarmChange_MEMORY
+	}) && !v.cluster.HasAlarm(pb.AlarmType_CORRUPT) && kv.PutCost(c.GetPut())+kv.Cost(c.GetTxn()) > int64(len(compactorKey)+maxCompactorValue)
 }

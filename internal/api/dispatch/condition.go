@@ -32,7 +32,7 @@ var readingMethods = []string{
 	inspectpb.Inspect_Top_FullMethodName,
 }
 
-// diagnosingMethods are served by a member that is fenced or halted, and by a learner. None returns a stored value.
+// diagnosingMethods are served by a member that is fenced, halted or short of room, and by a learner. None returns a stored value.
 var diagnosingMethods = []string{
 	pb.Maintenance_Status_FullMethodName, inspectpb.Inspect_Status_FullMethodName, inspectpb.Inspect_Top_FullMethodName,
 	quoinpb.Upgrade_Status_FullMethodName, quoinpb.Upgrade_Finalize_FullMethodName, quoinpb.Session_Logout_FullMethodName,
@@ -108,7 +108,9 @@ func (d *Dispatcher) FollowStatus(checks *health.Server) {
 	for {
 		changed := d.opts.Member.StatusChanged()
 		status := d.opts.Member.Status()
-		if !status.Serves() {
+		if status.Serves() {
+			checks.SetServingStatus("", grpc_health_v1.HealthCheckResponse_SERVING)
+		} else {
 			checks.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 		}
 		if !status.Serves() || status.Leaderless {

@@ -140,7 +140,7 @@ func (h *health) hasAlarm(alarm pb.AlarmType) bool {
 
 func (h *health) inService() error {
 	if status := h.member.Status(); !status.Serves() {
-		return errors.New(cmp.Or(inspect.RedactFence(status.Fenced), status.Halted))
+		return errors.New(cmp.Or(inspect.RedactFence(status.Fenced), status.Halted, status.Short))
 	}
 	return nil
 }

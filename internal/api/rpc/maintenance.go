@@ -65,7 +65,7 @@ func (s *maintenanceService) Status(ctx context.Context, _ *pb.StatusRequest) (*
 	if now.Fenced != "" && !callOf(ctx).Access.IsRoot(view.Auth()) {
 		now.Fenced = inspect.RedactFence(now.Fenced)
 	}
-	for _, reason := range [...]string{now.Fenced, now.Halted} {
+	for _, reason := range [...]string{now.Fenced, now.Halted, now.Short} {
 		if reason != "" {
 			reply.Errors = append(reply.Errors, reason)
 		}

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,5 +123,5 @@ func OutOfService(health roster.Health) error {
 	case health.Fenced != "":
 		return fmt.Errorf("%w: %s", core.ErrFenced, inspect.RedactFence(health.Fenced)) // the caller may not be known yet
 	}
-	return fmt.Errorf("%w: %s", replica.ErrHalted, health.Halted)
+	return fmt.Errorf("%w: %s", replica.ErrHalted, cmp.Or(health.Halted, health.Short))
 }

@@ -28,6 +28,8 @@ type Message struct {
 	LeaseQuestions []*LeaseQuestion       `protobuf:"bytes,2,rep,name=lease_questions,json=leaseQuestions,proto3" json:"lease_questions,omitempty"`
 	LeaseAnswers   []*LeaseAnswer         `protobuf:"bytes,3,rep,name=lease_answers,json=leaseAnswers,proto3" json:"lease_answers,omitempty"`
 	ChangeRefusals []*ChangeRefusal       `protobuf:"bytes,4,rep,name=change_refusals,json=changeRefusals,proto3" json:"change_refusals,omitempty"`
+	LogQuestion    *LogQuestion           `protobuf:"bytes,5,opt,name=log_question,json=logQuestion,proto3" json:"log_question,omitempty"`
+	LogAnswer      *LogAnswer             `protobuf:"bytes,6,opt,name=log_answer,json=logAnswer,proto3" json:"log_answer,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -90,6 +92,20 @@ func (x *Message) GetChangeRefusals() []*ChangeRefusal {
 	return nil
 }
 
+func (x *Message) GetLogQuestion() *LogQuestion {
+	if x != nil {
+		return x.LogQuestion
+	}
+	return nil
+}
+
+func (x *Message) GetLogAnswer() *LogAnswer {
+	if x != nil {
+		return x.LogAnswer
+	}
+	return nil
+}
+
 // Report is how a member stands. Each member sends it to all others, once a heartbeat.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -102,7 +118,7 @@ type Report struct {
 	// Why it is fenced, or why its apply has stopped. Empty when all is well.
 	Fenced string `protobuf:"bytes,5,opt,name=fenced,proto3" json:"fenced,omitempty"`
 	Halted string `protobuf:"bytes,6,opt,name=halted,proto3" json:"halted,omitempty"`
-	// Its disk has not finished a write for an election timeout.
+	// It should not lead: its disk has not finished a write for an election timeout, or lacks room, or has lost entries.
 	Stalled bool `protobuf:"varint,7,opt,name=stalled,proto3" json:"stalled,omitempty"`
 	// It is shutting down.
 	Leaving bool   `protobuf:"varint,8,opt,name=leaving,proto3" json:"leaving,omitempty"`
@@ -111,7 +127,11 @@ type Report struct {
 	// The Unix time of a scrub beside the regular ones, which all members are asked to run. Zero if none is to come.
 	ExtraScrubMs int64 `protobuf:"varint,11,opt,name=extra_scrub_ms,json=extraScrubMs,proto3" json:"extra_scrub_ms,omitempty"`
 	// The term of the entry at applied, from a member that has applied its own removal.
-	RemovedTerm   uint64 `protobuf:"varint,12,opt,name=removed_term,json=removedTerm,proto3" json:"removed_term,omitempty"`
+	RemovedTerm uint64 `protobuf:"varint,12,opt,name=removed_term,json=removedTerm,proto3" json:"removed_term,omitempty"`
+	// Why it has stopped taking the log for lack of room. Empty when it has not.
+	Short string `protobuf:"bytes,13,opt,name=short,proto3" json:"short,omitempty"`
+	// Absent from the first release, whose members raise NOSPACE for themselves.
+	Room          *Room `protobuf:"bytes,14,opt,name=room,proto3" json:"room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,6 +250,264 @@ func (x *Report) GetRemovedTerm() uint64 {
 	return 0
 }
 
+func (x *Report) GetShort() string {
+	if x != nil {
+		return x.Short
+	}
+	return ""
+}
+
+func (x *Report) GetRoom() *Room {
+	if x != nil {
+		return x.Room
+	}
+	return nil
+}
+
+// Room is how a member stands for disk and for memory.
+type Room struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is set from when the member reaches its reserve until it has ample room again.
+	DiskLow  bool `protobuf:"varint,1,opt,name=disk_low,json=diskLow,proto3" json:"disk_low,omitempty"`
+	IndexLow bool `protobuf:"varint,2,opt,name=index_low,json=indexLow,proto3" json:"index_low,omitempty"`
+	Ample    bool `protobuf:"varint,3,opt,name=ample,proto3" json:"ample,omitempty"`
+	// It takes no entries, and no snapshot unless it wants one.
+	Holding       bool `protobuf:"varint,4,opt,name=holding,proto3" json:"holding,omitempty"`
+	WantsSnapshot bool `protobuf:"varint,5,opt,name=wants_snapshot,json=wantsSnapshot,proto3" json:"wants_snapshot,omitempty"`
+	// As far as it sees, some voter is low and no quorum has room. The leader's word counts.
+	Scarce bool `protobuf:"varint,6,opt,name=scarce,proto3" json:"scarce,omitempty"`
+	// What a copy of its state takes on disk, and in the key index.
+	CopyBytes  int64 `protobuf:"varint,7,opt,name=copy_bytes,json=copyBytes,proto3" json:"copy_bytes,omitempty"`
+	IndexBytes int64 `protobuf:"varint,8,opt,name=index_bytes,json=indexBytes,proto3" json:"index_bytes,omitempty"`
+	// Zero if it has none.
+	IndexLimit    int64 `protobuf:"varint,9,opt,name=index_limit,json=indexLimit,proto3" json:"index_limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Room) Reset() {
+	*x = Room{}
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Room) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Room) ProtoMessage() {}
+
+func (x *Room) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Room.ProtoReflect.Descriptor instead.
+func (*Room) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Room) GetDiskLow() bool {
+	if x != nil {
+		return x.DiskLow
+	}
+	return false
+}
+
+func (x *Room) GetIndexLow() bool {
+	if x != nil {
+		return x.IndexLow
+	}
+	return false
+}
+
+func (x *Room) GetAmple() bool {
+	if x != nil {
+		return x.Ample
+	}
+	return false
+}
+
+func (x *Room) GetHolding() bool {
+	if x != nil {
+		return x.Holding
+	}
+	return false
+}
+
+func (x *Room) GetWantsSnapshot() bool {
+	if x != nil {
+		return x.WantsSnapshot
+	}
+	return false
+}
+
+func (x *Room) GetScarce() bool {
+	if x != nil {
+		return x.Scarce
+	}
+	return false
+}
+
+func (x *Room) GetCopyBytes() int64 {
+	if x != nil {
+		return x.CopyBytes
+	}
+	return 0
+}
+
+func (x *Room) GetIndexBytes() int64 {
+	if x != nil {
+		return x.IndexBytes
+	}
+	return 0
+}
+
+func (x *Room) GetIndexLimit() int64 {
+	if x != nil {
+		return x.IndexLimit
+	}
+	return 0
+}
+
+// LogQuestion asks any member for the entries past an index that lead up to one which the asker has lost.
+type LogQuestion struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Index         uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	Term          uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
+	After         uint64                 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogQuestion) Reset() {
+	*x = LogQuestion{}
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogQuestion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogQuestion) ProtoMessage() {}
+
+func (x *LogQuestion) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogQuestion.ProtoReflect.Descriptor instead.
+func (*LogQuestion) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LogQuestion) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *LogQuestion) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *LogQuestion) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+// LogAnswer has the first of those entries. If it has none, the answerer holds only the ones past previous.
+type LogAnswer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Question      *LogQuestion           `protobuf:"bytes,1,opt,name=question,proto3" json:"question,omitempty"`
+	PreviousIndex uint64                 `protobuf:"varint,2,opt,name=previous_index,json=previousIndex,proto3" json:"previous_index,omitempty"`
+	PreviousTerm  uint64                 `protobuf:"varint,3,opt,name=previous_term,json=previousTerm,proto3" json:"previous_term,omitempty"`
+	Entries       []*LogAnswer_Entry     `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogAnswer) Reset() {
+	*x = LogAnswer{}
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogAnswer) ProtoMessage() {}
+
+func (x *LogAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogAnswer.ProtoReflect.Descriptor instead.
+func (*LogAnswer) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LogAnswer) GetQuestion() *LogQuestion {
+	if x != nil {
+		return x.Question
+	}
+	return nil
+}
+
+func (x *LogAnswer) GetPreviousIndex() uint64 {
+	if x != nil {
+		return x.PreviousIndex
+	}
+	return 0
+}
+
+func (x *LogAnswer) GetPreviousTerm() uint64 {
+	if x != nil {
+		return x.PreviousTerm
+	}
+	return 0
+}
+
+func (x *LogAnswer) GetEntries() []*LogAnswer_Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 // Claim is a member's hash at an index, and whom it has found to agree with it.
 type Claim struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -246,7 +524,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[2]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +536,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[2]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +549,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{2}
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Claim) GetIndex() uint64 {
@@ -324,7 +602,7 @@ type LeaseQuestion struct {
 
 func (x *LeaseQuestion) Reset() {
 	*x = LeaseQuestion{}
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[3]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +614,7 @@ func (x *LeaseQuestion) String() string {
 func (*LeaseQuestion) ProtoMessage() {}
 
 func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[3]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +627,7 @@ func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseQuestion.ProtoReflect.Descriptor instead.
 func (*LeaseQuestion) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{3}
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LeaseQuestion) GetOrigin() uint64 {
@@ -399,7 +677,7 @@ type LeaseAnswer struct {
 
 func (x *LeaseAnswer) Reset() {
 	*x = LeaseAnswer{}
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[4]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +689,7 @@ func (x *LeaseAnswer) String() string {
 func (*LeaseAnswer) ProtoMessage() {}
 
 func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[4]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -424,7 +702,7 @@ func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseAnswer.ProtoReflect.Descriptor instead.
 func (*LeaseAnswer) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{4}
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LeaseAnswer) GetOrigin() uint64 {
@@ -469,7 +747,7 @@ type ChangeRefusal struct {
 
 func (x *ChangeRefusal) Reset() {
 	*x = ChangeRefusal{}
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[5]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +759,7 @@ func (x *ChangeRefusal) String() string {
 func (*ChangeRefusal) ProtoMessage() {}
 
 func (x *ChangeRefusal) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[5]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +772,7 @@ func (x *ChangeRefusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeRefusal.ProtoReflect.Descriptor instead.
 func (*ChangeRefusal) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{5}
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ChangeRefusal) GetOrigin() uint64 {
@@ -525,6 +803,66 @@ func (x *ChangeRefusal) GetCode() string {
 	return ""
 }
 
+type LogAnswer_Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Term          uint64                 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
+	Type          int32                  `protobuf:"varint,2,opt,name=type,proto3" json:"type,omitempty"`
+	Data          []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogAnswer_Entry) Reset() {
+	*x = LogAnswer_Entry{}
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogAnswer_Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogAnswer_Entry) ProtoMessage() {}
+
+func (x *LogAnswer_Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogAnswer_Entry.ProtoReflect.Descriptor instead.
+func (*LogAnswer_Entry) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{4, 0}
+}
+
+func (x *LogAnswer_Entry) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *LogAnswer_Entry) GetType() int32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *LogAnswer_Entry) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type Claim_Witness struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Member uint64                 `protobuf:"fixed64,1,opt,name=member,proto3" json:"member,omitempty"`
@@ -536,7 +874,7 @@ type Claim_Witness struct {
 
 func (x *Claim_Witness) Reset() {
 	*x = Claim_Witness{}
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[6]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +886,7 @@ func (x *Claim_Witness) String() string {
 func (*Claim_Witness) ProtoMessage() {}
 
 func (x *Claim_Witness) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_core_control_control_proto_msgTypes[6]
+	mi := &file_quoin_internal_core_control_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +899,7 @@ func (x *Claim_Witness) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim_Witness.ProtoReflect.Descriptor instead.
 func (*Claim_Witness) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{2, 0}
+	return file_quoin_internal_core_control_control_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Claim_Witness) GetMember() uint64 {
@@ -583,12 +921,15 @@ var File_quoin_internal_core_control_control_proto protoreflect.FileDescriptor
 const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"\n" +
 	")quoin/internal/core/control/control.proto\x12\n" +
-	"quoin.duty\"\xfb\x01\n" +
+	"quoin.duty\"\xed\x02\n" +
 	"\aMessage\x12*\n" +
 	"\x06report\x18\x01 \x01(\v2\x12.quoin.duty.ReportR\x06report\x12B\n" +
 	"\x0flease_questions\x18\x02 \x03(\v2\x19.quoin.duty.LeaseQuestionR\x0eleaseQuestions\x12<\n" +
 	"\rlease_answers\x18\x03 \x03(\v2\x17.quoin.duty.LeaseAnswerR\fleaseAnswers\x12B\n" +
-	"\x0fchange_refusals\x18\x04 \x03(\v2\x19.quoin.duty.ChangeRefusalR\x0echangeRefusals\"\xf7\x02\n" +
+	"\x0fchange_refusals\x18\x04 \x03(\v2\x19.quoin.duty.ChangeRefusalR\x0echangeRefusals\x12:\n" +
+	"\flog_question\x18\x05 \x01(\v2\x17.quoin.duty.LogQuestionR\vlogQuestion\x124\n" +
+	"\n" +
+	"log_answer\x18\x06 \x01(\v2\x15.quoin.duty.LogAnswerR\tlogAnswer\"\xb3\x03\n" +
 	"\x06Report\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmin_level\x18\x02 \x01(\rR\bminLevel\x12\x1b\n" +
@@ -602,7 +943,35 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"\x05scrub\x18\n" +
 	" \x01(\v2\x11.quoin.duty.ClaimR\x05scrub\x12$\n" +
 	"\x0eextra_scrub_ms\x18\v \x01(\x03R\fextraScrubMs\x12!\n" +
-	"\fremoved_term\x18\f \x01(\x04R\vremovedTerm\"\xe3\x01\n" +
+	"\fremoved_term\x18\f \x01(\x04R\vremovedTerm\x12\x14\n" +
+	"\x05short\x18\r \x01(\tR\x05short\x12$\n" +
+	"\x04room\x18\x0e \x01(\v2\x10.quoin.duty.RoomR\x04room\"\x8e\x02\n" +
+	"\x04Room\x12\x19\n" +
+	"\bdisk_low\x18\x01 \x01(\bR\adiskLow\x12\x1b\n" +
+	"\tindex_low\x18\x02 \x01(\bR\bindexLow\x12\x14\n" +
+	"\x05ample\x18\x03 \x01(\bR\x05ample\x12\x18\n" +
+	"\aholding\x18\x04 \x01(\bR\aholding\x12%\n" +
+	"\x0ewants_snapshot\x18\x05 \x01(\bR\rwantsSnapshot\x12\x16\n" +
+	"\x06scarce\x18\x06 \x01(\bR\x06scarce\x12\x1d\n" +
+	"\n" +
+	"copy_bytes\x18\a \x01(\x03R\tcopyBytes\x12\x1f\n" +
+	"\vindex_bytes\x18\b \x01(\x03R\n" +
+	"indexBytes\x12\x1f\n" +
+	"\vindex_limit\x18\t \x01(\x03R\n" +
+	"indexLimit\"M\n" +
+	"\vLogQuestion\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +
+	"\x05after\x18\x03 \x01(\x04R\x05after\"\x88\x02\n" +
+	"\tLogAnswer\x123\n" +
+	"\bquestion\x18\x01 \x01(\v2\x17.quoin.duty.LogQuestionR\bquestion\x12%\n" +
+	"\x0eprevious_index\x18\x02 \x01(\x04R\rpreviousIndex\x12#\n" +
+	"\rprevious_term\x18\x03 \x01(\x04R\fpreviousTerm\x125\n" +
+	"\aentries\x18\x04 \x03(\v2\x1b.quoin.duty.LogAnswer.EntryR\aentries\x1aC\n" +
+	"\x05Entry\x12\x12\n" +
+	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\x05R\x04type\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"\xe3\x01\n" +
 	"\x05Claim\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x127\n" +
@@ -645,29 +1014,38 @@ func file_quoin_internal_core_control_control_proto_rawDescGZIP() []byte {
 	return file_quoin_internal_core_control_control_proto_rawDescData
 }
 
-var file_quoin_internal_core_control_control_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_quoin_internal_core_control_control_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_quoin_internal_core_control_control_proto_goTypes = []any{
-	(*Message)(nil),       // 0: quoin.duty.Message
-	(*Report)(nil),        // 1: quoin.duty.Report
-	(*Claim)(nil),         // 2: quoin.duty.Claim
-	(*LeaseQuestion)(nil), // 3: quoin.duty.LeaseQuestion
-	(*LeaseAnswer)(nil),   // 4: quoin.duty.LeaseAnswer
-	(*ChangeRefusal)(nil), // 5: quoin.duty.ChangeRefusal
-	(*Claim_Witness)(nil), // 6: quoin.duty.Claim.Witness
+	(*Message)(nil),         // 0: quoin.duty.Message
+	(*Report)(nil),          // 1: quoin.duty.Report
+	(*Room)(nil),            // 2: quoin.duty.Room
+	(*LogQuestion)(nil),     // 3: quoin.duty.LogQuestion
+	(*LogAnswer)(nil),       // 4: quoin.duty.LogAnswer
+	(*Claim)(nil),           // 5: quoin.duty.Claim
+	(*LeaseQuestion)(nil),   // 6: quoin.duty.LeaseQuestion
+	(*LeaseAnswer)(nil),     // 7: quoin.duty.LeaseAnswer
+	(*ChangeRefusal)(nil),   // 8: quoin.duty.ChangeRefusal
+	(*LogAnswer_Entry)(nil), // 9: quoin.duty.LogAnswer.Entry
+	(*Claim_Witness)(nil),   // 10: quoin.duty.Claim.Witness
 }
 var file_quoin_internal_core_control_control_proto_depIdxs = []int32{
-	1, // 0: quoin.duty.Message.report:type_name -> quoin.duty.Report
-	3, // 1: quoin.duty.Message.lease_questions:type_name -> quoin.duty.LeaseQuestion
-	4, // 2: quoin.duty.Message.lease_answers:type_name -> quoin.duty.LeaseAnswer
-	5, // 3: quoin.duty.Message.change_refusals:type_name -> quoin.duty.ChangeRefusal
-	2, // 4: quoin.duty.Report.digest:type_name -> quoin.duty.Claim
-	2, // 5: quoin.duty.Report.scrub:type_name -> quoin.duty.Claim
-	6, // 6: quoin.duty.Claim.witnesses:type_name -> quoin.duty.Claim.Witness
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: quoin.duty.Message.report:type_name -> quoin.duty.Report
+	6,  // 1: quoin.duty.Message.lease_questions:type_name -> quoin.duty.LeaseQuestion
+	7,  // 2: quoin.duty.Message.lease_answers:type_name -> quoin.duty.LeaseAnswer
+	8,  // 3: quoin.duty.Message.change_refusals:type_name -> quoin.duty.ChangeRefusal
+	3,  // 4: quoin.duty.Message.log_question:type_name -> quoin.duty.LogQuestion
+	4,  // 5: quoin.duty.Message.log_answer:type_name -> quoin.duty.LogAnswer
+	5,  // 6: quoin.duty.Report.digest:type_name -> quoin.duty.Claim
+	5,  // 7: quoin.duty.Report.scrub:type_name -> quoin.duty.Claim
+	2,  // 8: quoin.duty.Report.room:type_name -> quoin.duty.Room
+	3,  // 9: quoin.duty.LogAnswer.question:type_name -> quoin.duty.LogQuestion
+	9,  // 10: quoin.duty.LogAnswer.entries:type_name -> quoin.duty.LogAnswer.Entry
+	10, // 11: quoin.duty.Claim.witnesses:type_name -> quoin.duty.Claim.Witness
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_core_control_control_proto_init() }
@@ -681,7 +1059,7 @@ func file_quoin_internal_core_control_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_core_control_control_proto_rawDesc), len(file_quoin_internal_core_control_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,4 +1,5 @@
-// Package control is what members say to each other outside Raft: how each stands, and questions about leases.
+// Package control is what members say to each other outside Raft: how each stands, and questions about leases
+// and lost entries.
 package control
 
 //go:generate go run ../../tools/protogen control.proto

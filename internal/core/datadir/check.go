@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,9 @@ type LogReport struct {
 	raftlog.HardState
 	// First is above Last in an empty log.
 	First, Last uint64
-	Bytes       int64
+	// Synced is where the log ended before it lost entries. It is zero if none is lost.
+	Synced uint64
+	Bytes  int64
 	// TornBytes is the size of a write that a crash interrupted. It was never acknowledged.
 	TornBytes int
 }
@@ -75,18 +78,23 @@ func Check(ctx context.Context, opts Options) (Report, error) {
 		return r, nil
 	}
 	defer log.Close()
-	base, last := log.Bounds()
-	r.Log = &LogReport{HardState: log.HardState(), First: base.Index + 1, Last: last.Index, Bytes: log.DiskBytes(), TornBytes: log.TornBytes()}
-
-	at, err := d.peek(log.Generation())
+	stored, err := d.peek(log.Generation())
 	if errors.Is(err, keyring.ErrWrongKey) || errors.Is(err, ErrLevel) {
 		return r, err
 	}
+	if r.add(err); err == nil {
+		r.add(d.checkLog(log, stored))
+	} else if damage := log.Damage(); damage != nil {
+		r.add(damage)
+	}
+	base, last := log.Bounds()
+	r.Log = &LogReport{HardState: log.HardState(), First: base.Index + 1, Last: last.Index, Bytes: log.DiskBytes(), TornBytes: log.TornBytes()}
+	if loss, lost := log.Loss(); lost {
+		r.Log.Synced = loss.Last.Index
+	}
 	if err != nil {
-		r.add(err)
 		return r, nil
 	}
-	r.add(d.checkContinuous(log, at))
 	r.State, err = d.checkState(ctx, log.Generation())
 	r.add(withRepairAdvice(err))
 	return r, ctx.Err()
@@ -96,6 +104,18 @@ func (r *Report) add(problem error) {
 	if problem != nil {
 		r.Problems = append(r.Problems, problem)
 	}
+}
+
+// checkLog says what is wrong with a log, and what a start would do about it.
+func (d *directory) checkLog(log *raftlog.Log, stored storedState) error {
+	err := d.continueLog(log, stored.at)
+	if loss, lost := errors.AsType[*LossError](err); lost {
+		return cmp.Or(d.admitLoss(loss, stored.members), fmt.Errorf("%w; start it, and it fetches them from the other members", loss))
+	}
+	if damage := log.Damage(); err == nil && damage != nil {
+		return fmt.Errorf("%w, but nothing is lost; start the member, and it deletes that file once the state covers it", damage)
+	}
+	return err
 }
 
 func (d *directory) checkState(ctx context.Context, generation uint64) (*StateReport, error) {

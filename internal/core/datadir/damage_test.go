@@ -11,12 +11,18 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.etcd.io/raft/v3"
 
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
 func flip(data string, offset int) string {
@@ -42,10 +48,12 @@ func TestRefusalsAreOneSentenceAndChangeNothing(t *testing.T) {
 		},
 		"IDENTITY is missing": func(t *testing.T, o *Options) { must(t, os.Remove(filepath.Join(o.Dir, rootName, identityName))) },
 		"0000000000000001.log is damaged at byte": func(t *testing.T, o *Options) {
-			edit(t, *o, "log/0000000000000001.log", func(s string) string { return flip(s, 600) })
+			edit(t, *o, "log/0000000000000001.log", func(s string) string { return s[:40] })
+			edit(t, *o, "log/0000000000000000.synced", func(string) string { return "" })
 		},
 		"lacks the state's last entry": func(t *testing.T, o *Options) {
 			edit(t, *o, "log/0000000000000001.log", func(s string) string { return s[:600] })
+			edit(t, *o, "log/0000000000000000.synced", func(string) string { return "" })
 		},
 		"leave that flag out": func(t *testing.T, o *Options) { o.LogDir = t.TempDir() },
 		"set --wal-dir":       func(t *testing.T, o *Options) { must(t, os.RemoveAll(filepath.Join(o.Dir, rootName, logName))) },
@@ -84,7 +92,7 @@ func TestRefusalsAreOneSentenceAndChangeNothing(t *testing.T) {
 	}
 }
 
-// Whatever byte is flipped, the member has the right state or refuses to use it, and Check knows which.
+// Whatever byte is flipped, the member has the right state, knows what it lacks, or refuses to start, and Check knows which.
 func TestFlippedBytesInEveryKindOfFile(t *testing.T) {
 	const end = 14
 	opts, want := options(vfs.NewMem()), summaries(t, end)[end]
@@ -133,6 +141,9 @@ func replayAndSummarize(t *testing.T, opts Options) (summary, error) {
 	if err := s.Verify(t.Context()); err != nil {
 		return summary{}, err
 	}
+	if loss, lost := s.Loss(); lost {
+		appendUpTo(t, s, loss.Last.Index) // as a leader would
+	}
 	applyLog(t, s)
 	return summarize(t, s), nil
 }
@@ -168,8 +179,8 @@ func TestAnEntryThatRotsStopsRaftWithAnError(t *testing.T) {
 		defer RecoverRead(&err)
 		node.Ready()
 	}()
-	if damage := (*raftlog.DamageError)(nil); !errors.As(err, &damage) || !errors.As(s.Verify(t.Context()), &damage) {
-		t.Errorf("Raft stopped with %v, and Verify gave %v", err, s.Verify(t.Context()))
+	if damage := (*raftlog.DamageError)(nil); !errors.As(err, &damage) || s.LogDamage() != damage {
+		t.Errorf("Raft stopped with %v, and the log knows of %v", err, s.LogDamage())
 	}
 }
 
@@ -216,4 +227,73 @@ func FuzzSnapshot(f *testing.F) {
 		}
 		requireStates(t, opts, statePrefix, 1)
 	})
+}
+
+func TestALoneMemberThatHasLostEntriesStartsOnlyByForce(t *testing.T) {
+	opts := options(vfs.NewMem())
+	opts.SegmentBytes = 1 << 14
+	must(t, Create(opts, testID, func(b *state.Builder) error { b.Members = []cluster.Member{member(1)}; return nil }))
+	s := open(t, opts)
+	for index := range uint64(4) {
+		appendUpTo(t, s, 2+index)
+	}
+	content, segment := files(t, opts.FS, opts.Dir), s.files.path(logName, "0000000000000001.log")
+	content[segment] = content[segment][:strings.Index(content[segment], "key4")]
+	opts.FS = memWith(t, content)
+
+	const want = "cannot apply the 2 entries from 4 to 5"
+	if _, err := Open(opts); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "--force-new-cluster") {
+		t.Errorf("Open: %v", err)
+	}
+	if report, err := Check(t.Context(), opts); !strings.Contains(fmt.Sprint(report.Problems), want) || report.Log.Synced != 5 {
+		t.Errorf("Check: %v, %v", report.Problems, err)
+	}
+	if !maps.Equal(content, files(t, opts.FS, opts.Dir)) {
+		t.Error("a file was changed")
+	}
+
+	// A force that is not carried through accepts nothing.
+	forced := opts
+	forced.AcceptLoss = true
+	s = open(t, forced)
+	if err := s.ApplyWholeLog(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("ApplyWholeLog: %v", err)
+	}
+	must(t, s.Close())
+	if _, err := Open(opts); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("the second Open: %v", err)
+	}
+
+	s = open(t, forced)
+	must(t, errors.Join(s.Force(Force{ID: 7, Now: time.Unix(1_800_000_000, 0)}), s.Close()))
+	if got := summarize(t, open(t, opts)); got.Index != 3 || got.Revision < 1e9 {
+		t.Errorf("got %+v, want index 3 and a raised revision", got)
+	}
+}
+
+func TestAFullDiskAtAnyWriteOfAStartIsNamed(t *testing.T) {
+	opts := options(vfs.NewMem())
+	s := found(t, opts)
+	advance(t, s, 8)
+	must(t, s.Close())
+	content := files(t, opts.FS, opts.Dir)
+	for room := int32(0); ; room++ {
+		mem, writes := memWith(t, content), new(atomic.Int32)
+		opts.FS = errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if slices.Contains([]errorfs.OpKind{errorfs.OpCreate, errorfs.OpFileWrite, errorfs.OpFileWriteAt}, op.Kind) && writes.Add(1) > room {
+				return syscall.ENOSPC
+			}
+			return nil
+		}))
+		s, err := Open(opts)
+		if err == nil {
+			_ = s.Abandon()
+			return
+		}
+		if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), "nothing is damaged") || strings.Contains(err.Error(), "repair") {
+			t.Fatalf("with room for %d writes: %v", room, err)
+		}
+		opts.FS = mem
+		must(t, open(t, opts).Close())
+	}
 }

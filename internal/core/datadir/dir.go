@@ -25,6 +25,7 @@ type Dir struct {
 	verified atomic.Uint64
 	// origin changes only while the member is stopped.
 	origin *command.History
+	space  space
 
 	// smallMu is held while a small file is replaced. It is taken before applyMu.
 	smallMu sync.Mutex
@@ -58,7 +59,7 @@ func Open(opts Options) (*Dir, error) {
 		_ = d.log.Close() // the refusal is what matters
 	}
 	_ = files.lock.Close()
-	return nil, err
+	return nil, withRoomAdvice(err)
 }
 
 func (d *Dir) recover() error {
@@ -72,17 +73,24 @@ func (d *Dir) recover() error {
 	if d.origin, err = files.readOrigin(); err != nil {
 		return err
 	}
-	at, err := files.peek(generation)
+	stored, err := files.peek(generation)
 	if err != nil {
 		return err
 	}
+	at := stored.at
+	err = files.continueLog(d.log, at)
+	loss, lost := errors.AsType[*LossError](err)
 	// Without syncs, a power cut may well take entries from the log that the state had flushed.
-	outran := files.NoSync && at.Index > d.log.HardState().Commit && !d.log.Holds(at)
-	if err := files.checkContinuous(d.log, at); err != nil && !outran {
+	outran := err != nil && !lost && files.NoSync && at.Index > d.log.HardState().Commit
+	if lost {
+		err = files.admitLoss(loss, stored.members)
+	}
+	if err != nil && !outran {
 		return err
 	}
 
 	// Nothing has been changed so far.
+	files.makeRoomToStart()
 	if err := d.log.Resume(); err != nil {
 		return err
 	}
@@ -178,36 +186,19 @@ func (d *Dir) state() *loaded {
 	return d.current
 }
 
-// DiskBytes returns the size of the log and of the state in use.
-func (d *Dir) DiskBytes() int64 { return d.log.DiskBytes() + d.state().store.DiskBytes() }
-
-// AdjustPace is pebblestore.Store.AdjustPace.
-func (d *Dir) AdjustPace() { d.state().store.AdjustPace() }
-
-// FreeBytes returns the space that is left on the data directory's disk, or on the log's if that has less.
-func (d *Dir) FreeBytes() (uint64, error) {
-	data, err := d.files.FS.GetDiskUsage(d.files.root)
-	if err != nil || d.files.LogDir == "" {
-		return data.AvailBytes, err
-	}
-	log, err := d.files.FS.GetDiskUsage(d.files.logPath())
-	return min(data.AvailBytes, log.AvailBytes), err
-}
-
 // Verify reads the identity, the log and the state's files again, and checks them. It holds up nothing else.
 // End ctx only to shut down: see pebblestore.Store.Verify.
 func (d *Dir) Verify(ctx context.Context) error {
 	if _, err := d.files.readIdentity(); err != nil {
 		return err
 	}
-	if err := d.log.Verify(); err != nil {
-		return err
-	}
+	// The log deals with its own damage, and the state may have some too.
+	logErr := d.log.Verify()
 	current := d.state()
 	if err := current.store.Verify(ctx); err != nil && d.state() == current {
 		return err
 	}
-	return nil
+	return logErr
 }
 
 // Close flushes the state, so that the next start has nothing to apply again, and lets go of the directory.
@@ -227,7 +218,7 @@ func (d *Dir) close(flush bool) error {
 		return nil
 	}
 	err := d.log.Close()
-	if flush && err == nil && d.current.position().Index > d.current.flushed {
+	if flush && err == nil && d.current.position().Index > d.current.flushed.Load() {
 		err = d.current.store.Flush()
 	}
 	for _, l := range staged {

@@ -23,6 +23,7 @@ const (
 	forcingName  = "FORCING"
 	lockName     = "LOCK"
 	fenceName    = "FENCED"
+	ballastName  = "BALLAST"
 	logName      = "log"
 	localName    = "local"
 	statePrefix  = "state-"
@@ -115,7 +116,7 @@ func (d *directory) logOptions() raftlog.Options {
 	}
 }
 
-const replaceAdvice = "remove this member from the cluster and add it again with an empty data directory, or restore a backup"
+const replaceAdvice = "keep its files; if the other members have a leader, remove this one and add it again with an empty data directory, or else restore a backup"
 
 // openLog reads the log, and changes nothing.
 func (d *directory) openLog() (*raftlog.Log, error) {

@@ -6,6 +6,7 @@
 //  1. Create, a snapshot's installation and Repair each have one commit point. A crash before it leaves what was there,
 //     and a crash after it leaves the new whole. Open deletes what either leaves over.
 //  2. The log is compacted only below the index that the state has flushed, so the two together always hold every entry.
+//     If damage has taken some, Loss says which, and Open refuses a member that has nobody to fetch them from.
 //  3. Open checks the format, the lock, the whole log and the state's position and level before it changes any file.
 //  4. A first start, a restart and a snapshot load the state through one function.
 //

@@ -27,7 +27,7 @@ func (d *Dir) FinishPurge(ctx context.Context, through uint64) error {
 	if err != nil {
 		return err
 	}
-	if d.current != compacted || durable < through {
+	if _, lost := d.log.Loss(); lost || d.current != compacted || durable < through {
 		return ErrPurgeOvertaken
 	}
 	d.log.Compact(through)

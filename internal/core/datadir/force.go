@@ -40,6 +40,12 @@ func (d *Dir) LastIndex() uint64 {
 	return last.Index
 }
 
+// SyncedIndex returns where the log ends, or where it did before it lost entries.
+func (d *Dir) SyncedIndex() uint64 {
+	loss, _ := d.log.Loss()
+	return max(loss.After, loss.Last.Index)
+}
+
 // FindEntry returns the first entry after an index that the log still has and that matches, or nil.
 func (d *Dir) FindEntry(after uint64, match func(*raftpb.Entry) bool) (*raftpb.Entry, error) {
 	base, last := d.log.Bounds()
@@ -69,7 +75,7 @@ func changesMembers(e *raftpb.Entry) bool { return e.GetType() != raftpb.EntryNo
 // had later ones, so the revision is raised.
 func (d *Dir) Force(f Force) error {
 	if fence, fenced := d.Fenced(); fenced {
-		return fmt.Errorf("this member is fenced (%s), so it cannot found a cluster: use another member, or restore a backup", fence.Reason)
+		return fmt.Errorf("this member is fenced (%s), so it cannot found a cluster: run `quoin repair`, use another member, or restore a backup", fence.Reason)
 	}
 	if d.current.position().Index == 0 {
 		return errors.New("this member never received the cluster's state, so it cannot found a cluster: use another member")
@@ -77,7 +83,8 @@ func (d *Dir) Force(f Force) error {
 	if _, listed := d.members().Member(d.files.id.MemberID); !listed {
 		return errRemoved
 	}
-	f.Raise = f.Raise || d.hasOtherVoters()
+	_, lost := d.log.Loss()
+	f.Raise = f.Raise || lost || d.hasOtherVoters()
 	intent, err := json.Marshal(f)
 	if err != nil {
 		return err
@@ -101,6 +108,9 @@ func (d *Dir) FinishForce(now time.Time) (found bool, err error) {
 	}
 	if err == nil {
 		err = json.Unmarshal(intent, &f)
+	}
+	if _, lost := d.log.Loss(); lost && err == nil {
+		err = d.log.AcceptLoss()
 	}
 	if err == nil {
 		err = d.ApplyWholeLog(context.Background())
@@ -181,6 +191,9 @@ func (d *Dir) members() *cluster.State {
 // ApplyWholeLog commits and applies every entry of a member that is not running: its commit index can lag behind what
 // was acknowledged.
 func (d *Dir) ApplyWholeLog(ctx context.Context) error {
+	if loss, lost := d.log.Loss(); lost {
+		return fmt.Errorf("%w; use another member, or start this one so that it fetches them", &LossError{Dir: d.files.Dir, Loss: loss, Damage: d.log.Damage()})
+	}
 	last := d.LastIndex()
 	if err := d.log.SyncCommit(last); err != nil {
 		return err

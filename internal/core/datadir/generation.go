@@ -3,9 +3,8 @@ package datadir
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"syscall"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
@@ -24,16 +23,15 @@ type loaded struct {
 	store      *pebblestore.Store
 	machine    *state.Machine
 	// flushed is an index that is known to be durable in the store.
-	flushed uint64
+	flushed atomic.Uint64
+	// diskBytes is the store's size when it was last asked.
+	diskBytes atomic.Int64
 }
 
 func (d *directory) openStore(generation uint64, readOnly bool) (*pebblestore.Store, error) {
-	fsys, opts := vfs.FS(orderedFS{d.FS}), d.Store
+	opts := d.Store
 	opts.ReadOnly, opts.MustExist = readOnly, true
-	if readOnly {
-		fsys = unlockedFS{d.FS}
-	}
-	return pebblestore.Open(fsys, d.statePath(generation), opts)
+	return pebblestore.Open(unlockedFS{orderedFS{d.FS}}, d.statePath(generation), opts)
 }
 
 // load is the one way in which a state comes into memory.
@@ -47,7 +45,8 @@ func (d *directory) load(generation uint64, readOnly bool) (*loaded, error) {
 		return nil, errors.Join(fmt.Errorf("%s: %w", d.statePath(generation), err), st.Close())
 	}
 	l := &loaded{generation: generation, store: st, machine: machine}
-	l.flushed = l.position().Index
+	l.flushed.Store(l.position().Index)
+	l.diskBytes.Store(st.DiskBytes())
 	return l, nil
 }
 
@@ -72,38 +71,45 @@ func (l *loaded) released() bool {
 	}
 }
 
-// describe reads where a store stands, without loading it. The header names no cluster.
-func describe(st *pebblestore.Store) (snapshotHeader, error) {
+// storedState is where a store stands. Its header names no cluster.
+type storedState struct {
+	snapshotHeader
+	members int
+}
+
+// describe reads that without loading the store.
+func describe(st *pebblestore.Store) (storedState, error) {
 	rows, err := st.Snapshot()
 	if err != nil {
-		return snapshotHeader{}, err
+		return storedState{}, err
 	}
 	defer rows.Close()
 	p, err := rows.Position()
 	if err != nil {
-		return snapshotHeader{}, err
+		return storedState{}, err
 	}
 	members, err := cluster.Load(rows)
 	if err != nil {
-		return snapshotHeader{}, err
+		return storedState{}, err
 	}
-	return snapshotHeader{level: members.Level(), at: raftlog.Position{Index: p.Index, Term: p.Term}, digest: p.Digest}, nil
+	h := snapshotHeader{level: members.Level(), at: raftlog.Position{Index: p.Index, Term: p.Term}, digest: p.Digest}
+	return storedState{h, len(members.Members())}, nil
 }
 
 // peek returns where a generation stands, if this member can run it. It changes no file.
-func (d *directory) peek(generation uint64) (raftlog.Position, error) {
+func (d *directory) peek(generation uint64) (storedState, error) {
 	st, err := d.openStore(generation, true)
 	if err != nil {
-		return raftlog.Position{}, withRepairAdvice(err)
+		return storedState{}, withRepairAdvice(err)
 	}
-	h, err := describe(st)
-	if err == nil && h.level <= d.State.MaxLevel {
+	s, err := describe(st)
+	if err == nil && s.level <= d.State.MaxLevel {
 		err = d.checkKeyFile(st)
 	}
 	if err = errors.Join(err, st.Close()); err != nil {
-		return h.at, withRepairAdvice(err)
+		return s, withRepairAdvice(err)
 	}
-	return h.at, d.checkLevel("the data directory "+d.Dir, h.level)
+	return s, d.checkLevel("the data directory "+d.Dir, s.level)
 }
 
 // checkLevel refuses a level outside this member's range. Zero is the level of an empty state.
@@ -121,20 +127,6 @@ func (d *directory) checkLevel(what string, level command.Level) error {
 
 const repairAdvice = "give this member a fresh state with `quoin repair`, or restore a backup"
 
-// checkContinuous refuses a state whose last entry is not in the log: one of the two has lost something.
-func (d *directory) checkContinuous(log *raftlog.Log, at raftlog.Position) error {
-	switch base, last := log.Bounds(); {
-	case log.Holds(at):
-		return nil
-	case at.Index < base.Index:
-		return fmt.Errorf("the data directory %s %w (its state ends at index %d, and its log starts only at %d): %s",
-			d.Dir, ErrDamaged, at.Index, base.Index+1, repairAdvice)
-	default:
-		return fmt.Errorf("the data directory %s %w (its log, which ends at index %d, lacks the state's last entry, %d of term %d): %s",
-			d.Dir, ErrDamaged, last.Index, at.Index, at.Term, replaceAdvice)
-	}
-}
-
 // swap is the commit point at which the log begins to continue a state that did not come through Raft.
 func swap(log *raftlog.Log, generation uint64, at raftlog.Position) error {
 	hard := log.HardState()
@@ -145,9 +137,15 @@ func swap(log *raftlog.Log, generation uint64, at raftlog.Position) error {
 	return err
 }
 
-// withRepairAdvice says what to do about a state that cannot be loaded, unless the fault is the machine's.
+// isMachines reports whether an error is of the machine, such as a full disk or a lack of permission, and not of the data.
+func isMachines(err error) bool {
+	errno, found := errors.AsType[syscall.Errno](err)
+	return found && errno != syscall.ENOENT
+}
+
+// withRepairAdvice says what to do about a state that cannot be loaded, unless the fault is not the state's.
 func withRepairAdvice(err error) error {
-	if errno := syscall.Errno(0); err == nil || errors.As(err, &errno) && errno != syscall.ENOENT || errors.Is(err, keyring.ErrWrongKey) {
+	if err == nil || isMachines(err) || errors.Is(err, keyring.ErrWrongKey) {
 		return err
 	}
 	return fmt.Errorf("%w: %s", err, repairAdvice)

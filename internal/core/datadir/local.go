@@ -63,7 +63,9 @@ func (d *Dir) DropLocal(name string) error {
 }
 
 // LocalPath returns the file that SaveLocal writes, for messages.
-func (d *Dir) LocalPath(name string) string { return d.files.path(localName, name) }
+func LocalPath(opts Options, name string) string {
+	return newDirectory(opts, rootName).path(localName, name)
+}
 
 // verifiedName is the local file that names the last generation which the other members have verified.
 const verifiedName = "confirmed"

@@ -55,7 +55,8 @@ func (l flocked) Close() error {
 	return errors.Join(syscall.Flock(int(l.file.Fd()), syscall.LOCK_UN), l.file.Close())
 }
 
-// unlockedFS spares a read-only Pebble its lock file, which it would truncate. The directory's own lock covers it.
+// unlockedFS spares Pebble its lock file, which it would truncate, and would hold for good after a start on a full disk.
+// The directory's own lock covers it.
 type unlockedFS struct{ vfs.FS }
 
 func (unlockedFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }

@@ -28,17 +28,25 @@ func (d *Dir) Maintain(keepFrom uint64) (more bool, err error) {
 	applied, stateBytes := view.Index(), view.Size()
 	view.Release()
 
-	if err := d.flushIfDue(applied); err != nil {
+	damagedThrough, damaged, err := d.log.IsolateDamage()
+	if err != nil {
+		return false, err
+	}
+	// Damaged files go as soon as the state covers them. A member that needs their entries gets a snapshot.
+	if !damaged || damagedThrough > applied {
+		damagedThrough = 0
+	}
+	if err := d.flushIfDue(applied, damagedThrough); err != nil {
 		return false, err
 	}
 	through := max(
 		applied-min(applied, d.files.CatchupEntries),
-		d.log.CompactIndex(applied, min(max(stateBytes, minCatchupBytes), maxCatchupBytes)),
+		d.log.CompactIndex(applied, d.logLimit(min(max(stateBytes, minCatchupBytes), maxCatchupBytes), 8)),
 	)
 	if keepFrom != 0 {
-		through = min(through, max(keepFrom, d.log.CompactIndex(applied, maxHeldBytes)))
+		through = min(through, max(keepFrom, d.log.CompactIndex(applied, d.logLimit(maxHeldBytes, 4))))
 	}
-	d.log.Compact(min(through, d.current.flushed))
+	d.log.Compact(min(max(through, damagedThrough), d.current.flushed.Load()))
 	return d.current.machine.Collect()
 }
 
@@ -56,17 +64,18 @@ func (d *Dir) Age() {
 	d.current.machine.Age()
 }
 
-func (d *Dir) flushIfDue(applied uint64) (err error) {
+// flushIfDue also flushes if the state on disk is behind wanted.
+func (d *Dir) flushIfDue(applied, wanted uint64) (err error) {
 	l := d.current
-	if l.flushed == applied {
+	if l.flushed.Load() == applied {
 		return nil
 	}
 	flushed, err := l.store.DurableIndex()
 	if err != nil {
 		return err
 	}
-	l.flushed = flushed
-	if applied-flushed < d.files.SnapshotCount && d.log.Bytes(flushed, applied) < maxUnflushedBytes {
+	l.flushed.Store(flushed)
+	if flushed >= wanted && applied-flushed < d.files.SnapshotCount && d.log.Bytes(flushed, applied) < d.logLimit(maxUnflushedBytes, 16) {
 		return nil
 	}
 	return l.store.FlushAsync()

@@ -20,6 +20,8 @@ const (
 // Options say where a member's files are, and how they are kept. Only Dir is required.
 type Options struct {
 	FS vfs.FS
+	// StageFS is for the files that must fail on a full disk, where FS waits for room. Nil means FS.
+	StageFS vfs.FS
 	// Dir is the data directory. Quoin's files are in its subdirectory quoin.
 	Dir string
 	// LogDir, if it is set, holds the Raft log in Dir's place.
@@ -40,6 +42,8 @@ type Options struct {
 	LogCacheBytes int64
 	// NoSync acknowledges entries that are not yet durable.
 	NoSync bool
+	// AcceptLoss opens the files of a member that is alone, though its log has lost entries. Force must follow.
+	AcceptLoss bool
 
 	Logger *slog.Logger
 }
@@ -49,6 +53,7 @@ func (o Options) Files() vfs.FS { return cmp.Or(o.FS, vfs.Default) }
 
 func (o Options) withDefaults() Options {
 	o.FS, o.Logger = o.Files(), cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.StageFS = cmp.Or(o.StageFS, o.FS)
 	o.Store.Logger = cmp.Or(o.Store.Logger, o.Logger)
 	o.State.MaxLevel = cmp.Or(o.State.MaxLevel, command.MaxLevel)
 	o.SnapshotCount = cmp.Or(o.SnapshotCount, defaultSnapshotCount)

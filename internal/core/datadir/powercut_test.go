@@ -147,7 +147,7 @@ func TestPowerCutWhileTheStateOpens(t *testing.T) {
 	p.percents = slices.Repeat([]int{50}, 16)
 	open(t, options(p.fs()))
 	for _, c := range p.cuts {
-		if at, err := newDirectory(options(c.fs), rootName).peek(firstGeneration); err != nil || at.Index != 3 {
+		if at, err := newDirectory(options(c.fs), rootName).peek(firstGeneration); err != nil || at.at.Index != 3 {
 			t.Fatalf("got %+v, %v", at, err)
 		}
 	}

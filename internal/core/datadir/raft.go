@@ -57,6 +57,8 @@ func metadataOf(view *state.View) *raftpb.SnapshotMetadata {
 // readFailure is an entry that could not be read back.
 type readFailure struct{ error }
 
+func (f readFailure) Unwrap() error { return f.error }
+
 // RecoverRead, when deferred, turns a failed read of the log into *err, after which Raft must not be used again. Raft
 // has no way to go on without an entry, and panics with the error that it was given. Other panics continue.
 func RecoverRead(err *error) {

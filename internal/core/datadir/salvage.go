@@ -122,11 +122,11 @@ func (s *Salvage) CheckContinuous(at raftlog.Position) error { return s.d.checkC
 
 // Sound describes the old state if that needs no repair, and otherwise returns nil.
 func (s *Salvage) Sound(ctx context.Context) (*StateReport, error) {
-	at, err := s.d.peek(s.log.Generation())
+	stored, err := s.d.peek(s.log.Generation())
 	if errors.Is(err, keyring.ErrWrongKey) || errors.Is(err, ErrLevel) {
 		return nil, err
 	}
-	if err != nil || !s.log.Holds(at) {
+	if err != nil || !s.log.Holds(stored.at) {
 		return nil, nil
 	}
 	if fence, err := s.d.readFence(); err != nil || fence != nil {

@@ -124,7 +124,7 @@ func (d *directory) receive(generation uint64, h snapshotHeader, r io.Reader) (l
 			_ = d.FS.RemoveAll(path) // or else the next Open does
 		}
 	}()
-	if err := pebblestore.Import(d.FS, path, d.Store, r); err != nil {
+	if err := pebblestore.Import(d.StageFS, path, d.Store, r); err != nil {
 		return nil, fmt.Errorf("take in a snapshot: %w", err)
 	}
 	if err := durable.SyncDir(d.FS, d.root); err != nil {
@@ -140,7 +140,9 @@ func (d *directory) receive(generation uint64, h snapshotHeader, r io.Reader) (l
 			}
 		}
 	}
-	if l, err = candidate.load(generation, false); err != nil {
+	if l, err = candidate.load(generation, false); isMachines(err) {
+		return nil, fmt.Errorf("take in a snapshot: %w", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadSnapshot, err)
 	}
 	view := l.machine.View()

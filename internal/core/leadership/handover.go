@@ -39,7 +39,7 @@ func (h *Handover) Begin(v *roster.View, to uint64, done func(error)) {
 	switch successor, listed := v.Member(to); {
 	case !v.IsLeader():
 		done(replica.ErrNotLeader)
-	case to != raft.None && (!listed || successor.Learner || !successor.Health().Serves()):
+	case to != raft.None && (!listed || successor.Learner || !successor.Health().Serves() || successor.Report.GetRoom().GetHolding()):
 		done(ErrBadTransferee)
 	case to == v.ID:
 		done(nil)

@@ -47,8 +47,9 @@ func newTestCluster(t *testing.T, size int) *testCluster {
 		c.check(n.log.SetHardState(&raftpb.HardState{Term: new(uint64(1)), Commit: new(uint64(1))}))
 		var err error
 		n.Replica, err = New(Config{
-			ID: id, Origin: 100 + id, ElectionTicks: 10, Log: n.log, Applied: 1, AppliedTerm: 1,
+			ID: id, Origin: 100 + id, ElectionTicks: 10, ElectionTimeout: time.Second, Log: n.log, Applied: 1, AppliedTerm: 1,
 			Now:         func() time.Time { return time.Unix(0, 0) },
+			KnownLoss:   func() bool { return false },
 			Level:       func() command.Level { return command.MinLevel },
 			CheckChange: func(change *command.MemberChange) error { return n.vet(change) },
 			Refuse:      func(h command.Header, err error) { c.node(h.Member).Refused(h.Origin, h.Serial, err) },

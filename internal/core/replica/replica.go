@@ -37,7 +37,7 @@ var (
 	ErrOutcomeUnknown = errors.New("the outcome of the request is unknown")
 	// ErrHalted means that this member has met an entry that it cannot read. Nothing was proposed.
 	ErrHalted = errors.New("this member has stopped applying the log")
-	// ErrLostLog means that the leader knows of entries which this member acknowledged and no longer has.
+	// ErrLostLog means that the leader knows of entries which this member acknowledged, and its log has never had any.
 	ErrLostLog = errors.New("this member's log lacks entries that it once acknowledged")
 )
 
@@ -55,14 +55,17 @@ type Config struct {
 	ID uint64
 	// Origin is random for each start, which keeps the names of proposals and reads unique across restarts.
 	Origin uint64
-	// ElectionTicks is the election timeout, in heartbeats.
-	ElectionTicks int
-	QuotaBytes    int64
+	// ElectionTicks is ElectionTimeout in heartbeats.
+	ElectionTicks   int
+	ElectionTimeout time.Duration
+	QuotaBytes      int64
 
 	Log raft.Storage
 	// Applied and AppliedTerm name the last entry in the state.
 	Applied, AppliedTerm uint64
 
+	// KnownLoss reports whether the log is known to have lost entries.
+	KnownLoss func() bool
 	// Now returns the time of the input in hand.
 	Now func() time.Time
 	// Level returns the cluster's level in the applied state.
@@ -86,6 +89,8 @@ type Replica struct {
 	unreachable          map[uint64]bool
 	ineligible           bool // to lead: see RefuseLeadership
 	halted               bool
+	// doubtedSince is when heartbeats began to commit what the log may not hold, or zero.
+	doubtedSince time.Time
 
 	proposals proposals
 	changes   changes
@@ -94,7 +99,9 @@ type Replica struct {
 	acks      acks
 	window    window
 	backlogs  backlogs
-	outbox    []*raftpb.Message
+	// rejections leave with the next Flush.
+	rejections []*raftpb.Message
+	outbox     []*raftpb.Message
 }
 
 // New returns the replica for a log and the state applied from it.
@@ -103,11 +110,20 @@ func New(cfg Config) (*Replica, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the Raft state: %w", err)
 	}
-	node, err := raft.NewRawNode(&raft.Config{
+	r := &Replica{
+		cfg:         cfg,
+		term:        hard.GetTerm(),
+		commit:      hard.GetCommit(),
+		applied:     cfg.Applied,
+		appliedTerm: cfg.AppliedTerm,
+		unreachable: map[uint64]bool{},
+		disk:        disk{term: hard.GetTerm(), vote: hard.GetVote()},
+	}
+	r.node, err = raft.NewRawNode(&raft.Config{
 		ID:                        cfg.ID,
 		ElectionTick:              cfg.ElectionTicks,
 		HeartbeatTick:             1,
-		Storage:                   cfg.Log,
+		Storage:                   storage{cfg.Log, &r.applied},
 		Applied:                   cfg.Applied,
 		AsyncStorageWrites:        true,
 		MaxSizePerMsg:             maxMessageBytes,
@@ -123,16 +139,7 @@ func New(cfg Config) (*Replica, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start Raft: %w", err)
 	}
-	return &Replica{
-		cfg:         cfg,
-		node:        node,
-		term:        hard.GetTerm(),
-		commit:      hard.GetCommit(),
-		applied:     cfg.Applied,
-		appliedTerm: cfg.AppliedTerm,
-		unreachable: map[uint64]bool{},
-		disk:        disk{term: hard.GetTerm(), vote: hard.GetVote()},
-	}, nil
+	return r, nil
 }
 
 // Status describes a replica as of its last Flush.
@@ -174,9 +181,12 @@ func (r *Replica) Step(m *raftpb.Message) error {
 			return nil
 		}
 	case raftpb.MsgHeartbeat:
-		// A heartbeat commits only what its receiver has acknowledged.
-		if r.Lacks(m.GetCommit()) && m.GetTerm() >= r.term {
-			return ErrLostLog
+		if err := r.checkHeartbeat(m); err != nil {
+			return err
+		}
+	case raftpb.MsgAppResp:
+		if m.GetReject() {
+			r.checkRejection(m)
 		}
 	case raftpb.MsgHeartbeatResp:
 		if n := len(m.GetContext()); n != 0 && n < 8 {
@@ -223,6 +233,7 @@ func (r *Replica) Flush() []*raftpb.Message {
 	clear(r.outbox)
 	r.outbox = append(r.outbox[:0], r.reads.answers...)
 	r.reads.answers = slices.Delete(r.reads.answers, 0, len(r.reads.answers))
+	r.outbox, r.rejections = append(r.outbox, r.rejections...), nil
 	r.takeReady()
 	for {
 		r.followLinks()
@@ -252,6 +263,7 @@ func (r *Replica) takeReady() bool {
 			case raft.LocalAppendThread:
 				r.window.appended(m.GetEntries())
 				r.queueAppend(m)
+			case placeholder:
 			case raft.LocalApplyThread:
 				r.disk.committed = append(r.disk.committed, m.GetEntries()...)
 			default:

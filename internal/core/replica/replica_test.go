@@ -263,11 +263,13 @@ func TestAHaltedReplicaRefusesCallsAndStillMakesAQuorum(t *testing.T) {
 	}
 }
 
-func TestAHeartbeatBeyondTheLogIsAnErrorAndNoPanic(t *testing.T) {
+func TestAHeartbeatBeyondTheLogCommitsNothingAndIsRejected(t *testing.T) {
 	n := newTestCluster(t, 3).node(2)
-	heartbeat := &raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(uint64(1)), Term: new(n.Status().Term), Commit: new(uint64(99))}
-	if err := n.Step(heartbeat); !errors.Is(err, ErrLostLog) {
-		t.Errorf("Step = %v, want ErrLostLog", err)
+	before := n.Status()
+	heartbeat := &raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(uint64(1)), Term: new(before.Term), Commit: new(uint64(99))}
+	err := n.Step(heartbeat)
+	if sent := n.Flush(); err != nil || n.Status() != before || !sent[0].GetReject() || sent[0].GetRejectHint() != before.Commit {
+		t.Errorf("Step = %v, the status is %+v, and it sends %v", err, n.Status(), sent)
 	}
 }
 

@@ -53,6 +53,14 @@ func (r *Roster) Hear(from uint64, report *control.Report) {
 	m.Report, m.HeardAt = report, r.self.Now
 }
 
+// Room returns what a member last said of its room, or nil.
+func (r *Roster) Room(id uint64) *control.Room {
+	if m := r.members[id]; m != nil {
+		return m.Report.GetRoom()
+	}
+	return nil
+}
+
 // View returns the cluster as it is now. match has how much of the log each member holds.
 func (r *Roster) View(match map[uint64]uint64) *View {
 	v := &View{Self: *r.self}

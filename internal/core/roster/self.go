@@ -20,6 +20,8 @@ const leaderlessTimeouts = 3
 type Health struct {
 	// Fenced is set once its state has diverged or is damaged, and Halted once apply has met an entry that it cannot read.
 	Fenced, Halted string
+	// Short is set while it takes no entries for lack of disk or memory. That alone ends without a restart.
+	Short string
 }
 
 // Serves reports whether the member may answer clients, lead, and pass its state on.

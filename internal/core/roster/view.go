@@ -29,7 +29,9 @@ type Member struct {
 }
 
 // Health returns what the member last reported.
-func (m Member) Health() Health { return Health{m.Report.GetFenced(), m.Report.GetHalted()} }
+func (m Member) Health() Health {
+	return Health{m.Report.GetFenced(), m.Report.GetHalted(), m.Report.GetShort()}
+}
 
 // Member returns the member with this ID.
 func (v *View) Member(id uint64) (Member, bool) {

@@ -7,6 +7,7 @@ package task
 import (
 	"context"
 	"io"
+	"math"
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
@@ -36,6 +37,8 @@ type Kind string
 const (
 	Prune        Kind = "delete old files"
 	Measure      Kind = "measure the disk"
+	Survey       Kind = "measure the state"
+	SyncProof    Kind = "sync the proof of the Raft log"
 	Release      Kind = "close a replaced state"
 	Discard      Kind = "discard a snapshot"
 	SaveFence    Kind = "record that this member is fenced"
@@ -156,11 +159,15 @@ func (t *Send) Run(_ context.Context, dir *datadir.Dir) error {
 type Receive struct {
 	Message *raftpb.Message
 	Body    io.Reader
+	// Read is how many bytes of the body were taken.
+	Read int64
 }
 
 // Run implements Task.
 func (t *Receive) Run(_ context.Context, dir *datadir.Dir) (err error) {
-	t.Message.Snapshot, err = dir.Stage(t.Body)
+	body := &io.LimitedReader{R: t.Body, N: math.MaxInt64}
+	t.Message.Snapshot, err = dir.Stage(body)
+	t.Read = math.MaxInt64 - body.N
 	return err
 }
 

@@ -1,4 +1,4 @@
-// Package upkeep decides when a member's files are flushed, compacted, pruned and measured.
+// Package upkeep decides when a member's files are flushed, compacted and pruned.
 package upkeep
 
 import (
@@ -11,6 +11,13 @@ import (
 	"github.com/quoinkv/quoin/internal/core/task"
 )
 
+// The proof of the log's syncs is made durable this many times in a heartbeat, unless that would take more than one
+// part in proofShare of the disk's time.
+const (
+	proofsPerHeartbeat = 2
+	proofShare         = 50
+)
+
 // Options configure a Schedule.
 type Options struct {
 	// Maintain is the pause between steps of datadir.Dir.Maintain, unless there is more to do. Compacted history
@@ -20,13 +27,14 @@ type Options struct {
 
 // Schedule has at most one task of each kind under way.
 type Schedule struct {
-	self     *roster.Self
-	opts     Options
-	tasks    *task.Queue
-	measured func(used, free uint64)
+	self  *roster.Self
+	opts  Options
+	tasks *task.Queue
 
-	maintain, prune, measure timer
-	ageAt                    time.Time
+	maintain, prune, survey, prove timer
+	ageAt                          time.Time
+	// unproven is true if the log has been synced since its proof last was.
+	unproven bool
 }
 
 // timer is when a task is due. It is stopped while the task is under way.
@@ -41,11 +49,11 @@ func (t *timer) fires(now time.Time) bool {
 	return due
 }
 
-// New returns the schedule of a member that has just started. measured is told of the disk's bytes.
-func New(self *roster.Self, opts Options, tasks *task.Queue, measured func(used, free uint64)) *Schedule {
+// New returns the schedule of a member that has just started.
+func New(self *roster.Self, opts Options, tasks *task.Queue) *Schedule {
 	opts = Options{cmp.Or(opts.Maintain, 50*time.Millisecond), cmp.Or(opts.Prune, 200*time.Millisecond), cmp.Or(opts.Age, time.Second)}
 	return &Schedule{
-		self: self, opts: opts, tasks: tasks, measured: measured,
+		self: self, opts: opts, tasks: tasks,
 		maintain: timer{at: self.Now.Add(opts.Maintain)}, prune: timer{at: self.Now.Add(opts.Prune)}, ageAt: self.Now.Add(opts.Age),
 	}
 }
@@ -53,19 +61,35 @@ func New(self *roster.Self, opts Options, tasks *task.Queue, measured func(used,
 // NextMaintain returns when Step is due, and false while a Maintain is under way. The other tasks take the steps that come.
 func (s *Schedule) NextMaintain() (time.Time, bool) { return s.maintain.at, !s.maintain.stopped }
 
+// Synced says that the log has been.
+func (s *Schedule) Synced() {
+	if !s.unproven && !s.prove.stopped && s.prove.at.Before(s.self.Now) {
+		// Not at once, when the reply to this write is on its way, and the next write may be.
+		s.prove.at = s.self.Now.Add(s.self.Heartbeat / proofsPerHeartbeat / 2)
+	}
+	s.unproven = true
+}
+
 // Step queues the tasks that are due. A Maintain does not wait behind an apply, where keepFrom's answer would go stale.
 func (s *Schedule) Step(applying bool, keepFrom func() uint64) {
-	if !applying && s.maintain.fires(s.self.Now) {
-		t := &task.Maintain{KeepFrom: keepFrom(), Age: !s.self.Now.Before(s.ageAt)}
+	now := s.self.Now
+	if !applying && s.maintain.fires(now) {
+		t := &task.Maintain{KeepFrom: keepFrom(), Age: !now.Before(s.ageAt)}
 		if s.tasks.Add(t); t.Age {
-			s.ageAt = s.self.Now.Add(s.opts.Age)
+			s.ageAt = now.Add(s.opts.Age)
 		}
 	}
-	if s.prune.fires(s.self.Now) {
-		s.queuePrune()
+	if s.prune.fires(now) {
+		s.queue(task.Prune, &s.prune, (*datadir.Dir).Prune, func(time.Duration) time.Duration { return s.opts.Prune })
 	}
-	if s.measure.fires(s.self.Now) {
-		s.queueMeasure()
+	if s.survey.fires(now) {
+		s.queue(task.Survey, &s.survey, func(dir *datadir.Dir) error { dir.Survey(); return nil }, func(time.Duration) time.Duration { return s.opts.Prune })
+	}
+	if s.unproven && s.prove.fires(now) {
+		s.unproven = false
+		s.queue(task.SyncProof, &s.prove, (*datadir.Dir).SyncProof, func(took time.Duration) time.Duration {
+			return min(max(s.self.Heartbeat/proofsPerHeartbeat, proofShare*took), s.self.ElectionTimeout)
+		})
 	}
 }
 
@@ -76,26 +100,11 @@ func (s *Schedule) Maintained(t *task.Maintain) {
 	}
 }
 
-func (s *Schedule) queuePrune() {
-	s.tasks.Add(&task.Func{Kind: task.Prune, Do: func(_ context.Context, dir *datadir.Dir) error { return dir.Prune() }, Done: func(err error) error {
-		s.prune = timer{at: s.self.Now.Add(s.opts.Prune)}
+// queue runs a task whose error stops the member, and then sets its timer to a pause that may depend on how long it took.
+func (s *Schedule) queue(kind task.Kind, t *timer, do func(*datadir.Dir) error, pause func(took time.Duration) time.Duration) {
+	began := s.self.Now
+	s.tasks.Add(&task.Func{Kind: kind, Do: func(_ context.Context, dir *datadir.Dir) error { return do(dir) }, Done: func(err error) error {
+		*t = timer{at: s.self.Now.Add(pause(s.self.Now.Sub(began)))}
 		return err
-	}})
-}
-
-func (s *Schedule) queueMeasure() {
-	var used, free uint64
-	next := s.self.Now.Add(s.self.Heartbeat)
-	s.tasks.Add(&task.Func{Kind: task.Measure, Do: func(_ context.Context, dir *datadir.Dir) (err error) {
-		dir.AdjustPace()
-		used = uint64(dir.DiskBytes())
-		free, err = dir.FreeBytes()
-		return err
-	}, Done: func(err error) error {
-		// Where the file system cannot say, there is no reserve, and a full disk stops the member.
-		if s.measure = (timer{at: next}); err == nil {
-			s.measured(used, free)
-		}
-		return nil
 	}})
 }

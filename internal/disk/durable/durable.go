@@ -87,6 +87,9 @@ func Remove(fsys vfs.FS, path string) error {
 // Absent reports whether an error says that a path leads to nothing.
 func Absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }
 
+// Full reports whether an error comes of a disk, or a quota on it, with no room.
+func Full(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
 // ReadFile returns the content of a file of at most maxBytes.
 func ReadFile(fsys vfs.FS, path string, maxBytes int64) ([]byte, error) {
 	f, err := fsys.Open(path)

@@ -1,5 +1,5 @@
 // Package osfs wraps the operating system's file system for a running member: [New] waits for a free file descriptor,
-// and [Trash] deletes large files without stalling fsyncs. Neither changes what survives a crash.
+// [Patient] waits for room, and [Trash] deletes large files without stalling fsyncs. None changes what survives a crash.
 package osfs
 
 import (

@@ -7,8 +7,9 @@
 //     state generation are durable when Append returns, at the cost of one fdatasync. A newer commit index alone is
 //     written and not synced.
 //  2. Open tells a torn tail from damage. Each record says how much of its segment was durable when it was written, and
-//     a marker follows each sync, so bad bytes that a later record shows to have been durable are a *DamageError, and
-//     the log is never truncated there.
+//     each sync leaves a marker in the log and a proof beside it. Bad bytes that any of these shows to have been
+//     durable are damage. The log then keeps its term and vote, knows what it has lost, and deletes no file until it
+//     has that again.
 //  3. Open changes no file. Resume does, and must come before the first write.
 //  4. After one failed write or sync, every later write fails. A sync is never retried: the kernel may have dropped the
 //     pages and would report success.

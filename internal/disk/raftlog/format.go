@@ -42,9 +42,11 @@ func (h segmentHeader) encode() []byte {
 	return le.AppendUint32(b, checksum(b))
 }
 
+var errBadHeader = errors.New("its header is unreadable")
+
 func decodeSegmentHeader(b []byte) (segmentHeader, error) {
 	if len(b) < segmentHeaderBytes || string(b[:8]) != segmentMagic || le.Uint32(b[32:]) != checksum(b[:32]) {
-		return segmentHeader{}, errors.New("its header is unreadable")
+		return segmentHeader{}, errBadHeader
 	}
 	if format := le.Uint32(b[8:]); format != segmentFormat {
 		return segmentHeader{}, fmt.Errorf("it has the unknown format %d", format)
@@ -60,7 +62,7 @@ const (
 	kindAppend recordKind = iota + 1
 	// kindReset drops the whole log, which starts again after its previous entry.
 	kindReset
-	// kindSynced is empty. It follows a sync, to record what that made durable.
+	// kindSynced is a marker. It follows a sync, and has the log's summary as a change with no entries.
 	kindSynced
 	// kindContinued is empty. It says that a later segment exists.
 	kindContinued
@@ -95,7 +97,7 @@ func (h segmentHeader) putHeader(b []byte, kind recordKind, offset, durable int)
 }
 
 func (h segmentHeader) hasHeaderAt(data []byte, offset int) bool {
-	b := data[offset:]
+	b := data[min(offset, len(data)):]
 	return len(b) >= recordHeaderBytes && b[16] != 0 && int64(le.Uint32(b[12:])) <= int64(offset) &&
 		le.Uint32(b) == h.headerChecksum(offset, b)
 }
@@ -114,16 +116,6 @@ func (h segmentHeader) recordAt(data []byte, offset int) (record, bool) {
 	return r, le.Uint32(b[8:]) == checksum(r.payload)
 }
 
-// wasDurable reports whether any record after offset says that offset had been synced.
-func (h segmentHeader) wasDurable(data []byte, offset int) bool {
-	for at := offset + 1; at < len(data); at++ {
-		if h.hasHeaderAt(data, at) && int(le.Uint32(data[at+12:])) > offset {
-			return true
-		}
-	}
-	return false
-}
-
 // change is the payload of an append or a reset. It repeats all of the log's state but the entries, so that any
 // segment can be the first.
 type change struct {
@@ -132,6 +124,15 @@ type change struct {
 	previous   Position
 	slots      []slot
 }
+
+func (c *change) last() Position {
+	if len(c.slots) == 0 {
+		return c.previous
+	}
+	return Position{Index: c.previous.Index + uint64(len(c.slots)), Term: c.slots[len(c.slots)-1].term}
+}
+
+func (c *change) summary() summary { return summary{c.hard, c.generation, c.last()} }
 
 // appendChange encodes c with entries, and sets c.slots to where their data will lie once b is written at offset.
 func appendChange(b []byte, offset int, c *change, entries []*raftpb.Entry) []byte {

@@ -26,7 +26,7 @@ func newSlot(term uint64, kind raftpb.EntryType, offset int, data []byte) slot {
 
 func (s *slot) weight() int64 { return int64(s.size) + entryOverhead }
 
-// index is the log in memory: the result of all its records.
+// index is the log in memory: the result of all its records, or of those that join up.
 type index struct {
 	hard       HardState
 	generation uint64
@@ -44,6 +44,8 @@ func (x *index) last() Position {
 	}
 	return Position{Index: x.base.Index + uint64(len(x.slots)), Term: x.slots[len(x.slots)-1].term}
 }
+
+func (x *index) summary() summary { return summary{x.hard, x.generation, x.last()} }
 
 func (x *index) slot(i uint64) *slot { return &x.slots[i-x.base.Index-1] }
 

@@ -3,11 +3,14 @@ package raftlog
 import (
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sort"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.etcd.io/raft/v3"
@@ -52,19 +55,13 @@ func parseSegmentName(name string) (seq uint64, ok bool) {
 // Position names an entry.
 type Position struct{ Index, Term uint64 }
 
+// Before reports whether a log that ends at p is less up to date than one that ends at q.
+func (p Position) Before(q Position) bool {
+	return p.Term < q.Term || p.Term == q.Term && p.Index < q.Index
+}
+
 // HardState is Raft's term, vote and commit index.
 type HardState struct{ Term, Vote, Commit uint64 }
-
-// DamageError says that a segment no longer holds what was written to it.
-type DamageError struct {
-	Path   string
-	Offset int
-	Reason string
-}
-
-func (e *DamageError) Error() string {
-	return fmt.Sprintf("the Raft log file %s is damaged at byte %d (%s)", e.Path, e.Offset, e.Reason)
-}
 
 type segment struct {
 	segmentHeader
@@ -77,14 +74,13 @@ type segment struct {
 	end, size int
 }
 
-func (s *segment) damage(offset int, reason string) error {
-	return &DamageError{Path: s.path, Offset: offset, Reason: reason}
-}
-
 // Log is an open Raft log.
 type Log struct {
 	opts      Options
 	tornBytes int
+	// provenFirst is the first segment by the proof's file. The first release deletes segments and leaves that alone.
+	provenFirst  uint64
+	segmentLimit atomic.Int64
 
 	// writeMu is held through a write and its sync. It is taken before mu.
 	writeMu sync.Mutex
@@ -96,6 +92,13 @@ type Log struct {
 	mu       sync.Mutex
 	index    index
 	segments []*segment
+	// runs has the entries that damage has cut off from the index. promised is what Open found that the log had synced.
+	// Both change under writeMu too, and are dropped once the index is as far.
+	runs     []index
+	promised summary
+	// The segments up to condemned must go, for damage.
+	condemned uint64
+	damage    *DamageError
 }
 
 // HardState returns the last one written.
@@ -152,6 +155,10 @@ func (l *Log) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
 	case lo > hi || hi > x.last().Index+1:
 		return nil, raft.ErrUnavailable
 	}
+	return l.read(x, lo, hi, maxBytes)
+}
+
+func (l *Log) read(x *index, lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
 	slots := x.slots[lo-x.base.Index-1 : hi-x.base.Index-1]
 	slots = slots[:countWithin(slots, maxBytes)]
 	entries := make([]*raftpb.Entry, 0, len(slots))
@@ -162,7 +169,10 @@ func (l *Log) Entries(lo, hi, maxBytes uint64) ([]*raftpb.Entry, error) {
 			continue
 		}
 		var err error
-		if entries, err = readRun(entries, lo+uint64(len(entries)), rest); err != nil {
+		if entries, err = readAdjacent(entries, lo+uint64(len(entries)), rest); err != nil {
+			if damage, ok := errors.AsType[*DamageError](err); ok {
+				l.condemn(rest[0].segment.seq, damage)
+			}
 			return nil, err
 		}
 	}
@@ -181,15 +191,21 @@ func countWithin(slots []slot, maxBytes uint64) int {
 	return len(slots)
 }
 
-// readRun appends the entries of the leading slots that one read can fetch. The first has the given index.
-func readRun(entries []*raftpb.Entry, index uint64, slots []slot) ([]*raftpb.Entry, error) {
+// readAdjacent appends the entries of the leading slots that one read can fetch. The first has the given index.
+func readAdjacent(entries []*raftpb.Entry, index uint64, slots []slot) ([]*raftpb.Entry, error) {
 	seg, start := slots[0].segment, slots[0].offset
 	n, end := 0, start
 	for ; n < len(slots) && slots[n].segment == seg && slots[n].cached == nil && slots[n].offset-end <= maxReadGap; n++ {
 		end = slots[n].offset + slots[n].size
 	}
 	buf := make([]byte, end-start)
-	if got, err := seg.file.ReadAt(buf, int64(start)); got < len(buf) {
+	switch got, err := seg.file.ReadAt(buf, int64(start)); {
+	case got == len(buf):
+	case errors.Is(err, io.EOF):
+		return nil, seg.damage(int(start)+got, reasonBadRecord)
+	case errors.Is(err, syscall.EIO):
+		return nil, seg.damage(int(start)+got, reasonUnreadable)
+	default:
 		return nil, fmt.Errorf("read entry %d from the Raft log file %s: %w", index, seg.path, err)
 	}
 	for _, s := range slots[:n] {
@@ -237,7 +253,7 @@ func (l *Log) Prune() error {
 	defer l.pruneMu.Unlock()
 	for seg := l.takeUnused(); seg != nil; seg = l.takeUnused() {
 		// One at a time and oldest first, so that a crash leaves no gap.
-		if err := errors.Join(seg.file.Close(), l.opts.FS.Remove(seg.path), durable.SyncDir(l.opts.FS, l.opts.Dir)); err != nil {
+		if err := errors.Join(seg.file.Close(), l.tail.proof.writeFirst(seg.seq+1), durable.Remove(l.opts.FS, seg.path)); err != nil {
 			return l.fail(fmt.Errorf("delete the Raft log file %s: %w", seg.path, err))
 		}
 	}
@@ -248,7 +264,7 @@ func (l *Log) Prune() error {
 func (l *Log) takeUnused() *segment {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.tail.stopped() != nil || len(l.segments) < 2 || l.segments[1].after > l.index.base.Index {
+	if l.tail.stopped() != nil || l.lost() || len(l.segments) < 2 || l.segments[1].after > l.index.base.Index {
 		return nil
 	}
 	seg := l.segments[0]
@@ -271,7 +287,10 @@ func (l *Log) DiskBytes() int64 {
 func (l *Log) Close() error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	err := l.tail.close()
+	l.mu.Lock()
+	last := l.index.summary()
+	l.mu.Unlock()
+	err := l.tail.close(l.claim(last))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, seg := range l.segments {

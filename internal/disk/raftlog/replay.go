@@ -5,22 +5,24 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/quoinkv/quoin/internal/disk/durable"
 )
 
-// Open reads and checks a whole log, and changes nothing.
+// Open reads and checks a whole log, and changes nothing. It reads on past damage: see Damage and Loss. It fails with
+// a *DamageError only if it cannot tell what the log held last.
 func Open(opts Options) (*Log, error) {
 	opts.SegmentBytes = min(cmp.Or(opts.SegmentBytes, defaultSegmentBytes), maxSegmentBytes)
 	opts.CacheBytes = cmp.Or(opts.CacheBytes, defaultCacheBytes)
 	l := &Log{opts: opts}
 	l.tail.failure.Store(&errNotResumed)
-	if err := l.replay(); err != nil {
+	r := replay{Log: l}
+	if err := r.run(); err != nil {
 		_ = l.Close() // nothing was written
+		if _, damaged := errors.AsType[*DamageError](err); !damaged {
+			err = fmt.Errorf("read the Raft log: %w", err)
+		}
 		return nil, err
 	}
 	return l, nil
@@ -29,153 +31,189 @@ func Open(opts Options) (*Log, error) {
 // TornBytes returns the size of the unfinished write that Open found at the end of the log.
 func (l *Log) TornBytes() int { return l.tornBytes }
 
-func (l *Log) replay() error {
-	names, err := l.opts.FS.List(l.opts.Dir)
-	if err != nil {
-		return fmt.Errorf("read the Raft log: %w", err)
+// replay is one Open.
+type replay struct {
+	*Log
+	// proof is from its file, marker from the last whole one, and written from the last append or reset.
+	proof, marker, written proof
+	// lastDamage ends at damageEnd.
+	lastDamage *DamageError
+	damageEnd  place
+}
+
+func (r *replay) run() (err error) {
+	if r.proof, r.provenFirst, err = readProof(r.opts); err != nil {
+		return err
 	}
-	var seqs []uint64
-	for _, name := range names {
-		if seq, ok := parseSegmentName(name); ok {
-			seqs = append(seqs, seq)
+	if err := r.openSegments(); err != nil {
+		return err
+	}
+	continued := false
+	for i, seg := range r.segments {
+		if i > 0 && seg.seq != r.segments[i-1].seq+1 {
+			r.missing(r.segments[i-1].seq+1, seg.seq-1)
 		}
-	}
-	if len(seqs) == 0 {
-		return &DamageError{Path: l.opts.path(1), Reason: "it is missing, and so are all later ones"}
-	}
-	slices.Sort(seqs)
-	for i, seq := range seqs {
-		if i > 0 && seq != seqs[i-1]+1 {
-			return l.missing(seqs[i-1] + 1)
+		var next *segment
+		if i+1 < len(r.segments) && r.segments[i+1].seq == seg.seq+1 {
+			next = r.segments[i+1]
 		}
-		if err := l.replaySegment(seq, i == len(seqs)-1); err != nil {
+		if continued, err = r.replaySegment(seg, next); err != nil {
 			return err
 		}
 	}
-	return nil
+	if t := &r.tail; continued || t.seq < r.proof.seq || t.seq == 0 {
+		last := max(t.seq+1, r.proof.seq)
+		r.missing(last, last)
+		t.segmentHeader, t.durable, t.end, r.tornBytes = segmentHeader{owner: r.opts.Owner, seq: last}, 0, 0, 0
+	}
+	return r.conclude()
 }
 
-func (l *Log) missing(seq uint64) error {
-	return &DamageError{Path: l.opts.path(seq), Reason: "it is missing"}
-}
-
-func (l *Log) replaySegment(seq uint64, isLast bool) error {
-	seg := &segment{path: l.opts.path(seq)}
-	data, err := durable.ReadFile(l.opts.FS, seg.path, maxSegmentBytes+maxPayloadBytes)
+// openSegments opens the files in order, and reads their headers. previousEnd stays zero if one is unreadable.
+func (r *replay) openSegments() error {
+	names, err := r.opts.FS.List(r.opts.Dir)
 	if err != nil {
-		return fmt.Errorf("read the Raft log: %w", err)
-	}
-	if seg.segmentHeader, err = decodeSegmentHeader(data); err != nil {
-		return seg.damage(0, err.Error())
-	}
-	if seg.owner != l.opts.Owner || seg.seq != seq {
-		return seg.damage(0, "it belongs to another log, or was renamed")
-	}
-	if n := len(l.segments); n > 0 && l.segments[n-1].end != int(seg.previousEnd) {
-		return l.segments[n-1].damage(l.segments[n-1].end, reasonBadRecord)
-	}
-
-	durableEnd, continued, err := l.replayRecords(seg, data)
-	switch {
-	case err != nil:
 		return err
-	case seg.end == segmentHeaderBytes || isLast && !continued && seg.wasDurable(data, seg.end):
-		return seg.damage(seg.end, reasonBadRecord)
-	case isLast && continued:
-		return l.missing(seq + 1)
 	}
-	if seg.file, err = l.opts.FS.Open(seg.path, vfs.RandomReadsOption); err != nil {
-		return fmt.Errorf("read the Raft log: %w", err)
-	}
-	seg.size = len(data)
-	l.segments = append(l.segments, seg)
-	if isLast {
-		t := &l.tail
-		t.segmentHeader, t.durable, t.end, t.size = seg.segmentHeader, durableEnd, seg.end, seg.size
-		l.tornBytes = len(bytes.TrimRight(data[seg.end:], "\x00"))
+	slices.Sort(names)
+	for _, name := range names {
+		seq, ok := parseSegmentName(name)
+		if !ok {
+			continue
+		}
+		seg := &segment{segmentHeader: segmentHeader{owner: r.opts.Owner, seq: seq}, path: r.opts.path(seq)}
+		if seg.file, err = r.opts.FS.Open(seg.path, vfs.RandomReadsOption); err != nil {
+			return err
+		}
+		r.segments = append(r.segments, seg)
+		data, _, err := readAround(seg.file, segmentHeaderBytes)
+		if err != nil {
+			return err
+		}
+		// A whole header that is wrong is somebody's mistake, which is not for a repair to overwrite.
+		switch h, err := decodeSegmentHeader(data); {
+		case errors.Is(err, errBadHeader):
+		case err != nil:
+			return seg.damage(0, err.Error())
+		case h.owner != seg.owner || h.seq != seq:
+			return seg.damage(0, "it belongs to another log, or was renamed")
+		default:
+			seg.segmentHeader = h
+		}
 	}
 	return nil
 }
 
-const reasonBadRecord = "a record that was once durable is cut short or fails its checksum"
-
-// replayRecords takes in the whole records at the start of a segment, and sets seg.end to where they stop.
-func (l *Log) replayRecords(seg *segment, data []byte) (durableEnd int, continued bool, err error) {
-	seg.end = segmentHeaderBytes
-	for {
-		r, ok := seg.recordAt(data, seg.end)
-		if !ok || r.kind == kindContinued {
-			return durableEnd, ok, nil
-		}
-		if err := l.replayRecord(seg, r); err != nil {
-			return 0, false, seg.damage(seg.end, err.Error())
-		}
-		durableEnd = max(durableEnd, r.durable)
-		seg.end += recordHeaderBytes + len(r.payload)
+func (r *replay) found(damage *DamageError, end place) {
+	r.damage, r.lastDamage = cmp.Or(r.damage, damage), damage
+	if r.damageEnd.before(end) {
+		r.damageEnd = end
 	}
 }
 
-func (l *Log) replayRecord(seg *segment, r record) error {
-	opensSegment := seg.end == segmentHeaderBytes
+func (r *replay) missing(first, last uint64) {
+	r.found(&DamageError{Path: r.opts.path(first), Reason: reasonMissing}, place{last, segmentHeaderBytes + 1})
+}
+
+// replaySegment takes in a segment's whole records, and reports whether they say that a later segment exists.
+func (r *replay) replaySegment(seg, next *segment) (continued bool, err error) {
+	data, unreadable, err := readSegment(seg.file)
+	if err != nil {
+		return false, err
+	}
+	if seg.size = len(data); unreadable >= 0 {
+		r.found(seg.damage(unreadable, reasonUnreadable), place{})
+	}
+	if !bytes.HasPrefix(data, seg.encode()) {
+		r.found(seg.damage(0, errBadHeader.Error()), place{})
+	}
+	// A segment is made whole with its first record.
+	s := scan{segmentHeader: seg.segmentHeader, data: data, end: segmentHeaderBytes, synced: segmentHeaderBytes + 1}
+	if next != nil && next.previousEnd != 0 {
+		s.synced = int(next.previousEnd)
+		s.data = data[:min(s.synced, len(data))]
+	} else if r.proof.seq == seg.seq {
+		s.synced = max(s.synced, r.proof.offset)
+	}
+	for !continued {
+		at := s.end
+		if rec, ok := s.next(); ok && rec.kind == kindContinued {
+			continued = true
+		} else if ok {
+			if err := r.replayRecord(seg, rec, at); err != nil {
+				return false, seg.damage(at, err.Error())
+			}
+		} else if s.skipDamage() {
+			r.found(seg.damage(at, reasonBadRecord), place{seg.seq, s.end})
+		} else {
+			break
+		}
+	}
+	seg.end = s.end
+	t := &r.tail
+	t.segmentHeader, t.durable, t.end, t.size = seg.segmentHeader, min(s.synced, s.end), s.end, seg.size
+	r.tornBytes = len(bytes.TrimRight(data[min(s.end, len(data)):], "\x00"))
+	return continued, nil
+}
+
+func (r *replay) replayRecord(seg *segment, rec record, offset int) error {
 	switch {
-	case r.kind == kindSynced && !opensSegment:
+	case rec.kind == kindSynced && len(rec.payload) == 0: // as the first release writes it
 		return nil
-	case r.kind != kindAppend && r.kind != kindReset:
-		return fmt.Errorf("a record has the unexpected kind %d", r.kind)
+	case rec.kind != kindAppend && rec.kind != kindReset && rec.kind != kindSynced:
+		return fmt.Errorf("a record has the unexpected kind %d", rec.kind)
 	}
-	c, err := decodeChange(r.payload, seg.end+recordHeaderBytes)
+	c, err := decodeChange(rec.payload, offset+recordHeaderBytes)
 	if err != nil {
 		return err
 	}
-	if opensSegment {
-		seg.after = c.previous.Index
-	}
-	// A record may overwrite entries of a segment that has since been deleted, and so reach below the log's start.
-	reset := r.kind == kindReset || opensSegment && len(l.segments) == 0 || c.previous.Index < l.index.base.Index
-	if !reset && !l.index.holds(c.previous) {
-		return fmt.Errorf("a record follows entry %d of term %d, which the log lacks", c.previous.Index, c.previous.Term)
-	}
-	l.index.add(seg, &c, reset)
-	if c.hard.Commit > l.index.last().Index {
+	if c.hard.Commit > c.last().Index {
 		return errors.New("a record commits entries that the log lacks")
 	}
+	said := proof{place{seg.seq, offset + recordHeaderBytes + len(rec.payload)}, c.summary()}
+	if rec.kind == kindSynced {
+		r.marker = said
+		return nil
+	}
+	if offset == segmentHeaderBytes {
+		seg.after = c.previous.Index
+	}
+	// A record that joins nothing starts a run. That follows damage, or overwrites entries of a deleted segment.
+	switch {
+	case rec.kind == kindReset || r.written.seq == 0:
+		r.index, r.runs = index{base: c.previous, evicted: c.previous.Index}, nil
+	case !r.index.holds(c.previous):
+		r.switchRun(c.previous)
+	}
+	r.index.add(seg, &c, false)
+	r.written = said
 	return nil
 }
 
-// Verify reads the log's files again and checks every record. It blocks neither reads nor writes.
-func (l *Log) Verify() error {
-	l.mu.Lock()
-	segments := make([]segment, len(l.segments))
-	for i, seg := range l.segments {
-		segments[i] = *seg
+// conclude settles what the log held last, by the latest word that is left.
+func (r *replay) conclude() error {
+	claim := r.marker
+	if claim.before(r.proof.place) {
+		claim = r.proof
 	}
-	l.mu.Unlock()
-
-	for _, seg := range segments {
-		data, err := durable.ReadFile(l.opts.FS, seg.path, maxSegmentBytes+maxPayloadBytes)
-		switch {
-		case errors.Is(err, fs.ErrNotExist) && !l.keeps(seg.seq):
-			continue
-		case errors.Is(err, fs.ErrNotExist):
-			return l.missing(seg.seq)
-		case err != nil:
-			return fmt.Errorf("read the Raft log: %w", err)
-		case !bytes.HasPrefix(data, seg.encode()):
-			return seg.damage(0, "its header has changed")
-		}
-		for offset := segmentHeaderBytes; offset < seg.end; {
-			r, ok := seg.recordAt(data, offset)
-			if !ok {
-				return seg.damage(offset, reasonBadRecord)
-			}
-			offset += recordHeaderBytes + len(r.payload)
-		}
+	switch {
+	case claim.before(r.damageEnd) && r.written.before(r.damageEnd):
+		return r.lastDamage
+	case r.proof.seq == 0 && r.written.seq == 0:
+		return r.segments[0].damage(segmentHeaderBytes, reasonBadRecord)
 	}
+	x := &r.index
+	for _, s := range [...]summary{r.marker.summary, r.proof.summary} {
+		if s.hard.Term > x.hard.Term || s.hard.Term == x.hard.Term && x.hard.Vote == 0 {
+			x.hard.Term, x.hard.Vote = s.hard.Term, s.hard.Vote
+		}
+		x.generation = max(x.generation, s.generation)
+	}
+	// A record after the claim supersedes it, unless the claim is of a loss that is still being made good.
+	r.promised = r.written.summary
+	if (!claim.before(r.written.place) || r.damage != nil || len(r.runs) > 0) && !claim.last.Before(r.promised.last) {
+		r.promised = claim.summary
+	}
+	r.settle()
 	return nil
-}
-
-func (l *Log) keeps(seq uint64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.segments) > 0 && l.segments[0].seq <= seq
 }

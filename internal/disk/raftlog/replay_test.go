@@ -34,51 +34,29 @@ func isDamage(err error) bool {
 	return errors.As(err, &damage)
 }
 
-// The log is left open, as kill -9 leaves it, so even its last record has only the marker to show that it was synced.
-func TestEveryFlippedByteOfARecordIsDamage(t *testing.T) {
-	opts := create(t, Options{FS: vfs.NewMem(), SegmentBytes: 400})
-	live := resume(t, opts)
-	fill(t, live, 12, 30)
-	for i, seg := range live.segments {
-		end := seg.end
-		if i == len(live.segments)-1 {
-			end -= recordHeaderBytes // the marker itself holds nothing
-		}
-		for offset, b := range read(t, opts, seg.seq) {
-			overwrite(t, opts, seg.seq, offset, []byte{b ^ 1<<(offset%8)})
-			l, err := Open(opts)
-			switch {
-			case offset < end && (!isDamage(err) || !isDamage(live.Verify())):
-				t.Fatalf("segment %d, byte %d: Open gave %v and Verify %v", seg.seq, offset, err, live.Verify())
-			case err == nil && !l.Holds(Position{12, 1}):
-				t.Fatalf("segment %d, byte %d: entries were lost", seg.seq, offset)
-			}
-			overwrite(t, opts, seg.seq, offset, []byte{b})
-		}
-	}
-}
-
 func TestATornTailIsWiped(t *testing.T) {
 	opts := create(t, Options{FS: vfs.NewMem(), SegmentBytes: 4000})
 	l := resume(t, opts)
 	fill(t, l, 4, 30)
 	start := l.tail.end
+	proven, err := durable.ReadFile(opts.FS, opts.proofPath(), math.MaxInt32)
+	must(t, err)
 	// Two records that no sync has followed. The second holds a copy of records, which must not pass for real ones.
-	_, err := l.Append(Batch{Hard: &HardState{Term: 1, Commit: 4}})
+	_, err = l.Append(Batch{Hard: &HardState{Term: 1, Commit: 4}})
 	must(t, err)
 	copied := entry(5, 1, 0)
 	copied.Data = read(t, opts, 1)[:start]
 	_, err = l.Append(Batch{Entries: []*raftpb.Entry{copied}})
 	must(t, err)
-	written := read(t, opts, 1)[:l.tail.end-recordHeaderBytes]
+	written := read(t, opts, 1)[:l.tail.durable]
 
 	for at := start; at < len(written); at++ {
 		hole := bytes.Clone(written)
 		copy(hole[at:], "garbage")
 		for _, data := range [][]byte{written[:at], hole} {
-			must(t, durable.WriteFile(opts.FS, opts.path(1), data))
+			must(t, errors.Join(durable.WriteFile(opts.FS, opts.path(1), data), durable.WriteFile(opts.FS, opts.proofPath(), proven)))
 			l := resume(t, opts)
-			if _, last := l.Bounds(); last.Index != 4 {
+			if _, last := l.Bounds(); last.Index != 4 || l.Damage() != nil {
 				t.Fatalf("torn at %d: the log ends at %d", at, last.Index)
 			}
 			_, err = l.Append(Batch{Entries: []*raftpb.Entry{entry(5, 1, 1)}})
@@ -90,17 +68,19 @@ func TestATornTailIsWiped(t *testing.T) {
 	}
 }
 
-func TestLostAndForeignSegmentsAreRefused(t *testing.T) {
+func TestALogThatCannotTellWhatItHeldIsRefused(t *testing.T) {
+	unproven := func(o *Options, err error) error { return errors.Join(err, o.FS.Remove(o.proofPath())) }
 	for name, c := range map[string]struct {
 		spoil func(opts *Options, last uint64) error
 		want  string
 	}{
-		"middle lost": {func(o *Options, _ uint64) error { return o.FS.Remove(o.path(2)) }, "missing"},
-		"last lost":   {func(o *Options, last uint64) error { return o.FS.Remove(o.path(last)) }, "missing"},
-		"cut short":   {func(o *Options, _ uint64) error { return durable.WriteFile(o.FS, o.path(2), read(t, *o, 2)[:200]) }, "cut short"},
-		"emptied":     {func(o *Options, last uint64) error { return durable.WriteFile(o.FS, o.path(last), nil) }, "header"},
-		"renamed":     {func(o *Options, _ uint64) error { return o.FS.Rename(o.path(1), o.path(2)) }, "renamed"},
-		"foreign":     {func(o *Options, _ uint64) error { o.Owner++; return nil }, "another log"},
+		"last lost": {func(o *Options, last uint64) error { return unproven(o, o.FS.Remove(o.path(last))) }, "missing"},
+		"emptied":   {func(o *Options, last uint64) error { return unproven(o, durable.WriteFile(o.FS, o.path(last), nil)) }, "cut short"},
+		"all lost": {func(o *Options, _ uint64) error {
+			return errors.Join(o.FS.RemoveAll(o.Dir), o.FS.MkdirAll(o.Dir, 0o700))
+		}, "missing"},
+		"renamed": {func(o *Options, _ uint64) error { return o.FS.Rename(o.path(1), o.path(2)) }, "renamed"},
+		"foreign": {func(o *Options, _ uint64) error { o.Owner++; return nil }, "another log"},
 	} {
 		opts := create(t, Options{FS: vfs.NewMem(), SegmentBytes: 400})
 		l := resume(t, opts)
@@ -119,6 +99,11 @@ func TestAnEntryThatRotsAfterOpenIsNotReturned(t *testing.T) {
 	overwrite(t, opts, 1, int(l.index.slot(3).offset)+7, []byte("?"))
 	if got, err := l.Entries(2, 6, math.MaxUint64); got != nil || !isDamage(err) {
 		t.Errorf("got %d entries and %v", len(got), err)
+	}
+	through, due, err := l.IsolateDamage()
+	l.Compact(through)
+	if must(t, errors.Join(err, l.Prune(), l.Close())); !due || through != 5 || resume(t, opts).Damage() != nil {
+		t.Errorf("the damaged segment was kept: due %v, through %d", due, through)
 	}
 }
 

@@ -1,6 +1,8 @@
 package raftlog
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
 	"sync/atomic"
 
@@ -15,6 +17,7 @@ const (
 	maxSmallRecordBytes = 32 << 10
 
 	maxKeptBufferBytes = 4 << 20
+	maxMarkerBytes     = recordHeaderBytes + 6*binary.MaxVarintLen64
 )
 
 var (
@@ -25,11 +28,14 @@ var (
 // tail writes records at the end of the last segment.
 type tail struct {
 	segmentHeader
-	file vfs.File
+	file  vfs.File
+	proof proofFile
 	// The segment's records stop at end, and its zeros at size. What lies before durable has been synced.
 	durable, end, size int
-	zeroAhead          int
-	buf                []byte
+	// dirty says that more than a marker awaits a sync.
+	dirty     bool
+	zeroAhead int
+	buf       []byte
 	// failure is why there can be no write. It alone may be used without the log's writeMu.
 	failure atomic.Pointer[error]
 }
@@ -48,8 +54,10 @@ func (t *tail) begin() []byte { return append(t.buf[:0], make([]byte, recordHead
 func (t *tail) write(kind recordKind, b []byte) error {
 	t.putHeader(b, kind, t.end, t.durable)
 	end := t.end + len(b)
-	if needed := end + recordHeaderBytes; needed > t.size && len(b) > recordHeaderBytes && len(b) <= maxSmallRecordBytes {
-		b = append(b, make([]byte, t.zeroAhead)...)
+	if kind == kindAppend || kind == kindReset {
+		if t.dirty = true; end+maxMarkerBytes > t.size && len(b) <= maxSmallRecordBytes {
+			b = append(b, make([]byte, t.zeroAhead)...)
+		}
 	}
 	if cap(b) <= maxKeptBufferBytes {
 		t.buf = b
@@ -61,27 +69,31 @@ func (t *tail) write(kind recordKind, b []byte) error {
 	return nil
 }
 
-// sync makes all records durable. The marker that says so is left to the kernel: if it is lost, the next Open
-// would only take damage to the last record for a torn write.
-func (t *tail) sync() error {
+// sync makes all records durable.
+func (t *tail) sync(s summary) error {
 	if err := t.file.SyncData(); err != nil {
 		return err
 	}
-	t.durable = t.end
-	return t.write(kindSynced, t.begin())
+	t.durable, t.dirty = t.end, false
+	return t.mark(s)
 }
 
-// dirty reports whether more than a marker awaits a sync.
-func (t *tail) dirty() bool { return t.end-t.durable > recordHeaderBytes }
+// mark records a sync twice: in the proof's file, and in a marker after the records. Both are left to the kernel.
+func (t *tail) mark(s summary) error {
+	if err := t.proof.write(proof{place{t.seq, t.durable}, s}); err != nil {
+		return err
+	}
+	return t.write(kindSynced, appendChange(t.begin(), t.end, &change{hard: s.hard, generation: s.generation, previous: s.last}, nil))
+}
 
-func (t *tail) close() error {
-	var err error
+// close takes what the log stands at.
+func (t *tail) close(s summary) (err error) {
 	if t.stopped() == nil {
-		if t.dirty() {
-			err = t.sync()
+		if t.dirty {
+			err = t.sync(s)
 		}
 		if err == nil {
-			err = t.file.SyncData()
+			err = cmp.Or(t.file.SyncData(), t.proof.sync())
 		}
 	}
 	t.failure.Store(&errClosed)
@@ -89,5 +101,5 @@ func (t *tail) close() error {
 		err = errors.Join(err, t.file.Close())
 		t.file = nil
 	}
-	return err
+	return errors.Join(err, t.proof.close())
 }

@@ -1,6 +1,7 @@
 package raftlog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -82,11 +83,14 @@ func (l *Log) append(b Batch, forceSync bool) (synced bool, err error) {
 	// The old state is deleted after a swap, so even NoSync must not lose that.
 	synced = mustSync && (!l.opts.NoSync || b.Swap != nil)
 	if err = t.write(kind, buf); err == nil && synced {
-		err = t.sync()
+		err = t.sync(l.claim(c.summary()))
+	}
+	if err == nil && b.Swap != nil {
+		err = t.proof.sync()
 	}
 	if err == nil {
 		l.publish(&c, kind)
-		if t.end >= l.opts.SegmentBytes {
+		if t.end >= l.segmentBytes() {
 			err = l.roll()
 		}
 	}
@@ -147,6 +151,7 @@ func (l *Log) publish(c *change, kind recordKind) {
 	seg.end, seg.size = l.tail.end, l.tail.size
 	l.index.add(seg, c, kind == kindReset)
 	l.index.evict(l.opts.CacheBytes)
+	l.dropKeptPromise()
 }
 
 // Roll starts a new segment now, and returns the index at which a Compact frees all earlier ones.
@@ -164,23 +169,29 @@ func (l *Log) Roll() (last uint64, err error) {
 }
 
 func (l *Log) roll() error {
-	t := &l.tail
 	// The next header will say that all of this segment is durable.
-	if err := t.file.SyncData(); err != nil {
+	if err := l.tail.file.SyncData(); err != nil {
 		return err
 	}
-	t.durable = t.end
+	l.tail.durable = l.tail.end
+	return l.startSegment()
+}
 
+func (l *Log) startSegment() error {
+	t := &l.tail
 	l.mu.Lock()
 	c := change{hard: l.index.hard, generation: l.index.generation, previous: l.index.last()}
+	damaged := t.seq <= l.condemned
 	l.mu.Unlock()
 	h := segmentHeader{owner: t.owner, seq: t.seq + 1, previousEnd: uint32(t.end)}
 	size, err := createSegment(l.opts, h, c)
 	if err != nil {
 		return err
 	}
-	if err := t.write(kindContinued, t.begin()); err != nil {
-		return err
+	if !damaged {
+		if err := t.write(kindContinued, t.begin()); err != nil {
+			return err
+		}
 	}
 	seg := &segment{segmentHeader: h, path: l.opts.path(h.seq), after: c.previous.Index, end: size, size: size}
 	if seg.file, err = l.opts.FS.Open(seg.path); err != nil {
@@ -195,49 +206,30 @@ func (l *Log) roll() error {
 		return err
 	}
 	old := t.file
-	t.file, t.segmentHeader, t.durable, t.end, t.size = file, h, size, size, size
-	return old.Close()
+	t.file, t.segmentHeader, t.durable, t.end, t.size, t.dirty = file, h, size, size, size, false
+	if err = t.mark(l.claim(c.summary())); old != nil {
+		err = errors.Join(err, old.Close())
+	}
+	return err
+}
+
+// claim returns what a proof says of a log that stands at s: that, or the promise which it has yet to make good.
+func (l *Log) claim(s summary) summary {
+	if s.last.Before(l.promised.last) {
+		s.last, s.hard.Commit = l.promised.last, l.promised.hard.Commit
+	}
+	return s
+}
+
+// LimitSegments lowers the size past which a new segment starts, for a disk with little room.
+func (l *Log) LimitSegments(bytes int) { l.segmentLimit.Store(int64(bytes)) }
+
+func (l *Log) segmentBytes() int {
+	return min(l.opts.SegmentBytes, cmp.Or(int(l.segmentLimit.Load()), maxSegmentBytes))
 }
 
 // fail stops all later writes, and returns err.
 func (l *Log) fail(err error) error {
 	l.tail.failure.CompareAndSwap(nil, &err)
 	return err
-}
-
-// Resume zeroes a torn tail, makes what Open read durable, and allows writes.
-func (l *Log) Resume() error {
-	l.writeMu.Lock()
-	defer l.writeMu.Unlock()
-	if !errors.Is(l.tail.stopped(), errNotResumed) {
-		return errors.New("the Raft log can be resumed only once")
-	}
-	if err := l.resume(); err != nil {
-		err = fmt.Errorf("recover the Raft log in %s: %w", l.opts.Dir, err)
-		l.tail.failure.Store(&err)
-		return err
-	}
-	l.tail.failure.Store(nil)
-	return nil
-}
-
-func (l *Log) resume() (err error) {
-	t := &l.tail
-	if t.file, err = l.opts.FS.OpenReadWrite(l.opts.path(t.seq), vfs.WriteCategoryUnspecified); err != nil {
-		return err
-	}
-	// Records that are not known to be durable may be in the page cache alone, and after a failed sync they are marked
-	// clean there. Only writing them again makes a sync take them.
-	buf := make([]byte, t.end+l.tornBytes-t.durable)
-	if n, err := t.file.ReadAt(buf[:t.end-t.durable], int64(t.durable)); n < t.end-t.durable {
-		return err
-	}
-	if _, err := t.file.WriteAt(buf, int64(t.durable)); err != nil {
-		return err
-	}
-	if err := durable.SyncDir(l.opts.FS, l.opts.Dir); err != nil {
-		return err
-	}
-	t.zeroAhead = min(maxZeroAheadBytes, l.opts.SegmentBytes/8)
-	return t.sync()
 }

@@ -43,6 +43,8 @@ var rules = []rule{
 	{code: "member-down", cluster: membersDown},
 	{code: "fenced", member: fenced},
 	{code: "halted", member: halted},
+	{code: "short-of-room", member: shortOfRoom},
+	{code: "log-damaged", member: logDamaged},
 	{code: "disagreement", hiddenBy: "fenced", cluster: disagreement},
 	{code: "alarm", cluster: alarms},
 	{code: "lagging", hiddenBy: "no-leader", member: lagging},
@@ -108,7 +110,7 @@ func (r rule) apply(s *survey) (findings []*pb.Finding) {
 }
 
 func serving(m *pb.Member) bool {
-	return m.Facts != nil && roster.Health{Fenced: m.Facts.Fenced, Halted: m.Facts.Halted}.Serves()
+	return m.Facts != nil && m.Facts.LostEntries == 0 && roster.Health{Fenced: m.Facts.Fenced, Halted: m.Facts.Halted, Short: m.Facts.Short}.Serves()
 }
 
 func (s *survey) summarise() {

@@ -48,6 +48,9 @@ var scenarios = []struct {
 	{"not compared", func(_ *pb.Cluster, m members) { m[0].Facts.Digest = "" }, "unhealthy warning:disagreement:", 1},
 	{"fenced", func(_ *pb.Cluster, m members) { m[2].Facts.Digest, m[2].Facts.Fenced = "d2", "why" }, "unhealthy critical:fenced:c", 0},
 	{"halted", func(_ *pb.Cluster, m members) { m[2].Facts.Halted, m[2].Facts.Applied = "why", 1 }, "unhealthy critical:halted:c", 0},
+	{"short of room", func(_ *pb.Cluster, m members) { m[2].Facts.Short, m[2].Facts.DiskFreeBytes = "why", 1 }, "unhealthy critical:short-of-room:c", 0},
+	{"lost entries", func(_ *pb.Cluster, m members) { m[2].Facts.LogDamage, m[2].Facts.LostEntries = "where", 9 }, "unhealthy critical:log-damaged:c", 0},
+	{"log repaired", func(_ *pb.Cluster, m members) { m[2].Facts.LogDamage = "where" }, "warning:log-damaged:c", 1},
 	{"quota reached", func(c *pb.Cluster, m members) {
 		c.Alarms, m[0].Facts.SizeBytes = []*pb.Alarm{{Member: "a", Type: "NOSPACE", Cause: "quota"}}, 100
 	}, "unhealthy critical:alarm:a", 1},

@@ -114,7 +114,7 @@ func alarms(s *survey) (findings []*pb.Finding) {
 			f.Cause = "The keys and their history have reached --quota-backend-bytes."
 			f.Remedy = fmt.Sprintf("Find what is large with `quoin top`, delete it, and run `etcdctl compact %d`, or raise the quota. The alarm clears itself.", s.anyFacts().GetRevision())
 		case "disk":
-			f.Cause = "The disk of member " + a.Member + " is nearly full."
+			f.Cause = "The disk of member " + a.Member + " is nearly full, and no quorum has room."
 			f.Remedy = "Make room there, or delete keys and run `etcdctl compact`. The alarm clears itself."
 		case "memory":
 			f.Cause = "The index of keys, uncompacted revisions and leases takes half of --memory-budget on member " + a.Member + "."

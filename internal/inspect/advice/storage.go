@@ -1,6 +1,7 @@
 package advice
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -11,7 +12,7 @@ const (
 	slowFsyncSeconds = 0.1
 	// With fewer, the 99th percentile is a single slow one.
 	fewestFsyncs = 100
-	// Twice the room at which a member raises NOSPACE.
+	// Twice the room that a member keeps in reserve.
 	lowDiskBytes      = 1 << 30
 	nearLimitPercent  = 80
 	longHistory       = 10000 // revisions
@@ -44,15 +45,46 @@ func noFsync(_ *survey, m *pb.Member) *pb.Finding {
 	}
 }
 
+func shortOfRoom(_ *survey, m *pb.Member) *pb.Finding {
+	if m.Facts.Short == "" {
+		return nil
+	}
+	return &pb.Finding{
+		Severity: critical,
+		Summary:  Name(m) + " is short of room, so it applies nothing and serves no client",
+		Cause:    "It says: " + m.Facts.Short + ".",
+		Remedy:   "Give it that room, or find what is large with `quoin top`, delete it, and run `etcdctl compact`. It then catches up by itself.",
+	}
+}
+
+func logDamaged(_ *survey, m *pb.Member) *pb.Finding {
+	cause := "It says: " + cmp.Or(m.Facts.LogDamage, "some of its files are gone") + "."
+	switch {
+	case m.Facts.LostEntries > 0:
+		return &pb.Finding{
+			Severity: critical, Cause: cause,
+			Summary: fmt.Sprintf("The Raft log of %s has lost %d entries, and it helps to elect no member that lacks them", Name(m), m.Facts.LostEntries),
+			Remedy:  "Start all the other members, and it fetches them by itself. Change no member's data meanwhile.",
+		}
+	case m.Facts.LogDamage != "":
+		return &pb.Finding{
+			Severity: warning, Cause: cause,
+			Summary: "The Raft log of " + Name(m) + " was damaged, and has been repaired with nothing lost",
+			Remedy:  "Check its disk, which may be failing. This finding ends when the member restarts.",
+		}
+	}
+	return nil
+}
+
 func diskLow(_ *survey, m *pb.Member) *pb.Finding {
 	free := m.Facts.DiskFreeBytes
-	if free < 0 || free >= lowDiskBytes {
+	if free < 0 || free >= lowDiskBytes || m.Facts.Short != "" {
 		return nil
 	}
 	return &pb.Finding{
 		Severity: warning,
 		Summary:  fmt.Sprintf("%s has %d MiB of disk left", Name(m), free>>20),
-		Cause:    "The cluster refuses writes before any member's disk fills.",
+		Cause:    "A member stops serving before its disk fills. If no quorum has room, the cluster refuses writes.",
 		Remedy:   "Make room there, or find what is large with `quoin top`, delete it, and run `etcdctl compact`.",
 	}
 }
@@ -73,13 +105,13 @@ func quotaNear(s *survey) []*pb.Finding {
 
 func indexNear(_ *survey, m *pb.Member) *pb.Finding {
 	percent := 100 * float64(m.Facts.IndexBytes) / float64(max(1, m.Facts.IndexLimitBytes))
-	if percent < nearLimitPercent {
+	if percent < nearLimitPercent || m.Facts.Short != "" {
 		return nil
 	}
 	return &pb.Finding{
 		Severity: warning,
 		Summary:  fmt.Sprintf("The key index of %s has reached %.0f%% of its limit", Name(m), percent),
-		Cause:    "Every key, uncompacted revision and lease takes memory. Once they take half of --memory-budget, writes are refused.",
+		Cause:    "Every key, uncompacted revision and lease takes memory. Once they take half of --memory-budget, the member stops serving, or writes are refused.",
 		Remedy:   indexRemedy(m.Facts),
 	}
 }

@@ -406,8 +406,13 @@ type Facts struct {
 	// The estimated memory of its keys, their history and the leases, and the size at which it refuses writes.
 	IndexBytes      int64 `protobuf:"varint,26,opt,name=index_bytes,json=indexBytes,proto3" json:"index_bytes,omitempty"`
 	IndexLimitBytes int64 `protobuf:"varint,27,opt,name=index_limit_bytes,json=indexLimitBytes,proto3" json:"index_limit_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Why it takes no entries and serves no client, if it lacks disk or memory.
+	Short string `protobuf:"bytes,28,opt,name=short,proto3" json:"short,omitempty"`
+	// The damage that it has found in its Raft log since it started, and how many entries it has yet to get back.
+	LogDamage     string `protobuf:"bytes,29,opt,name=log_damage,json=logDamage,proto3" json:"log_damage,omitempty"`
+	LostEntries   uint64 `protobuf:"varint,30,opt,name=lost_entries,json=lostEntries,proto3" json:"lost_entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Facts) Reset() {
@@ -625,6 +630,27 @@ func (x *Facts) GetIndexBytes() int64 {
 func (x *Facts) GetIndexLimitBytes() int64 {
 	if x != nil {
 		return x.IndexLimitBytes
+	}
+	return 0
+}
+
+func (x *Facts) GetShort() string {
+	if x != nil {
+		return x.Short
+	}
+	return ""
+}
+
+func (x *Facts) GetLogDamage() string {
+	if x != nil {
+		return x.LogDamage
+	}
+	return ""
+}
+
+func (x *Facts) GetLostEntries() uint64 {
+	if x != nil {
+		return x.LostEntries
 	}
 	return 0
 }
@@ -1450,7 +1476,7 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"clientUrls\x12\x14\n" +
 	"\x05error\x18\x06 \x01(\tR\x05error\x12\x10\n" +
 	"\x03lag\x18\a \x01(\x04R\x03lag\x12*\n" +
-	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\"\xa8\a\n" +
+	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\"\x80\b\n" +
 	"\x05Facts\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmax_level\x18\x02 \x01(\rR\bmaxLevel\x12\x18\n" +
@@ -1483,7 +1509,11 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x12encryption_pending\x18\x19 \x01(\tR\x11encryptionPending\x12\x1f\n" +
 	"\vindex_bytes\x18\x1a \x01(\x03R\n" +
 	"indexBytes\x12*\n" +
-	"\x11index_limit_bytes\x18\x1b \x01(\x03R\x0findexLimitBytes\"\x9f\x01\n" +
+	"\x11index_limit_bytes\x18\x1b \x01(\x03R\x0findexLimitBytes\x12\x14\n" +
+	"\x05short\x18\x1c \x01(\tR\x05short\x12\x1d\n" +
+	"\n" +
+	"log_damage\x18\x1d \x01(\tR\tlogDamage\x12!\n" +
+	"\flost_entries\x18\x1e \x01(\x04R\vlostEntries\"\x9f\x01\n" +
 	"\x06Recent\x12\x16\n" +
 	"\x06fsyncs\x18\x01 \x01(\rR\x06fsyncs\x12*\n" +
 	"\x11fsync_p99_seconds\x18\x02 \x01(\x01R\x0ffsyncP99Seconds\x12%\n" +

@@ -26,7 +26,7 @@ type Disk struct {
 	mu   sync.Mutex
 	root *inode
 
-	room Room
+	space space
 	// These count down to the sync that fails, and to the one before which the process stops. Zero is never.
 	syncsToFailure, syncsToStop int
 	stop                        Stop
@@ -39,49 +39,6 @@ type Failures struct{ Syncs, Writes int }
 
 // New returns an empty disk.
 func New() *Disk { return &Disk{root: newDir()} }
-
-// Room is how much space a disk has left.
-type Room int
-
-// A Low disk reports no free space. On a Full one, every write that needs more room fails too.
-const (
-	Ample Room = iota
-	Low
-	Full
-)
-
-// SetRoom changes how much space is left.
-func (d *Disk) SetRoom(room Room) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.room = room
-}
-
-// Room returns how much space is left.
-func (d *Disk) Room() Room {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.room
-}
-
-// FlipBit damages the synced data of a file whose name has this suffix. It reports false if there is none.
-func (d *Disk) FlipBit(suffix string, seed uint64) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	// Of the newest file, since Pebble deletes the older ones in its own time.
-	n := d.root.newest(suffix)
-	if n == nil || len(n.durableData) == 0 {
-		return false
-	}
-	// Most of a small table is its index and properties, so half of the flips go to its start.
-	at := int(seed>>8) % len(n.durableData)
-	if seed&8 != 0 {
-		at %= 64
-	}
-	n.data[at] ^= 1 << (seed % 8)
-	n.durableData[at] ^= 1 << (seed % 8)
-	return true
-}
 
 // FailSync makes the nth sync of a file from now fail.
 func (d *Disk) FailSync(n int) {
@@ -121,9 +78,9 @@ func (d *Disk) After(stop Stop) *Disk {
 
 func (d *Disk) after(stop Stop) *Disk {
 	if stop.PowerCut {
-		return &Disk{root: d.root.afterPowerCut(stop, ""), room: d.room}
+		return &Disk{root: d.root.afterPowerCut(stop, ""), space: d.space}
 	}
-	return &Disk{root: d.root.clone(map[*inode]*inode{}), room: d.room}
+	return &Disk{root: d.root.clone(map[*inode]*inode{}), space: d.space}
 }
 
 func (d *Disk) sync(n *inode) error {
@@ -222,6 +179,7 @@ func (d *Disk) Remove(name string) error {
 	if len(n.entries) > 0 {
 		return &fs.PathError{Op: "remove", Path: name, Err: syscall.ENOTEMPTY}
 	}
+	d.space.free += n.allocated
 	dir.change(nameChange{from: base})
 	return nil
 }
@@ -295,14 +253,6 @@ func (*Disk) Link(_, _ string) error { return vfs.ErrUnsupported }
 // ReuseForWrite implements vfs.FS, and is not needed.
 func (*Disk) ReuseForWrite(_, _ string, _ vfs.DiskWriteCategory) (vfs.File, error) {
 	return nil, vfs.ErrUnsupported
-}
-
-// GetDiskUsage implements vfs.FS.
-func (d *Disk) GetDiskUsage(string) (usage vfs.DiskUsage, err error) {
-	if d.Room() == Ample {
-		usage.AvailBytes = 1 << 40
-	}
-	return usage, nil
 }
 
 // PathBase implements vfs.FS.

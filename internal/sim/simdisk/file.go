@@ -35,19 +35,28 @@ func (f *file) Read(p []byte) (int, error) {
 	return 0, err
 }
 
-// WriteAt on a full disk writes as much as fits in the file as it is.
+// WriteAt on a full disk writes as much as fits.
 func (f *file) WriteAt(p []byte, offset int64) (int, error) {
 	f.disk.mu.Lock()
 	defer f.disk.mu.Unlock()
-	if room := len(f.inode.data) - int(offset); f.disk.room == Full && len(p) > room {
-		if room > 0 {
-			f.inode.write(p[:room], int(offset))
-		}
-		f.disk.failures.Writes++
-		return max(room, 0), syscall.ENOSPC
+	growth := max(int(offset)+len(p)-len(f.inode.data), 0)
+	n := max(len(p)-growth+f.disk.space.take(growth), 0)
+	if n > 0 {
+		f.inode.write(p[:n], int(offset))
 	}
-	f.inode.write(p, int(offset))
-	return len(p), nil
+	if n < len(p) {
+		f.disk.failures.Writes++
+		return n, syscall.ENOSPC
+	}
+	return n, nil
+}
+
+// Preallocate takes room, and leaves the file's size alone.
+func (f *file) Preallocate(offset, length int64) error {
+	f.disk.mu.Lock()
+	defer f.disk.mu.Unlock()
+	f.inode.allocated += f.disk.space.take(max(int(offset+length)-f.inode.allocated, 0))
+	return nil
 }
 
 func (f *file) Write(p []byte) (int, error) {
@@ -62,13 +71,12 @@ func (f *file) Stat() (vfs.FileInfo, error) {
 	return info{f.name, int64(len(f.inode.data)), f.inode.isDir()}, nil
 }
 
-func (f *file) Sync() error                { return f.disk.sync(f.inode) }
-func (f *file) SyncData() error            { return f.disk.sync(f.inode) }
-func (*file) SyncTo(int64) (bool, error)   { return false, nil }
-func (*file) Preallocate(_, _ int64) error { return nil }
-func (*file) Prefetch(_, _ int64) error    { return nil }
-func (*file) Fd() uintptr                  { return vfs.InvalidFd }
-func (*file) Close() error                 { return nil }
+func (f *file) Sync() error              { return f.disk.sync(f.inode) }
+func (f *file) SyncData() error          { return f.disk.sync(f.inode) }
+func (*file) SyncTo(int64) (bool, error) { return false, nil }
+func (*file) Prefetch(_, _ int64) error  { return nil }
+func (*file) Fd() uintptr                { return vfs.InvalidFd }
+func (*file) Close() error               { return nil }
 
 type info struct {
 	name string

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -29,6 +28,7 @@ func (s Stop) keeps(what string, n int) bool {
 type inode struct {
 	data, durableData []byte
 	dirty             []extent
+	allocated         int
 
 	entries, durableEntries map[string]*inode
 	changes                 []nameChange
@@ -66,18 +66,6 @@ func (n *inode) removeAll(name string) {
 		child.removeAll(inner)
 	}
 	n.change(nameChange{from: name})
-}
-
-// newest returns the file with a suffix whose path sorts last, or nil.
-func (n *inode) newest(suffix string) *inode {
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(n.entries))) {
-		if child := n.entries[name]; !child.isDir() && strings.HasSuffix(name, suffix) {
-			return child
-		} else if found := child.newest(suffix); found != nil {
-			return found
-		}
-	}
-	return nil
 }
 
 func writeAt(data, p []byte, offset int) []byte {
@@ -124,7 +112,7 @@ func (n *inode) afterPowerCut(stop Stop, path string) *inode {
 			}
 		}
 	}
-	return &inode{data: data, durableData: slices.Clone(data)}
+	return &inode{data: data, durableData: slices.Clone(data), allocated: n.allocated}
 }
 
 func (n *inode) clone(copies map[*inode]*inode) *inode {
@@ -132,7 +120,7 @@ func (n *inode) clone(copies map[*inode]*inode) *inode {
 		return copies[n]
 	}
 	c := &inode{
-		data: slices.Clone(n.data), durableData: slices.Clone(n.durableData), dirty: slices.Clone(n.dirty),
+		data: slices.Clone(n.data), durableData: slices.Clone(n.durableData), dirty: slices.Clone(n.dirty), allocated: n.allocated,
 		entries: maps.Clone(n.entries), durableEntries: maps.Clone(n.durableEntries), changes: slices.Clone(n.changes),
 	}
 	copies[n] = c

@@ -79,7 +79,7 @@ function tiles(cluster, own, answered) {
 }
 
 function memberTable(cluster) {
-  const state = ({facts}) => !facts ? badge('bad', 'down') : facts.fenced ? badge('bad', 'fenced') : facts.halted ? badge('bad', 'halted') : badge('good', 'up');
+  const state = ({facts}) => !facts ? badge('bad', 'down') : facts.fenced ? badge('bad', 'fenced') : facts.halted ? badge('bad', 'halted') : facts.short ? badge('bad', 'short of room') : badge('good', 'up');
   return card('Members', table(['Name', 'State', 'Role', 'ID', 'Version', ' Lag', ' On disk', 'Client URLs'], (cluster.members ?? []).map(m => [
     h('strong', {}, plain(m.name ?? '(not started)')), state(m), m.role === 'leader' ? badge('accent', m.role) : m.role, h('code', {}, m.id),
     plain(m.facts?.version ?? '–'), m.facts ? count(m.lag) : '–', m.facts ? size(m.facts.disk_bytes) : '–', h('code', {}, plain((m.client_urls ?? []).join(', '))),

@@ -1,0 +1,93 @@
+package room
+
+import (
+	"context"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/task"
+)
+
+// disk is the last measurement, less what has been written since. Writers can fill a small disk between two heartbeats.
+type disk struct {
+	space datadir.Space
+	// measured is false where the file system cannot say. There is then no reserve.
+	measured   bool
+	low, ample bool
+
+	// taken counts the bytes of all entries that were queued for the log, written those that it has, and seen those
+	// that it had when the last measurement began.
+	taken, written, seen int64
+	measuring            bool
+	measureAt            time.Time
+}
+
+// left returns what will be free once the log and the state both have every entry.
+func (d *disk) left() int64 { return d.space.Free - d.space.Owed - 2*(d.taken-d.seen) }
+
+func (d *disk) exhausted() bool { return d.measured && d.left() < d.space.Floor() }
+
+// bears reports whether the state may grow by so much, or a copy of that size be written.
+func (d *disk) bears(bytes int64) bool {
+	return !d.measured || bytes <= max(d.left()-d.space.Floor(), d.left()/2, 0)
+}
+
+// lacks returns how much more room it takes to bear so many bytes. Freeing room raises the floor, by a sixteenth at most.
+func (d *disk) lacks(bytes int64) int64 {
+	lack := bytes + d.space.Floor() - d.left()
+	return lack + lack/15
+}
+
+// ampleWith reports whether there would be ample room with a state of this size in the place of the member's own.
+func (d *disk) ampleWith(copyBytes int64) bool {
+	return !d.low || d.left()+d.space.Copy-copyBytes >= d.space.Ample()
+}
+
+// judge reports whether the others must hear of a change.
+func (d *disk) judge() (changed bool) {
+	was, wasAmple := d.low, d.ample
+	d.ample = !d.measured || d.left() >= d.space.Ample()
+	// A snapshot may borrow the reserve, since one of the two states is about to go.
+	d.low = !d.ample && (was || d.left() < d.space.Reserve() && (!d.space.Replacing || d.exhausted()))
+	return d.low != was || d.ample != wasAmple
+}
+
+func entryBytes(m *raftpb.Message) (bytes int64) {
+	for _, e := range m.GetEntries() {
+		bytes += int64(len(e.GetData()))
+	}
+	return bytes
+}
+
+// Appending takes a batch that is about to be written to the log, and reports whether that changes how the member stands.
+func (k *Keeper) Appending(batch []*raftpb.Message) (changed bool) {
+	for _, m := range batch {
+		k.disk.taken += entryBytes(m)
+	}
+	return k.disk.measured && k.disk.judge()
+}
+
+// Appended says that the log has that batch.
+func (k *Keeper) Appended() { k.disk.written = k.disk.taken }
+
+// Measure queues a measurement once a heartbeat, and sooner if much has been written.
+func (k *Keeper) Measure() {
+	d := &k.disk
+	if d.measuring || k.self.Now.Before(d.measureAt) && (!d.measured || d.written-d.seen <= d.space.Reserve()/16) {
+		return
+	}
+	d.measuring, d.measureAt = true, k.self.Now.Add(k.self.Heartbeat)
+	var space datadir.Space
+	seen := d.written
+	k.tasks.Add(&task.Func{Kind: task.Measure, Do: func(_ context.Context, dir *datadir.Dir) (err error) {
+		space, err = dir.Measure()
+		return err
+	}, Done: func(err error) error {
+		if d.space, d.seen, d.measured, d.measuring = space, seen, err == nil, false; d.judge() {
+			k.changed()
+		}
+		return nil
+	}})
+}
