@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -75,21 +74,6 @@ func TestTheIndexReachesItsShareOfMemory(t *testing.T) {
 	harness.Eventually(t, "writes work again", func(ctx context.Context) error { return put(ctx, m.Stubs().KV, "k") })
 	harness.Check(t, compactAll(ctx, m.Stubs().KV))
 	await(t, "the index is all but empty", func() bool { return m.Metric("quoin_index_bytes") < 1000 })
-}
-
-func TestTheDiskFills(t *testing.T) {
-	private := []string{"unshare", "--user", "--map-root-user", "--mount"}
-	disk := t.TempDir()
-	mount := fmt.Sprintf("mount -t tmpfs -o size=400m disk '%s'", disk)
-	if output, err := exec.Command(private[0], append(private[1:], "sh", "-c", mount)...).CombinedOutput(); err != nil {
-		t.Skipf("this system gives a process no small disk of its own: %v %s", err, output)
-	}
-	c := harness.New(t, harness.Options{})
-	m := c.Members[0]
-	m.SetFlag("data-dir", filepath.Join(disk, "data"))
-	underShell(m, mount+` && exec "$@"`, private...)
-	c.Start()
-	fillAndRecover(t, m)
 }
 
 // stallDisk holds each fsync of a member, until the returned function is called.

@@ -41,6 +41,8 @@ type cluster struct {
 	appToken         string
 	// removed has the IDs of former members, as metrics spell them.
 	removed []string
+	// disks are those of the members that may be stopped, where the system allows small disks.
+	disks map[*harness.Member]*harness.Disk
 }
 
 func startCluster(t *testing.T, p pace, random *rand.Rand) *cluster {
@@ -65,7 +67,13 @@ func startCluster(t *testing.T, p pace, random *rand.Rand) *cluster {
 	for _, m := range c.Members {
 		m.SetFlag("audit-log", auditLog(m))
 	}
-	c.survivor = c.Members[0]
+	c.survivor, c.disks = c.Members[0], map[*harness.Member]*harness.Disk{}
+	for _, m := range c.Except(c.survivor) {
+		if disk, allowed := harness.NewDisk(t, 300); allowed {
+			disk.Hold(m)
+			c.disks[m] = disk
+		}
+	}
 	c.Start()
 	c.enableAuth()
 	c.began = time.Now()

@@ -2,6 +2,7 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -51,6 +52,13 @@ var faults = []fault{
 		c.wait()
 		c.Heal()
 	}},
+	{"damaged log", true, func(c *cluster, m *harness.Member) {
+		m.Kill()
+		segments := m.Segments()
+		harness.Damage(c.t, segments[len(segments)-1], pick(c.random, []func([]byte) []byte{harness.ZeroTail, harness.CutTail, harness.FlipMiddle}))
+		m.Start()
+	}},
+	{"full disk", true, (*cluster).fillDisk},
 	{"leadership transfer", false, (*cluster).moveLeader},
 	{"key rotation and snapshot", true, (*cluster).rotateKeyWithout},
 	{"learner", false, func(c *cluster, _ *harness.Member) { c.addAndRemoveLearner() }},
@@ -73,6 +81,22 @@ func (f fault) strike(c *cluster) {
 
 // wait lets a fault last.
 func (c *cluster) wait() { time.Sleep(c.hold/5 + time.Duration(c.random.Int64N(int64(c.hold*4/5)))) }
+
+func (c *cluster) fillDisk(m *harness.Member) {
+	disk := c.disks[m]
+	if disk == nil {
+		return
+	}
+	harness.Eventually(c.t, m.Name+" to stop serving", func(context.Context) error {
+		if disk.Fill(0); m.Metric("quoin_member_short") == 0 {
+			return errors.New("it serves")
+		}
+		return nil
+	})
+	c.wait()
+	disk.Clear()
+	m.WaitReady()
+}
 
 // moveLeader hands leadership to m, or away from it if it leads.
 func (c *cluster) moveLeader(m *harness.Member) {
