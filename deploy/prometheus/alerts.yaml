@@ -28,6 +28,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has halted at a log entry that it cannot read. Upgrade it."
 
+      - alert: QuoinMemberShortOfRoom
+        expr: quoin_member_short == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} lacks disk or memory and is not serving clients. Run quoin doctor to see how much it needs."
+
+      - alert: QuoinLogDamaged
+        expr: quoin_log_damaged == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has found damage in its Raft log. Check its disk, and run quoin doctor."
+
       - alert: QuoinLeaderFlapping
         expr: max by (job) (increase(etcd_server_leader_changes_seen_total{job=~".*quoin.*"}[15m])) > 5
         for: 5m
