@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
 	"strconv"
 
-	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/disk/durable"
@@ -34,6 +32,13 @@ type Salvage struct {
 	log *raftlog.Log
 	// next is the new state's generation.
 	next uint64
+	// newest is where the log ended when it was opened.
+	newest raftlog.Position
+	// lost are the entries that the chosen run lacks, in order, and later is where the run after the first of them ends.
+	lost  []raftlog.Loss
+	later raftlog.Position
+	// resumed says that the log may be written.
+	resumed bool
 }
 
 // Loss is what a state that lacks something is installed with.
@@ -53,7 +58,8 @@ func WithSalvage(opts Options, use func(*Salvage) error) error {
 		if err != nil {
 			return err
 		}
-		s := &Salvage{d, log, last + 1}
+		s := &Salvage{d: d, log: log, next: last + 1}
+		_, s.newest = log.Bounds()
 		if err = use(s); s.next != 0 {
 			err = errors.Join(err, d.FS.RemoveAll(d.statePath(s.next)))
 		}
@@ -85,48 +91,19 @@ func (s *Salvage) Identity() Identity { return s.d.id }
 // Origin returns how the member's history began, or nil.
 func (s *Salvage) Origin() (*command.History, error) { return s.d.readOrigin() }
 
-// Bounds returns the position before the log's first entry, and that of its last.
-func (s *Salvage) Bounds() (base, last raftlog.Position) { return s.log.Bounds() }
-
 // Committed returns an index that is known to be committed.
 func (s *Salvage) Committed() uint64 {
 	base, _ := s.log.Bounds()
 	return max(base.Index, s.log.HardState().Commit)
 }
 
-// Term returns the term at an index within the Bounds.
-func (s *Salvage) Term(index uint64) (uint64, error) { return s.log.Term(index) }
-
-// Entries yields the log's entries after an index.
-func (s *Salvage) Entries(after uint64) iter.Seq2[*raftpb.Entry, error] {
-	return func(yield func(*raftpb.Entry, error) bool) {
-		_, last := s.log.Bounds()
-		for after < last.Index {
-			entries, err := s.log.Entries(after+1, last.Index+1, scanBytes)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, e := range entries {
-				if !yield(e, nil) {
-					return
-				}
-			}
-			after += uint64(len(entries))
-		}
-	}
-}
-
-// CheckContinuous refuses a state that the log does not continue.
-func (s *Salvage) CheckContinuous(at raftlog.Position) error { return s.d.checkContinuous(s.log, at) }
-
-// Sound describes the old state if that needs no repair, and otherwise returns nil.
+// Sound describes the old state if neither it nor the entries after it need a repair, and otherwise returns nil.
 func (s *Salvage) Sound(ctx context.Context) (*StateReport, error) {
 	stored, err := s.d.peek(s.log.Generation())
 	if errors.Is(err, keyring.ErrWrongKey) || errors.Is(err, ErrLevel) {
 		return nil, err
 	}
-	if err != nil || !s.log.Holds(stored.at) {
+	if err != nil || s.Follow(stored.at) != nil || len(s.lost) > 0 {
 		return nil, nil
 	}
 	if fence, err := s.d.readFence(); err != nil || fence != nil {
@@ -136,19 +113,34 @@ func (s *Salvage) Sound(ctx context.Context) (*StateReport, error) {
 	return report, ctx.Err()
 }
 
-// Tidy drops the states that an earlier attempt has left.
+// Tidy drops the states that an earlier attempt has left. It follows the choice of a run. A damaged log is left as it is
+// until there is a new state, since to resume it would change which run is its newest.
 func (s *Salvage) Tidy() error {
-	if err := s.log.Resume(); err != nil {
+	if interrupted, err := s.Interrupted(); err != nil || !interrupted && s.log.Damage() != nil {
+		return err
+	}
+	if err := s.resume(); err != nil {
 		return err
 	}
 	return s.d.sweep(s.log.Generation())
+}
+
+func (s *Salvage) resume() error {
+	if s.resumed {
+		return nil
+	}
+	s.resumed = true
+	return s.log.Resume()
 }
 
 // Room returns the free space beside the old state, and the size of the log's entries.
 func (s *Salvage) Room() (free, logBytes int64, err error) {
 	usage, err := s.d.FS.GetDiskUsage(s.d.root)
 	base, last := s.log.Bounds()
-	return int64(usage.AvailBytes), s.log.Bytes(base.Index, last.Index), err
+	if logBytes = s.log.Bytes(base.Index, last.Index); len(s.lost) > 0 {
+		logBytes = s.log.DiskBytes()
+	}
+	return int64(usage.AvailBytes), logBytes, err
 }
 
 // NewStore returns an empty store for the new state. Any that it returned before must be closed.
@@ -168,10 +160,19 @@ func (s *Salvage) Install(ctx context.Context, loss *Loss) (Installed, error) {
 		return Installed{}, fmt.Errorf("read the new state back: %w", err)
 	}
 	at := raftlog.Position{Index: built.Index, Term: built.Term}
-	if err := d.checkContinuous(s.log, at); err != nil {
+	// The swap to an entry that the log lacks ends its record of the loss, in one step with the state that reports it.
+	if _, last := s.Bounds(); len(s.lost) == 0 {
+		err = d.checkContinuous(s.log, at)
+	} else if loss == nil || at != last {
+		err = fmt.Errorf("the new state does not account for %s of the Raft log", s.lost[0].Entries())
+	}
+	if err != nil {
 		return Installed{}, err
 	}
 	if err := s.prepare(loss); err != nil {
+		return Installed{}, err
+	}
+	if err := s.resume(); err != nil {
 		return Installed{}, err
 	}
 	s.next = 0 // a swap that fails may be durable all the same

@@ -159,6 +159,9 @@ func (r *run) align(ctx context.Context) error {
 	}
 	var authors []*author
 	for _, e := range r.entries(0, through) {
+		if e.lost {
+			authors = append(authors, &author{entry: e})
+		}
 		for _, c := range e.commands {
 			authors = append(authors, authorsOf(e, c)...)
 		}
@@ -178,7 +181,7 @@ func (r *run) align(ctx context.Context) error {
 		}
 		if a := authors[latest[i]]; earliest[i] == latest[i] && a.encrypted {
 			a.entry.unexplained--
-		} else if earliest[i] == latest[i] && a.caller.GetProof() == command.Caller_NONE {
+		} else if earliest[i] == latest[i] && !a.entry.lost && a.caller.GetProof() == command.Caller_NONE {
 			a.entry.anonymous = true
 		}
 		if rev.damaged() {
@@ -198,7 +201,7 @@ func (r *run) align(ctx context.Context) error {
 			r.mayBeSkipped = authors[earliest[last]+1 : latest[last]+1]
 		}
 	}
-	r.endsUnknown = !byBackups && r.endMayBeLost()
+	r.endsUnknown = !byBackups && (r.endMayBeLost() || len(r.lost) > 0)
 	r.at.Term, err = r.files.Term(r.at.Index)
 	return err
 }

@@ -2,12 +2,14 @@ package salvage
 
 import (
 	"crypto/rand"
+	"fmt"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
@@ -26,7 +28,7 @@ func (r *run) writeAuth(w pebblestore.Writer) (err error) {
 			return err
 		}
 	} else if a.Enabled {
-		r.note("The users and roles are taken from the backups, and are up to date. Clients must log in again.")
+		r.authNotes = []string{"The users and roles are taken from the backups, and are up to date. Clients must log in again."}
 	}
 	_, err = auth.Import(w, a.Enabled, a.Revision+1, a.Users, a.Roles)
 	return err
@@ -40,10 +42,10 @@ func changesAuth(c *command.Command) bool {
 func enablesAuth(c *command.Command) bool { return c.GetAuth().GetEnable() != nil }
 
 // logHas reports whether the entries after one index, up to another, may have a command that matches. With no match,
-// it looks only for commands that cannot be read.
+// it looks only for commands that cannot be read. Entries that are lost after the rows are left to closeAuth.
 func (r *run) logHas(after, through uint64, match func(*command.Command) bool) bool {
 	return slices.ContainsFunc(r.entries(after, through), func(e *logged) bool {
-		return e.unexplained > 0 || match != nil && slices.ContainsFunc(e.commands, match)
+		return e.unexplained > 0 || e.lost && e.index <= r.at.Index || match != nil && slices.ContainsFunc(e.commands, match)
 	})
 }
 
@@ -73,7 +75,39 @@ func (r *run) partialAuth() (a image.Auth, err error) {
 	if current && !r.logHas(since, r.last.Index, changesAuth) {
 		a.Users, a.Roles = left.Users(), left.Roles()
 	}
-	r.note("Users, roles or permissions may be lost. Users that are left: %d. Roles: %d.", len(a.Users), len(a.Roles))
+	return r.withRoot(a)
+}
+
+// authInDoubt reports whether a change to auth may be missing from the state at the end of the log.
+func (r *run) authInDoubt() bool { return r.lostWithin(r.at.Index, r.last.Index) }
+
+// closeAuth drops the users and roles, since one of them may have lost a right. That follows the replay, so that their
+// writes in the log are not refused.
+func (r *run) closeAuth(store *pebblestore.Store, view *state.View) error {
+	enabled := r.lostWithin(r.at.Index, r.last.Index) || !r.authWasOff()
+	r.rootPassword = nil
+	a, err := r.withRoot(image.Auth{Enabled: enabled, Revision: view.Auth().Revision() + lostAuthRevision})
+	if err != nil {
+		return err
+	}
+	rows, batch := view.Snapshot(), store.NewBatch()
+	defer rows.Close()
+	err = rows.Scan(pebblestore.Auth, func(key, _ []byte) error {
+		batch.Delete(pebblestore.Auth, key)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := auth.Import(view.Keyring().Writer(batch), a.Enabled, a.Revision, a.Users, nil); err != nil {
+		return err
+	}
+	return batch.Commit()
+}
+
+// withRoot notes what is left of the users, and lets the operator in if auth is on.
+func (r *run) withRoot(a image.Auth) (image.Auth, error) {
+	r.authNotes = []string{fmt.Sprintf("Users, roles or permissions may be lost. Users that are left: %d. Roles: %d.", len(a.Users), len(a.Roles))}
 	if !a.Enabled {
 		return a, nil
 	}
@@ -85,7 +119,8 @@ func (r *run) partialAuth() (a image.Auth, err error) {
 			return a, err
 		}
 		root, a.Users, r.rootPassword = len(a.Users), append(a.Users, &authpb.User{Name: []byte(auth.Root), Password: hash}), []byte(password+"\n")
-		r.note("Auth is on, since nothing shows that it was off, and root has a new password. If it was off, run `etcdctl auth disable` as root.")
+		r.authNotes = append(r.authNotes,
+			"Auth is on, since nothing shows that it was off, and root has a new password. If it was off, run `etcdctl auth disable` as root.")
 	}
 	a.Users[root].Roles = append(slices.Clip(a.Users[root].Roles), auth.Root) // root always has it while auth is on
 	return a, nil

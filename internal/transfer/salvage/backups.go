@@ -68,7 +68,7 @@ func (r *run) findBackups(ctx context.Context) (err error) {
 		return nil
 	}
 	id, index := r.files.Identity(), r.last.Index
-	if r.placed {
+	if r.placed && len(r.lost) == 0 {
 		index = r.at.Index
 	}
 	member := backup.Writer{
@@ -86,14 +86,14 @@ func (r *run) findBackups(ctx context.Context) (err error) {
 	case last.Index > r.last.Index:
 		return fmt.Errorf("the backups reach index %d, and this member's log only %d, so they are the better copy: use `quoin restore --force`",
 			last.Index, r.last.Index)
-	case r.placed && (last.Index <= index && last.Revision > r.revision || last.Index >= index && last.Revision < r.revision),
-		r.placed && last.Index == index && last.Digest != 0 && last.Digest != state.Conceal(r.at.Digest):
+	case r.placed && (last.Index <= r.at.Index && last.Revision > r.revision || last.Index >= r.at.Index && last.Revision < r.revision),
+		r.placed && last.Index == r.at.Index && last.Digest != 0 && last.Digest != state.Conceal(r.at.Digest):
 		return contradiction(last.Revision)
 	}
 	if r.remains.Unlisted && r.backupsMeetLog() {
 		r.tables.damaged[pebblestore.Auth] = true // a missing file may have taken a right away
 	}
-	if r.tables.anyDamaged() {
+	if r.tables.anyDamaged() || r.lostWithin(r.at.Index, last.Index) {
 		if last.Index > r.at.Index && r.placed {
 			r.unplace() // the keys too are then taken up to where the backups' users and leases are
 		}

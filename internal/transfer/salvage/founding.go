@@ -7,6 +7,8 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -17,30 +19,42 @@ const applyEntries = 256
 
 // replayFromFounding builds the state from the log alone, if that reaches back to when this member founded the cluster.
 // The first state is then only its founder, and a digest proves that the right one was guessed.
-func (r *run) replayFromFounding(ctx context.Context) (rebuilt bool, err error) {
+func (r *run) replayFromFounding(ctx context.Context) (rebuilt bool, _ *datadir.Loss, _ error) {
 	if r.base.Index != 1 || r.origin.GetCause() != command.History_FOUNDED && (r.origin != nil || !r.placed) {
-		return false, nil
+		return false, nil, nil
 	}
 	id := r.files.Identity()
 	for _, self := range []cluster.Member{r.self(), {Name: r.Name, PeerURLs: r.PeerURLs}} {
 		for _, urls := range [][]string{self.PeerURLs, slices.Sorted(slices.Values(self.PeerURLs))} {
 			for _, incarnation := range []uint64{0, id.Incarnation} { // as with --initial-cluster, and with --join
 				founder := cluster.Member{ID: id.MemberID, Name: self.Name, PeerURLs: urls, Incarnation: incarnation}
-				if rebuilt, err := r.replayFoundedBy(ctx, founder); rebuilt || err != nil {
-					return rebuilt, err
+				if rebuilt, loss, err := r.replayFoundedBy(ctx, founder); rebuilt || err != nil {
+					return rebuilt, loss, err
 				}
 			}
 		}
 	}
-	return false, nil
+	return false, nil, nil
 }
 
-func (r *run) replayFoundedBy(ctx context.Context, founder cluster.Member) (rebuilt bool, err error) {
+func (r *run) replayFoundedBy(ctx context.Context, founder cluster.Member) (rebuilt bool, loss *datadir.Loss, err error) {
 	store, err := r.files.NewStore()
 	if err != nil {
-		return false, err
+		return false, nil, err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
+	if rebuilt, err = r.applyFoundedBy(ctx, store, founder); !rebuilt || err != nil {
+		return false, nil, err
+	}
+	if len(r.lost) == 0 {
+		return true, nil, store.Flush()
+	}
+	loss, err = r.goOnWithLoss(ctx, store, &keyspace{lostPast: keySet{}})
+	return true, loss, err
+}
+
+// applyFoundedBy reports whether that gives the right state. If so, the run forgets the old one.
+func (r *run) applyFoundedBy(ctx context.Context, store *pebblestore.Store, founder cluster.Member) (bool, error) {
 	builder := state.NewBuilder(store, r.Storage.State)
 	builder.Members = []cluster.Member{founder}
 	if err := builder.Finish(); err != nil {
@@ -57,6 +71,8 @@ func (r *run) replayFoundedBy(ctx context.Context, founder cluster.Member) (rebu
 	through := r.files.Committed()
 	if r.placed {
 		through = r.at.Index
+	} else if len(r.lost) > 0 {
+		through = r.lost[0].After
 	}
 	var entries []*raftpb.Entry
 	var changes int64
@@ -76,20 +92,24 @@ func (r *run) replayFoundedBy(ctx context.Context, founder cluster.Member) (rebu
 		}
 	}
 	end := standingOf(machine)
-	if r.placed && end.digest != r.at.Digest {
+	// Rows that go further have what the log has lost.
+	if r.placed && end.digest != r.at.Digest || len(r.lost) > 0 && end.revision < r.revision {
 		return false, nil
 	}
 	r.result = Result{Outcome: Exact, Index: through, Revision: end.revision, FromLog: changes}
-	return true, store.Flush()
+	r.remains, r.tables, r.at = &pebblestore.Remains{}, smallTables{cluster: end.cluster}, pebblestore.Position{Index: through}
+	r.placed, r.endsUnknown, r.mayBeSkipped = true, false, nil
+	return true, nil
 }
 
 type standing struct {
 	digest   uint64
 	revision int64
+	cluster  *cluster.State
 }
 
 func standingOf(m *state.Machine) standing {
 	view := m.View()
 	defer view.Release()
-	return standing{view.Digest(), view.Revision()}
+	return standing{view.Digest(), view.Revision(), view.Cluster()}
 }

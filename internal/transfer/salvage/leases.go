@@ -59,7 +59,7 @@ func (r *run) writeLeases(w pebblestore.Writer, keys *keyspace) error {
 			lease.Write(w, l)
 		}
 	}
-	if !r.backupsMeetLog() {
+	if !r.backupsMeetLog() || r.behind || len(r.lost) > 0 {
 		r.note("The leases are put together from the rows that are left and the log. One that had ended may last one more TTL, " +
 			"with no keys, and the keys of one that is lost are listed as lost.")
 	}

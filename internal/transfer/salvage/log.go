@@ -3,10 +3,11 @@ package salvage
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
 
-	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
@@ -24,21 +25,45 @@ type logged struct {
 	unexplained int
 	// anonymous says that a command with no user is known to have changed a key, so that auth was off.
 	anonymous bool
+	// lost says that damage has taken it, so that it may have done anything.
+	lost bool
 }
 
-func readLog(files *datadir.Salvage, ring *keyring.State) (log []*logged, err error) {
-	base, _ := files.Bounds()
-	for raw, err := range files.Entries(base.Index) {
+func (r *run) readLog() error {
+	for raw, err := range r.files.Entries(r.base.Index) {
 		if err != nil {
-			return nil, err
+			return err
 		}
-		e, err := decode(raw, ring)
+		e, err := decode(raw, r.ring)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		log = append(log, e)
+		e.lost = r.lostWithin(e.index-1, e.index)
+		r.log = append(r.log, e)
 	}
-	return log, nil
+	return nil
+}
+
+// lostWithin reports whether the log has lost one of the entries after one index, up to another.
+func (r *run) lostWithin(after, through uint64) bool {
+	return slices.ContainsFunc(r.lost, func(l raftlog.Loss) bool { return max(l.After, after) < min(l.Last.Index, through) })
+}
+
+// lostEntries has a sentence for each gap in the log.
+func (r *run) lostEntries() (notes []string) {
+	for _, l := range r.lost {
+		fate := "Their writes are lost, and the names of their keys with them."
+		switch {
+		case r.backups != nil && r.backups.Last.Index >= l.Last.Index:
+			fate = "The backups have their writes."
+		case r.backups != nil && r.backups.Last.Index > l.After:
+			fate = fmt.Sprintf("The backups have the writes up to entry %d, and the later ones are lost.", r.backups.Last.Index)
+		case !r.placed:
+			fate = "Their writes are lost, unless the state had them."
+		}
+		notes = append(notes, fmt.Sprintf("The Raft log is damaged, and lacks %s. %s", l.Entries(), fate))
+	}
+	return notes
 }
 
 func decode(raw *raftpb.Entry, ring *keyring.State) (e *logged, err error) {

@@ -37,25 +37,21 @@ type replay struct {
 	// blindThrough is the last revision after which a change to any key may be missing.
 	blindThrough int64
 	unreadable   int
+	// pastGap says that entries are lost before the next, which may have been refused for what they did.
+	pastGap bool
 }
 
 // goOnWithLoss brings the rows to the end of the log, and begins a history there.
 func (r *run) goOnWithLoss(ctx context.Context, store *pebblestore.Store, keys *keyspace) (*datadir.Loss, error) {
+	if err := r.replayRest(ctx, store, keys); err != nil {
+		return nil, err
+	}
+	r.result.Notes = slices.Concat(r.lostEntries(), r.result.Notes, r.authNotes)
 	machine, err := state.Open(store, r.Storage.State)
 	if err != nil {
 		return nil, err
 	}
 	defer machine.Close()
-	p := r.newReplay(machine, keys)
-	for raw, err := range r.files.Entries(r.at.Index) {
-		if err = cmp.Or(err, ctx.Err()); err == nil {
-			err = p.apply(raw)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	p.conclude(keys)
 
 	old, now := r.history(), time.Now()
 	origin := &command.History{
@@ -75,6 +71,30 @@ func (r *run) goOnWithLoss(ctx context.Context, store *pebblestore.Store, keys *
 	return &datadir.Loss{Origin: origin, Report: report.Bytes(), RootPassword: r.rootPassword}, nil
 }
 
+func (r *run) replayRest(ctx context.Context, store *pebblestore.Store, keys *keyspace) error {
+	machine, err := state.Open(store, r.Storage.State)
+	if err != nil {
+		return err
+	}
+	defer machine.Close()
+	p := r.newReplay(machine, keys)
+	for raw, err := range r.files.Entries(r.at.Index) {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			err = p.apply(raw)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	p.conclude(keys)
+	if !r.authInDoubt() {
+		return nil
+	}
+	view := machine.View()
+	defer view.Release()
+	return r.closeAuth(store, view)
+}
+
 func (r *run) newReplay(machine *state.Machine, keys *keyspace) *replay {
 	p := &replay{run: r, machine: machine, lost: keySet{}, stale: keySet{}}
 	r.result.Unknown = keys.unknown
@@ -89,6 +109,7 @@ func (r *run) newReplay(machine *state.Machine, keys *keyspace) *replay {
 	}
 	if r.endsUnknown {
 		p.goBlind(r.revision)
+		p.pastGap = r.behind || r.lostWithin(0, r.at.Index)
 	}
 	for key, h := range keys.live.Scan {
 		if h.lost {
@@ -118,12 +139,16 @@ func (p *replay) goBlind(revision int64) {
 func (p *replay) apply(raw *raftpb.Entry) error {
 	before := p.machine.View()
 	defer before.Release()
-	ring := before.Keyring()
+	if p.lostWithin(before.Index(), raw.GetIndex()) {
+		p.goBlind(before.Revision())
+		p.pastGap = true
+	}
+	ring, adapts := before.Keyring(), p.tables.anyDamaged() || p.pastGap
 	if p.tables.damaged[pebblestore.Keyring] {
 		ring = p.ring
 	}
 	e, err := decode(raw, ring)
-	if err == nil && p.tables.anyDamaged() {
+	if err == nil && adapts {
 		raw, err = p.adapt(raw, e)
 	}
 	if err != nil {
@@ -135,7 +160,7 @@ func (p *replay) apply(raw *raftpb.Entry) error {
 	}
 	after := p.machine.View()
 	defer after.Release()
-	if e.unexplained > 0 && p.tables.anyDamaged() {
+	if e.unexplained > 0 && adapts {
 		p.unreadable += e.unexplained
 		p.goBlind(after.Revision())
 	}
@@ -147,7 +172,7 @@ func (p *replay) apply(raw *raftpb.Entry) error {
 func (p *replay) adapt(raw *raftpb.Entry, e *logged) (*raftpb.Entry, error) {
 	damaged := p.tables.damaged
 	e.commands = slices.DeleteFunc(e.commands, func(c *command.Command) bool {
-		return c.GetEncrypted() != nil || c.GetKeyring() != nil && (damaged[pebblestore.Keyring] || !p.placed) ||
+		return c.GetEncrypted() != nil || c.GetKeyring() != nil && (damaged[pebblestore.Keyring] || !p.placed || p.pastGap) ||
 			c.GetAuth() != nil && damaged[pebblestore.Auth] && (!p.authIsWhole || !changesAuth(c))
 	})
 	adapted := &raftpb.Entry{Index: raw.Index, Term: raw.Term, Type: raftpb.EntryNormal.Enum()}
@@ -175,7 +200,7 @@ func (p *replay) follow(e *logged, results []state.Result, before, after *state.
 	var doubted []*command.Command
 	endsLease := false
 	for i, c := range e.commands {
-		depends := results[i].Err != nil
+		depends := results[i].Err != nil || p.pastGap
 		for op := range allOps(opsOf(c)) {
 			put := op.GetRequestPut()
 			if put.GetIgnoreValue() && p.lost[string(put.Key)] {

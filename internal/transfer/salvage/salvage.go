@@ -61,15 +61,17 @@ type Options struct {
 type run struct {
 	Options
 	files      *datadir.Salvage
-	base, last raftlog.Position
 	origin     *command.History
 	remains    *pebblestore.Remains
+	base, last raftlog.Position
+	// lost are the entries between those that the log no longer has.
+	lost []raftlog.Loss
 
 	// at is where the rows stand in the log. Unless they are placed there by their own record of it, only its index
 	// is known, and that by inference.
 	at     pebblestore.Position
 	placed bool
-	// behind says that they are known to end before the log begins.
+	// behind says that they end before the log begins, or may.
 	behind              bool
 	revision, compacted int64
 	tables              smallTables
@@ -94,6 +96,8 @@ type run struct {
 
 	result       Result
 	rootPassword []byte
+	// authNotes are kept apart, since closeAuth may overrule them.
+	authNotes []string
 }
 
 // Run salvages a state, unless it is sound. If it fails, the member has its old state or the new one, and can be
@@ -102,7 +106,6 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	r := &run{Options: o}
 	err := datadir.WithSalvage(o.Storage, func(files *datadir.Salvage) error {
 		r.files, r.Storage = files, files.Options()
-		r.base, r.last = files.Bounds()
 		return r.salvage(ctx)
 	})
 	return r.result, err
@@ -121,14 +124,15 @@ func (r *run) salvage(ctx context.Context) (err error) {
 	if err := r.readTables(); err != nil {
 		return err
 	}
+	if !r.DryRun {
+		if err := r.files.Tidy(); err != nil {
+			return err
+		}
+	}
 	if err := r.checkRoom(); err != nil {
 		return err
 	}
-	var loss *datadir.Loss
-	rebuilt, err := r.replayFromFounding(ctx)
-	if err == nil && !rebuilt {
-		loss, err = r.rebuild(ctx)
-	}
+	loss, err := r.build(ctx)
 	switch {
 	case err != nil || r.DryRun:
 		return err
@@ -137,6 +141,24 @@ func (r *run) salvage(ctx context.Context) (err error) {
 	}
 	r.result.Installed, err = r.files.Install(ctx, loss)
 	return err
+}
+
+// build makes the new state. The loss is nil if it is the state that was there.
+func (r *run) build(ctx context.Context) (*datadir.Loss, error) {
+	if len(r.lost) == 0 {
+		if rebuilt, _, err := r.replayFromFounding(ctx); rebuilt || err != nil {
+			return nil, err
+		}
+	}
+	if err := r.gather(ctx); err != nil {
+		return nil, err
+	}
+	if len(r.lost) > 0 && r.backups == nil {
+		if rebuilt, loss, err := r.replayFromFounding(ctx); rebuilt || err != nil {
+			return loss, err
+		}
+	}
+	return r.rebuild(ctx)
 }
 
 // finishEarlier reports whether there is no damaged state, because there never was or a salvage has replaced it.
@@ -158,10 +180,10 @@ func (r *run) finishEarlier(ctx context.Context) (done bool, err error) {
 	if interrupted {
 		r.result = Result{Outcome: Resumed, Installed: r.files.Notes()}
 	}
-	if r.DryRun {
+	if r.DryRun || !interrupted {
 		return interrupted, nil
 	}
-	if err = r.files.Tidy(); err == nil && interrupted {
+	if err = r.files.Tidy(); err == nil {
 		_, err = r.files.Finish()
 	}
 	return interrupted, err
@@ -183,11 +205,8 @@ func (r *run) checkRoom() error {
 	return nil
 }
 
-// rebuild builds the new state from the rows that are left. The loss is nil if it is the state that was there.
+// rebuild builds the new state from the rows that are left.
 func (r *run) rebuild(ctx context.Context) (_ *datadir.Loss, err error) {
-	if err := r.gather(ctx); err != nil {
-		return nil, err
-	}
 	store, err := r.files.NewStore()
 	if err != nil {
 		return nil, err
@@ -217,7 +236,7 @@ func (r *run) rebuild(ctx context.Context) (_ *datadir.Loss, err error) {
 }
 
 // lacksRows reports whether something other than the keyspace is lost, or cannot be shown not to be.
-func (r *run) lacksRows() bool { return r.remains.Unlisted || r.tables.anyDamaged() }
+func (r *run) lacksRows() bool { return r.remains.Unlisted || r.tables.anyDamaged() || len(r.lost) > 0 }
 
 // gather finds out what is missing, and what the backups and the log have of it.
 func (r *run) gather(ctx context.Context) (err error) {
@@ -229,9 +248,9 @@ func (r *run) gather(ctx context.Context) (err error) {
 	}
 	if r.remains.Unlisted {
 		r.note("The list of the state's files is damaged, so all files in its directory were used. " +
-			"If one is missing, or was left over by a crash, users, leases, and keys from before the last compaction may be missing or back again.")
+			"If one is missing, or was left over by a crash, leases and keys may be missing or back again.")
 	}
-	if r.log, err = readLog(r.files, r.ring); err != nil {
+	if err := r.readLog(); err != nil {
 		return err
 	}
 	if err := r.findBackups(ctx); err != nil {

@@ -80,16 +80,32 @@ func (r *run) readTables() (err error) {
 	if err != nil {
 		return err
 	}
-	if certain && at.Index >= r.base.Index {
-		if err := r.files.CheckContinuous(raftlog.Position{Index: at.Index, Term: at.Term}); err != nil {
-			return err
-		}
+	if err := r.followLog(at, certain); err != nil {
+		return err
 	}
 	row, err := r.remains.Only(pebblestore.Revisions)
 	r.revision, r.compacted, r.placed = kv.ParseRevisions(row)
-	r.at, r.behind = at, certain && at.Index < r.base.Index
+	r.at = at
 	if !r.placed || !certain || r.behind {
 		r.unplace()
+	}
+	return err
+}
+
+// followLog chooses the entries that follow the rows.
+func (r *run) followLog(at pebblestore.Position, certain bool) (err error) {
+	if certain {
+		err = r.files.Follow(raftlog.Position{Index: at.Index, Term: at.Term})
+	} else {
+		r.behind = r.files.FollowAny()
+	}
+	r.base, r.last = r.files.Bounds()
+	r.lost = r.files.Lost()
+	if r.behind {
+		r.note("The Raft log is damaged, and has no entry before %d. The state may have lacked some of those.", r.base.Index+1)
+	} else if r.behind = certain && at.Index < r.base.Index; r.behind {
+		r.note("The state ends at entry %d, and the Raft log begins only with entry %d.", at.Index, r.base.Index+1)
+		return nil
 	}
 	return err
 }

@@ -229,6 +229,10 @@ func onlyPuts(w *world) {
 	w.apply(&command.Command{Caller: w.caller("app"), Op: &command.Command_Put{Put: w.put()}})
 }
 
+func (w *world) putAsRoot(put *pb.PutRequest) {
+	w.apply(&command.Command{Caller: w.caller("root"), Op: &command.Command_Put{Put: put}})
+}
+
 func anything(w *world) {
 	view := w.dir.View()
 	defer view.Release()
