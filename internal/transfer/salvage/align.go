@@ -20,7 +20,7 @@ const (
 	// maxAuthors bounds the paths through one txn, and the commands that are weighed for one revision.
 	maxAuthors = 64
 	// leadRevisions is how many intact puts must be found in the log before it is believed to reach back to them. A
-	// refused command may repeat an older write.
+	// refused command may repeat an older write, so that is no proof: see logReaches.
 	leadRevisions = 3
 )
 
@@ -238,11 +238,19 @@ func (r *run) latestAuthors(recent []revision, authors []*author) (latest []int)
 	return latest
 }
 
+// logReaches reports whether the command that made a revision is proved not to be from before the log.
+func (r *run) logReaches(revision int64) bool {
+	return r.backupsMeetLog() && revision > r.backups.Last.Revision
+}
+
 // earliestAuthors returns the first author that each revision can have, or -1 if it may be from before the log.
 func (r *run) earliestAuthors(recent []revision, authors []*author, latest []int) []int {
 	earliest, at, lead := make([]int, len(recent)), 0, 0
 	for i, rev := range recent {
-		afterBackups := r.backupsMeetLog() && rev.number > r.backups.Last.Revision
+		afterBackups := r.logReaches(rev.number)
+		if afterBackups && i > 0 && !r.logReaches(recent[i-1].number) {
+			at = 0 // what was only believed must not narrow the search
+		}
 		for at < latest[i] && (afterBackups && authors[at].entry.index <= r.backups.Last.Index || !r.fits(authors[at], rev)) {
 			at++
 		}

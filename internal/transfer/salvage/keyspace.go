@@ -28,20 +28,24 @@ type keyspace struct {
 	lostPast keySet
 	// unsure counts the live keys with that fate.
 	unsure int
+	// inferred are the revisions whose records are inferred, and mayBeLive the keys that were last deleted in one of them.
+	inferred    []Span
+	mayBeLive   keySet
+	anyInferred bool
 }
 
 type head struct {
 	place
 	create, version, lease int64
 	valueLen               int
-	lost, unsure           bool
+	lost, unsure, inferred bool
 }
 
 type keySet map[string]bool
 
 // writeKeyspace writes every change, and the revisions.
 func (r *run) writeKeyspace(ctx context.Context, batch *pebblestore.Batch, ring *keyring.State) (*keyspace, error) {
-	k := &keyspace{records: kv.NewImporter(batch), compacted: r.compacted, lostPast: keySet{}}
+	k := &keyspace{records: kv.NewImporter(batch), compacted: r.compacted, lostPast: keySet{}, mayBeLive: keySet{}}
 	k.records.EncryptWith(ring)
 	for _, s := range r.unknown {
 		k.unknown = addSpan(k.unknown, Span{s.From, min(s.To, r.compacted)})
@@ -51,7 +55,11 @@ func (r *run) writeKeyspace(ctx context.Context, batch *pebblestore.Batch, ring 
 			return nil, err
 		}
 		if authors := r.authors[rev.number]; len(authors) > 0 {
-			r.result.FromLog += k.refill(&rev, authors)
+			wasOpen, inferred := rev.open, !r.logReaches(rev.number)
+			r.result.FromLog += k.refill(&rev, authors, inferred)
+			if inferred && wasOpen && !rev.open {
+				k.inferred = addSpan(k.inferred, Span{rev.number, rev.number})
+			}
 		}
 		if rev.open && rev.number > r.compacted {
 			k.unknown = addSpan(k.unknown, Span{rev.number, rev.number})
@@ -79,13 +87,14 @@ func (k *keyspace) add(c change) error {
 		return nil
 	}
 	key := string(c.KV.Key)
+	k.anyInferred = k.anyInferred || c.inferred
 	before, wasLive := k.live.Delete(key)
 	follows := c.Tombstone || c.KV.Version == before.version+1
 	switch {
 	case !wasLive:
 	case c.Revision < k.compacted || before.unsure && !follows:
 		k.records.Drop(before.revision, before.sub, before.valueLen)
-	case before.lost && (c.Revision > k.compacted || before.revision == k.compacted):
+	case (before.lost || before.inferred) && (c.Revision > k.compacted || before.revision == k.compacted):
 		k.lostPast[key] = true
 	}
 	if before.unsure {
@@ -94,11 +103,14 @@ func (k *keyspace) add(c change) error {
 	if !follows && c.Revision > k.compacted && len(k.unknown) > 0 {
 		k.lostPast[key] = true
 	}
+	if delete(k.mayBeLive, key); c.Tombstone && c.inferred {
+		k.mayBeLive[key] = true
+	}
 	if c.fate == collected || c.Tombstone && c.Revision < k.compacted {
 		return nil
 	}
 	if !c.Tombstone {
-		k.live.Set(key, head{place{c.Revision, c.Sub}, c.KV.CreateRevision, c.KV.Version, c.KV.Lease, c.valueLen, !c.hasValue, c.fate == unsure})
+		k.live.Set(key, head{place{c.Revision, c.Sub}, c.KV.CreateRevision, c.KV.Version, c.KV.Lease, c.valueLen, !c.hasValue, c.fate == unsure, c.inferred})
 		if c.fate == unsure {
 			k.unsure++
 		}
@@ -112,15 +124,15 @@ func (k *keyspace) add(c change) error {
 // whole reports whether nothing is lost.
 func (k *keyspace) whole() bool {
 	for _, h := range k.live.Scan {
-		if h.lost {
+		if h.lost || h.inferred {
 			return false
 		}
 	}
-	return len(k.unknown)+len(k.lostPast)+k.unsure == 0
+	return len(k.unknown)+len(k.inferred)+len(k.lostPast)+k.unsure == 0
 }
 
 // refill completes a revision where all who may have made it agree, and returns how many changes it has added to.
-func (k *keyspace) refill(rev *revision, authors []*author) (filled int64) {
+func (k *keyspace) refill(rev *revision, authors []*author, inferred bool) (filled int64) {
 	if slices.ContainsFunc(authors, (*author).opaque) {
 		return 0
 	}
@@ -133,6 +145,9 @@ func (k *keyspace) refill(rev *revision, authors []*author) (filled int64) {
 					filled--
 				}
 			}
+			for i := range changes {
+				changes[i].inferred = inferred
+			}
 			rev.changes, rev.open = changes, false
 			return filled
 		}
@@ -143,6 +158,7 @@ func (k *keyspace) refill(rev *revision, authors []*author) (filled int64) {
 		}
 		if value := agreedValue(c, authors); value != nil {
 			rev.changes[i].setValue(value)
+			rev.changes[i].inferred = inferred
 			filled++
 		}
 	}

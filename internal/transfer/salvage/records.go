@@ -95,8 +95,7 @@ func (r *run) findUnknown() error {
 	if err := reach(place{revision: r.revision + 1}); err != nil {
 		return err
 	}
-	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.From, b.From) })
-	for _, s := range spans {
+	for _, s := range mergeSpans(spans) {
 		s.From = max(s.From, firstRevision, r.backedUpThrough()+1)
 		r.unknown = addSpan(r.unknown, s)
 	}
@@ -136,6 +135,14 @@ func revisionAt(key []byte, otherwise int64) int64 {
 		return otherwise
 	}
 	return int64(binary.BigEndian.Uint64(key))
+}
+
+// mergeSpans joins spans that are in any order.
+func mergeSpans(spans []Span) (merged []Span) {
+	for _, s := range slices.SortedFunc(slices.Values(spans), func(a, b Span) int { return cmp.Compare(a.From, b.From) }) {
+		merged = addSpan(merged, s)
+	}
+	return merged
 }
 
 // addSpan appends a span that begins no earlier than the last.
@@ -178,6 +185,8 @@ type change struct {
 	fate      fate
 	// backedUp says that the state lacked a part of it, which the backups had.
 	backedUp bool
+	// inferred says that it is completed from a command in the log that fits it, and may not be the one that made it.
+	inferred bool
 }
 
 func (c *change) setValue(value []byte) {

@@ -97,9 +97,14 @@ func (r *run) replayRest(ctx context.Context, store *pebblestore.Store, keys *ke
 
 func (r *run) newReplay(machine *state.Machine, keys *keyspace) *replay {
 	p := &replay{run: r, machine: machine, lost: keySet{}, stale: keySet{}}
-	r.result.Unknown = keys.unknown
-	if len(keys.unknown) > 0 {
-		p.blindThrough = keys.unknown[len(keys.unknown)-1].To
+	unknown := mergeSpans(slices.Concat(keys.unknown, keys.inferred))
+	if r.result.Unknown = unknown; len(unknown) > 0 {
+		p.blindThrough = unknown[len(unknown)-1].To
+	}
+	maps.Copy(p.stale, keys.mayBeLive)
+	if keys.anyInferred {
+		r.note("Some changes are taken from commands in the log that fit what is left of them. Those are very likely the right ones, " +
+			"but a refused command can fit too, so their keys and revisions are listed.")
 	}
 	view := machine.View()
 	defer view.Release()
@@ -115,7 +120,7 @@ func (r *run) newReplay(machine *state.Machine, keys *keyspace) *replay {
 		if h.lost {
 			p.lost[key] = true
 		}
-		if h.unsure {
+		if h.unsure || h.inferred {
 			p.stale[key] = true
 		}
 		if _, known := view.Lease(h.lease); h.lease != 0 && !known {

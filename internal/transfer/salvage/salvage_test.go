@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/authpb"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/crypto/bcrypt"
 	"google.golang.org/protobuf/proto"
 
@@ -214,8 +215,8 @@ func TestWhatIsRepairedExactly(t *testing.T) {
 		backup bool
 		damage func(*testing.T, *simdisk.Disk)
 	}{
-		"a value, from the log":          {shape{catchup: 200}, false, inBlock(pebblestore.Values, 3, 9000)},
-		"records, from the log":          {shape{catchup: 200}, false, inBlock(pebblestore.Records, 3, 100)},
+		"a value, from the log":          {shape{catchup: 200}, true, inBlock(pebblestore.Values, 3, 9000)},
+		"records, from the log":          {shape{catchup: 200}, true, inBlock(pebblestore.Records, 3, 100)},
 		"a value, from an older backup":  {shape{killed: true}, true, inBlock(pebblestore.Values, 0, 9000)},
 		"records, from an older backup":  {shape{killed: true}, true, inBlock(pebblestore.Records, 0, 100)},
 		"no state, from the founding on": {shape{founded: true}, false, func(t *testing.T, disk *simdisk.Disk) { check(t, disk.RemoveAll(stateDir)) }},
@@ -368,5 +369,33 @@ func TestAMissingFileThatNoManifestLists(t *testing.T) {
 		r, err := Run(t.Context(), w.options(disk))
 		check(t, err)
 		w.verify(t, disk, r)
+	}
+}
+
+// A client that creates its keys unless they exist leaves refused commands in the log, which fit older revisions.
+func TestARefusedCommandIsNotTakenForTheWrite(t *testing.T) {
+	const perStart = 70
+	step := 0
+	w := newWorld(t, 1, shape{level: 3, catchup: 70}, func(w *world) {
+		n := step % perStart
+		put := &pb.PutRequest{Key: fmt.Appendf(nil, "k%02d", n), Value: make([]byte, 300)}
+		seed := [32]byte{byte(n)}
+		if n == 41 {
+			seed[1] = byte(step / perStart) // a token, which each start makes anew
+		}
+		_, _ = rand.NewChaCha8(seed).Read(put.Value)
+		step++
+		w.apply(&command.Command{Caller: w.caller("app"), Op: &command.Command_Txn{Txn: &pb.TxnRequest{
+			Compare: []*pb.Compare{{Key: put.Key, Target: pb.Compare_VERSION, TargetUnion: &pb.Compare_Version{}}},
+			Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: put}}},
+		}}})
+	})
+	disk := w.copyDisk()
+	edit(t, disk, filesOf(t, disk, pebblestore.Values)[0], flipAt(15000))
+	opts := w.options(disk)
+	r, err := Run(t.Context(), opts)
+	check(t, err)
+	if w.verify(t, disk, r); r.FromLog == 0 || len(r.Stale) == 0 {
+		t.Errorf("got %+v", r)
 	}
 }
