@@ -79,7 +79,9 @@ func (r *run) partialAuth() (a image.Auth, err error) {
 }
 
 // authInDoubt reports whether a change to auth may be missing from the state at the end of the log.
-func (r *run) authInDoubt() bool { return r.lostWithin(r.at.Index, r.last.Index) }
+func (r *run) authInDoubt() bool {
+	return r.lostWithin(r.at.Index, r.last.Index) || r.remains.Unlisted && !r.authIsWhole
+}
 
 // closeAuth drops the users and roles, since one of them may have lost a right. That follows the replay, so that their
 // writes in the log are not refused.

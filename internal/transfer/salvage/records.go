@@ -79,6 +79,7 @@ func (r *run) findUnknown() error {
 			return err
 		}
 		if r.placed && next.revision > r.revision {
+			r.endsUnknown = r.remains.Unlisted // the row of the revision may be older than that of the position
 			break
 		}
 		if err := reach(next); err != nil {
@@ -113,7 +114,7 @@ func (r *run) unknownBetween(a, b place, orphans bool) (spans []Span) {
 	if b.sub == 0 {
 		whole.To--
 	}
-	if orphans {
+	if orphans || r.remains.Unlisted && b.sub > 0 && b.revision > r.compacted {
 		return []Span{whole}
 	}
 	for _, h := range r.holes.records {

@@ -97,9 +97,14 @@ func (r *run) replayRest(ctx context.Context, store *pebblestore.Store, keys *ke
 
 func (r *run) newReplay(machine *state.Machine, keys *keyspace) *replay {
 	p := &replay{run: r, machine: machine, lost: keySet{}, stale: keySet{}}
-	unknown := mergeSpans(slices.Concat(keys.unknown, keys.inferred))
-	if r.result.Unknown = unknown; len(unknown) > 0 {
-		p.blindThrough = unknown[len(unknown)-1].To
+	unknown := slices.Concat(keys.unknown, keys.inferred)
+	// A missing file leaves no trace before the compaction, nor if it had only the last deletions of a revision.
+	if from := max(r.backedUpThrough()+1, firstRevision); r.remains.Unlisted && from <= r.revision {
+		unknown, p.blindThrough = append(unknown, Span{from, min(r.compacted, r.revision)}), r.revision
+	}
+	r.result.Unknown = mergeSpans(unknown)
+	for _, s := range r.result.Unknown {
+		p.blindThrough = max(p.blindThrough, s.To)
 	}
 	maps.Copy(p.stale, keys.mayBeLive)
 	if keys.anyInferred {

@@ -361,11 +361,7 @@ func TestAMissingFileThatNoManifestLists(t *testing.T) {
 	for _, table := range []pebblestore.Table{pebblestore.Auth, pebblestore.Records, pebblestore.Values} {
 		disk := w.copyDisk()
 		check(t, durable.Remove(disk, filesOf(t, disk, table)[0]))
-		for name := range filesIn(t, disk, stateDir) {
-			if strings.HasPrefix(name, "MANIFEST") {
-				edit(t, disk, stateDir+"/"+name, flipAt(10))
-			}
-		}
+		spoilManifest(t, disk)
 		r, err := Run(t.Context(), w.options(disk))
 		check(t, err)
 		w.verify(t, disk, r)
@@ -397,5 +393,41 @@ func TestARefusedCommandIsNotTakenForTheWrite(t *testing.T) {
 	check(t, err)
 	if w.verify(t, disk, r); r.FromLog == 0 || len(r.Stale) == 0 {
 		t.Errorf("got %+v", r)
+	}
+}
+
+func TestAMissingFileInTheMiddleOpensNothing(t *testing.T) {
+	for _, hadAuth := range []bool{false, true} {
+		step := 0
+		w := newWorld(t, 1, shape{level: 3, auth: hadAuth}, func(w *world) {
+			switch step++; {
+			case step == 100 && hadAuth:
+				w.permit(3, false)
+			case step == 100:
+				w.auth = true
+				w.enableAuth()
+			case step == 250:
+				w.apply(&command.Command{Caller: w.caller("root"), Op: &command.Command_Compact{Compact: &pb.CompactionRequest{Revision: 200}}})
+			}
+			w.putAsRoot(w.put())
+		})
+		disk := w.copyDisk()
+		// These are of the flush that has the change.
+		small := filesOf(t, disk, pebblestore.Revisions)
+		for _, path := range []string{small[len(small)-3], filesOf(t, disk, pebblestore.Records)[1], filesOf(t, disk, pebblestore.Values)[1]} {
+			check(t, durable.Remove(disk, path))
+		}
+		spoilManifest(t, disk)
+		r, err := Run(t.Context(), w.options(disk))
+		check(t, err)
+		w.verify(t, disk, r)
+	}
+}
+
+func spoilManifest(t *testing.T, disk *simdisk.Disk) {
+	for name := range filesIn(t, disk, stateDir) {
+		if strings.HasPrefix(name, "MANIFEST") {
+			edit(t, disk, stateDir+"/"+name, flipAt(10))
+		}
 	}
 }

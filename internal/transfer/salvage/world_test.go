@@ -156,9 +156,12 @@ func (w *world) begin() {
 		h := w.dir.History()
 		w.apply(&command.Command{Caller: internal, Op: &command.Command_BeginHistory{BeginHistory: &command.History{Id: 77, Root: 77, Cause: h.Cause, Start: h.Start}}})
 	}
-	if !w.auth {
-		return
+	if w.auth {
+		w.enableAuth()
 	}
+}
+
+func (w *world) enableAuth() {
 	for _, name := range []string{"root", "app"} {
 		w.changeAuth(&command.AuthChange{Change: &command.AuthChange_UserAdd{UserAdd: &command.AuthChange_Credential{User: name, PasswordHash: []byte(name), Id: 9}}})
 		w.changeAuth(&command.AuthChange{Change: &command.AuthChange_RoleAdd{RoleAdd: &pb.AuthRoleAddRequest{Name: name}}})
