@@ -16,12 +16,17 @@ import (
 
 // layered returns a store whose newest file deletes and overwrites rows of its oldest, and what it holds.
 func layered(t *testing.T, sizes ...int) (vfs.FS, map[string][]byte) {
+	return layeredInSlices(t, nil, sizes...)
+}
+
+func layeredInSlices(t *testing.T, cuts [][]byte, sizes ...int) (vfs.FS, map[string][]byte) {
 	fs, rows, random := vfs.NewMem(), map[string][]byte{}, rand.NewChaCha8([32]byte{})
 	s, err := Open(fs, "state", Options{Deterministic: true})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer s.Close()
+	s.room.cuts.Store(&cuts)
 	batch := s.NewBatch()
 	for _, every := range []int{1, 3} {
 		for i := 0; i < len(sizes); i += every {
@@ -100,6 +105,29 @@ func TestAnUnreadableSectorBringsNoOldRowBack(t *testing.T) {
 	for key := range want {
 		if got[key] == nil && !holes[0].Contains([]byte(key)) {
 			t.Errorf("row %s is missing, and in no hole", key)
+		}
+	}
+}
+
+func TestAFileThatIsCutInsideATableCostsOnlyItsSlice(t *testing.T) {
+	fs, want := layeredInSlices(t, [][]byte{[]byte("v0200"), []byte("v0400")}, slices.Repeat([]int{500}, 600)...)
+	if got, doubtful, holes := readRemains(t, fs); !maps.EqualFunc(got, want, bytes.Equal) || doubtful > 0 || holes != nil {
+		t.Errorf("%d of %d rows, %d doubtful ones, and the holes %q", len(got), len(want), doubtful, holes)
+	}
+	names, _ := fs.List("state")
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".sst") })
+	if slices.Sort(names); len(names) != 6 || fs.Remove("state/"+names[4]) != nil {
+		t.Fatalf("the files are %v", names)
+	}
+	got, _, holes := readRemains(t, fs)
+	for key, value := range want {
+		if inSlice := key > "0200" && key < "0400"; len(holes) != 1 || inSlice != holes[0].Contains([]byte(key)) || !inSlice && !bytes.Equal(got[key], value) {
+			t.Fatalf("row %s, with the holes %q", key, holes)
+		}
+	}
+	for key, value := range got {
+		if !bytes.Equal(value, want[key]) {
+			t.Errorf("row %s is an old one", key)
 		}
 	}
 }
