@@ -25,7 +25,7 @@ func TestARequestThatHasArrivedGoesBeforeWorkThatYields(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var served atomic.Int32
+	served := make(chan struct{}, 1)
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		defer socket.Close()
@@ -33,7 +33,7 @@ func TestARequestThatHasArrivedGoesBeforeWorkThatYields(t *testing.T) {
 			if _, err := socket.Read(make([]byte, 1)); err != nil {
 				return
 			}
-			served.Add(1)
+			served <- struct{}{}
 		}
 	})
 	defer reader.Wait()
@@ -42,13 +42,14 @@ func TestARequestThatHasArrivedGoesBeforeWorkThatYields(t *testing.T) {
 	// The runtime may preempt the reader, or pass it over for its global queue. With Gosched alone nearly all are late.
 	const requests = 200
 	late := 0
-	for sent := range int32(requests) {
+	for range requests {
 		if _, err := client.Write([]byte{0}); err != nil {
 			t.Fatal(err)
 		}
-		if y.yield(); served.Load() <= sent {
+		if y.yield(); len(served) == 0 {
 			late++
 		}
+		<-served // or one pause of the reader's thread would make all the later requests late too
 	}
 	if late > requests/4 {
 		t.Errorf("%d of %d requests were still unread after a yield", late, requests)
