@@ -160,8 +160,8 @@ func countIn(t keyTree, s span) int {
 }
 
 // eachAttached calls fn, in key order and until it returns false, with each key that the lease holds.
-func (x *index) eachAttached(lease int64, fn func(*keyHistory) bool) {
-	x.attached.Ascend(attachment{lease, &keyHistory{}}, func(a attachment) bool { return a.lease == lease && fn(a.key) })
+func eachAttached(attached *btree.BTreeG[attachment], lease int64, fn func(*keyHistory) bool) {
+	attached.Ascend(attachment{lease, &keyHistory{}}, func(a attachment) bool { return a.lease == lease && fn(a.key) })
 }
 
 // historyOf returns key's history, which is new and in no tree if the key has none.

@@ -43,7 +43,7 @@ func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget int64) (*
 		return nil, err
 	}
 	k := &Keyspace{
-		View:  View{index: newIndex(revision, compacted), disk: disk, values: &valueCache{}, sortBytes: budget / 8},
+		View:  View{index: newIndex(revision, compacted), disk: disk, values: &valueCache{}, sortBytes: budget / 8, keyspaceID: new(byte)},
 		batch: batch, budget: budget,
 	}
 	err = disk.Scan(pebblestore.Records, func(at, row []byte) error {
@@ -108,7 +108,7 @@ func (v *View) DeletedBytes() int64 {
 
 // WithoutDisk returns a view like v whose reads of the disk fail with pebblestore.ErrClosed.
 func (v *View) WithoutDisk() *View {
-	return &View{index: v.index, values: v.values, sortBytes: v.sortBytes}
+	return &View{index: v.index, values: v.values, sortBytes: v.sortBytes, keyspaceID: v.keyspaceID}
 }
 
 // Tally counts the operations that have been applied, for metrics. It is no part of the state.

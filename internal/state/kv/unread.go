@@ -110,7 +110,7 @@ func (v *View) Fill(u *Unread) (err error) {
 
 // Adopt returns a selection that was made at v or earlier, so that its values are read from v.
 func (v *View) Adopt(s *Selection) (*Selection, error) {
-	if s.view.values != v.values {
+	if s.view.keyspaceID != v.keyspaceID {
 		return nil, ErrReplaced
 	}
 	for _, r := range s.records {
@@ -157,11 +157,12 @@ func (e *Encoding) Pieces(maxBytes int) iter.Seq[Piece] {
 	}
 }
 
-// Encode reads no value.
+// Encode reads no value. From then on the selections must be adopted to be read: a client may take any time over its
+// reply, and their own view would keep the whole index of its day in memory.
 func (u *Unread) Encode() (*Encoding, error) {
 	e := encoder{lists: make(map[proto.Message]*Selection, len(u.parts))}
 	for _, l := range u.parts {
-		e.lists[l.into] = l.from
+		e.lists[l.into], l.from.view = l.from, &View{keyspaceID: l.from.view.keyspaceID}
 	}
 	e.message(u.Response)
 	return &e.Encoding, e.err

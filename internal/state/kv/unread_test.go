@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
+	"weak"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/state/lease"
 )
 
 func TestASortByValueIsTheSameInAnyMemory(t *testing.T) {
@@ -82,5 +86,26 @@ func TestAReplyIsNotReadFromAViewThatMayLackItsValues(t *testing.T) {
 	other, _ := emptyKeyspace(t)
 	if _, err := other.Adopt(kept); !errors.Is(err, ErrReplaced) {
 		t.Error(err)
+	}
+}
+
+func TestAReplyThatWaitsForItsClientKeepsNoViewInMemory(t *testing.T) {
+	k, leases := emptyKeyspace(t)
+	leases.Set(k.batch, lease.Lease{ID: 1, TTL: 5})
+	must(k.Put(&pb.PutRequest{Key: []byte("a"), Value: []byte("v"), Lease: 1}, leases, false))
+	view := k.Publish(k.disk)
+	encoding := must(must(view.Select(&pb.RangeRequest{Key: []byte("a")})).Unread(nil).Encode())
+	leased, old := view.LeaseKeys(1), weak.Make(view)
+	if runtime.GC(); old.Value() != nil {
+		t.Error("the view is still in memory")
+	}
+	read := slices.Collect(leased)
+	for piece := range encoding.Pieces(1) {
+		if piece.Keys != nil {
+			read = append(read, must(must(k.Adopt(piece.Keys)).KeyValues())[0].Value)
+		}
+	}
+	if got := fmt.Sprintf("%s", read); got != "[a v]" {
+		t.Errorf("read %s", got)
 	}
 }

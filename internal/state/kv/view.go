@@ -19,6 +19,8 @@ type View struct {
 	ring   *keyring.State // decrypts the values on disk
 	// sortBytes bounds the values that a sort by value holds at once.
 	sortBytes int64
+	// keyspaceID is the same pointer in all the views of one Keyspace, and keeps nothing else in memory.
+	keyspaceID *byte
 }
 
 // Revision returns the current revision.
@@ -37,10 +39,11 @@ func (v *View) Size() int64 { return v.size }
 // KeyCount returns the number of live keys.
 func (v *View) KeyCount() int { return v.live.Len() }
 
-// LeaseKeys yields, in order, the keys that a lease holds.
+// LeaseKeys yields, in order, the keys that a lease holds. It may outlast the view, and does not keep that in memory.
 func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] {
+	attached := v.attached
 	return func(yield func([]byte) bool) {
-		v.eachAttached(id, func(h *keyHistory) bool { return yield(h.key) })
+		eachAttached(attached, id, func(h *keyHistory) bool { return yield(h.key) })
 	}
 }
 

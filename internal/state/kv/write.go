@@ -90,7 +90,7 @@ func (k *Keyspace) Txn(req *pb.TxnRequest, leases *lease.Table, reply bool) (*pb
 func (k *Keyspace) DeleteLeased(id int64) error {
 	var keys []*keyHistory
 	var bytes int64
-	k.eachAttached(id, func(h *keyHistory) bool {
+	eachAttached(k.attached, id, func(h *keyHistory) bool {
 		keys, bytes = append(keys, h), bytes+int64(len(h.key))+rowOverheadBytes
 		return true
 	})
