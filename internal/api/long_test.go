@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/quoinkv/quoin"
+	"github.com/quoinkv/quoin/quointest"
 )
 
 // In the smallest budget, a reply of more than 2 MiB is read as it is sent.
@@ -74,22 +75,25 @@ func TestLongRepliesAreThoseThatAreBuiltWhole(t *testing.T) {
 	}
 }
 
+// beginRange returns once the member has begun its reply, and leaves that unread.
+func (s *stubs) beginRange(ctx context.Context, r *pb.RangeRequest) grpc.ClientStream {
+	s.t.Helper()
+	stream := got(s.conn.NewStream(ctx, &grpc.StreamDesc{}, pb.KV_Range_FullMethodName))(s.t)
+	if err := stream.SendMsg(r); err != nil {
+		s.t.Fatal(err)
+	}
+	got(stream.Header())(s.t)
+	return stream
+}
+
 func TestALongReplyOutlastsACompactionAndMayBeLeft(t *testing.T) {
 	s := startOne(t, smallBudget)
 	const keys = 12
 	s.fill("k", keys, 1_000_000)
 	slow, all := dialStubs(t, s.member, grpc.WithStaticStreamWindowSize(64<<10)), under("k")
-	begin := func(ctx context.Context) grpc.ClientStream {
-		stream := got(slow.conn.NewStream(ctx, &grpc.StreamDesc{}, pb.KV_Range_FullMethodName))(t)
-		if err := stream.SendMsg(all); err != nil {
-			t.Fatal(err)
-		}
-		got(stream.Header())(t)
-		return stream
-	}
 	leaving, leave := context.WithCancel(s.ctx)
-	begin(leaving)
-	read := begin(s.ctx)
+	slow.beginRange(leaving, all)
+	read := slow.beginRange(s.ctx, all)
 	leave()
 	revision := got(s.DeleteRange(s.ctx, &pb.DeleteRangeRequest{Key: all.Key, RangeEnd: all.RangeEnd}))(t).Header.Revision
 	got(s.Compact(s.ctx, &pb.CompactionRequest{Revision: revision}))(t)
@@ -98,4 +102,49 @@ func TestALongReplyOutlastsACompactionAndMayBeLeft(t *testing.T) {
 		t.Fatalf("got %d keys: %v", len(reply.Kvs), err)
 	}
 	s.awaitEmptyBudgets()
+}
+
+func TestLongMessagesOutlastASnapshot(t *testing.T) {
+	const keys, size = 8, 1_000_000
+	cluster := quointest.NewCluster(t, 3, smallBudget, func(cfg *quoin.Config) { cfg.SnapshotCount, cfg.SnapshotCatchupEntries = 10, 5 })
+	follower, leader := followerAndLeader(t, cluster)
+	slow, all := dialStubs(t, follower.member, grpc.WithStaticStreamWindowSize(64<<10)), under("k")
+	follower.fill("k", keys, size)
+	read := slow.beginRange(slow.ctx, all)
+	watches := []rawWatch{slow.watch(), slow.watch()}
+	for i, w := range watches {
+		w.create(&pb.WatchCreateRequest{Key: all.Key, RangeEnd: all.RangeEnd, PrevKv: true, Fragment: i == 0})
+	}
+	got(follower.DeleteRange(follower.ctx, &pb.DeleteRangeRequest{Key: all.Key, RangeEnd: all.RangeEnd}))(t)
+	follower.await("both watches have begun", func() bool { return follower.metric("etcd_debugging_mvcc_slow_watcher_total") == 2 })
+
+	const received = "etcd_network_snapshot_receive_success"
+	for before := follower.metric(received); follower.metric(received) == before; {
+		cluster.Partition(follower.member)
+		leader = dialStubs(t, cluster.Leader())
+		for range 100 {
+			leader.put("other", "")
+		}
+		cluster.Heal()
+		follower.count("k") // waits until it has caught up
+	}
+	last := follower.put("k", "")
+
+	var reply pb.RangeResponse
+	if err := read.RecvMsg(&reply); err != nil || len(reply.Kvs) != keys || len(reply.Kvs[keys-1].Value) != size {
+		t.Errorf("got %d keys: %v", len(reply.Kvs), err)
+	}
+	for i, w := range watches {
+		bytes := 0
+		for more := true; more; {
+			r := w.next()
+			for _, e := range r.Events {
+				bytes += len(e.PrevKv.GetValue())
+			}
+			more = r.Fragment
+		}
+		if next := w.next().Events; bytes != keys*size || len(next) != 1 || next[0].Kv.ModRevision != last {
+			t.Errorf("watch %d got %d bytes of values, and then %v", i, bytes, next)
+		}
+	}
 }

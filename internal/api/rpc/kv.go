@@ -83,7 +83,7 @@ func (s kvService) change(ctx context.Context, reads flow.Footprint, cmd *comman
 	callOf(ctx).Flow.ForceCharge(longMemory(unread.PieceMemory()))
 	view := s.member.View()
 	defer view.Release()
-	long, err := s.longReply(view, unread)
+	long, err := longReply(s.member.View, view, unread)
 	return long, replyDropped(err)
 }
 
@@ -108,7 +108,7 @@ func (s kvService) readTxn(c *Call, r *pb.TxnRequest, wholeBytes int) (result an
 			s.stamp(planned.Response.Header)
 			s.member.CountReads(len(r.Compare)+len(planned.Response.Responses), 1)
 			if planned.Memory() > wholeBytes {
-				result, err = s.longReply(view, planned.Unread())
+				result, err = longReply(s.member.View, view, planned.Unread())
 			} else {
 				result, err = planned.Build()
 			}
@@ -145,7 +145,7 @@ func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply any
 		},
 		Build: func(view *state.View, keys *kv.Selection) (err error) {
 			if s.isLong(c, keys) {
-				reply, err = s.longReply(view, keys.Unread(s.header(view.Revision())))
+				reply, err = longReply(s.member.View, view, keys.Unread(s.header(view.Revision())))
 			} else {
 				reply, err = s.encodeRange(c, view.Revision(), keys)
 			}

@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -9,8 +8,6 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/wire"
-	"github.com/quoinkv/quoin/internal/disk/pebblestore"
-	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
@@ -27,8 +24,9 @@ const (
 func longMemory(pieceMemory int) int { return longBytes + 2*pieceMemory }
 
 // A heldView is where such a reply is read from: the view that it was chosen from, and once that is let go, the latest.
+// An open view stays readable through a compaction, and through a snapshot.
 type heldView struct {
-	member *member.Member
+	latest func() *state.View
 	timer  *time.Timer
 
 	mu   sync.Mutex
@@ -36,8 +34,8 @@ type heldView struct {
 }
 
 // hold retains a view. The result must be released.
-func hold(m *member.Member, view *state.View) *heldView {
-	h := &heldView{member: m, view: view.Retain()}
+func hold(latest func() *state.View, view *state.View) *heldView {
+	h := &heldView{latest: latest, view: view.Retain()}
 	h.timer = time.AfterFunc(maxHold, h.letGo)
 	return h
 }
@@ -58,16 +56,13 @@ func (h *heldView) letGo() {
 	}
 }
 
-// read calls use again if a snapshot has closed the store under the held view.
 func (h *heldView) read(use func(*state.View) error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.view != nil {
-		if err := use(h.view); !errors.Is(err, pebblestore.ErrClosed) {
-			return err
-		}
+		return use(h.view)
 	}
-	view := h.member.View()
+	view := h.latest()
 	defer view.Release()
 	if err := flow.Undisputed(view); err != nil {
 		return err
@@ -76,7 +71,7 @@ func (h *heldView) read(use func(*state.View) error) error {
 }
 
 // longReply returns a reply whose values are read as it is sent. view is that of the selection, or a later one.
-func (s store) longReply(view *state.View, unread *kv.Unread) (*wire.Long, error) {
+func longReply(latest func() *state.View, view *state.View, unread *kv.Unread) (*wire.Long, error) {
 	encoding, err := unread.Encode()
 	if err != nil {
 		return nil, err
@@ -84,7 +79,7 @@ func (s store) longReply(view *state.View, unread *kv.Unread) (*wire.Long, error
 	if encoding.Size() > flow.MaxReplyBytes {
 		return nil, flow.ReplyTooLarge(encoding.Size())
 	}
-	held := hold(s.member, view)
+	held := hold(latest, view)
 	encode := func(w io.Writer) error {
 		var b []byte
 		for piece := range encoding.Pieces(wire.ChunkBytes) {

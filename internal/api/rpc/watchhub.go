@@ -75,7 +75,7 @@ func (h *WatchHub) next(stream *watch.Stream, allowance int) (batch watch.Batch,
 		return batch, nil, err
 	}
 	if batch, err = stream.Next(view, allowance); batch.InPieces {
-		held = hold(h.member, view)
+		held = hold(h.member.View, view)
 	}
 	return batch, held, err
 }

@@ -121,3 +121,15 @@ func TestARevisionThatNoMessageHoldsEndsOnlyAWatchThatNeedsOne(t *testing.T) {
 	w.must(again.create(fromThird("c", false)).Err)
 	w.must(again.create(fromThird(noEnd, true)).Err)
 }
+
+func TestFragmentsGoOnInAStateThatCameBySnapshot(t *testing.T) {
+	w, c := deletedInOne(t)
+	c.create(fromThird(noEnd, true))
+	large := c.step(1000).Responses[0].Large
+	first, _ := w.fragment(large, 2500)
+	replacement, _ := deletedInOne(t)
+	replacement.put("v", "a")
+	if rest, _ := replacement.fragment(large, plenty); first != "AB" || rest != "CDE" {
+		t.Errorf("got %s, and then %s", first, rest)
+	}
+}
