@@ -107,7 +107,7 @@ func TestALongReplyOutlastsACompactionAndMayBeLeft(t *testing.T) {
 func TestLongMessagesOutlastASnapshot(t *testing.T) {
 	const keys, size = 8, 1_000_000
 	cluster := quointest.NewCluster(t, 3, smallBudget, func(cfg *quoin.Config) { cfg.SnapshotCount, cfg.SnapshotCatchupEntries = 10, 5 })
-	follower, leader := followerAndLeader(t, cluster)
+	follower, _ := followerAndLeader(t, cluster)
 	slow, all := dialStubs(t, follower.member, grpc.WithStaticStreamWindowSize(64<<10)), under("k")
 	follower.fill("k", keys, size)
 	read := slow.beginRange(slow.ctx, all)
@@ -121,7 +121,7 @@ func TestLongMessagesOutlastASnapshot(t *testing.T) {
 	const received = "etcd_network_snapshot_receive_success"
 	for before := follower.metric(received); follower.metric(received) == before; {
 		cluster.Partition(follower.member)
-		leader = dialStubs(t, cluster.Leader())
+		leader := dialStubs(t, cluster.Leader())
 		for range 100 {
 			leader.put("other", "")
 		}
