@@ -33,9 +33,18 @@ func (s *Server) serve(ctx context.Context) error {
 		return err
 	}
 	s.ports.ServeClients(s.tls.Client, rpc.GRPC(), web.Client())
+	// Scripts and etcd's own test suite wait for these words.
+	announce := func() { s.log.Info("ready to serve client requests", "urls", s.cfg.ListenClientURLs) }
 	if ready {
-		// Scripts and etcd's own test suite wait for these words.
-		s.log.Info("ready to serve client requests", "urls", s.cfg.ListenClientURLs)
+		announce()
+		return nil
 	}
+	go func() { // a member that is short of room may get there later
+		select {
+		case <-s.node.Member.Ready():
+			announce()
+		case <-s.node.Member.Done():
+		}
+	}()
 	return nil
 }

@@ -55,8 +55,7 @@ finds any.`,
 
 // record notes what is wrong with a file. It returns the errors that say nothing about the file's content.
 func (r *verifyResult) record(ctx context.Context, err error) error {
-	_, unreadable := errors.AsType[*fs.PathError](err)
-	if ctx.Err() != nil || errors.Is(err, format.ErrEncrypted) || unreadable {
+	if ctx.Err() != nil || errors.Is(err, format.ErrEncrypted) || target.Unreadable(err) {
 		return err
 	}
 	if r.Files++; err != nil {
@@ -100,7 +99,9 @@ func (r *backupReader) verifyLocation(ctx context.Context, location string, resu
 		return nil
 	}
 	for _, h := range histories {
-		result.checkHistory(ctx, store, h)
+		if err := result.checkHistory(ctx, store, h); err != nil {
+			return err
+		}
 	}
 	// Several clusters may share a location, and --cluster-id tells them apart. Each should have one current history.
 	for _, id := range clustersOf(histories) {
@@ -113,7 +114,7 @@ func (r *backupReader) verifyLocation(ctx context.Context, location string, resu
 	return ctx.Err()
 }
 
-func (r *verifyResult) checkHistory(ctx context.Context, store backup.Store, h *backup.History) {
+func (r *verifyResult) checkHistory(ctx context.Context, store backup.Store, h *backup.History) error {
 	for _, l := range listHistory(h) {
 		if l.Gap != "" && !slices.Contains(r.Problems, l.Gap) {
 			r.Problems = append(r.Problems, l.Gap)
@@ -124,8 +125,12 @@ func (r *verifyResult) checkHistory(ctx context.Context, store backup.Store, h *
 	if err == nil {
 		err = store.CheckLinks(ctx, plan)
 	}
+	if target.Unreadable(err) && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	if err != nil && !slices.Contains(r.Problems, err.Error()) {
 		r.Problems = append(r.Problems, fmt.Sprintf("the latest state of history %s of cluster %s cannot be restored: %v",
 			formatID(h.ID), formatID(h.Last().ClusterID), err))
 	}
+	return nil
 }

@@ -102,6 +102,9 @@ func (c *Core) report() *control.Report {
 
 func (c *Core) sendReports(v *roster.View) {
 	report := c.report()
+	if _, listed := v.Member(v.Leader.ID); !listed && v.Leader.ID != raft.None && v.Leader.ID != c.self.ID {
+		c.out.Control.To(v.Leader.ID).Report = report
+	}
 	for _, m := range v.Members {
 		if m.ID != c.self.ID {
 			c.out.Control.To(m.ID).Report = report

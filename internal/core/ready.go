@@ -11,10 +11,18 @@ type readiness struct {
 	publish                  policy.Publish
 	reading, caughtUp, ready bool
 	// resuming is true from when the member is short of room until it is ready again.
-	resuming bool
+	resuming, wasReady bool
 }
 
-func (r *readiness) suspend() { r.caughtUp, r.ready, r.resuming = false, false, true }
+func (r *readiness) suspend() {
+	r.caughtUp, r.ready, r.resuming, r.wasReady = false, false, true, r.wasReady || r.ready
+}
+
+// withholds reports whether a member that has resumed must keep clients out. With no leader to catch up with, its state
+// is as good as any other member's.
+func (r *readiness) withholds(self *roster.Self) bool {
+	return r.resuming && (!r.wasReady || !self.Leaderless())
+}
 
 func (r *readiness) step(self *roster.Self, g *gate) {
 	switch {

@@ -56,7 +56,7 @@ func (c *Core) Leave(done func()) {
 func (c *Core) Status() Status {
 	listed, _ := c.self.State.Cluster().Member(c.self.ID)
 	health := c.self.Health
-	if c.readiness.resuming && health.Serves() {
+	if c.readiness.withholds(&c.self) && health.Serves() {
 		health.Short = "it has been short of room, and is catching up"
 	}
 	return Status{

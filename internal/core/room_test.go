@@ -20,7 +20,7 @@ func (r *rig) setFree(thousandths int64, nodes ...*node) {
 		for _, n := range nodes {
 			space, err := n.storage.Measure()
 			r.check(err)
-			*n.free = uint64(space.Used * thousandths / (1000 - thousandths))
+			*n.free = uint64(space.State.Used * thousandths / (1000 - thousandths))
 		}
 		r.run(heartbeat)
 	}

@@ -109,7 +109,8 @@ func (s *snapshots) tick(v *roster.View) {
 	}
 	maps.DeleteFunc(s.turns, func(id uint64, t turn) bool { return t.sending == 0 && v.State.Cluster().Removed(id) })
 	for id, needed := range s.needs {
-		if m, _ := v.Member(id); !v.Leading() || !m.Connected || m.Match >= v.Raft.Applied {
+		if m, _ := v.Member(id); !v.Leading() || !m.Connected || m.Match >= v.Raft.Applied ||
+			m.Health().Short != "" && !m.Report.GetRoom().GetWantsSnapshot() && s.turns[id].sending == 0 {
 			delete(s.needs, id)
 		} else {
 			s.needs[id] = max(needed, m.Match)

@@ -280,7 +280,10 @@ type Room struct {
 	CopyBytes  int64 `protobuf:"varint,7,opt,name=copy_bytes,json=copyBytes,proto3" json:"copy_bytes,omitempty"`
 	IndexBytes int64 `protobuf:"varint,8,opt,name=index_bytes,json=indexBytes,proto3" json:"index_bytes,omitempty"`
 	// Zero if it has none.
-	IndexLimit    int64 `protobuf:"varint,9,opt,name=index_limit,json=indexLimit,proto3" json:"index_limit,omitempty"`
+	IndexLimit int64 `protobuf:"varint,9,opt,name=index_limit,json=indexLimit,proto3" json:"index_limit,omitempty"`
+	// The part of the index that is deleted keys, and whether the last compaction was at the current revision.
+	DeletedBytes  int64 `protobuf:"varint,10,opt,name=deleted_bytes,json=deletedBytes,proto3" json:"deleted_bytes,omitempty"`
+	AllCompacted  bool  `protobuf:"varint,11,opt,name=all_compacted,json=allCompacted,proto3" json:"all_compacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +379,20 @@ func (x *Room) GetIndexLimit() int64 {
 		return x.IndexLimit
 	}
 	return 0
+}
+
+func (x *Room) GetDeletedBytes() int64 {
+	if x != nil {
+		return x.DeletedBytes
+	}
+	return 0
+}
+
+func (x *Room) GetAllCompacted() bool {
+	if x != nil {
+		return x.AllCompacted
+	}
+	return false
 }
 
 // LogQuestion asks any member for the entries past an index that lead up to one which the asker has lost.
@@ -945,7 +962,7 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"\x0eextra_scrub_ms\x18\v \x01(\x03R\fextraScrubMs\x12!\n" +
 	"\fremoved_term\x18\f \x01(\x04R\vremovedTerm\x12\x14\n" +
 	"\x05short\x18\r \x01(\tR\x05short\x12$\n" +
-	"\x04room\x18\x0e \x01(\v2\x10.quoin.duty.RoomR\x04room\"\x8e\x02\n" +
+	"\x04room\x18\x0e \x01(\v2\x10.quoin.duty.RoomR\x04room\"\xd8\x02\n" +
 	"\x04Room\x12\x19\n" +
 	"\bdisk_low\x18\x01 \x01(\bR\adiskLow\x12\x1b\n" +
 	"\tindex_low\x18\x02 \x01(\bR\bindexLow\x12\x14\n" +
@@ -958,7 +975,10 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"\vindex_bytes\x18\b \x01(\x03R\n" +
 	"indexBytes\x12\x1f\n" +
 	"\vindex_limit\x18\t \x01(\x03R\n" +
-	"indexLimit\"M\n" +
+	"indexLimit\x12#\n" +
+	"\rdeleted_bytes\x18\n" +
+	" \x01(\x03R\fdeletedBytes\x12#\n" +
+	"\rall_compacted\x18\v \x01(\bR\fallCompacted\"M\n" +
 	"\vLogQuestion\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"syscall"
 
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -50,8 +51,18 @@ type StateReport struct {
 }
 
 // Check reads every byte of a stopped member's files, and changes none. Damage goes into the report; an error means that
-// the directory could not be checked at all.
+// the directory could not be checked.
 func Check(ctx context.Context, opts Options) (Report, error) {
+	r, err := check(ctx, opts)
+	for _, problem := range r.Problems {
+		if isMachines(problem) && !errors.Is(problem, syscall.EIO) {
+			return r, problem
+		}
+	}
+	return r, err
+}
+
+func check(ctx context.Context, opts Options) (Report, error) {
 	d, err := openDirectory(opts, true)
 	if errors.Is(err, ErrDamaged) {
 		return Report{Problems: []error{err}}, nil
@@ -148,8 +159,10 @@ func (d *directory) checkLocalFiles() error {
 	slices.Sort(names)
 	for _, name := range names {
 		if path, err := d.localPath(name); err == nil {
-			if _, err := d.readSmall(path); err != nil {
+			if _, err := d.readSmall(path); errors.Is(err, ErrDamaged) {
 				return fmt.Errorf("%w: delete it, as the member can do without it", err)
+			} else if err != nil {
+				return err
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -51,15 +52,26 @@ func Open(opts Options) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{files: files, staged: map[uint64]*loaded{}}
-	if d.log, err = files.openLog(); err == nil {
-		if err = d.recover(); err == nil {
-			return d, nil
-		}
-		_ = d.log.Close() // the refusal is what matters
+	d, err := files.open()
+	if durable.Full(err) && files.dropBallasts() {
+		d, err = files.open()
 	}
-	_ = files.lock.Close()
-	return nil, withRoomAdvice(err)
+	if err != nil {
+		_ = files.lock.Close() // the refusal is what matters
+	}
+	return d, withRoomAdvice(err)
+}
+
+func (d *directory) open() (_ *Dir, err error) {
+	dir := &Dir{files: d, staged: map[uint64]*loaded{}}
+	if dir.log, err = d.openLog(); err != nil {
+		return nil, err
+	}
+	if err := dir.recover(); err != nil {
+		_ = dir.log.Close() // the refusal is what matters
+		return nil, err
+	}
+	return dir, nil
 }
 
 func (d *Dir) recover() error {
@@ -90,7 +102,6 @@ func (d *Dir) recover() error {
 	}
 
 	// Nothing has been changed so far.
-	files.makeRoomToStart()
 	if err := d.log.Resume(); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"sync/atomic"
@@ -12,14 +13,32 @@ import (
 
 const (
 	maxReserveBytes = 512 << 20
+	// MaxAmple is the most that Disk.Ample can be.
+	MaxAmple        = maxReserveBytes + maxReserveBytes/2
 	maxBallastBytes = 32 << 20
 	// The log's limits shrink with the disk, but not below this.
 	minLogLimitBytes = 1 << 20
 )
 
-// Space is a member's files against their disk, in bytes.
-type Space struct {
+// Disk is a member's files on one disk, and what is left there, in bytes.
+type Disk struct {
+	Path       string
 	Used, Free int64
+}
+
+// Reserve is the room that is kept for deletes and compaction: a quarter of what the member has, up to a limit.
+func (d Disk) Reserve() int64 { return max(min((d.Used+d.Free)/4, maxReserveBytes), 1) }
+
+// Ample is the room at which a member that was below its reserve is out of trouble.
+func (d Disk) Ample() int64 { return d.Reserve() + d.Reserve()/2 }
+
+// Floor is the last of the reserve.
+func (d Disk) Floor() int64 { return max(d.Reserve()/4, 1) }
+
+// Space is a member's files against their disks.
+type Space struct {
+	// Log is State, unless the log has a directory of its own.
+	State, Log Disk
 	// Owed is what the state has yet to write for the entries in the log.
 	Owed int64
 	// Copy is about what another member needs for a snapshot of the state.
@@ -28,20 +47,11 @@ type Space struct {
 	Replacing bool
 }
 
-// Reserve is the room that is kept for deletes and compaction: a quarter of what the member has, up to a limit.
-func (s Space) Reserve() int64 { return max(min((s.Used+s.Free)/4, maxReserveBytes), 1) }
-
-// Ample is the room at which a member that was below its reserve is out of trouble.
-func (s Space) Ample() int64 { return s.Reserve() + s.Reserve()/2 }
-
-// Floor is the last of the reserve.
-func (s Space) Floor() int64 { return max(s.Reserve()/4, 1) }
-
 // space is what Measure keeps.
 type space struct {
 	last atomic.Pointer[Space]
-	// ballast is the size of that file, or zero if this process has not allocated it.
-	ballast int64
+	// Each is the size of a ballast, or zero if this process has not allocated it.
+	ballast, logBallast int64
 }
 
 // DiskBytes returns the size of the log, and that of the state in use at the last Survey.
@@ -54,26 +64,26 @@ func (d *Dir) Survey() {
 	size := l.store.DiskBytes()
 	l.diskBytes.Store(size)
 	if s := d.space.last.Load(); s != nil {
-		l.store.SetRoom(s.Free, size)
+		l.store.SetRoom(s.State.Free, size)
 	}
 }
 
 // FreeBytes returns the space that is left on the data directory's disk, or on the log's if that has less.
-func (d *Dir) FreeBytes() (int64, error) { return d.files.freeBytes() }
+func (d *Dir) FreeBytes() (int64, error) {
+	data, dataErr := d.files.freeAt(d.files.root)
+	log, logErr := d.files.freeAt(d.files.logPath())
+	return min(data, log), cmp.Or(dataErr, logErr)
+}
 
-func (d *directory) freeBytes() (int64, error) {
-	data, err := d.FS.GetDiskUsage(d.root)
-	free := data.AvailBytes
-	if err == nil && d.LogDir != "" {
-		data, err = d.FS.GetDiskUsage(d.logPath())
-	}
-	return int64(min(free, data.AvailBytes, 1<<60)), err
+func (d *directory) freeAt(path string) (int64, error) {
+	usage, err := d.FS.GetDiskUsage(path)
+	return int64(min(usage.AvailBytes, 1<<60)), err
 }
 
 // Measure returns the member's space, and fits the log and the ballast to it. It never waits for the disk to have
 // room. One call may run at a time.
 func (d *Dir) Measure() (Space, error) {
-	free, err := d.FreeBytes()
+	free, err := d.files.freeAt(d.files.root)
 	if err != nil {
 		return Space{}, err
 	}
@@ -82,50 +92,60 @@ func (d *Dir) Measure() (Space, error) {
 	view := l.machine.View()
 	d.mu.RUnlock()
 	defer view.Release()
-	s := Space{Used: d.DiskBytes() + d.space.ballast, Free: free, Owed: d.log.Bytes(l.flushed.Load(), math.MaxUint64), Replacing: replacing}
+	s := Space{Owed: d.log.Bytes(l.flushed.Load(), math.MaxUint64), Replacing: replacing}
+	s.State = Disk{d.files.root, l.diskBytes.Load() + d.space.ballast, free}
+	if d.files.LogDir == "" {
+		s.State.Used += d.log.DiskBytes()
+		s.Log = s.State
+	} else {
+		s.Log = Disk{Path: d.files.logPath(), Used: d.log.DiskBytes() + d.space.logBallast}
+		if s.Log.Free, err = d.files.freeAt(s.Log.Path); err != nil {
+			return Space{}, err
+		}
+		d.files.adjustBallast(s.Log, &d.space.logBallast)
+	}
 	// The files hold garbage, and the rows are not compressed, so either figure is too high.
 	s.Copy = min(l.diskBytes.Load()+s.Owed, view.Size()+view.IndexBytes())
 	d.space.last.Store(&s)
 	d.log.LimitSegments(int(d.logLimit(maxUnflushedBytes, 32)))
-	d.adjustBallast(s)
+	d.files.adjustBallast(s.State, &d.space.ballast)
 	return s, nil
 }
 
 // logLimit returns a bound on a part of the log: most, or a share of the member's room, or half of what is free.
 func (d *Dir) logLimit(most, share int64) int64 {
 	if s := d.space.last.Load(); s != nil {
-		return min(most, max(min((s.Used+s.Free)/share, s.Free/2), minLogLimitBytes))
+		return min(most, max(min((s.Log.Used+s.Log.Free)/share, s.Log.Free/2), minLogLimitBytes))
 	}
 	return most
 }
 
 // adjustBallast keeps a file that does nothing but take room, and gives that back when the disk has no other. So
 // whatever has filled the disk, the member can start, delete and compact. A file system that cannot allocate has none.
-func (d *Dir) adjustBallast(s Space) {
-	path, size := d.files.path(ballastName), min((s.Used+s.Free)/16, maxBallastBytes)
-	switch {
-	case s.Free < min(s.Floor(), maxBallastBytes):
-		d.space.ballast = 0
-		d.files.dropBallast()
-	case d.space.ballast == 0 && s.Free >= s.Ample()+size:
-		d.space.ballast = size
-		if f, err := d.files.StageFS.OpenReadWrite(path, vfs.WriteCategoryUnspecified); err == nil {
+func (d *directory) adjustBallast(disk Disk, held *int64) {
+	switch size := min((disk.Used+disk.Free)/16, maxBallastBytes); {
+	case disk.Free < min(disk.Floor(), maxBallastBytes):
+		*held = 0
+		d.dropBallast(disk.Path)
+	case *held == 0 && disk.Free >= disk.Ample()+size:
+		*held = size
+		if f, err := d.StageFS.OpenReadWrite(d.FS.PathJoin(disk.Path, ballastName), vfs.WriteCategoryUnspecified); err == nil {
 			_, _ = f.Preallocate(0, size), f.Close()
 		}
 	}
 }
 
-func (d *directory) dropBallast() {
-	if d.FS.Remove(d.path(ballastName)) == nil {
-		d.Logger.Warn("the disk is full, so the room that was held back for deletes and compaction is now in use")
+func (d *directory) dropBallast(dir string) (dropped bool) {
+	if dropped = d.FS.Remove(d.FS.PathJoin(dir, ballastName)) == nil; dropped {
+		d.Logger.Warn("the disk is full, so the room that was held back for deletes and compaction is now in use", "path", dir)
 	}
+	return dropped
 }
 
-// makeRoomToStart comes before the first write.
-func (d *directory) makeRoomToStart() {
-	if free, err := d.freeBytes(); err == nil && free < maxBallastBytes {
-		d.dropBallast()
-	}
+// dropBallasts reports whether that has made any room.
+func (d *directory) dropBallasts() bool {
+	data, log := d.dropBallast(d.root), d.dropBallast(d.logPath())
+	return data || log
 }
 
 func withRoomAdvice(err error) error {

@@ -86,7 +86,7 @@ func (l *Levels) SoakLeft(v *roster.Self) (time.Duration, bool) {
 
 // Confirms reports whether p's word on its levels is that of a process which runs now, and applies the log.
 func Confirms(v *roster.View, p roster.Member) bool {
-	return p.Connected && v.Live(p) && !p.Report.GetLeaving() && p.Report.GetHalted() == ""
+	return p.Connected && v.Live(p) && !p.Report.GetLeaving() && p.Report.GetHalted() == "" && p.Report.GetShort() == ""
 }
 
 // ConfirmLevel returns the command for the highest level that all members run, or nil unless every one confirms

@@ -33,6 +33,9 @@ func CheckMemberChange(v *roster.View, ch *command.MemberChange, strict bool) er
 		if leader, _ := v.Member(v.ID); subject.Match*100 < leader.Match*learnerReadyPercent {
 			return fmt.Errorf("%w: it has %d of %d entries", ErrLearnerNotReady, subject.Match, leader.Match)
 		}
+		if subject.Report.GetRoom().GetHolding() {
+			return fmt.Errorf("%w: it is short of room", ErrLearnerNotReady)
+		}
 	}
 	if !strict {
 		return nil
@@ -72,7 +75,7 @@ func countVoters(v *roster.View) census {
 		if hasStarted(v, p) {
 			c.started++
 		}
-		if p.ID == v.ID || p.Connected && v.Now.Sub(p.Since) >= steadyAfter {
+		if p.ID == v.ID || p.Connected && v.Now.Sub(p.Since) >= steadyAfter && !p.Report.GetRoom().GetHolding() {
 			c.steady++
 		}
 	}
@@ -86,7 +89,7 @@ func (c census) checkRemoval(v *roster.View, p roster.Member) error {
 	if hasStarted(v, p) {
 		c.started--
 	}
-	if !p.Connected {
+	if !p.Connected || p.ID != v.ID && p.Report.GetRoom().GetHolding() {
 		return needQuorum(ErrNotEnoughStarted, c.started, c.voters-1)
 	}
 	c.steady--

@@ -22,7 +22,7 @@ func (Reserve) Step(v *roster.View) (commands []*command.Command) {
 		commands = append(commands, &command.Command{Op: &command.Command_Alarm{Alarm: alarm}})
 	}
 	own, _ := v.Member(v.ID)
-	leader, _ := v.Member(v.Raft.Leader)
+	leader := v.Leader
 	// In the first release each member sees to its own alarm, and expects the others to.
 	decides := func(m roster.Member) bool {
 		return m.Report.GetRoom() != nil && (v.Leading() || m.ID == v.ID && leader.Report != nil && leader.Report.GetRoom() == nil)

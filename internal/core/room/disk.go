@@ -24,33 +24,59 @@ type disk struct {
 	measureAt            time.Time
 }
 
-// left returns what will be free once the log and the state both have every entry.
-func (d *disk) left() int64 { return d.space.Free - d.space.Owed - 2*(d.taken-d.seen) }
+// left returns what will be free on the state's disk, once the log and the state both have every entry.
+func (d *disk) left() int64 { return d.space.State.Free - d.space.Owed - 2*(d.taken-d.seen) }
 
-func (d *disk) exhausted() bool { return d.measured && d.left() < d.space.Floor() }
+// logLeft is the same for the log's disk, where that is another. It is no less than left otherwise.
+func (d *disk) logLeft() int64 { return d.space.Log.Free - (d.taken - d.seen) }
+
+// below reports whether either disk has less left than one of its thresholds.
+func (d *disk) below(threshold func(datadir.Disk) int64) bool {
+	return d.measured && (d.left() < threshold(d.space.State) || d.logLeft() < threshold(d.space.Log))
+}
+
+func (d *disk) exhausted() bool { return d.below(datadir.Disk.Floor) }
+
+// shortest returns the disk that is furthest from ample room, and how far.
+func (d *disk) shortest() (datadir.Disk, int64) {
+	state, log := d.space.State.Ample()-d.left(), d.space.Log.Ample()-d.logLeft()
+	if log > state {
+		return d.space.Log, log
+	}
+	return d.space.State, state
+}
+
+// holds names what a disk is for. Its path is not for every client to see.
+func (d *disk) holds(disk datadir.Disk) string {
+	if disk == d.space.State {
+		return "data directory"
+	}
+	return "--wal-dir"
+}
 
 // bears reports whether the state may grow by so much, or a copy of that size be written.
 func (d *disk) bears(bytes int64) bool {
-	return !d.measured || bytes <= max(d.left()-d.space.Floor(), d.left()/2, 0)
+	return !d.measured || bytes <= max(d.left()-d.space.State.Floor(), d.left()/2, 0)
 }
 
 // lacks returns how much more room it takes to bear so many bytes. Freeing room raises the floor, by a sixteenth at most.
 func (d *disk) lacks(bytes int64) int64 {
-	lack := bytes + d.space.Floor() - d.left()
+	lack := bytes + d.space.State.Floor() - d.left()
 	return lack + lack/15
 }
 
 // ampleWith reports whether there would be ample room with a state of this size in the place of the member's own.
 func (d *disk) ampleWith(copyBytes int64) bool {
-	return !d.low || d.left()+d.space.Copy-copyBytes >= d.space.Ample()
+	logIsAmple := d.space.Log == d.space.State || d.logLeft() >= d.space.Log.Ample()
+	return !d.low || logIsAmple && d.left()+d.space.Copy-copyBytes >= d.space.State.Ample()
 }
 
 // judge reports whether the others must hear of a change.
 func (d *disk) judge() (changed bool) {
 	was, wasAmple := d.low, d.ample
-	d.ample = !d.measured || d.left() >= d.space.Ample()
+	d.ample = !d.below(datadir.Disk.Ample)
 	// A snapshot may borrow the reserve, since one of the two states is about to go.
-	d.low = !d.ample && (was || d.left() < d.space.Reserve() && (!d.space.Replacing || d.exhausted()))
+	d.low = !d.ample && (was || d.below(datadir.Disk.Reserve) && (!d.space.Replacing || d.exhausted()))
 	return d.low != was || d.ample != wasAmple
 }
 
@@ -75,7 +101,7 @@ func (k *Keeper) Appended() { k.disk.written = k.disk.taken }
 // Measure queues a measurement once a heartbeat, and sooner if much has been written.
 func (k *Keeper) Measure() {
 	d := &k.disk
-	if d.measuring || k.self.Now.Before(d.measureAt) && (!d.measured || d.written-d.seen <= d.space.Reserve()/16) {
+	if d.measuring || k.self.Now.Before(d.measureAt) && (!d.measured || d.written-d.seen <= min(d.space.State.Reserve(), d.space.Log.Reserve())/16) {
 		return
 	}
 	d.measuring, d.measureAt = true, k.self.Now.Add(k.self.Heartbeat)

@@ -7,25 +7,36 @@ import (
 
 // index is the key index against its limit. A limit of zero means none.
 type index struct {
-	limit, bytes int64
-	low, ample   bool
+	limit, bytes, deleted int64
+	allCompacted          bool
+	low, ample            bool
 }
 
 func (x *index) measure(v *state.View) {
-	// The deletions at the compaction's own revision stay until a later one, which there cannot be without a write.
-	excused := v.DeletedBytes()
-	if v.Revision() > v.Compacted() {
-		excused = min(excused, x.limit/4)
-	}
-	x.bytes = v.IndexBytes() - excused
-	x.ample = x.ampleWith(x.bytes)
-	x.low = !x.ample && (x.low || x.bytes >= x.limit)
+	x.bytes, x.deleted, x.allCompacted = v.IndexBytes(), v.DeletedBytes(), v.Revision() <= v.Compacted()
+	size := x.counted(x.bytes, x.deleted, x.allCompacted)
+	x.ample = x.isAmple(size)
+	x.low = !x.ample && (x.low || size >= x.limit)
 }
 
-func (x *index) ampleWith(bytes int64) bool { return x.limit == 0 || bytes < x.limit-x.limit/10 }
+// counted returns how much of an index counts toward the limit. The deletions at the compaction's own revision stay
+// until a later one, which there cannot be without a write.
+func (x *index) counted(bytes, deleted int64, allCompacted bool) int64 {
+	if allCompacted {
+		return bytes - deleted
+	}
+	return bytes - min(deleted, x.limit/4)
+}
 
-// bears reports whether another member's index would leave this one enough memory to delete and compact. With as
-// high a limit, it is as well off as that member.
-func (x *index) bears(other *control.Room) bool {
-	return x.limit == 0 || other.GetIndexBytes() <= x.limit+x.limit/4 || other.GetIndexLimit() != 0 && other.GetIndexLimit() <= x.limit
+func (x *index) isAmple(size int64) bool { return x.limit == 0 || size < x.limit-x.limit/10 }
+
+// ampleWith reports whether there would be ample room with another member's index.
+func (x *index) ampleWith(other *control.Room) bool {
+	return x.isAmple(x.counted(other.GetIndexBytes(), other.GetDeletedBytes(), other.GetAllCompacted()))
+}
+
+// bears reports whether an index of this size, with its deleted keys, would leave the member enough memory to delete and
+// compact. With as high a limit as the leader's, it is as well off as the leader.
+func (x *index) bears(bytes int64, leader *control.Room) bool {
+	return x.limit == 0 || bytes <= x.limit+x.limit/2 || leader.GetIndexLimit() != 0 && leader.GetIndexLimit() <= x.limit
 }

@@ -17,6 +17,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/core/control"
+	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -87,6 +88,7 @@ func (k *Keeper) Report() *control.Room {
 		DiskLow: k.disk.low, IndexLow: k.index.low, Ample: k.disk.ample && k.index.ample && !k.low(),
 		Holding: k.Holding(), WantsSnapshot: k.wantsSnapshot, Scarce: k.scarce,
 		CopyBytes: k.disk.space.Copy, IndexBytes: k.index.bytes, IndexLimit: k.index.limit,
+		DeletedBytes: k.index.deleted, AllCompacted: k.index.allCompacted,
 	}
 }
 
@@ -99,7 +101,7 @@ func (k *Keeper) Takes(m *raftpb.Message, leader *control.Room) bool {
 }
 
 func (k *Keeper) exhausted(leader *control.Room) bool {
-	return k.disk.exhausted() || !k.index.bears(&control.Room{IndexBytes: k.index.bytes, IndexLimit: leader.GetIndexLimit()})
+	return k.disk.exhausted() || !k.index.bears(k.index.bytes, leader)
 }
 
 // MeasureIndex looks at the applied state.
@@ -109,10 +111,10 @@ func (k *Keeper) MeasureIndex() { k.index.measure(k.self.State) }
 func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
 	wasScarce := k.scarce
 	if k.scarce = scarce(v); k.scarce && !wasScarce && k.low() && v.Raft.Leader != raft.None {
-		k.log.Warn("no quorum has room, so writes will be refused; "+k.remedy(), "free_bytes", k.disk.space.Free,
+		k.log.Warn("no quorum has room, so writes will be refused; "+k.remedy(), "free_bytes", min(k.disk.space.State.Free, k.disk.space.Log.Free),
 			"index_bytes", k.index.bytes, "index_limit_bytes", k.index.limit)
 	}
-	leader, _ := v.Member(v.Raft.Leader)
+	leader := v.Leader
 	before := k.cause
 	if k.cause = k.decide(v, leader, leader.Report.GetApplied() > last); before == none {
 		k.since = v.Now
@@ -143,9 +145,10 @@ func (k *Keeper) decide(v *roster.View, leader roster.Member, behind bool) cause
 		k.refusedIn = 0
 	}
 	// The way through the log may pass a peak that the leader has long left behind. A snapshot skips it.
-	shrinks := k.low() && behind && theirs != nil && k.disk.ampleWith(theirs.GetCopyBytes()) && k.index.ampleWith(theirs.GetIndexBytes())
+	shrinks := k.low() && behind && theirs != nil && k.disk.ampleWith(theirs.GetCopyBytes()) && k.index.ampleWith(theirs) &&
+		k.index.bears(theirs.GetIndexBytes(), theirs)
 	k.wantsSnapshot = shrinks && k.fits(theirs)
-	catchesUp := !behind || theirs == nil || k.disk.bears(theirs.GetCopyBytes()-k.disk.space.Copy) && k.index.bears(theirs)
+	catchesUp := !behind || theirs == nil || k.disk.bears(theirs.GetCopyBytes()-k.disk.space.Copy) && k.index.bears(theirs.GetIndexBytes(), theirs)
 	switch {
 	case k.refusedIn != 0:
 		return snapshotTooLarge
@@ -158,7 +161,8 @@ func (k *Keeper) decide(v *roster.View, leader roster.Member, behind bool) cause
 }
 
 // scarce reports whether some voter is low, and no quorum has room. A member is let go only while a quorum has ample
-// room. Otherwise the others would soon be low too, and it could no longer follow the deletes.
+// room. Otherwise the others would soon be low too, and it could no longer follow the deletes. If they elect nobody, it
+// may be the only one that can lead.
 func scarce(v *roster.View) bool {
 	var low, serving, roomy, ample int
 	canLead := false
@@ -176,7 +180,7 @@ func scarce(v *roster.View) bool {
 			canLead = canLead || v.Healthy(m)
 		}
 	}
-	return low > 0 && (!canLead || roomy < v.Quorum() || serving > 0 && ample < v.Quorum())
+	return low > 0 && (!canLead || v.Leaderless() || roomy < v.Quorum() || serving > 0 && ample < v.Quorum())
 }
 
 // copyBytes returns what a snapshot would take on disk. Where its sender does not say, this member's state stands in.
@@ -192,7 +196,7 @@ func (k *Keeper) copyBytes(sender *control.Room) int64 {
 }
 
 func (k *Keeper) fits(sender *control.Room) bool {
-	return k.disk.bears(k.copyBytes(sender)) && k.index.bears(sender)
+	return k.disk.bears(k.copyBytes(sender)) && k.index.bears(sender.GetIndexBytes(), sender)
 }
 
 // AdmitSnapshot refuses a snapshot that would not fit. The member then holds until it would.
@@ -212,8 +216,10 @@ func (k *Keeper) SnapshotOverflowed(term uint64, bytes int64) {
 func (k *Keeper) explain(leader *control.Room) string {
 	switch k.cause {
 	case lowDisk:
-		return fmt.Sprintf("its disk is nearly full, with %d MiB left; it resumes once %d MiB more is free",
-			k.disk.space.Free>>20, mebibytes(k.disk.space.Ample()-k.disk.left()))
+		// Freeing room raises the reserve too, unless that is at its limit.
+		disk, lack := k.disk.shortest()
+		return fmt.Sprintf("its disk is nearly full, with %d MiB left for its %s; it resumes once %d MiB more is free",
+			disk.Free>>20, k.disk.holds(disk), mebibytes(min(lack*8/5, lack+datadir.MaxAmple-disk.Ample())))
 	case lowIndex:
 		return fmt.Sprintf("its key index has reached half of --memory-budget; restart it with a budget of at least %d MiB, or delete keys and compact",
 			budgetFor(max(k.index.bytes, leader.GetIndexBytes())))
@@ -229,7 +235,7 @@ func (k *Keeper) explainSnapshot(sender *control.Room) string {
 			"or delete keys and compact", budgetFor(sender.GetIndexBytes()))
 	}
 	return fmt.Sprintf("it needs a snapshot of about %d MiB beside its own state, and its disk has %d MiB left; it resumes once %d MiB more is free",
-		mebibytes(size), k.disk.space.Free>>20, mebibytes(k.disk.lacks(size)))
+		mebibytes(size), k.disk.space.State.Free>>20, mebibytes(k.disk.lacks(size)))
 }
 
 func (k *Keeper) remedy() string {

@@ -69,6 +69,9 @@ func (r *Roster) View(match map[uint64]uint64) *View {
 		m.Learner, m.Match = listed.Learner, match[m.ID]
 		v.Members = append(v.Members, m)
 	}
+	if leader := r.members[v.Raft.Leader]; leader != nil {
+		v.Leader = *leader
+	}
 	return v
 }
 

@@ -11,6 +11,8 @@ type View struct {
 	Self
 	// Members has an element for each member in State, this one included, in order of ID.
 	Members []Member
+	// Leader is zero if none is known. State may be too old to list it.
+	Leader Member
 }
 
 // Member is one member as this member sees it.

@@ -81,6 +81,15 @@ func (p *Patient) Rename(from, to string) error {
 	return p.do(func() error { return p.FS.Rename(from, to) })
 }
 
+// GetDiskUsage reports no room while a write waits for some: a quota or a lack of inodes need not show otherwise.
+func (p *Patient) GetDiskUsage(path string) (vfs.DiskUsage, error) {
+	usage, err := p.FS.GetDiskUsage(path)
+	if p.waiting.Load() > 0 {
+		usage.AvailBytes = 0
+	}
+	return usage, err
+}
+
 // Unwrap implements vfs.FS.
 func (p *Patient) Unwrap() vfs.FS { return p.FS }
 

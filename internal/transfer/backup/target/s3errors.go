@@ -1,7 +1,9 @@
 package target
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/minio/minio-go/v7"
 )
@@ -29,5 +31,16 @@ func (b *bucket) failure(action, key string, err error) error {
 	case reply.StatusCode >= 300:
 		reason = fmt.Sprintf("the endpoint answered with HTTP status %d, and no S3 error", reply.StatusCode)
 	}
-	return fmt.Errorf("%s s3://%s/%s: %s", action, b.name, key, reason)
+	return storeError(fmt.Sprintf("%s s3://%s/%s: %s", action, b.name, key, reason))
+}
+
+type storeError string
+
+func (e storeError) Error() string { return string(e) }
+
+// Unreadable reports whether an error is of the disk or the object store, and says nothing of a file's content.
+func Unreadable(err error) bool {
+	_, ofDisk := errors.AsType[*fs.PathError](err)
+	_, ofStore := errors.AsType[storeError](err)
+	return ofDisk || ofStore
 }
