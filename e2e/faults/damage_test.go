@@ -137,7 +137,7 @@ func TestOneDamagedLogOfThreeHealsAndIsReported(t *testing.T) {
 		wantKeys(t, m, int64(500*(round+1)))
 	}
 	doctor := harness.Quoin.Run(t, "doctor", "--endpoints="+leader.ClientURL)
-	if !strings.Contains(doctor.Stdout, "has been repaired with nothing lost") || m.Metric("quoin_log_damaged") != 1 || leader.Status().RaftTerm != term {
+	if !strings.Contains(doctor.Stdout, "and is whole again") || m.Metric("quoin_log_damaged") != 1 || leader.Status().RaftTerm != term {
 		t.Errorf("the term went from %d to %d, and doctor says: %v", term, leader.Status().RaftTerm, doctor)
 	}
 }

@@ -40,6 +40,7 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) erro
 	own := admission.StandingOf(n.Storage)
 	restored := own.History.GetCause() == command.History_RESTORED
 	loss, lost := n.Storage.Loss()
+	damage := n.Storage.LogDamage()
 	switch fresh := own.Applied.Founding() && admission.Chosen(own.History) && !lost; {
 	case !hadData, fresh && len(own.Applied.Members()) == 1:
 		return n.spendFlag() // it is a new cluster as it is
@@ -62,7 +63,7 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) erro
 		return err
 	}
 	if lost {
-		n.log.Warn("gave up "+loss.Entries()+" of the Raft log, and the writes in them", "damage", n.Storage.LogDamage())
+		n.log.Warn("gave up "+loss.Entries()+" of the Raft log, and the writes in them", "damage", damage)
 	}
 	return n.forced()
 }

@@ -94,7 +94,7 @@ func (c *Core) applied(applied state.Applied, err error) {
 func (c *Core) scrubbed(t *task.Scrub, err error) {
 	c.scrubs.Done()
 	if damage, found := errors.AsType[*raftlog.DamageError](err); found {
-		c.cfg.Logger.Warn("the Raft log is damaged, but nothing is lost, and the file will be deleted; check the disk", "damage", damage)
+		c.cfg.Logger.Warn("the Raft log is damaged in a part that this member does not need, and that file will be deleted; check the disk", "damage", damage)
 		err = nil
 	}
 	switch {

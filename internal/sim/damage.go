@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	proofPattern = "*.synced"
+	proofPattern   = "*.synced"
 	segmentPattern = "????????????????.log" // Pebble's have shorter names
 )
 
@@ -95,7 +95,7 @@ func (n *node) metDamage(err error) bool {
 
 // refusedForDamage judges a start that has failed, and reports whether damage explains it.
 func (n *node) refusedForDamage(err error) bool {
-	if _, lost := errors.AsType[*datadir.LossError](err); lost && n.logDamaged {
+	if _, lost := errors.AsType[*datadir.LossError](err); lost && n.logDamaged && (n.cfg.Founders == 1 || len(n.ledger.removed) > 0 || n.damaged) {
 		n.reach(LoneLossRefused)
 		n.refusesToStart = true
 		return true
@@ -104,6 +104,22 @@ func (n *node) refusedForDamage(err error) bool {
 	stopped := n.damaged && strings.Contains(err.Error(), "quoin repair")
 	n.reachIf(stopped, DamageStopsStart)
 	return stopped
+}
+
+// checkRemembers requires that a member which starts has all that it had synced, or knows that it has not.
+func (n *node) checkRemembers(s *datadir.Dir) {
+	loss, lost := s.Loss()
+	if end := endOfLog(s); lost && loss.Last.Before(n.synced) || !lost && end.Before(n.synced) {
+		n.failf("%v had synced up to %v, and starts at %v with the loss %+v", n, n.synced, end, loss)
+	}
+	if lost && !n.logDamaged && !n.damaged {
+		n.failf("%v has lost entries, and was not damaged", n)
+	}
+}
+
+func endOfLog(s *datadir.Dir) raftlog.Position {
+	term, _ := s.Raft().Term(s.LastIndex()) // the log has its own last entry
+	return raftlog.Position{Index: s.LastIndex(), Term: term}
 }
 
 // lacksEntries reports whether the member is known to be without a part of its log.
@@ -123,7 +139,7 @@ func (w *world) excuseOutage() {
 	sound := slices.DeleteFunc(w.voters(), func(n *node) bool { return n.lacksEntries() || n.needsRepair() })
 	// A member may go by an older list of members, for which it takes other votes.
 	changed := w.operator.added > 0 || len(w.ledger.removed) > 0
-	if !slices.ContainsFunc(w.nodes, (*node).lacksEntries) || len(sound) > len(w.voters())/2 && !changed {
+	if !slices.ContainsFunc(w.nodes, (*node).lacksEntries) || w.leader() != nil || len(sound) > len(w.voters())/2 && !changed {
 		return
 	}
 	for _, p := range w.running() {

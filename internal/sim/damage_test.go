@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/quoinkv/quoin/internal/disk/durable"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 )
 
@@ -83,6 +84,7 @@ func TestScenarioAFollowerIsRefilledWithNoElection(t *testing.T) {
 			n.crash(simdisk.Stop{})
 			if n.zeroLog(end, n.logEnd()); !proven {
 				n.disk.Lose(n.disk.Find(proofPattern)[0])
+				n.synced = raftlog.Position{} // only the leader knows
 			}
 			n.start()
 			if w.converge(); w.leader() != leader || leader.status.Term != term {
@@ -166,6 +168,83 @@ func TestScenarioAFollowerHasNoRoomForItsSnapshot(t *testing.T) {
 		w.until("a refusal", func() bool { return n.proc != nil && n.proc.status.Short != "" })
 		if w.writeSome(leader.node); w.reached[NoSpace] > 0 {
 			w.failf("a write was refused")
+		}
+	})
+}
+
+func TestScenarioAPowerCutAfterTheLogWasLostElectsNobodyWhoIsBehind(t *testing.T) {
+	play(t, 3, func(w *world, _ *process) {
+		sound := w.oneSegment().node
+		behind := w.other(sound)
+		damaged := w.third(sound, behind)
+		behind.crash(simdisk.Stop{})
+		w.writeSome(sound)
+		sound.crash(simdisk.Stop{})
+		damaged.crash(simdisk.Stop{})
+		damaged.willDamageLog()
+		for _, segment := range damaged.disk.Find(segmentPattern) {
+			damaged.disk.Lose(segment)
+		}
+		damaged.start()
+		if !damaged.lacksEntries() {
+			w.failf("no loss at the first start")
+		}
+		w.runFor(w.cfg.ElectionTimeout / 2)
+		damaged.crash(simdisk.Stop{PowerCut: true})
+
+		behind.start()
+		damaged.start()
+		for range 100 {
+			if w.runFor(w.cfg.ElectionTimeout / 10); w.leader() != nil {
+				w.failf("%v leads without the last writes", w.leader())
+			}
+		}
+	})
+}
+
+func TestScenarioARefillGoesOnWhenTheLeaderFallsSilent(t *testing.T) {
+	for name, stop := range map[string]simdisk.Stop{"killed": {}, "silent": {PowerCut: true}} {
+		t.Run(name, func(t *testing.T) {
+			play(t, 3, func(w *world, _ *process) {
+				leader := w.oneSegment().node
+				behind := w.other(leader)
+				damaged := w.third(leader, behind)
+				start := damaged.logEnd()
+				w.writeSome(leader)
+				w.converge()
+				end := damaged.logEnd()
+				w.writeSome(leader)
+				w.converge()
+				behind.crash(simdisk.Stop{})
+				w.writeSome(leader)
+				damaged.crash(simdisk.Stop{})
+				damaged.zeroLog(start, end)
+				damaged.start()
+				w.until("a heartbeat", func() bool { return damaged.proc.status.Leader != 0 })
+				if !damaged.lacksEntries() {
+					return
+				}
+				leader.crash(stop)
+				behind.start()
+				if w.runFor(w.recoveryBound()); w.leader() == nil {
+					w.failf("no leader; %v still follows %d, and lacks entries: %v", damaged, damaged.proc.status.Leader, damaged.lacksEntries())
+				}
+			})
+		})
+	}
+}
+
+func TestScenarioTheProofOutlivesAPowerCut(t *testing.T) {
+	play(t, 3, func(w *world, _ *process) {
+		leader := w.oneSegment()
+		n := w.other(leader.node)
+		end := n.logEnd()
+		w.writeSome(leader.node)
+		w.runFor(3 * w.cfg.ElectionTimeout)
+		n.crash(powerCut)
+		n.zeroLog(end, n.logEnd())
+		if n.start(); !n.lacksEntries() {
+			w.failf("%v takes the damage for a torn write", n)
 		}
 	})
 }

@@ -18,7 +18,7 @@ func (h logHandler) Enabled(_ context.Context, level slog.Level) bool {
 
 func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	h.n.reachIf(strings.Contains(r.Message, "unfinished write"), TornTail)
-	h.n.reachIf(strings.Contains(r.Message, "nothing is lost"), HarmlessLogDamage)
+	h.n.reachIf(strings.Contains(r.Message, "does not need"), HarmlessLogDamage)
 	if strings.Contains(r.Message, "once acknowledged") && !h.n.logDamaged {
 		h.n.failf("%v is sound, and logs: %s", h.n, r.Message)
 	}

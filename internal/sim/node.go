@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/disk/durable"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/cluster"
@@ -43,6 +44,8 @@ type node struct {
 	damaged bool
 	// logDamaged is true from damage to a segment, and proofDamaged from damage to the proof until the next start.
 	logDamaged, proofDamaged bool
+	// synced is the least that its log is known to have made durable.
+	synced raftlog.Position
 	// refusesToStart is true of a lone member that has lost entries.
 	refusesToStart bool
 	fenceSaved     bool
@@ -188,7 +191,7 @@ func (n *node) start() {
 		n.remarkf("%v cannot start: %v", n, err)
 		n.disk = n.disk.After(simdisk.Stop{})
 	default:
-		if n.excuse("start", err); durable.Full(err) == strings.Contains(err.Error(), "quoin repair") && n.disk.Failures().Syncs == 0 {
+		if n.excuse("start", err); n.disk.Failures().Syncs == 0 && (!durable.Full(err) || strings.Contains(err.Error(), "quoin repair")) {
 			n.failf("%v's full disk is taken for something else: %w", n, err)
 		}
 		n.disk = n.disk.After(simdisk.Stop{})

@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/sim/simdisk"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -251,6 +252,9 @@ func (n *node) repair() {
 
 	n.crash(simdisk.Stop{})
 	n.maxLevel, n.fenceSaved = command.MaxLevel, false
+	if !n.logDamaged {
+		n.synced = raftlog.Position{} // the snapshot may replace entries of a later term that were never committed
+	}
 	n.mayCrashWithin(35)
 	_, err = datadir.Repair(n.storageOptions(), &stream)
 	switch stopped := n.disk.Stopped(); {

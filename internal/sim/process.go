@@ -70,9 +70,7 @@ func (n *node) boot(s *datadir.Dir) {
 	p.core, err = core.New(cfg, n.clock())
 	n.must(err)
 	n.proc, n.proofDamaged = p, false
-	if _, lost := s.Loss(); lost && !n.logDamaged && !n.damaged {
-		n.failf("%v has lost entries, and was not damaged", n)
-	}
+	n.checkRemembers(s)
 	p.look(func(view *state.View) {
 		n.notef("%v starts at index %d, with levels up to %d", n, view.Index(), n.maxLevel)
 		n.reachIf(view.Index() < n.applied, Replayed)

@@ -112,9 +112,22 @@ func (p *process) append(t *task.Append) {
 	last, err := p.storage.Raft().LastIndex()
 	p.must(err)
 	lacked := p.lacksEntries()
+	// An append may replace entries by older ones, and a crash leaves either.
+	for _, m := range t.Batch {
+		end := raftlog.Position{Index: m.GetSnapshot().GetMetadata().GetIndex(), Term: m.GetSnapshot().GetMetadata().GetTerm()}
+		if n := len(m.GetEntries()); n > 0 {
+			end = raftlog.Position{Index: m.GetEntries()[n-1].GetIndex(), Term: m.GetEntries()[n-1].GetTerm()}
+		}
+		if end.Index != 0 && end.Before(p.synced) && !lacked {
+			p.synced = end
+		}
+	}
 	alive, err := p.perform(t, "append", crashed)
 	if !alive {
 		return
+	}
+	if err == nil && t.Synced && !p.lacksEntries() {
+		p.synced = endOfLog(p.storage)
 	}
 	if lacked && !p.lacksEntries() {
 		p.reachIf(p.status.Leader != raft.None, RefilledByLeader)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"syscall"
 
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -55,7 +54,7 @@ type StateReport struct {
 func Check(ctx context.Context, opts Options) (Report, error) {
 	r, err := check(ctx, opts)
 	for _, problem := range r.Problems {
-		if isMachines(problem) && !errors.Is(problem, syscall.EIO) {
+		if isMachines(problem) {
 			return r, problem
 		}
 	}
@@ -124,7 +123,7 @@ func (d *directory) checkLog(log *raftlog.Log, stored storedState) error {
 		return cmp.Or(d.admitLoss(loss, stored.members), fmt.Errorf("%w; start it, and it fetches them from the other members", loss))
 	}
 	if damage := log.Damage(); err == nil && damage != nil {
-		return fmt.Errorf("%w, but nothing is lost; start the member, and it deletes that file once the state covers it", damage)
+		return fmt.Errorf("%w, in a part that the member does not need; start it, and it deletes that file", damage)
 	}
 	return err
 }

@@ -27,8 +27,8 @@ func (e *LossError) Error() string {
 // Is makes it an ErrDamaged.
 func (e *LossError) Is(target error) bool { return target == ErrDamaged }
 
-const aloneAdvice = "no other member has a copy: copy the data directory, and then restore a backup, " +
-	"or start once with --force-new-cluster to go on without those writes"
+const aloneAdvice = "no other member has a copy, so copy the data directory first; then run `quoin repair`, which uses the backups " +
+	"and the entries that are left, or start once with --force-new-cluster to go on from before the damage"
 
 // checkContinuous refuses a state whose last entry is not in the log: one of the two has lost something.
 func (d *directory) checkContinuous(log *raftlog.Log, at raftlog.Position) error {

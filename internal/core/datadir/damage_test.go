@@ -265,7 +265,9 @@ func TestALoneMemberThatHasLostEntriesStartsOnlyByForce(t *testing.T) {
 	}
 
 	s = open(t, forced)
-	must(t, errors.Join(s.Force(Force{ID: 7, Now: time.Unix(1_800_000_000, 0)}), s.Close()))
+	if must(t, errors.Join(s.Force(Force{ID: 7, Now: time.Unix(1_800_000_000, 0)}), s.Close())); s.LogDamage() != nil {
+		t.Error("the loss would be reported as damage that has healed")
+	}
 	if got := summarize(t, open(t, opts)); got.Index != 3 || got.Revision < 1e9 {
 		t.Errorf("got %+v, want index 3 and a raised revision", got)
 	}

@@ -138,9 +138,10 @@ func swap(log *raftlog.Log, generation uint64, at raftlog.Position) error {
 }
 
 // isMachines reports whether an error is of the machine, such as a full disk or a lack of permission, and not of the data.
+// A bad sector is damage.
 func isMachines(err error) bool {
 	errno, found := errors.AsType[syscall.Errno](err)
-	return found && errno != syscall.ENOENT
+	return found && errno != syscall.ENOENT && errno != syscall.EIO
 }
 
 // withRepairAdvice says what to do about a state that cannot be loaded, unless the fault is not the state's.

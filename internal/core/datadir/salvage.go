@@ -100,7 +100,7 @@ func (s *Salvage) Committed() uint64 {
 // Sound describes the old state if neither it nor the entries after it need a repair, and otherwise returns nil.
 func (s *Salvage) Sound(ctx context.Context) (*StateReport, error) {
 	stored, err := s.d.peek(s.log.Generation())
-	if errors.Is(err, keyring.ErrWrongKey) || errors.Is(err, ErrLevel) {
+	if errors.Is(err, keyring.ErrWrongKey) || errors.Is(err, ErrLevel) || isMachines(err) {
 		return nil, err
 	}
 	if err != nil || s.Follow(stored.at) != nil || len(s.lost) > 0 {
@@ -109,8 +109,11 @@ func (s *Salvage) Sound(ctx context.Context) (*StateReport, error) {
 	if fence, err := s.d.readFence(); err != nil || fence != nil {
 		return nil, err
 	}
-	report, _ := s.d.checkState(ctx, s.log.Generation()) // the salvage finds out what is wrong
-	return report, ctx.Err()
+	report, err := s.d.checkState(ctx, s.log.Generation())
+	if isMachines(err) {
+		return nil, err
+	}
+	return report, ctx.Err() // the salvage finds out what is wrong
 }
 
 // Tidy drops the states that an earlier attempt has left. It follows the choice of a run. A damaged log is left as it is

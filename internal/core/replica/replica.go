@@ -91,6 +91,8 @@ type Replica struct {
 	halted               bool
 	// doubtedSince is when heartbeats began to commit what the log may not hold, or zero.
 	doubtedSince time.Time
+	// silentTicks counts those without a campaign since the leader was last heard.
+	silentTicks int
 
 	proposals proposals
 	changes   changes
@@ -159,6 +161,9 @@ func (r *Replica) leading() bool { return r.role == raft.StateLeader && r.applie
 
 // Step takes a message from a peer. Its only error, ErrLostLog, must stop the member.
 func (r *Replica) Step(m *raftpb.Message) error {
+	if kind := m.GetType(); (kind == raftpb.MsgHeartbeat || kind == raftpb.MsgApp || kind == raftpb.MsgSnap) && m.GetTerm() >= r.term {
+		r.silentTicks = 0
+	}
 	switch m.GetType() {
 	case raftpb.MsgProp:
 		r.stepProposal(m)
@@ -218,6 +223,10 @@ func (r *Replica) Tick(mayCampaign bool) {
 	if r.ineligible || !mayCampaign && r.role != raft.StateLeader {
 		// No heartbeat and no campaign, but time passes, so that it votes for the next leader.
 		r.node.TickQuiesced()
+		// Raft drops a silent leader only to campaign.
+		if r.silentTicks++; r.silentTicks > r.cfg.ElectionTicks {
+			r.ForgetLeader()
+		}
 	} else {
 		r.node.Tick()
 	}

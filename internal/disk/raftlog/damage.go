@@ -108,8 +108,8 @@ func (l *Log) verify(seg *segment) (*DamageError, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case unreadable >= 0:
-		return seg.damage(unreadable, reasonUnreadable), nil
+	case unreadable.end > 0:
+		return seg.damage(unreadable.start, reasonUnreadable), nil
 	case !bytes.HasPrefix(data, seg.encode()):
 		return seg.damage(0, "its header has changed"), nil
 	}

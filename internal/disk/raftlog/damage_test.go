@@ -194,3 +194,81 @@ func TestALossIsRememberedUntilItIsMadeGood(t *testing.T) {
 		t.Errorf("the damaged files were kept, or entries were not")
 	}
 }
+
+func TestALostOnlySegmentIsRememberedAfterAKill(t *testing.T) {
+	opts, first := create(t, Options{FS: vfs.NewMem()}), Position{1, 1}
+	l := resume(t, opts)
+	fill(t, l, 12, 30)
+	must(t, errors.Join(l.Close(), opts.FS.Remove(opts.path(1))))
+
+	l, err := Open(opts)
+	must(t, err)
+	l.Continue(first)
+	must(t, l.Resume())
+	_, err = l.Append(Batch{Entries: []*raftpb.Entry{entry(2, 1, 30), entry(3, 1, 30)}})
+	must(t, err)
+	_, err = l.Append(Batch{Hard: &HardState{Term: 1, Commit: 3}})
+	must(t, err)
+	if _, lost := l.Loss(); !lost {
+		t.Fatal("no loss at the first start")
+	}
+
+	l, err = Open(opts)
+	must(t, err)
+	l.Continue(first)
+	if loss, lost := l.Loss(); !lost {
+		t.Errorf("the loss is forgotten: %+v, damage %v", loss, l.Damage())
+	}
+}
+
+func TestLostFirstSegmentsAreRememberedAfterAPowerCut(t *testing.T) {
+	for name, segmentBytes := range map[string]int{"the only one": 1 << 20, "the first of several": 500} {
+		t.Run(name, func(t *testing.T) {
+			mem, first := vfs.NewCrashableMem(), Position{1, 1}
+			opts := create(t, Options{FS: mem, SegmentBytes: segmentBytes})
+			l := resume(t, opts)
+			fill(t, l, 12, 30)
+			must(t, errors.Join(l.Close(), durable.Remove(mem, opts.path(1))))
+			var cuts []*vfs.MemFS
+			cut := func() { cuts = append(cuts, mem.CrashClone(vfs.CrashCloneCfg{RNG: rand.New(rand.NewPCG(1, 2))})) }
+			watched := opts
+			watched.FS = errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+				if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
+					cut()
+				}
+				return nil
+			}))
+			l, err := Open(watched)
+			must(t, err)
+			l.Continue(first)
+			must(t, l.Resume())
+			cut()
+			forgotten, refused := 0, 0
+			for _, fs := range cuts {
+				opts.FS = fs
+				l, err := Open(opts)
+				must(t, err)
+				if !l.Continue(first) {
+					refused++
+				} else if _, lost := l.Loss(); !lost {
+					forgotten++
+				}
+			}
+			if forgotten+refused > 0 {
+				t.Errorf("of %d cuts, %d forget the loss, and %d need an operator", len(cuts), forgotten, refused)
+			}
+		})
+	}
+}
+
+func TestAnUnreadableLastPageIsNotTheEndOfTheLog(t *testing.T) {
+	opts := create(t, Options{FS: vfs.NewMem()})
+	l := resume(t, opts)
+	fill(t, l, 42, 1000)
+	page := int64(l.tail.end) / pageBytes * pageBytes
+	must(t, errors.Join(l.Close(), opts.FS.Remove(opts.proofPath())))
+	opts.FS = badSector{opts.FS, page}
+	if _, err := Open(opts); !isDamage(err) {
+		t.Errorf("got %v", err)
+	}
+}

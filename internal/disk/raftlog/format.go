@@ -62,7 +62,7 @@ const (
 	kindAppend recordKind = iota + 1
 	// kindReset drops the whole log, which starts again after its previous entry.
 	kindReset
-	// kindSynced is a marker. It follows a sync, and has the log's summary as a change with no entries.
+	// kindSynced is a marker. It follows a sync, and has the log's summary.
 	kindSynced
 	// kindContinued is empty. It says that a later segment exists.
 	kindContinued
@@ -132,7 +132,9 @@ func (c *change) last() Position {
 	return Position{Index: c.previous.Index + uint64(len(c.slots)), Term: c.slots[len(c.slots)-1].term}
 }
 
-func (c *change) summary() summary { return summary{c.hard, c.generation, c.last()} }
+func (c *change) summary() summary {
+	return summary{hard: c.hard, generation: c.generation, last: c.last()}
+}
 
 // appendChange encodes c with entries, and sets c.slots to where their data will lie once b is written at offset.
 func appendChange(b []byte, offset int, c *change, entries []*raftpb.Entry) []byte {

@@ -45,7 +45,9 @@ func (x *index) last() Position {
 	return Position{Index: x.base.Index + uint64(len(x.slots)), Term: x.slots[len(x.slots)-1].term}
 }
 
-func (x *index) summary() summary { return summary{x.hard, x.generation, x.last()} }
+func (x *index) summary() summary {
+	return summary{hard: x.hard, generation: x.generation, last: x.last()}
+}
 
 func (x *index) slot(i uint64) *slot { return &x.slots[i-x.base.Index-1] }
 

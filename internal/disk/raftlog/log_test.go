@@ -192,11 +192,11 @@ func TestAppendSyncsOnceAndOnlyWhenRaftNeedsIt(t *testing.T) {
 		{"entries", Batch{Entries: []*raftpb.Entry{entry(2, 1, 9), entry(3, 1, 1<<20)}}, 1},
 		{"commit", Batch{Hard: &HardState{Term: 1, Commit: 3}}, 0},
 		{"nothing", Batch{}, 0},
-		{"term", Batch{Hard: &HardState{Term: 2, Commit: 3}}, 1},
-		{"vote", Batch{Hard: &HardState{Term: 2, Vote: 5, Commit: 3}}, 1},
+		{"term", Batch{Hard: &HardState{Term: 2, Commit: 3}}, 2},          // and the proof
+		{"vote", Batch{Hard: &HardState{Term: 2, Vote: 5, Commit: 3}}, 2}, // and the proof
 	} {
 		syncs = 0
-		if synced, err := l.Append(c.batch); err != nil || syncs != c.want || synced != (c.want == 1) {
+		if synced, err := l.Append(c.batch); err != nil || syncs != c.want || synced != (c.want > 0) {
 			t.Errorf("%s: %d syncs, reported %v, error %v; want %d", c.name, syncs, synced, err, c.want)
 		}
 	}

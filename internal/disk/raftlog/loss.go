@@ -93,7 +93,7 @@ func (l *Log) AcceptLoss() error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	l.mu.Lock()
-	l.promised, l.runs = summary{}, nil
+	l.promised, l.runs, l.damage = summary{}, nil, nil
 	l.mu.Unlock()
 	if _, err := l.append(Batch{}, true); err != nil {
 		return err

@@ -35,6 +35,19 @@ type summary struct {
 	hard       HardState
 	generation uint64
 	last       Position
+	// owed says that the log has lost entries, and that last and the commit index are from before that.
+	owed bool
+}
+
+// owedBit marks that in a proof's offset, which has 31 bits.
+const owedBit = 1 << 31
+
+// appendMarker encodes the payload of a marker: a byte for owed, and a change with no entries.
+func (s summary) appendMarker(b []byte) []byte {
+	if b = append(b, 0); s.owed {
+		b[len(b)-1] = 1
+	}
+	return appendChange(b, 0, &change{hard: s.hard, generation: s.generation, previous: s.last}, nil)
 }
 
 // proof says that the log was synced up to a place, and what it held then. It is kept apart from the segments, so that
@@ -45,7 +58,11 @@ type proof struct {
 }
 
 func (p proof) encode(b []byte, owner uint64) []byte {
-	b = le.AppendUint32(le.AppendUint64(b[:0], p.seq), uint32(p.offset))
+	offset := uint32(p.offset)
+	if p.owed {
+		offset |= owedBit
+	}
+	b = le.AppendUint32(le.AppendUint64(b[:0], p.seq), offset)
 	for _, v := range [...]uint64{p.hard.Term, p.hard.Vote, p.hard.Commit, p.generation, p.last.Index, p.last.Term, owner} {
 		b = le.AppendUint64(b, v)
 	}
@@ -57,9 +74,10 @@ func decodeProof(b []byte, owner uint64) (p proof, ok bool) {
 		return p, false
 	}
 	field := func(i int) uint64 { return le.Uint64(b[12+8*i:]) }
+	offset := le.Uint32(b[8:])
 	p = proof{
-		place{le.Uint64(b), int(le.Uint32(b[8:]))},
-		summary{HardState{field(0), field(1), field(2)}, field(3), Position{field(4), field(5)}},
+		place{le.Uint64(b), int(offset &^ owedBit)},
+		summary{HardState{field(0), field(1), field(2)}, field(3), Position{field(4), field(5)}, offset&owedBit != 0},
 	}
 	return p, bytes.Equal(p.encode(nil, owner), b[:proofBytes])
 }

@@ -121,8 +121,8 @@ func (r *replay) replaySegment(seg, next *segment) (continued bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if seg.size = len(data); unreadable >= 0 {
-		r.found(seg.damage(unreadable, reasonUnreadable), place{})
+	if seg.size = len(data); unreadable.end > 0 {
+		r.found(seg.damage(unreadable.start, reasonUnreadable), place{})
 	}
 	if !bytes.HasPrefix(data, seg.encode()) {
 		r.found(seg.damage(0, errBadHeader.Error()), place{})
@@ -152,6 +152,10 @@ func (r *replay) replaySegment(seg, next *segment) (continued bool, err error) {
 	seg.end = s.end
 	t := &r.tail
 	t.segmentHeader, t.durable, t.end, t.size = seg.segmentHeader, min(s.synced, s.end), s.end, seg.size
+	// Unreadable pages may hide more records, unless the proof is as late as any that can be read.
+	if proven := r.proof.seq == seg.seq && r.proof.offset >= t.durable; unreadable.end > s.end && next == nil && !proven {
+		r.found(seg.damage(s.end, reasonUnreadable), place{seg.seq, unreadable.end})
+	}
 	r.tornBytes = len(bytes.TrimRight(data[min(s.end, len(data)):], "\x00"))
 	return continued, nil
 }
@@ -163,7 +167,11 @@ func (r *replay) replayRecord(seg *segment, rec record, offset int) error {
 	case rec.kind != kindAppend && rec.kind != kindReset && rec.kind != kindSynced:
 		return fmt.Errorf("a record has the unexpected kind %d", rec.kind)
 	}
-	c, err := decodeChange(rec.payload, offset+recordHeaderBytes)
+	payload := rec.payload
+	if rec.kind == kindSynced {
+		payload = payload[1:]
+	}
+	c, err := decodeChange(payload, offset+recordHeaderBytes)
 	if err != nil {
 		return err
 	}
@@ -172,6 +180,7 @@ func (r *replay) replayRecord(seg *segment, rec record, offset int) error {
 	}
 	said := proof{place{seg.seq, offset + recordHeaderBytes + len(rec.payload)}, c.summary()}
 	if rec.kind == kindSynced {
+		said.owed = rec.payload[0] != 0
 		r.marker = said
 		return nil
 	}
@@ -193,7 +202,7 @@ func (r *replay) replayRecord(seg *segment, rec record, offset int) error {
 // conclude settles what the log held last, by the latest word that is left.
 func (r *replay) conclude() error {
 	claim := r.marker
-	if claim.before(r.proof.place) {
+	if !r.proof.before(claim.place) {
 		claim = r.proof
 	}
 	switch {
@@ -211,7 +220,7 @@ func (r *replay) conclude() error {
 	}
 	// A record after the claim supersedes it, unless the claim is of a loss that is still being made good.
 	r.promised = r.written.summary
-	if (!claim.before(r.written.place) || r.damage != nil || len(r.runs) > 0) && !claim.last.Before(r.promised.last) {
+	if (!claim.before(r.written.place) || r.damage != nil || claim.owed) && !claim.last.Before(r.promised.last) {
 		r.promised = claim.summary
 	}
 	r.settle()

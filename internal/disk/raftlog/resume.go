@@ -39,8 +39,9 @@ func (l *Log) resume() error {
 	l.dropKeptPromise()
 	// Before any record can supersede it, the promise is durable.
 	claim := l.claim(l.index.summary())
-	first := t.seq
-	if len(l.segments) > 0 {
+	// Only a Prune raises it, or this would erase the sign of a lost file.
+	first := l.provenFirst
+	if first == 0 && len(l.segments) > 0 {
 		first = l.segments[0].seq
 	}
 	if err := t.proof.open(l.opts, proof{place{t.seq, max(t.end, segmentHeaderBytes+1)}, claim}, first); err != nil {

@@ -17,16 +17,20 @@ const (
 	pageBytes = 4 << 10
 )
 
-// readAround reads up to size bytes. It returns zeros for the pages that the disk cannot read, and the offset of the
-// first, or -1.
-func readAround(f vfs.File, size int) (data []byte, unreadable int, err error) {
-	data, unreadable = make([]byte, size), -1
+// extent is a stretch of a file. The zero value is none.
+type extent struct{ start, end int }
+
+// readAround reads up to size bytes. It returns zeros for the pages that the disk cannot read, and an extent from the
+// first of them to the last.
+func readAround(f vfs.File, size int) (data []byte, unreadable extent, err error) {
+	data = make([]byte, size)
 	n, err := f.ReadAt(data, 0)
 	for errors.Is(err, syscall.EIO) {
-		if unreadable < 0 {
-			unreadable = n
+		if unreadable.end == 0 {
+			unreadable.start = n
 		}
-		if n = (n/pageBytes + 1) * pageBytes; n >= size {
+		n = min((n/pageBytes+1)*pageBytes, size)
+		if unreadable.end = n; n == size {
 			return data, unreadable, nil
 		}
 		var more int
@@ -40,10 +44,10 @@ func readAround(f vfs.File, size int) (data []byte, unreadable int, err error) {
 }
 
 // readSegment is readAround for a whole segment.
-func readSegment(f vfs.File) (data []byte, unreadable int, err error) {
+func readSegment(f vfs.File) (data []byte, unreadable extent, err error) {
 	info, err := f.Stat()
 	if err != nil {
-		return nil, -1, err
+		return nil, unreadable, err
 	}
 	return readAround(f, int(min(info.Size(), maxSegmentBytes+maxPayloadBytes)))
 }

@@ -17,7 +17,7 @@ const (
 	maxSmallRecordBytes = 32 << 10
 
 	maxKeptBufferBytes = 4 << 20
-	maxMarkerBytes     = recordHeaderBytes + 6*binary.MaxVarintLen64
+	maxMarkerBytes     = recordHeaderBytes + 1 + 6*binary.MaxVarintLen64
 )
 
 var (
@@ -83,7 +83,7 @@ func (t *tail) mark(s summary) error {
 	if err := t.proof.write(proof{place{t.seq, t.durable}, s}); err != nil {
 		return err
 	}
-	return t.write(kindSynced, appendChange(t.begin(), t.end, &change{hard: s.hard, generation: s.generation, previous: s.last}, nil))
+	return t.write(kindSynced, s.appendMarker(t.begin()))
 }
 
 // close takes what the log stands at.

@@ -85,7 +85,8 @@ func (l *Log) append(b Batch, forceSync bool) (synced bool, err error) {
 	if err = t.write(kind, buf); err == nil && synced {
 		err = t.sync(l.claim(c.summary()))
 	}
-	if err == nil && b.Swap != nil {
+	// These are rare, and a member that forgot one could vote twice, or look for a state that is gone.
+	if err == nil && synced && (b.Swap != nil || c.hard.Term != old.Term || c.hard.Vote != old.Vote) {
 		err = t.proof.sync()
 	}
 	if err == nil {
@@ -216,7 +217,7 @@ func (l *Log) startSegment() error {
 // claim returns what a proof says of a log that stands at s: that, or the promise which it has yet to make good.
 func (l *Log) claim(s summary) summary {
 	if s.last.Before(l.promised.last) {
-		s.last, s.hard.Commit = l.promised.last, l.promised.hard.Commit
+		s.last, s.hard.Commit, s.owed = l.promised.last, l.promised.hard.Commit, true
 	}
 	return s
 }

@@ -69,7 +69,7 @@ func logDamaged(_ *survey, m *pb.Member) *pb.Finding {
 	case m.Facts.LogDamage != "":
 		return &pb.Finding{
 			Severity: warning, Cause: cause,
-			Summary: "The Raft log of " + Name(m) + " was damaged, and has been repaired with nothing lost",
+			Summary: "The Raft log of " + Name(m) + " was damaged, and is whole again",
 			Remedy:  "Check its disk, which may be failing. This finding ends when the member restarts.",
 		}
 	}

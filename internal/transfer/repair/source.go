@@ -69,6 +69,8 @@ func (s *Source) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case !listed:
 		http.Error(w, "it does not know this data directory as one of its cluster's", http.StatusForbidden)
+	case status.Short != "":
+		http.Error(w, "it is short of room, and behind; give it room, and try again", http.StatusConflict)
 	case !status.Serves():
 		http.Error(w, "it is fenced or halted itself", http.StatusConflict)
 	case r.URL.Path == offerPath:
