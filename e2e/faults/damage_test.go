@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -56,7 +59,15 @@ func check(t *testing.T, m *harness.Member) harness.Result {
 func startQuoin(t *testing.T, size int, flags ...string) *harness.Cluster {
 	harness.SkipOnEtcd(t)
 	t.Parallel()
-	return harness.Start(t, harness.Options{Size: size, Flags: flags})
+	c := harness.Start(t, harness.Options{Size: size, Flags: flags})
+	// The founding flushes the state, which would then cover the damage.
+	harness.Eventually(t, "the cluster's history to begin", func(context.Context) error {
+		if result := harness.Quoin.Run(t, "status", "--json", "--endpoints="+c.Members[0].ClientURL); !regexp.MustCompile(`"history":"\w`).MatchString(result.Stdout) {
+			return fmt.Errorf("%v", result)
+		}
+		return nil
+	})
+	return c
 }
 
 func TestALoneMemberRefusesALogThatHasLostItsTail(t *testing.T) {
@@ -157,4 +168,68 @@ func TestThreeDamagedLogsHealEachOther(t *testing.T) {
 	for _, m := range c.Members {
 		wantKeys(t, m, 2000)
 	}
+}
+
+// No member can tell that the first two have gone back, until the third says so.
+func TestTheLastGoodCopySurvivesBesideAQuorumThatWasRolledBack(t *testing.T) {
+	c := startQuoin(t, 3)
+	stale, good, behind := c.Members[0], c.Members[1], c.Members[2]
+	putKeys(t, stale, 0, 100)
+	c.WaitAgreed()
+	behind.Kill()
+	stale.Stop()
+	old := filepath.Join(t.TempDir(), "old")
+	harness.Check(t, os.CopyFS(old, os.DirFS(stale.DataDir)))
+	stale.Start()
+	putKeys(t, stale, 100, 300)
+	stale.Kill()
+	good.Stop()
+	harness.Check(t, errors.Join(os.RemoveAll(stale.DataDir), os.Rename(old, stale.DataDir)))
+
+	behind.Launch()
+	stale.Start()
+	good.Launch()
+	// With a later term it is elected. The others then stop, or follow it if they have committed nothing else.
+	harness.Eventually(t, "one side to stop or to follow", func(ctx context.Context) error {
+		if slices.ContainsFunc(c.Members, func(m *harness.Member) bool {
+			return !m.Running() && strings.Contains(m.Log(), "committed writes that the leader lacks")
+		}) {
+			return nil
+		}
+		reply, err := stale.Stubs().KV.Range(ctx, &pb.RangeRequest{Key: []byte("k00299")})
+		if err == nil && reply.Count == 0 {
+			err = errors.New("the old copy serves on, without the last writes")
+		}
+		return err
+	})
+	c.Kill()
+	good.SetFlag("force-new-cluster", "true")
+	good.Start()
+	wantKeys(t, good, 300)
+}
+
+func TestALoneMemberIsNotForcedPastItsBackups(t *testing.T) {
+	backups := t.TempDir()
+	m := startQuoin(t, 1, "--backup-url="+backups).Members[0]
+	m.WaitLog("backed up")
+	putKeys(t, m, 0, 1000)
+	harness.Eventually(t, "the backups to have all", func(context.Context) error {
+		if result := harness.Quoin.Run(t, "restore", backups, "--dry-run"); !strings.Contains(result.Stdout, "revision 1001") {
+			return fmt.Errorf("%v", result)
+		}
+		return nil
+	})
+	m.Kill()
+	damageTail(t, m, harness.CutTail)
+	if result := check(t, m); !strings.Contains(result.Stdout, "cannot apply") {
+		t.Fatalf("check: %v", result)
+	}
+	m.SetFlag("force-new-cluster", "true")
+	if result := m.Command().Run(t); result.Code != 1 || !strings.Contains(result.Stderr, "the backups go further") {
+		t.Fatalf("the start: %v", result)
+	}
+	m.RemoveFlags("force-new-cluster")
+	harness.Quoin.Run(t, "repair", "--data-dir="+m.DataDir, "--backup="+backups, "--accept-loss").OK(t)
+	m.Start()
+	wantKeys(t, m, 1000)
 }

@@ -53,6 +53,11 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) erro
 	}
 	found, last := n.askBackups(backups), n.Storage.LastIndex()
 	behind := found.reached.Index > last
+	if behind && lost && found.successor == nil {
+		return fmt.Errorf("--force-new-cluster was refused, and no write was given up: this member's log is whole only up to index %d, and the backups go further, "+
+			"%s (index %d). To keep those writes, run `quoin repair` or `%s --force` instead. To lose them, force it without --backup-url",
+			last, reach(found.reached), found.reached.Index, n.restoreCommand(nil))
+	}
 	if behind && found.successor == nil && len(own.Applied.ConfState().GetVoters()) > 1 {
 		return fmt.Errorf("--force-new-cluster was refused, and nothing was changed: this member's log ends at index %d, and the backups go further, "+
 			"%s (index %d). To keep those writes, run `%s --force` instead. To lose them, force it without --backup-url",
@@ -71,7 +76,7 @@ func (n *Node) forceOnce(ctx context.Context, hadData bool, backups survey) erro
 func (n *Node) forced() error {
 	view := n.Storage.View()
 	defer view.Release()
-	n.log.Warn("forced a new cluster of this member alone; writes that only other members held are lost",
+	n.log.Warn("forced a new cluster of this member alone; writes that it did not hold are lost",
 		"revision", view.Revision(), "revision_before", n.Storage.History().GetParent().GetRevision())
 	return errors.Join(n.spendFlag(), n.Storage.DropLocal(supersededName))
 }

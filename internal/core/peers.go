@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/control"
 	"github.com/quoinkv/quoin/internal/core/leadership"
 	"github.com/quoinkv/quoin/internal/core/policy"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -24,13 +26,27 @@ func (c *Core) Step(m *raftpb.Message) {
 	case kind == raftpb.MsgTimeoutNow && (c.refill.Active() || c.room.Holding()):
 		return
 	}
-	if err := c.gate.Step(m); err != nil {
+	c.stopOnLog(c.gate.Step(m))
+}
+
+// stopOnLog takes the replica's word that its log and the leader's cannot both be right, or nil.
+func (c *Core) stopOnLog(err error) {
+	switch {
+	case errors.Is(err, replica.ErrLeaderLacks):
+		c.stop(fmt.Errorf("%w, so old copies of some members' data have elected a leader, and the cluster has split in two. Do not repair or delete this copy yet. "+
+			"To keep its writes, stop the others, and start it once with --force-new-cluster; that loses the writes which only they hold. "+
+			"To keep theirs, remove this member, and add it again with an empty data directory", err))
+	case err != nil:
 		c.stop(fmt.Errorf("%w: %w", err, admission.LostDiskError(c.self.ID, c.cfg.Name, c.cfg.PeerURLs)))
 	}
 }
 
 // Receive takes a MsgSnap, and returns the task that reads its body. The driver runs that where the body is.
 func (c *Core) Receive(m *raftpb.Message, body io.Reader) (*task.Receive, error) {
+	if c.gate.Contradicts(m) {
+		c.stopOnLog(replica.ErrLeaderLacks)
+		return nil, replica.ErrLeaderLacks
+	}
 	if c.snapshots.busy() {
 		return nil, ErrSnapshotBusy
 	}

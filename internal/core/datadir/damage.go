@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"errors"
 	"fmt"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -39,8 +40,8 @@ func (d *directory) checkContinuous(log *raftlog.Log, at raftlog.Position) error
 		return fmt.Errorf("the data directory %s %w (its state ends at index %d, and its log starts only at %d): %s",
 			d.Dir, ErrDamaged, at.Index, base.Index+1, repairAdvice)
 	default:
-		return fmt.Errorf("the data directory %s %w (its log, which ends at index %d, lacks the state's last entry, %d of term %d): %s",
-			d.Dir, ErrDamaged, last.Index, at.Index, at.Term, replaceAdvice)
+		return fmt.Errorf("the data directory %s %w (its log, which ends at index %d, lacks the state's last entry, %d of term %d): %s; %w",
+			d.Dir, ErrDamaged, last.Index, at.Index, at.Term, replaceAdvice, errLogGone)
 	}
 }
 
@@ -63,6 +64,22 @@ func (d *directory) admitLoss(loss *LossError, members int) error {
 		return err
 	}
 	return fmt.Errorf("%w; %s", loss, aloneAdvice)
+}
+
+// errLogGone marks a log that cannot tell what it has lost.
+var errLogGone = errors.New("a lone member can go on from its state, if it is started once with --force-new-cluster")
+
+// presumeLoss lets a lone member be forced though its log is gone, and reports whether it is one.
+func (d *directory) presumeLoss() (alone bool, err error) {
+	states, err := d.generations(statePrefix)
+	if err != nil || len(states) != 1 {
+		return false, err
+	}
+	stored, err := d.peek(states[0])
+	if err != nil || stored.members != 1 {
+		return false, err
+	}
+	return true, raftlog.PresumeLoss(d.logOptions(), raftlog.Swap{Generation: states[0], At: stored.at})
 }
 
 // Loss is raftlog.Log.Loss.

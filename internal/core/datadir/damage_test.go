@@ -299,3 +299,27 @@ func TestAFullDiskAtAnyWriteOfAStartIsNamed(t *testing.T) {
 		must(t, open(t, opts).Close())
 	}
 }
+
+func TestALoneMemberWhoseLogIsGoneCanBeForced(t *testing.T) {
+	opts := options(vfs.NewMem())
+	must(t, Create(opts, testID, func(b *state.Builder) error { b.Members = []cluster.Member{member(1)}; return nil }))
+	s := open(t, opts)
+	advance(t, s, 5)
+	log := s.files.logPath()
+	must(t, errors.Join(s.Close(), opts.FS.RemoveAll(log), opts.FS.MkdirAll(log, 0o700)))
+	if _, err := Open(opts); !errors.Is(err, errLogGone) {
+		t.Fatalf("Open: %v", err)
+	}
+
+	forced := opts
+	forced.AcceptLoss = true
+	must(t, open(t, forced).Close())
+	if _, err := Open(opts); !errors.Is(err, ErrDamaged) {
+		t.Fatalf("after a force that was not carried through: %v", err)
+	}
+	s = open(t, forced)
+	must(t, errors.Join(s.Force(Force{ID: 7, Now: time.Unix(1_800_000_000, 0)}), s.Close()))
+	if got := summarize(t, open(t, opts)); got.Index != 5 || got.Revision < 1e9 {
+		t.Errorf("got %+v, want index 5 and a raised revision", got)
+	}
+}

@@ -56,6 +56,13 @@ func Open(opts Options) (*Dir, error) {
 	if durable.Full(err) && files.dropBallasts() {
 		d, err = files.open()
 	}
+	if errors.Is(err, errLogGone) && opts.AcceptLoss {
+		if alone, failure := files.presumeLoss(); failure != nil {
+			err = failure
+		} else if alone {
+			d, err = files.open()
+		}
+	}
 	if err != nil {
 		_ = files.lock.Close() // the refusal is what matters
 	}
@@ -230,7 +237,10 @@ func (d *Dir) close(flush bool) error {
 	}
 	err := d.log.Close()
 	if flush && err == nil && d.current.position().Index > d.current.flushed.Load() {
-		err = d.current.store.Flush()
+		if err = d.current.store.Flush(); durable.Full(err) {
+			d.files.Logger.Warn("the disk is too full to flush the state; nothing is lost, since the Raft log has it")
+			err = nil
+		}
 	}
 	for _, l := range staged {
 		if l != nil {

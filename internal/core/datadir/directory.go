@@ -134,7 +134,7 @@ func (d *directory) openLog() (*raftlog.Log, error) {
 	}
 	log, err := raftlog.Open(d.logOptions())
 	if damage := (*raftlog.DamageError)(nil); errors.As(err, &damage) {
-		return nil, fmt.Errorf("%w: %s", err, replaceAdvice)
+		return nil, fmt.Errorf("%w: %s; %w", err, replaceAdvice, errLogGone)
 	}
 	return log, err
 }

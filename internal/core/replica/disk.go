@@ -19,8 +19,10 @@ const maxQueuedAppends = 4096
 type disk struct {
 	// term and vote are the last ones queued for the log.
 	term, vote uint64
-	queued     []*raftpb.Message
-	appending  []*raftpb.Message
+	// last is the index of the entry that was last queued.
+	last      uint64
+	queued    []*raftpb.Message
+	appending []*raftpb.Message
 	// commitOnly is a newer commit index. Nothing waits for it, so it is written with the next append or tick.
 	commitOnly *raftpb.Message
 
@@ -41,6 +43,9 @@ func hasSnapshot(m *raftpb.Message) bool { return !raft.IsEmptySnap(m.GetSnapsho
 
 func (r *Replica) queueAppend(m *raftpb.Message) {
 	d := &r.disk
+	if n := len(m.GetEntries()); n > 0 {
+		d.last = m.GetEntries()[n-1].GetIndex()
+	}
 	hasHardState := m.Term != nil
 	mustSync := len(m.GetEntries()) > 0 || hasSnapshot(m) || hasHardState && (m.GetTerm() != d.term || m.GetVote() != d.vote)
 	if hasHardState {

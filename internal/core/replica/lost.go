@@ -1,7 +1,9 @@
 package replica
 
 import (
+	"bytes"
 	"errors"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -56,6 +58,32 @@ func (r *Replica) checkHeartbeat(m *raftpb.Message) error {
 		r.step(&raftpb.Message{Type: raftpb.MsgAppResp.Enum(), From: new(r.cfg.ID), To: new(r.cfg.ID), Term: new(m.GetTerm() + 1)})
 	}
 	return nil
+}
+
+// Contradicts reports whether a leader's message shows that its log lacks an entry which this member knows to be
+// committed. Raft rules that out, and would answer as if the logs matched. It takes a quorum that has forgotten writes.
+func (r *Replica) Contradicts(m *raftpb.Message) bool {
+	if m.GetTerm() < r.term || m.GetType() == raftpb.MsgApp && m.GetIndex() >= r.commit {
+		return false
+	}
+	// Terms need not show it, since members that have gone back may use one again.
+	if m.GetType() == raftpb.MsgReadIndexResp {
+		return len(m.GetEntries()) == 1 && slices.ContainsFunc(r.reads.unconfirmed, func(rd *round) bool {
+			return m.GetIndex() < rd.commit && bytes.Equal(rd.id, m.GetEntries()[0].GetData())
+		})
+	}
+	index, term := r.applied, r.appliedTerm
+	if !r.Appending() && len(r.disk.queued) == 0 && !r.node.HasReady() {
+		if own, err := r.cfg.Log.Term(r.commit); err == nil {
+			index, term = r.commit, own
+		}
+	}
+	differs := func(i, t uint64) bool { return i <= index && t > term || i >= index && t < term }
+	if meta := m.GetSnapshot().GetMetadata(); m.GetType() == raftpb.MsgSnap {
+		return meta != nil && differs(meta.GetIndex(), meta.GetTerm())
+	}
+	return differs(m.GetIndex(), m.GetLogTerm()) ||
+		slices.ContainsFunc(m.GetEntries(), func(e *raftpb.Entry) bool { return differs(e.GetIndex(), e.GetTerm()) })
 }
 
 // checkRejection has a leader probe a member anew, if that no longer holds what it has acknowledged.

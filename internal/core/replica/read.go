@@ -55,6 +55,8 @@ type round struct {
 	id    []byte
 	reads []*Read
 	began time.Time
+	// commit is the commit index as it began, which no leader's answer can be below.
+	commit uint64
 	// Where it was last sent, and how many ticks ago.
 	leader, term uint64
 	age          int
@@ -149,7 +151,7 @@ func (r *Replica) sendReads() {
 	if now := r.cfg.Now(); rs.due(now) {
 		rs.serial++
 		id := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), r.cfg.Origin), rs.serial)
-		rs.unconfirmed, rs.waiting = append(rs.unconfirmed, &round{id: id, reads: rs.waiting, began: now}), nil
+		rs.unconfirmed, rs.waiting = append(rs.unconfirmed, &round{id: id, reads: rs.waiting, began: now, commit: r.commit}), nil
 	}
 	if len(rs.unconfirmed) == 0 {
 		return

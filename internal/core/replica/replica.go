@@ -39,6 +39,8 @@ var (
 	ErrHalted = errors.New("this member has stopped applying the log")
 	// ErrLostLog means that the leader knows of entries which this member acknowledged, and its log has never had any.
 	ErrLostLog = errors.New("this member's log lacks entries that it once acknowledged")
+	// ErrLeaderLacks means that the leader was elected by members that had forgotten committed entries.
+	ErrLeaderLacks = errors.New("this member holds committed writes that the leader lacks")
 )
 
 const (
@@ -159,10 +161,13 @@ func (r *Replica) Status() Status {
 
 func (r *Replica) leading() bool { return r.role == raft.StateLeader && r.appliedTerm == r.term }
 
-// Step takes a message from a peer. Its only error, ErrLostLog, must stop the member.
+// Step takes a message from a peer. Its errors, ErrLostLog and ErrLeaderLacks, must stop the member.
 func (r *Replica) Step(m *raftpb.Message) error {
 	if kind := m.GetType(); (kind == raftpb.MsgHeartbeat || kind == raftpb.MsgApp || kind == raftpb.MsgSnap) && m.GetTerm() >= r.term {
 		r.silentTicks = 0
+	}
+	if kind := m.GetType(); (kind == raftpb.MsgApp || kind == raftpb.MsgSnap || kind == raftpb.MsgReadIndexResp) && r.Contradicts(m) {
+		return ErrLeaderLacks
 	}
 	switch m.GetType() {
 	case raftpb.MsgProp:
@@ -192,6 +197,8 @@ func (r *Replica) Step(m *raftpb.Message) error {
 	case raftpb.MsgAppResp:
 		if m.GetReject() {
 			r.checkRejection(m)
+		} else if r.role == raft.StateLeader && m.GetIndex() > r.disk.last {
+			return nil // its log is not this one, and must count toward no commit: see Contradicts
 		}
 	case raftpb.MsgHeartbeatResp:
 		if n := len(m.GetContext()); n != 0 && n < 8 {

@@ -218,10 +218,11 @@ func (k *Keeper) explain(leader *control.Room) string {
 	case lowDisk:
 		// Freeing room raises the reserve too, unless that is at its limit.
 		disk, lack := k.disk.shortest()
+		lack += max(leader.GetCopyBytes()-k.disk.space.Copy, 0) * 3 / 2 // what it has missed, in the state and for a while in the log
 		return fmt.Sprintf("its disk is nearly full, with %d MiB left for its %s; it resumes once %d MiB more is free",
 			disk.Free>>20, k.disk.holds(disk), mebibytes(min(lack*8/5, lack+datadir.MaxAmple-disk.Ample())))
 	case lowIndex:
-		return fmt.Sprintf("its key index has reached half of --memory-budget; restart it with a budget of at least %d MiB, or delete keys and compact",
+		return fmt.Sprintf("its key index has reached half of --memory-budget; compact, or delete keys and compact, or restart it with a budget of at least %d MiB",
 			budgetFor(max(k.index.bytes, leader.GetIndexBytes())))
 	default:
 		return k.explainSnapshot(leader)

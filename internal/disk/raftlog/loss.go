@@ -1,9 +1,12 @@
 package raftlog
 
 import (
+	"errors"
 	"fmt"
 
 	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/quoinkv/quoin/internal/disk/durable"
 )
 
 // Damage splits a log into runs of entries. One of them is the log's index. The others stay in their segments until the
@@ -86,6 +89,28 @@ func (l *Log) Continue(at Position) bool {
 	l.switchRun(at)
 	l.settle()
 	return true
+}
+
+// PresumeLoss makes a log open that cannot tell what it held last, or that ends before its state. It will say that it has
+// lost the entry after the last one known. Its vote may be forgotten, so this is only for a member that is alone.
+func PresumeLoss(opts Options, state Swap) error {
+	r := replay{Log: &Log{opts: opts}}
+	r.tail.failure.Store(&errNotResumed)
+	err := r.run()
+	if _, damaged := errors.AsType[*DamageError](err); damaged {
+		err = nil // the next Open decides
+	}
+	if err = errors.Join(err, r.Close()); err != nil {
+		return err
+	}
+	p := proof{place{r.tail.seq + 1, segmentHeaderBytes + 1}, summary{generation: state.Generation, last: state.At, owed: true}}
+	if p.last.Before(r.written.last) {
+		p.last = r.written.last
+	}
+	p.last.Index++
+	p.hard.Term = max(r.written.hard.Term, p.last.Term)
+	var file proofFile
+	return errors.Join(file.open(opts, p, r.provenFirst), file.close(), durable.SyncDir(opts.FS, opts.Dir))
 }
 
 // AcceptLoss gives up the entries that the log lacks.
