@@ -10,6 +10,7 @@ import (
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // call is one request: what its caller saw, and what the log made of it.
@@ -252,6 +253,13 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 	p.must(err)
 	proposal.Done = func(result state.Result) {
 		p.reachIf(proposal.Timing.Attempts > 1, Reproposed)
+		if unread, ok := errors.AsType[*kv.Unread](result.Err); ok {
+			p.reach(ReplyReadLater)
+			p.look(func(view *state.View) { result = state.Result{Response: unread.Response, Err: view.Fill(unread)} })
+			if result.Err != nil {
+				result.Err = replica.ErrOutcomeUnknown // the client learns no more than that
+			}
+		}
 		if isTurnedAway(result.Err) || errors.Is(result.Err, replica.ErrOutcomeUnknown) {
 			answer(model.Reply{}, result.Err)
 		} else {

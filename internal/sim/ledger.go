@@ -15,6 +15,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // ledger is the committed log as the members first applied it, and what the model makes of it.
@@ -130,7 +131,11 @@ func (l *ledger) commit(e *raftpb.Entry, outcome *state.Outcome) {
 	if !outcome.Ignored {
 		at := raftlog.Position{Index: e.GetIndex(), Term: e.GetTerm()}
 		for i, c := range entry.GetCommands() {
-			l.commitCommand(at, c, outcome.Results[i].Err)
+			err := outcome.Results[i].Err
+			if errors.Is(err, kv.ErrReplyDropped) {
+				err = nil // it was applied
+			}
+			l.commitCommand(at, c, err)
 		}
 	}
 	l.entries = append(l.entries, committed{term: e.GetTerm(), digest: outcome.Digest, data: e.GetData(), after: l.state, history: l.history})

@@ -76,6 +76,7 @@ const (
 	ShortOfMemory        Path = "a member stopped serving for lack of memory"
 	SnapshotTooLarge     Path = "a member had no room for a snapshot"
 	Resumed              Path = "a member that was short of room served again"
+	ReplyReadLater       Path = "a write's large reply was read after apply"
 	WroteBesideFullDisk  Path = "writes went on beside one full disk"
 	PassedBulk           Path = "an urgent message passed bulk on a slow link"
 	WatchFragmented      Path = "a watch got a revision in fragments"

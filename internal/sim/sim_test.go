@@ -25,7 +25,8 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	debug.SetGCPercent(800) // the heap is tiny, and each store that opens allocates a lot
+	debug.SetGCPercent(800)       // the heap is tiny, and each store that opens allocates a lot
+	debug.SetMemoryLimit(2 << 30) // a store that fails to open stays in memory
 	os.Exit(m.Run())
 }
 

@@ -126,6 +126,9 @@ func (d *Dir) recover() error {
 	if err := files.sweep(generation); err != nil {
 		return err
 	}
+	if err := files.probe(); err != nil {
+		return fmt.Errorf("write to the data directory: %w", err)
+	}
 	d.current, err = files.load(generation, false)
 	return withRepairAdvice(err)
 }

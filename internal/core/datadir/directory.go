@@ -24,6 +24,7 @@ const (
 	lockName     = "LOCK"
 	fenceName    = "FENCED"
 	ballastName  = "BALLAST"
+	probeName    = "PROBE" + durable.TempSuffix
 	logName      = "log"
 	localName    = "local"
 	statePrefix  = "state-"

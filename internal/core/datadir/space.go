@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"sync/atomic"
@@ -16,6 +17,7 @@ const (
 	// MaxAmple is the most that Disk.Ample can be.
 	MaxAmple        = maxReserveBytes + maxReserveBytes/2
 	maxBallastBytes = 32 << 20
+	probeBytes      = 16 << 10
 	// The log's limits shrink with the disk, but not below this.
 	minLogLimitBytes = 1 << 20
 )
@@ -146,6 +148,17 @@ func (d *directory) dropBallast(dir string) (dropped bool) {
 func (d *directory) dropBallasts() bool {
 	data, log := d.dropBallast(d.root), d.dropBallast(d.logPath())
 	return data || log
+}
+
+// probe tries for the room that Pebble needs to open. If that failed, its goroutines could never be ended.
+func (d *directory) probe() error {
+	path := d.path(probeName)
+	f, err := d.FS.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(make([]byte, probeBytes))
+	return errors.Join(err, f.Close(), d.FS.Remove(path))
 }
 
 func withRoomAdvice(err error) error {

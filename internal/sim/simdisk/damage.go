@@ -39,7 +39,7 @@ func (n *inode) find(dir, pattern string) (paths []string) {
 	return paths
 }
 
-// Damage changes a file, on the disk and in the page cache, at a place that follows from the seed. It reports false if
+// Damage changes a file, on the disk and in the page cache, from a synced place that follows from the seed. It reports false if
 // the file is empty.
 func (d *Disk) Damage(name string, how Damage, seed uint64) bool {
 	d.mu.Lock()
@@ -48,7 +48,7 @@ func (d *Disk) Damage(name string, how Damage, seed uint64) bool {
 	if err != nil {
 		return false
 	}
-	size := len(bytes.TrimRight(n.data, "\x00"))
+	size := len(bytes.TrimRight(n.durableData, "\x00"))
 	if size == 0 {
 		return false
 	}

@@ -179,7 +179,10 @@ func (d *Disk) Remove(name string) error {
 	if len(n.entries) > 0 {
 		return &fs.PathError{Op: "remove", Path: name, Err: syscall.ENOTEMPTY}
 	}
-	d.space.free += n.allocated
+	// Pebble's files count only at a Recount.
+	if d.space.free += n.allocated; strings.HasSuffix(base, ".tmp") {
+		d.space.free += len(n.data)
+	}
 	dir.change(nameChange{from: base})
 	return nil
 }
