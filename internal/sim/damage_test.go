@@ -248,3 +248,20 @@ func TestScenarioTheProofOutlivesAPowerCut(t *testing.T) {
 		}
 	})
 }
+
+func TestScenarioAMemberWithAnEmptiedStateAndADamagedLogIsRepaired(t *testing.T) {
+	play(t, 3, func(w *world, _ *process) {
+		leader := w.oneSegment()
+		n := w.other(leader.node)
+		end := n.logEnd()
+		w.writeSome(leader.node)
+		w.converge()
+		n.crash(simdisk.Stop{})
+		n.zeroLog(end, n.logEnd())
+		for _, manifest := range n.disk.Find("MANIFEST-*") {
+			n.disk.Damage(manifest, simdisk.Cut, w.rng.Uint64())
+		}
+		n.damaged, w.operator.everDamaged = true, true
+		n.start()
+	})
+}

@@ -264,7 +264,7 @@ func (n *node) repair() {
 	case err == nil:
 		n.notef("%v is repaired from %v, at index %d", n, source, snapshot.Metadata().GetIndex())
 		n.reach(Repaired)
-		n.tainted, n.damaged = false, false
+		n.tainted, n.damaged, n.refusesToStart = false, false, false
 	case !errors.Is(err, datadir.ErrBadSnapshot):
 		n.excuse("be repaired", err)
 	}

@@ -60,6 +60,9 @@ func (d *directory) continueLog(log *raftlog.Log, at raftlog.Position) error {
 // admitLoss returns why a member that is alone must not start with a loss, unless the operator has accepted it.
 func (d *directory) admitLoss(loss *LossError, members int) error {
 	forcing, err := d.exists(d.path(forcingName))
+	if err == nil && members == 0 {
+		return fmt.Errorf("%w, and its state is empty: %s", loss, repairAdvice)
+	}
 	if err != nil || members > 1 || d.AcceptLoss || forcing {
 		return err
 	}
