@@ -31,7 +31,7 @@ func (n *Node) openData(ctx context.Context, backups survey) error {
 	opts.AcceptLoss = n.mayForce()
 	n.Storage, err = datadir.Open(opts)
 	switch _, lost := errors.AsType[*datadir.LossError](err); {
-	case lost && n.opts.Config.ForceNewCluster:
+	case (lost || errors.Is(err, datadir.ErrLogGone)) && n.opts.Config.ForceNewCluster && !opts.AcceptLoss:
 		return fmt.Errorf("%w. That flag is set, but has acted before; to have it act again, delete %s", err, datadir.LocalPath(opts, forcedName))
 	case !lost && errors.Is(err, datadir.ErrDamaged):
 		return fmt.Errorf("%w; `quoin check` lists the damage", err)

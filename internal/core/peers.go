@@ -33,9 +33,10 @@ func (c *Core) Step(m *raftpb.Message) {
 func (c *Core) stopOnLog(err error) {
 	switch {
 	case errors.Is(err, replica.ErrLeaderLacks):
-		c.stop(fmt.Errorf("%w, so old copies of some members' data have elected a leader, and the cluster has split in two. Do not repair or delete this copy yet. "+
+		// It lasts through restarts, or a later snapshot would replace these writes unseen.
+		c.stop(admission.Supersede(fmt.Errorf("%w, so old copies of some members' data have elected a leader, and the cluster has split in two. Do not repair or delete this copy yet. "+
 			"To keep its writes, stop the others, and start it once with --force-new-cluster; that loses the writes which only they hold. "+
-			"To keep theirs, remove this member, and add it again with an empty data directory", err))
+			"To keep theirs, remove this member, and add it again with an empty data directory", err)))
 	case err != nil:
 		c.stop(fmt.Errorf("%w: %w", err, admission.LostDiskError(c.self.ID, c.cfg.Name, c.cfg.PeerURLs)))
 	}

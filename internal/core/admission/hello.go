@@ -60,8 +60,12 @@ func (r *Refusal) Error() string { return r.Message }
 // ErrRemoved is why a member stops when the cluster has removed it. Bitnami's entry point looks for its first words.
 var ErrRemoved = errors.New("the member has been permanently removed from the cluster; to add it again, start it with an empty data directory")
 
-// SupersededError is why a member stops when a peer shows that its cluster should never have been founded.
+// SupersededError is why a member stops when a peer shows that its cluster should never have been founded,
+// or has gone on without its writes. The member does not start again by itself.
 type SupersededError struct{ error }
+
+// Supersede makes a reason to stop one that keeps the member from starting again.
+func Supersede(reason error) error { return SupersededError{reason} }
 
 // LostDiskError says what to do about a member that has forgotten its log and its votes.
 func LostDiskError(id uint64, name string, peerURLs []string) error {

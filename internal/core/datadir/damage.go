@@ -41,7 +41,7 @@ func (d *directory) checkContinuous(log *raftlog.Log, at raftlog.Position) error
 			d.Dir, ErrDamaged, at.Index, base.Index+1, repairAdvice)
 	default:
 		return fmt.Errorf("the data directory %s %w (its log, which ends at index %d, lacks the state's last entry, %d of term %d): %s; %w",
-			d.Dir, ErrDamaged, last.Index, at.Index, at.Term, replaceAdvice, errLogGone)
+			d.Dir, ErrDamaged, last.Index, at.Index, at.Term, replaceAdvice, ErrLogGone)
 	}
 }
 
@@ -69,8 +69,8 @@ func (d *directory) admitLoss(loss *LossError, members int) error {
 	return fmt.Errorf("%w; %s", loss, aloneAdvice)
 }
 
-// errLogGone marks a log that cannot tell what it has lost.
-var errLogGone = errors.New("a lone member can go on from its state, if it is started once with --force-new-cluster")
+// ErrLogGone marks a log that cannot tell what it has lost.
+var ErrLogGone = errors.New("a lone member can go on from its state, if it is started once with --force-new-cluster")
 
 // presumeLoss lets a lone member be forced though its log is gone, and reports whether it is one.
 func (d *directory) presumeLoss() (alone bool, err error) {

@@ -307,7 +307,7 @@ func TestALoneMemberWhoseLogIsGoneCanBeForced(t *testing.T) {
 	advance(t, s, 5)
 	log := s.files.logPath()
 	must(t, errors.Join(s.Close(), opts.FS.RemoveAll(log), opts.FS.MkdirAll(log, 0o700)))
-	if _, err := Open(opts); !errors.Is(err, errLogGone) {
+	if _, err := Open(opts); !errors.Is(err, ErrLogGone) {
 		t.Fatalf("Open: %v", err)
 	}
 

@@ -56,7 +56,7 @@ func Open(opts Options) (*Dir, error) {
 	if durable.Full(err) && files.dropBallasts() {
 		d, err = files.open()
 	}
-	if errors.Is(err, errLogGone) && opts.AcceptLoss {
+	if errors.Is(err, ErrLogGone) && opts.AcceptLoss {
 		if alone, failure := files.presumeLoss(); failure != nil {
 			err = failure
 		} else if alone {

@@ -134,8 +134,11 @@ func (d *directory) openLog() (*raftlog.Log, error) {
 			d.logPath(), d.walDirLogName(), replaceAdvice)
 	}
 	log, err := raftlog.Open(d.logOptions())
-	if damage := (*raftlog.DamageError)(nil); errors.As(err, &damage) {
-		return nil, fmt.Errorf("%w: %s; %w", err, replaceAdvice, errLogGone)
+	switch damage, found := errors.AsType[*raftlog.DamageError](err); {
+	case found && damage.HidesEnd:
+		return nil, fmt.Errorf("%w: %s; %w", err, replaceAdvice, ErrLogGone)
+	case found:
+		return nil, fmt.Errorf("%w: put this member's own file back, or %s", err, replaceAdvice)
 	}
 	return log, err
 }

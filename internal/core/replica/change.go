@@ -115,6 +115,7 @@ func (r *Replica) LearnCommit(from, index, term uint64) {
 		return
 	}
 	if own, err := r.cfg.Log.Term(index); err == nil && own == term {
+		r.learnedCommit = true
 		// Raft takes a commit index only from a leader.
 		r.step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: &from, To: &r.cfg.ID, Term: new(status.GetTerm()), Commit: &index})
 		r.ForgetLeader()

@@ -63,7 +63,7 @@ func (r *Replica) checkHeartbeat(m *raftpb.Message) error {
 // Contradicts reports whether a leader's message shows that its log lacks an entry which this member knows to be
 // committed. Raft rules that out, and would answer as if the logs matched. It takes a quorum that has forgotten writes.
 func (r *Replica) Contradicts(m *raftpb.Message) bool {
-	if m.GetTerm() < r.term || m.GetType() == raftpb.MsgApp && m.GetIndex() >= r.commit {
+	if m.GetTerm() < r.term || m.GetType() == raftpb.MsgApp && (m.GetIndex() > r.commit || m.GetLogTerm() == r.term && r.appliedTerm == r.term) {
 		return false
 	}
 	// Terms need not show it, since members that have gone back may use one again.
@@ -71,6 +71,9 @@ func (r *Replica) Contradicts(m *raftpb.Message) bool {
 		return len(m.GetEntries()) == 1 && slices.ContainsFunc(r.reads.unconfirmed, func(rd *round) bool {
 			return m.GetIndex() < rd.commit && bytes.Equal(rd.id, m.GetEntries()[0].GetData())
 		})
+	}
+	if r.learnedCommit {
+		return false // that may be from a later term than the sender's
 	}
 	index, term := r.applied, r.appliedTerm
 	if !r.Appending() && len(r.disk.queued) == 0 && !r.node.HasReady() {

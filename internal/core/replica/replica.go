@@ -93,6 +93,8 @@ type Replica struct {
 	halted               bool
 	// doubtedSince is when heartbeats began to commit what the log may not hold, or zero.
 	doubtedSince time.Time
+	// learnedCommit is true once LearnCommit has taken a commit index.
+	learnedCommit bool
 	// silentTicks counts those without a campaign since the leader was last heard.
 	silentTicks int
 

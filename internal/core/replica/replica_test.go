@@ -367,3 +367,29 @@ func TestACommitIsNotAcknowledgedYetALostAcknowledgementIsMadeGood(t *testing.T)
 		}
 	})
 }
+
+func TestOnlyALeaderThatLacksCommittedEntriesIsContradicted(t *testing.T) {
+	c := newTestCluster(t, 3)
+	c.propose(1, 0, put("a"))
+	c.settle()
+	n := c.node(2)
+	commit, term := n.Status().Commit, n.Status().Term
+	for name, probe := range map[string]struct {
+		term, index, logTerm uint64
+		want                 bool
+	}{
+		"this leader":                         {term, commit, term, false},
+		"the next leader":                     {term + 1, commit, term, false},
+		"the next, further back":              {term + 1, 1, 1, false},
+		"the next, past the commit":           {term + 1, commit + 1, term + 1, false},
+		"a deposed leader":                    {term - 1, commit, term - 1, false},
+		"its own entry at the commit":         {term + 1, commit, term + 1, true},
+		"its own entry before the commit":     {term + 1, commit - 1, term + 1, true},
+		"an entry that is older than the one": {term + 1, commit, term - 1, true},
+	} {
+		m := &raftpb.Message{Type: raftpb.MsgApp.Enum(), Term: &probe.term, Index: &probe.index, LogTerm: &probe.logTerm}
+		if n.Contradicts(m) != probe.want {
+			t.Errorf("%s: want %v", name, probe.want)
+		}
+	}
+}

@@ -13,6 +13,8 @@ type DamageError struct {
 	Path   string
 	Offset int
 	Reason string
+	// HidesEnd is true if it keeps Open from telling what the log held last.
+	HidesEnd bool
 }
 
 func (e *DamageError) Error() string {

@@ -97,8 +97,8 @@ func PresumeLoss(opts Options, state Swap) error {
 	r := replay{Log: &Log{opts: opts}}
 	r.tail.failure.Store(&errNotResumed)
 	err := r.run()
-	if _, damaged := errors.AsType[*DamageError](err); damaged {
-		err = nil // the next Open decides
+	if damage, found := errors.AsType[*DamageError](err); found && damage.HidesEnd {
+		err = nil
 	}
 	if err = errors.Join(err, r.Close()); err != nil {
 		return err

@@ -205,11 +205,12 @@ func (r *replay) conclude() error {
 	if !r.proof.before(claim.place) {
 		claim = r.proof
 	}
-	switch {
-	case claim.before(r.damageEnd) && r.written.before(r.damageEnd):
+	if r.lastDamage == nil && r.proof.seq == 0 && r.written.seq == 0 {
+		r.found(r.segments[0].damage(segmentHeaderBytes, reasonBadRecord), place{})
+	}
+	if claim.before(r.damageEnd) && r.written.before(r.damageEnd) || r.proof.seq == 0 && r.written.seq == 0 {
+		r.lastDamage.HidesEnd = true
 		return r.lastDamage
-	case r.proof.seq == 0 && r.written.seq == 0:
-		return r.segments[0].damage(segmentHeaderBytes, reasonBadRecord)
 	}
 	x := &r.index
 	for _, s := range [...]summary{r.marker.summary, r.proof.summary} {
