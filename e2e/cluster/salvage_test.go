@@ -73,7 +73,7 @@ func TestABackupFillsInWhatALoneMembersLogHasLost(t *testing.T) {
 	t.Parallel()
 	c := harness.Start(t, harness.Options{})
 	m := c.Members[0]
-	awaitHistory(t, c) // which flushes the state, and must not cover these writes
+	c.WaitFounded()
 	for i := range 20 {
 		put(t, m, "last", fmt.Sprint("value ", i))
 	}

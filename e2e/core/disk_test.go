@@ -103,6 +103,7 @@ func TestRefusalsAtStart(t *testing.T) {
 	used := func(t *testing.T) (*harness.Cluster, *harness.Member) {
 		t.Parallel()
 		c := harness.Start(t, harness.Options{})
+		c.WaitFounded()
 		m := c.Members[0]
 		putMany(t, m, 1, marker)
 		putMany(t, m, 50, nil)

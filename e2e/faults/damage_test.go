@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -60,13 +59,7 @@ func startQuoin(t *testing.T, size int, flags ...string) *harness.Cluster {
 	harness.SkipOnEtcd(t)
 	t.Parallel()
 	c := harness.Start(t, harness.Options{Size: size, Flags: flags})
-	// The founding flushes the state, which would then cover the damage.
-	harness.Eventually(t, "the cluster's history to begin", func(context.Context) error {
-		if result := harness.Quoin.Run(t, "status", "--json", "--endpoints="+c.Members[0].ClientURL); !regexp.MustCompile(`"history":"\w`).MatchString(result.Stdout) {
-			return fmt.Errorf("%v", result)
-		}
-		return nil
-	})
+	c.WaitFounded()
 	return c
 }
 

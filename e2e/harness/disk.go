@@ -2,6 +2,8 @@ package harness
 
 import (
 	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -100,4 +102,18 @@ func CutTail(records []byte) []byte { return records[:max(len(records)-64<<10, 0
 func FlipMiddle(records []byte) []byte {
 	records[len(records)/2] ^= 4
 	return records
+}
+
+// WaitFounded waits for the entry that ends a Quoin cluster's founding. That flushes the state, which would then cover
+// damage to the log of any earlier write.
+func (c *Cluster) WaitFounded() {
+	c.t.Helper()
+	Eventually(c.t, "the cluster's history to begin", func(context.Context) error {
+		var status struct{ History string }
+		result := Quoin.Run(c.t, "status", "--json", "--endpoints="+c.Members[0].ClientURL)
+		if json.Unmarshal([]byte(result.Stdout), &status) != nil || status.History == "" {
+			return fmt.Errorf("%v", result)
+		}
+		return nil
+	})
 }
