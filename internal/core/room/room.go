@@ -41,7 +41,7 @@ type Keeper struct {
 	disk    disk
 	index   index
 
-	scarce, wantsSnapshot bool
+	scarce, warned, wantsSnapshot bool
 	// cause is why the member holds, since a time. explainedAt is when it last put that in figures.
 	cause              cause
 	since, explainedAt time.Time
@@ -109,8 +109,10 @@ func (k *Keeper) MeasureIndex() { k.index.measure(k.self.State) }
 
 // Step decides whether the member holds, and returns what its Health.Short should be. last is where its log ends.
 func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
-	wasScarce := k.scarce
-	if k.scarce = scarce(v); k.scarce && !wasScarce && k.low() && v.Raft.Leader != raft.None {
+	k.scarce = scarce(v)
+	warned := k.warned
+	// With no leader, the others may only be unheard as yet.
+	if k.warned = k.scarce && k.low() && (warned || v.Raft.Leader != raft.None); k.warned && !warned {
 		k.log.Warn("no quorum has room, so writes will be refused; "+k.remedy(), "free_bytes", min(k.disk.space.State.Free, k.disk.space.Log.Free),
 			"index_bytes", k.index.bytes, "index_limit_bytes", k.index.limit)
 	}
