@@ -17,8 +17,11 @@ const forcedName = "force-flag-spent"
 
 // mayForce reports whether --force-new-cluster is set, and has yet to act.
 func (n *Node) mayForce() bool {
+	if !n.opts.Config.ForceNewCluster {
+		return false
+	}
 	spent, err := datadir.ReadLocal(n.opts.Storage, forcedName)
-	return n.opts.Config.ForceNewCluster && spent == nil && err == nil
+	return spent == nil && err == nil
 }
 
 // forceOnce obeys --force-new-cluster at the first start that has it, since the flag tends to stay in a unit file.

@@ -146,7 +146,10 @@ func (c *Core) handOverIfUnfit(v *roster.View) {
 	c.gate.TransferLeadership(c.stall.Step(v, appending, c.gate.Applying(), c.room.Holding()))
 }
 
-func (c *Core) mayStand() bool { return c.guard.MayStand() && !c.refill.Active() && !c.room.Holding() }
+func (c *Core) mayStand() bool { return c.guard.MayStand() && !c.mustNotLead() }
+
+// mustNotLead reports whether the member lacks entries that it has acknowledged, or the room for more.
+func (c *Core) mustNotLead() bool { return c.refill.Active() || c.room.Holding() }
 
 // Drain returns what must happen next.
 func (c *Core) Drain() *Output {

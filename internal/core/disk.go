@@ -9,6 +9,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/core/agreement"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/refill"
 	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/disk/durable"
@@ -94,7 +95,7 @@ func (c *Core) applied(applied state.Applied, err error) {
 func (c *Core) scrubbed(t *task.Scrub, err error) {
 	c.scrubs.Done()
 	if damage, found := errors.AsType[*raftlog.DamageError](err); found {
-		c.cfg.Logger.Warn("the Raft log is damaged in a part that this member does not need, and that file will be deleted; check the disk", "damage", damage)
+		refill.WarnOfUnneeded(c.cfg.Logger, damage)
 		err = nil
 	}
 	switch {

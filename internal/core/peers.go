@@ -23,7 +23,7 @@ func (c *Core) Step(m *raftpb.Message) {
 	switch kind := m.GetType(); {
 	case c.out.Stop != nil, c.refill.Blocks(m), kind == raftpb.MsgApp && !c.room.Takes(m, c.roster.Room(m.GetFrom())):
 		return
-	case kind == raftpb.MsgTimeoutNow && (c.refill.Active() || c.room.Holding()):
+	case kind == raftpb.MsgTimeoutNow && c.mustNotLead():
 		return
 	}
 	c.stopOnLog(c.gate.Step(m))
@@ -107,7 +107,7 @@ func (c *Core) report() *control.Report {
 	r := &control.Report{
 		Version: c.cfg.Version, MinLevel: uint32(command.MinLevel), MaxLevel: uint32(c.cfg.MaxLevel),
 		Applied: c.self.State.Index(), Fenced: c.self.Fenced, Halted: c.self.Halted, Short: c.self.Short, Leaving: c.self.Leaving,
-		Stalled:      leadership.Stalled(&c.self, appending, applying) || c.refill.Active() || c.room.Holding(),
+		Stalled:      leadership.Stalled(&c.self, appending, applying) || c.mustNotLead(),
 		ExtraScrubMs: c.scrubs.Extra(), Room: c.room.Report(),
 	}
 	if c.self.State.Cluster().Removed(c.self.ID) {

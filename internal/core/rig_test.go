@@ -110,10 +110,12 @@ func (r *rig) awake() []*node {
 	return slices.DeleteFunc(r.running(), func(n *node) bool { return n.paused })
 }
 
-func (r *rig) start(n *node) {
+func (r *rig) start(n *node) { r.startOn(n, measuredFS{n.opts.FS, n.free}) }
+
+func (r *rig) startOn(n *node, fs vfs.FS) {
 	var err error
 	opts := n.opts
-	opts.FS = measuredFS{opts.FS, n.free}
+	opts.FS = fs
 	n.storage, err = datadir.Open(opts)
 	r.check(err)
 	r.starts++

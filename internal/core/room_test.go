@@ -3,7 +3,6 @@ package core_test
 import (
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 
@@ -97,7 +96,7 @@ func TestWritesAreRefusedOnlyWhileNoQuorumHasRoom(t *testing.T) {
 	r.setFree(200, first)
 	r.wantPut(nil)
 
-	second := r.nodes[slices.IndexFunc(r.nodes, func(n *node) bool { return n != first && n != r.leader() })]
+	second := r.third(first, r.leader())
 	r.setFree(200, second)
 	r.wantPut(state.ErrNoSpace)
 	r.check(r.write(&command.Command{Op: &command.Command_DeleteRange{DeleteRange: &pb.DeleteRangeRequest{Key: []byte("key")}}}))
@@ -129,12 +128,7 @@ func TestASnapshotThatWouldNotFitIsNotSentAgain(t *testing.T) {
 	r := newRoomRig(t, 3)
 	behind := r.follower()
 	r.kill(behind)
-	for i := range 3 {
-		value := make([]byte, 1<<20)
-		_, _ = rand.NewChaCha8([32]byte{byte(i + 1)}).Read(value)
-		r.check(r.write(&command.Command{Op: &command.Command_Put{Put: &pb.PutRequest{Key: []byte("large"), Value: value}}}))
-	}
-	r.run(3 * electionTimeout)
+	r.grow(3)
 	*behind.free = 3 << 20
 	r.start(behind)
 	r.run(30 * electionTimeout)

@@ -11,9 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
-	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -133,20 +131,7 @@ func TestASnapshotIsNotHeldAgainstTheLogsDisk(t *testing.T) {
 	n := r.follower()
 	r.kill(n)
 	r.grow(8)
-	opts := n.opts
-	opts.FS = twoDisks{opts.FS, 1 << 40, 6 << 20}
-	var err error
-	n.storage, err = datadir.Open(opts)
-	r.check(err)
-	n.cfg.Origin, n.cfg.Dir = 99, n.storage
-	n.Core, err = core.New(n.cfg, r.now)
-	r.check(err)
-	for _, other := range r.running() {
-		if other != n {
-			other.Link(n.id, roster.LinkUp)
-			n.Link(other.id, roster.LinkUp)
-		}
-	}
+	r.startOn(n, twoDisks{n.opts.FS, 1 << 40, 6 << 20})
 	r.run(20 * electionTimeout)
 	r.wantShort(n, "")
 }

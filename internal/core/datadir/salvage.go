@@ -138,12 +138,12 @@ func (s *Salvage) resume() error {
 
 // Room returns the free space beside the old state, and the size of the log's entries.
 func (s *Salvage) Room() (free, logBytes int64, err error) {
-	usage, err := s.d.FS.GetDiskUsage(s.d.root)
+	free, err = s.d.freeAt(s.d.root)
 	base, last := s.log.Bounds()
 	if logBytes = s.log.Bytes(base.Index, last.Index); len(s.lost) > 0 {
 		logBytes = s.log.DiskBytes()
 	}
-	return int64(usage.AvailBytes), logBytes, err
+	return free, logBytes, err
 }
 
 // NewStore returns an empty store for the new state. Any that it returned before must be closed.

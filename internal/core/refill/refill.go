@@ -52,9 +52,14 @@ func New(self *roster.Self, dir *datadir.Dir, r *replica.Replica, out *control.O
 		f.loss, f.path = loss, []raftlog.Position{loss.Last}
 		log.Warn("the Raft log has lost "+loss.Entries()+"; this member will fetch them from the others; check its disk", "damage", dir.LogDamage())
 	} else if damage := dir.LogDamage(); damage != nil {
-		log.Warn("the Raft log is damaged in a part that this member does not need, and that file will be deleted; check the disk", "damage", damage)
+		WarnOfUnneeded(log, damage)
 	}
 	return f
+}
+
+// WarnOfUnneeded logs damage that takes no refill.
+func WarnOfUnneeded(log *slog.Logger, damage error) {
+	log.Warn("the Raft log is damaged in a part that this member does not need, and that file will be deleted; check the disk", "damage", damage)
 }
 
 // Active reports whether the log is behind what it had synced. The member must then not stand for election.

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 )
@@ -21,12 +20,14 @@ func Bulk(m *raftpb.Message) bool {
 	return false
 }
 
-func large(m *raftpb.Message) bool {
-	size := 0
+func large(m *raftpb.Message) bool { return EntryBytes(m) > smallBytes }
+
+// EntryBytes returns the size of the data in a message's entries.
+func EntryBytes(m *raftpb.Message) (bytes int64) {
 	for _, e := range m.GetEntries() {
-		size += len(e.GetData())
+		bytes += int64(len(e.GetData()))
 	}
-	return size > smallBytes
+	return bytes
 }
 
 // backlog is the appends that a leader has sent to one member. Raft takes them to be as quick as its heartbeats: it
@@ -81,11 +82,9 @@ func (bs *backlogs) add(member uint64, b *backlog) {
 	bs.of[member] = b
 }
 
-func (r *Replica) probing(member uint64) (probing bool) {
-	r.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		probing = probing || id == member && p.State == tracker.StateProbe
-	})
-	return probing
+func (r *Replica) probing(member uint64) bool {
+	p, known := r.progressOf(member)
+	return known && p.State == tracker.StateProbe
 }
 
 func (r *Replica) tickBacklogs() {

@@ -111,10 +111,10 @@ func (r *Replica) changeApplied(outcome *state.Outcome) {
 // with a longer log it will not vote, so a voter that missed the commit would wait for ever.
 func (r *Replica) LearnCommit(from, index, term uint64) {
 	status := r.node.BasicStatus()
-	if index <= r.commit || status.Lead != raft.None || r.Appending() || len(r.disk.queued) > 0 {
+	if index <= r.commit || status.Lead != raft.None || !r.disk.idle() {
 		return
 	}
-	if own, err := r.cfg.Log.Term(index); err == nil && own == term {
+	if r.holds(index, term) {
 		r.learnedCommit = true
 		// Raft takes a commit index only from a leader.
 		r.step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: &from, To: &r.cfg.ID, Term: new(status.GetTerm()), Commit: &index})

@@ -95,6 +95,9 @@ func (r *Replica) NextAppend() []*raftpb.Message {
 	return d.appending
 }
 
+// idle reports whether no append is in progress or waiting.
+func (d *disk) idle() bool { return d.appending == nil && len(d.queued) == 0 }
+
 // Appending reports whether an append is in progress.
 func (r *Replica) Appending() bool { return r.disk.appending != nil }
 

@@ -8,7 +8,6 @@ import (
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
-	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
 )
@@ -31,7 +30,7 @@ func (r *Replica) checkHeartbeat(m *raftpb.Message) error {
 	if m.GetTerm() < r.term {
 		return nil
 	}
-	if term, err := r.cfg.Log.Term(commit); commit <= r.commit || err == nil && term == m.GetTerm() {
+	if commit <= r.commit || r.holds(commit, m.GetTerm()) {
 		r.doubtedSince = time.Time{}
 		return nil
 	}
@@ -44,7 +43,7 @@ func (r *Replica) checkHeartbeat(m *raftpb.Message) error {
 			"the leader will send them again", "acknowledged", commit)
 	}
 	m.Commit = nil
-	r.rejections = append(r.rejections, &raftpb.Message{
+	r.replies = append(r.replies, &raftpb.Message{
 		Type: raftpb.MsgAppResp.Enum(), From: new(r.cfg.ID), To: m.From, Term: m.Term,
 		Reject: new(true), Index: &commit, RejectHint: new(r.commit),
 	})
@@ -76,7 +75,7 @@ func (r *Replica) Contradicts(m *raftpb.Message) bool {
 		return false // that may be from a later term than the sender's
 	}
 	index, term := r.applied, r.appliedTerm
-	if !r.Appending() && len(r.disk.queued) == 0 && !r.node.HasReady() {
+	if r.disk.idle() && !r.node.HasReady() {
 		if own, err := r.cfg.Log.Term(r.commit); err == nil {
 			index, term = r.commit, own
 		}
@@ -94,14 +93,8 @@ func (r *Replica) checkRejection(m *raftpb.Message) {
 	if status := r.node.BasicStatus(); status.RaftState != raft.StateLeader || m.GetTerm() != status.GetTerm() {
 		return
 	}
-	lost, learner := false, false
-	r.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if id == m.GetFrom() {
-			lost, learner = m.GetRejectHint() < p.Match, p.IsLearner
-		}
-	})
-	if lost {
-		r.resetProgress(m.GetFrom(), learner)
+	if p, known := r.progressOf(m.GetFrom()); known && m.GetRejectHint() < p.Match {
+		r.resetProgress(m.GetFrom(), p.IsLearner)
 	}
 }
 
@@ -124,7 +117,7 @@ func (r *Replica) resetProgress(member uint64, learner bool) {
 
 // MayRestore reports whether Restore may be called: no leader is known, and all of Raft's writes are durable.
 func (r *Replica) MayRestore() bool {
-	return r.node.BasicStatus().Lead == raft.None && !r.Appending() && len(r.disk.queued) == 0 && !r.node.HasReady()
+	return r.node.BasicStatus().Lead == raft.None && r.disk.idle() && !r.node.HasReady()
 }
 
 // Restore puts back entries that this log once held after the given one, with the commit index that it had then.

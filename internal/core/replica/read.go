@@ -69,8 +69,6 @@ type reads struct {
 	waiting                []*Read
 	unconfirmed, confirmed []*round // oldest first
 	serial                 uint64
-	// answers are for peers, and leave with the next Flush.
-	answers []*raftpb.Message
 }
 
 // Read queues a read. It never joins a round that has begun, whose answer may be older than the read.
@@ -183,7 +181,7 @@ func (r *Replica) stepReadIndex(m *raftpb.Message) {
 	}
 	term := status.GetTerm()
 	if r.Vouches(m.GetFrom(), m.GetTerm()) {
-		r.reads.answers = append(r.reads.answers, &raftpb.Message{
+		r.replies = append(r.replies, &raftpb.Message{
 			Type: raftpb.MsgReadIndexResp.Enum(), From: new(r.cfg.ID), To: m.From, Term: new(term),
 			Index: new(status.GetCommit()), Entries: m.Entries,
 		})

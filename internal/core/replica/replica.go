@@ -105,9 +105,9 @@ type Replica struct {
 	acks      acks
 	window    window
 	backlogs  backlogs
-	// rejections leave with the next Flush.
-	rejections []*raftpb.Message
-	outbox     []*raftpb.Message
+	// replies are those that Raft did not make. They leave with the next Flush.
+	replies []*raftpb.Message
+	outbox  []*raftpb.Message
 }
 
 // New returns the replica for a log and the state applied from it.
@@ -220,6 +220,22 @@ func (r *Replica) Lacks(index uint64) bool {
 	return err == nil && index > last
 }
 
+// holds reports whether the log has an entry of that term at index.
+func (r *Replica) holds(index, term uint64) bool {
+	own, err := r.cfg.Log.Term(index)
+	return err == nil && own == term
+}
+
+// progressOf returns what a leader knows of a member's log, if it knows the member.
+func (r *Replica) progressOf(member uint64) (progress tracker.Progress, known bool) {
+	r.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		if id == member {
+			progress, known = p, true
+		}
+	})
+	return progress, known
+}
+
 func (r *Replica) step(m *raftpb.Message) {
 	// Raft refuses only messages that it has no use for, such as a reply from a removed member.
 	if err := r.node.Step(m); err != nil {
@@ -249,9 +265,8 @@ func (r *Replica) Tick(mayCampaign bool) {
 // Flush hands waiting proposals and reads to Raft, and returns the messages to send. They are valid until the next call.
 func (r *Replica) Flush() []*raftpb.Message {
 	clear(r.outbox)
-	r.outbox = append(r.outbox[:0], r.reads.answers...)
-	r.reads.answers = slices.Delete(r.reads.answers, 0, len(r.reads.answers))
-	r.outbox, r.rejections = append(r.outbox, r.rejections...), nil
+	r.outbox = append(r.outbox[:0], r.replies...)
+	r.replies = slices.Delete(r.replies, 0, len(r.replies))
 	r.takeReady()
 	for {
 		r.followLinks()

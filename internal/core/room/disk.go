@@ -7,6 +7,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/task"
 )
 
@@ -80,17 +81,10 @@ func (d *disk) judge() (changed bool) {
 	return d.low != was || d.ample != wasAmple
 }
 
-func entryBytes(m *raftpb.Message) (bytes int64) {
-	for _, e := range m.GetEntries() {
-		bytes += int64(len(e.GetData()))
-	}
-	return bytes
-}
-
 // Appending takes a batch that is about to be written to the log, and reports whether that changes how the member stands.
 func (k *Keeper) Appending(batch []*raftpb.Message) (changed bool) {
 	for _, m := range batch {
-		k.disk.taken += entryBytes(m)
+		k.disk.taken += replica.EntryBytes(m)
 	}
 	return k.disk.measured && k.disk.judge()
 }

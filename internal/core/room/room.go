@@ -18,6 +18,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/core/control"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -94,7 +95,7 @@ func (k *Keeper) Report() *control.Room {
 
 // Takes reports whether the member has room for a leader's append.
 func (k *Keeper) Takes(m *raftpb.Message, leader *control.Room) bool {
-	if k.low() && k.exhausted(leader) && m.GetCommit() > m.GetIndex() && entryBytes(m) > smallBacklogBytes {
+	if k.low() && k.exhausted(leader) && m.GetCommit() > m.GetIndex() && replica.EntryBytes(m) > smallBacklogBytes {
 		k.overrun = true
 	}
 	return !k.Holding() && !k.overrun

@@ -125,12 +125,7 @@ type change struct {
 	slots      []slot
 }
 
-func (c *change) last() Position {
-	if len(c.slots) == 0 {
-		return c.previous
-	}
-	return Position{Index: c.previous.Index + uint64(len(c.slots)), Term: c.slots[len(c.slots)-1].term}
-}
+func (c *change) last() Position { return lastAfter(c.previous, c.slots) }
 
 func (c *change) summary() summary {
 	return summary{hard: c.hard, generation: c.generation, last: c.last()}

@@ -38,11 +38,14 @@ type index struct {
 	evicted uint64
 }
 
-func (x *index) last() Position {
-	if len(x.slots) == 0 {
-		return x.base
+func (x *index) last() Position { return lastAfter(x.base, x.slots) }
+
+// lastAfter returns the last of the entries that follow base, or base if there are none.
+func lastAfter(base Position, slots []slot) Position {
+	if len(slots) == 0 {
+		return base
 	}
-	return Position{Index: x.base.Index + uint64(len(x.slots)), Term: x.slots[len(x.slots)-1].term}
+	return Position{Index: base.Index + uint64(len(slots)), Term: slots[len(slots)-1].term}
 }
 
 func (x *index) summary() summary {

@@ -4,12 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
-
-	"github.com/quoinkv/quoin/internal/transfer/backup/format"
 )
-
-// Wrote reports whether a file is proved to be from the writer's history.
-func (w Writer) Wrote(h *format.Header) bool { return w.wrote(h) }
 
 // OwnPlan returns intact files of the writer's history that lead as far as any do, for a state whose rows are to be
 // filled in from them. It reads them all, and passes over those that are damaged. Of equal paths it prefers one whose

@@ -21,9 +21,9 @@ type Writer struct {
 	Token string
 }
 
-// wrote reports whether a header is proved to be from the writer's history. A writer with no ID may be a copy of a
+// Wrote reports whether a header is proved to be from the writer's history. A writer with no ID may be a copy of a
 // directory from before the cluster drew one.
-func (w Writer) wrote(h *format.Header) bool {
+func (w Writer) Wrote(h *format.Header) bool {
 	if id := h.History.GetId(); id != 0 && (w.History.GetId() != 0 || h.History.GetCause() == command.History_FORCED) {
 		return id == w.History.GetId()
 	}
@@ -58,7 +58,7 @@ func (h *History) filesOf(w Writer) (files Catalog) {
 		return nil
 	}
 	for _, l := range h.lineages {
-		if w.wrote(l.header) {
+		if w.Wrote(l.header) {
 			files = append(files, l.files...)
 		}
 	}
