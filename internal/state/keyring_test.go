@@ -337,3 +337,17 @@ func recordLevel2(t *testing.T, f *fixture) {
 	check(t, os.WriteFile(level2Log, log.Bytes(), 0o644))
 	check(t, os.WriteFile(level2Rows, f.stream(), 0o644))
 }
+
+func TestEveryMemberThatHoldsBackAKeyIsNamed(t *testing.T) {
+	f := newFixture(t, holding(Options{}, 1))
+	f.do(raiseToKeyring)
+	f.want(nil, f.addition(10))
+	f.finishPass()
+	f.do(`member_change {kind: ADD_VOTER id: 2 peer_urls: "http://b:1"}`)
+	f.want(nil, f.addition(11))
+	f.finishPass()
+	err := f.run(internalCommand(`keyring {remove {id: 1}}`)).Results[0].Err
+	if !errors.Is(err, keyring.ErrKeyInUse) || strings.Count(err.Error(), "has yet to purge") != 2 {
+		t.Errorf("got %v, want both members named", err)
+	}
+}

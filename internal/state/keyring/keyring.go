@@ -3,6 +3,7 @@ package keyring
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -92,10 +93,15 @@ func (s *State) InUse(c *cluster.State) error {
 	if s.pass.Running {
 		return fmt.Errorf("%w: stored values are still being re-encrypted", ErrKeyInUse)
 	}
+	// All are named, or one that is about to finish would hide one that is down.
+	var waiting []string
 	for _, m := range c.Members() {
 		if s.holders[m.ID].PurgedRound < s.passRound {
-			return fmt.Errorf("%w: %s has yet to purge its files", ErrKeyInUse, describe(m))
+			waiting = append(waiting, describe(m)+" has yet to purge its files")
 		}
+	}
+	if waiting != nil {
+		return fmt.Errorf("%w: %s", ErrKeyInUse, strings.Join(waiting, "; "))
 	}
 	return nil
 }
