@@ -6,7 +6,6 @@
 package faults
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/e2e/harness"
+	"github.com/quoinkv/quoin/e2e/workload"
 )
 
 var (
@@ -82,34 +82,19 @@ func round(t *testing.T, seed uint64) {
 			"--watch-progress-notify-interval=200ms",
 		},
 	})
-	watchers := startWatchers(t, c)
-	load := startLoad(t, c, seed)
+	load := workload.Start(t, c, seed)
 
 	for _, i := range random.Perm(len(faults)) {
-		load.awaitWrites(t)
+		load.AwaitWrites()
 		victim, role := c.Members[random.IntN(len(c.Members))], "member"
 		if random.IntN(3) > 0 {
 			victim, role = c.Leader(), "leader"
 		}
 		lasts := 300*time.Millisecond + time.Duration(random.Int64N(int64(2*time.Second)))
-		t.Logf("%v: %s the %s %s, for %v", load.now().Round(time.Millisecond), faults[i].name, role, victim.Name, lasts.Round(time.Millisecond))
+		t.Logf("%v: %s the %s %s, for %v", load.Elapsed(), faults[i].name, role, victim.Name, lasts.Round(time.Millisecond))
 		undo := faults[i].cause(c, victim)
 		time.Sleep(lasts)
 		undo()
 	}
-	load.awaitWrites(t)
-	calls := load.stop()
-
-	if running := c.Running(); len(running) != len(c.Members) {
-		t.Fatalf("only %d members are still running", len(running))
-	}
-	history := finalHistory(t, c)
-	t.Logf("%d calls, %d revisions", len(calls), len(history))
-	harness.Check(t, checkLinearizable(calls, history))
-	for _, w := range watchers {
-		harness.Eventually(t, w.name+" to reach the end", func(context.Context) error { return w.reached(history.last()) })
-		if err := checkWatch(w.start, w.replies(), history); err != nil {
-			t.Errorf("%s: %v", w.name, err)
-		}
-	}
+	load.Finish()
 }

@@ -1,4 +1,4 @@
-package faults
+package workload
 
 import (
 	"context"
@@ -62,14 +62,14 @@ type load struct {
 	calls   [][]call // by client
 }
 
-func startLoad(t *testing.T, c *harness.Cluster, seed uint64) *load {
+func startLoad(t *testing.T, c *harness.Cluster, seed uint64, options []harness.ClientOption) *load {
 	ctx, cancel := context.WithCancel(t.Context())
 	l := &load{began: time.Now(), cancel: cancel, calls: make([][]call, clientsPerMember*len(c.Members))}
 	for id := range l.calls {
 		// One client of each member stays with it when it is cut off.
-		client := c.Client()
+		client := c.Client(options...)
 		if id < len(c.Members) {
-			client = c.Members[id].Client()
+			client = c.Members[id].Client(options...)
 		}
 		l.running.Go(func() { l.run(ctx, id, client, rand.New(rand.NewPCG(seed, uint64(id)))) })
 	}

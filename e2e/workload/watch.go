@@ -1,13 +1,16 @@
-package faults
+package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/quoinkv/quoin/e2e/harness"
@@ -39,12 +42,20 @@ type watcher struct {
 	err      error
 }
 
-func startWatchers(t *testing.T, c *harness.Cluster) (watchers []*watcher) {
+func startWatchers(t *testing.T, c *harness.Cluster, options []harness.ClientOption) (watchers []*watcher) {
+	// etcd 3.4.16 answers with its own revision, wherever the watch is, and clientv3 then resumes from there.
+	asksProgress := !strings.HasPrefix(c.Members[0].Status().Version, "3.4.")
+	watch := func(t *testing.T, where string, client *clientv3.Client, start int64) *watcher {
+		if asksProgress {
+			keepAskingProgress(t, client)
+		}
+		return watch(t, where, client, start)
+	}
 	for i, m := range c.Members {
 		// The second watch lies in the future during the first faults.
-		watchers = append(watchers, watch(t, m.Name, m.Client(), firstWrite), watch(t, m.Name, m.Client(), int64(150+50*i)))
+		watchers = append(watchers, watch(t, m.Name, m.Client(options...), firstWrite), watch(t, m.Name, m.Client(options...), int64(150+50*i)))
 	}
-	return append(watchers, watch(t, "any member", c.Client(), firstWrite))
+	return append(watchers, watch(t, "any member", c.Client(options...), firstWrite))
 }
 
 func watch(t *testing.T, where string, client *clientv3.Client, start int64) *watcher {
@@ -53,17 +64,43 @@ func watch(t *testing.T, where string, client *clientv3.Client, start int64) *wa
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() {
-		for r := range client.Watch(ctx, "", clientv3.WithPrefix(), clientv3.WithRev(start), clientv3.WithPrevKV(), clientv3.WithProgressNotify()) {
-			w.record(r)
+		for from, again := start, true; again; from, again = w.resumeAfterEtcd(client) {
+			for r := range client.Watch(ctx, "", clientv3.WithPrefix(), clientv3.WithRev(from), clientv3.WithPrevKV(), clientv3.WithProgressNotify()) {
+				w.record(r)
+			}
 		}
 	})
+	return w
+}
+
+func keepAskingProgress(t *testing.T, client *clientv3.Client) {
+	ctx := t.Context()
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
 	running.Go(func() {
 		for ctx.Err() == nil {
 			time.Sleep(100 * time.Millisecond)
 			_ = client.RequestProgress(ctx) // fails while the member is down
 		}
 	})
-	return w
+}
+
+// resumeAfterEtcd returns where to go on, if the watch has ended in a way that etcd's own restarts bring about. clientv3
+// logs in at each reconnection, and gives up when etcd fails that in an election, or has lost the token. It also gives up
+// on how 3.4 ends a stream over TLS.
+func (w *watcher) resumeAfterEtcd(client *clientv3.Client) (from int64, again bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, cause := range []error{
+		rpctypes.ErrLeaderChanged, rpctypes.ErrTimeout, rpctypes.ErrNoLeader, rpctypes.ErrStopped, rpctypes.ErrInvalidAuthToken,
+		errors.New("missing HTTP content-type"),
+	} {
+		if client.Username != "" && w.err != nil && strings.Contains(w.err.Error(), cause.Error()) {
+			w.err = nil
+			return max(w.start, w.latest+1), true
+		}
+	}
+	return 0, false
 }
 
 func (w *watcher) record(response clientv3.WatchResponse) {
