@@ -21,6 +21,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 	"github.com/quoinkv/quoin/internal/transfer/convert"
+	"github.com/quoinkv/quoin/internal/transfer/mixed"
 )
 
 func (s *Server) openLog(context.Context) error {
@@ -75,13 +76,14 @@ func (s *Server) openPorts(context.Context) (err error) {
 	files.FS, files.StageFS = s.disk, trash
 	s.node, err = boot.New(boot.Options{
 		Config: s.cfg, Storage: files, Backups: s.backupTarget, Dialer: dialer, Logger: s.log, Metrics: s.metrics,
-		Certifies: s.tls.OnlyPeersHave, Audit: s.audit,
+		Certifies: s.tls.OnlyPeersHave, Audit: s.audit, Tokens: mixed.Tokens{SimpleTTL: s.tokens.SimpleTTL(), VerifyJWT: s.tokens.VerifyJWT},
 	})
 	if err != nil {
 		return err
 	}
 	conversion := convert.Options{
 		Storage: s.files, Joins: s.node.Join.JoinsOnly(), Keep: s.cfg.ConvertFrom, Alone: s.cfg.ForceNewCluster,
+		Rolling: s.cfg.Migrate == config.MigrateRolling, IndexLimit: member.IndexLimit(s.cfg.MemoryBudget), Dialer: dialer,
 		Prover: s.node.Prover, Audit: s.audit, Logger: s.log,
 	}
 	if s.cfg.InitialClusterState == "existing" {

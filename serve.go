@@ -12,11 +12,11 @@ import (
 func (s *Server) serve(ctx context.Context) error {
 	meter := new(traffic.Meter)
 	inspector := inspect.New(inspect.Options{
-		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: meter, Backups: s.node.Backups, Metrics: s.metrics, Logger: s.log,
+		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: meter, Backups: s.node.Backups, Bridge: s.node.Bridge, Metrics: s.metrics, Logger: s.log,
 	})
 	rpc, err := api.New(api.Options{
 		Config: s.cfg, Member: s.node.Member, Logger: s.log, Metrics: s.metrics, TokenMethod: s.tokens, Traffic: meter,
-		Inspect: inspector, KeyFile: s.keyFile, Audit: s.audit, Leftovers: serveLeftovers(s.node.Member, s.files),
+		Bridge: s.node.Bridge, Inspect: inspector, KeyFile: s.keyFile, Audit: s.audit, Leftovers: serveLeftovers(s.node.Member, s.files),
 	})
 	if err != nil {
 		inspector.Close()

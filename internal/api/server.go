@@ -37,6 +37,7 @@ import (
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/transfer/mixed"
 	"github.com/quoinkv/quoin/internal/version"
 )
 
@@ -55,6 +56,8 @@ type Options struct {
 	TokenMethod token.Method
 	Traffic     *traffic.Meter
 	Inspect     inspectpb.InspectServer
+	// Bridge is nil unless the cluster was at level 0 at this start.
+	Bridge *mixed.Bridge
 	// KeyFile is nil unless encryption is on, and Audit unless there is an audit log.
 	KeyFile *keyring.KeyFile
 	Audit   *audit.Log
@@ -91,7 +94,7 @@ func New(o Options) (*Server, error) {
 	watches, checks := rpc.NewWatchHub(m, o.Metrics), health.NewServer()
 	parts := rpc.Options{
 		Config: cfg, Member: m, Logger: o.Logger, Metrics: o.Metrics, Budget: budget, Tokens: s.tokens, Auditor: auditor,
-		Watches: watches, Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers,
+		Watches: watches, Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers, Bridge: o.Bridge,
 	}
 	s.dispatcher = dispatch.New(stopping, parts)
 	services := rpc.Services(s.grace, parts)

@@ -31,8 +31,11 @@ func (n *Node) store() backup.Store {
 	return backup.Store{Target: n.opts.Backups, Key: backup.KeyOf(n.opts.Storage.State.KeyFile)}
 }
 
-// mayFound refuses to found a cluster that the backups know.
+// mayFound refuses to found a cluster that the backups know, or in place of a takeover.
 func (n *Node) mayFound(ctx context.Context, clusterID uint64) error {
+	if n.opts.Config.Migrate != "" {
+		return errors.New("no new cluster is founded under --migrate=rolling; to start an empty one, remove that flag")
+	}
 	if n.opts.Backups == nil {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -22,10 +23,12 @@ import (
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/member/join"
+	"github.com/quoinkv/quoin/internal/net/etcdpeer"
 	"github.com/quoinkv/quoin/internal/net/peer"
 	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
+	"github.com/quoinkv/quoin/internal/transfer/mixed"
 	"github.com/quoinkv/quoin/internal/transfer/repair"
 	"github.com/quoinkv/quoin/internal/version"
 )
@@ -40,9 +43,11 @@ type Options struct {
 	Dialer  *peerhttp.Dialer
 	// Certifies is as in peer.ProverOptions.
 	Certifies func(*tls.ConnectionState) bool
-	Audit     *audit.Log
-	Logger    *slog.Logger
-	Metrics   prometheus.Registerer
+	// Tokens is for a cluster at level 0.
+	Tokens  mixed.Tokens
+	Audit   *audit.Log
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Node is one start of one server. Its exported parts are set by Start, and do not change afterwards.
@@ -56,6 +61,8 @@ type Node struct {
 	Member  *member.Member
 	// Backups is nil without a backup URL.
 	Backups *backup.Scheduler
+	// Bridge is nil unless the cluster was at level 0 at this start.
+	Bridge *mixed.Bridge
 
 	opts   Options
 	log    *slog.Logger
@@ -63,7 +70,8 @@ type Node struct {
 	// committed is the last index that the backups hold of this member's history.
 	committed uint64
 	// peers are the members that this server found when it made its data directory in this start.
-	peers map[uint64][]string
+	peers      map[uint64][]string
+	etcdRoutes atomic.Pointer[http.Handler]
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -96,7 +104,19 @@ func New(opts Options) (*Node, error) {
 	n.Peers.Handle(peer.ProofPath, n.Prover)
 	n.Peers.Handle(join.Path, n.Join)
 	n.Peers.HandleFunc("/quoin/", n.Join.ServeStarting)
+	for _, path := range etcdpeer.Paths {
+		n.Peers.HandleFunc(path, n.serveEtcd)
+	}
 	return n, nil
+}
+
+// serveEtcd never gives a 404 while this may be a member at level 0: etcd would tell its client that a lease is gone.
+func (n *Node) serveEtcd(w http.ResponseWriter, r *http.Request) {
+	if routes := n.etcdRoutes.Load(); routes != nil {
+		(*routes).ServeHTTP(w, r)
+	} else {
+		n.Join.ServeStarting(w, r)
+	}
 }
 
 // Start opens or makes the data directory, and runs the member. ctx bounds the waits of a start, and no more.
@@ -119,7 +139,13 @@ func (n *Node) Start(ctx context.Context) error {
 
 func (n *Node) startMember() (err error) {
 	cfg := n.opts.Config
+	var bridge member.Bridge
+	if admission.StandingOf(n.Storage).Applied.Mixed() {
+		n.Bridge = mixed.New(mixed.Options{Config: cfg, Dir: n.Storage, Storage: n.opts.Storage, Dialer: n.opts.Dialer, Tokens: n.opts.Tokens, Logger: n.log})
+		bridge = n.Bridge
+	}
 	n.Member, err = member.Start(member.Options{
+		Bridge:    bridge,
 		Config:    cfg,
 		Dir:       n.Storage,
 		Committed: n.committed,
@@ -135,6 +161,9 @@ func (n *Node) startMember() (err error) {
 		return err
 	}
 	n.introduce()
+	if n.Bridge != nil {
+		n.etcdRoutes.Store(new(n.Bridge.Routes()))
+	}
 	n.Join.Serve(n.Member)
 	n.Peers.Handle(peer.Path, n.Member.Peers())
 	n.Peers.Handle(repair.Path, repair.NewSource(n.Member, n.Prover, n.opts.Audit, n.log))
@@ -186,6 +215,9 @@ func (n *Node) Err() error {
 func (n *Node) Close() error {
 	n.stop()
 	n.running.Wait()
+	if n.Bridge != nil {
+		n.Bridge.Close()
+	}
 	if n.Member != nil {
 		n.Member.Close()
 		n.saveDigests()

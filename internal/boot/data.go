@@ -63,11 +63,16 @@ func (n *Node) checkRestoredMembers() error {
 
 func (n *Node) createData(ctx context.Context) error {
 	plan, err := n.Join.Form(ctx)
-	if err != nil {
+	if cfg := n.opts.Config; err != nil && cfg.Migrate != "" && ctx.Err() == nil {
+		return fmt.Errorf("%s has no data of etcd's or Quoin's, so first check --data-dir and its volume. If they are right: %w", cfg.DataDir, err)
+	} else if err != nil {
 		return err
 	}
 	opts := n.opts.Storage
 	n.peers = plan.Peers
+	if plan.Series != 0 {
+		return datadir.CreateEmptyMixed(opts, plan.Identity, plan.Series)
+	}
 	if opts.History = plan.History; plan.Founders == nil {
 		return datadir.Create(opts, plan.Identity, nil)
 	}

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/term"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -202,15 +203,27 @@ func (c *connection) to(endpoint string) *connection {
 	return &connection{app: c.app, commandTimeout: c.commandTimeout, resolved: &cfg}
 }
 
-// Invoke sends one request, and waits for --command-timeout at most.
+// Invoke sends one request, and waits for --command-timeout at most. If it is Quoin's own and meets etcd, each endpoint is tried.
 func (c *connection) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
 	client, err := c.dial(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := c.timeout(ctx)
+	bounded, cancel := c.timeout(ctx)
 	defer cancel()
-	return client.ActiveConnection().Invoke(ctx, method, request, reply, opts...)
+	err = client.ActiveConnection().Invoke(bounded, method, request, reply, opts...)
+	if endpoints := client.Endpoints(); status.Code(err) == codes.Unimplemented && strings.HasPrefix(method, "/quoin.") && len(endpoints) > 1 {
+		for _, endpoint := range endpoints {
+			one := c.to(endpoint)
+			if _, unreachable := one.dial(ctx); unreachable != nil {
+				continue
+			}
+			if err = one.Invoke(ctx, method, request, reply, opts...); status.Code(err) != codes.Unimplemented {
+				break
+			}
+		}
+	}
+	return err
 }
 
 // NewStream opens a stream, which has no timeout.

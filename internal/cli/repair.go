@@ -69,6 +69,9 @@ without --accept-loss. The revision is then raised and compacted, as in a restor
 		if err != nil {
 			return err
 		}
+		if salvage.Mixed(files) {
+			return salvage.ErrMixed
+		}
 		candidates := from
 		if len(from) == 0 && !alone.evenWithPeers {
 			candidates = knownPeerURLs(cfg, files)

@@ -51,6 +51,9 @@ func showStatus(a *app, w io.Writer, c *inspectpb.Cluster) {
 		if f := m.Facts; f != nil {
 			version, lag, size, disk = escape(f.Version), fmt.Sprint(m.Lag), formatBytes(f.SizeBytes), formatBytes(f.DiskBytes)
 		}
+		if m.EtcdVersion != "" {
+			version = "etcd " + escape(m.EtcdVersion)
+		}
 		if m.Id == c.AnsweredBy {
 			own = m.Facts
 		}
@@ -93,11 +96,17 @@ func stateCell(a *app, m *inspectpb.Member) string {
 func agreementCell(a *app, c *inspectpb.Cluster) string {
 	answered := 0
 	for _, m := range c.Members {
-		if m.Facts != nil {
+		if advice.Up(m) {
 			answered++
 		}
 	}
-	switch {
+	switch m := c.Migration; {
+	case m != nil && !c.Agree:
+		return a.paint(bad, "not confirmed")
+	case m != nil && answered == 1:
+		return "one member"
+	case m != nil:
+		return fmt.Sprintf("%d of %d members agree at revision %d, %s", answered, len(c.Members), m.ComparedRevision, ago(c.Time, m.ComparedTime))
 	case !c.Agree:
 		return a.paint(bad, fmt.Sprintf("not confirmed at index %d", c.ComparedIndex))
 	case answered == 1:
@@ -121,8 +130,11 @@ func lastBackup(c *inspectpb.Cluster) string {
 	if c.LastBackup == 0 {
 		return "none known"
 	}
-	age := time.Duration(max(0, c.Time-c.LastBackup)) * time.Second
-	return fmt.Sprintf("%s (%v ago)", formatMoment(time.Unix(c.LastBackup, 0)), age)
+	return fmt.Sprintf("%s (%s)", formatMoment(time.Unix(c.LastBackup, 0)), ago(c.Time, c.LastBackup))
+}
+
+func ago(now, then int64) string {
+	return fmt.Sprintf("%v ago", time.Duration(max(0, now-then))*time.Second)
 }
 
 func severityCell(a *app, f *inspectpb.Finding) string {

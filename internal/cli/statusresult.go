@@ -9,19 +9,34 @@ import (
 
 // statusResult is the cluster in the manner of the other commands' JSON. Protobuf's own would give numbers as strings.
 type statusResult struct {
-	ClusterID         string          `json:"cluster_id"`
-	History           string          `json:"history,omitempty"`
-	Healthy           bool            `json:"healthy"`
-	LeaderID          string          `json:"leader_id,omitempty"`
-	Agree             bool            `json:"agree"`
-	ComparedIndex     uint64          `json:"compared_index"`
-	FailuresTolerated int32           `json:"failures_tolerated"`
-	Level             uint32          `json:"level"`
-	AuthEnabled       bool            `json:"auth_enabled"`
-	LastBackup        time.Time       `json:"last_backup,omitzero"`
-	Members           []statusMember  `json:"members"`
-	Alarms            []statusAlarm   `json:"alarms"`
-	Findings          []findingResult `json:"findings"`
+	ClusterID         string           `json:"cluster_id"`
+	History           string           `json:"history,omitempty"`
+	Healthy           bool             `json:"healthy"`
+	LeaderID          string           `json:"leader_id,omitempty"`
+	Agree             bool             `json:"agree"`
+	ComparedIndex     uint64           `json:"compared_index"`
+	FailuresTolerated int32            `json:"failures_tolerated"`
+	Level             uint32           `json:"level"`
+	AuthEnabled       bool             `json:"auth_enabled"`
+	LastBackup        time.Time        `json:"last_backup,omitzero"`
+	Migration         *statusMigration `json:"migration,omitempty"`
+	Members           []statusMember   `json:"members"`
+	Alarms            []statusAlarm    `json:"alarms"`
+	Findings          []findingResult  `json:"findings"`
+}
+
+// statusMigration is there only at level 0.
+type statusMigration struct {
+	EtcdVersion      string    `json:"etcd_version"`
+	ComparedRevision int64     `json:"compared_revision"`
+	ComparedAt       time.Time `json:"compared_at,omitzero"`
+}
+
+func momentOf(unix int64) time.Time {
+	if unix == 0 {
+		return time.Time{}
+	}
+	return time.Unix(unix, 0).UTC()
 }
 
 type statusMember struct {
@@ -32,7 +47,9 @@ type statusMember struct {
 	Reason     string   `json:"reason,omitempty"`
 	PeerURLs   []string `json:"peer_urls"`
 	ClientURLs []string `json:"client_urls"`
-	// A member that is down has none.
+	// EtcdVersion is set if it runs etcd.
+	EtcdVersion string `json:"etcd_version,omitempty"`
+	// A member that is down, or runs etcd, has none.
 	*memberFacts
 }
 
@@ -72,8 +89,9 @@ func newStatusResult(c *inspectpb.Cluster) statusResult {
 		FailuresTolerated: c.FailuresTolerated, Level: c.Level, AuthEnabled: c.AuthEnabled,
 		Members: []statusMember{}, Alarms: []statusAlarm{}, Findings: findingResults(c),
 	}
-	if c.LastBackup != 0 {
-		r.LastBackup = time.Unix(c.LastBackup, 0).UTC()
+	r.LastBackup = momentOf(c.LastBackup)
+	if m := c.Migration; m != nil {
+		r.Migration = &statusMigration{m.EtcdVersion, m.ComparedRevision, momentOf(m.ComparedTime)}
 	}
 	for _, m := range c.Members {
 		r.Members = append(r.Members, newStatusMember(m))
@@ -85,7 +103,7 @@ func newStatusResult(c *inspectpb.Cluster) statusResult {
 }
 
 func newStatusMember(m *inspectpb.Member) statusMember {
-	r := statusMember{ID: m.Id, Name: m.Name, Role: m.Role, PeerURLs: orEmpty(m.PeerUrls), ClientURLs: orEmpty(m.ClientUrls)}
+	r := statusMember{ID: m.Id, Name: m.Name, Role: m.Role, PeerURLs: orEmpty(m.PeerUrls), ClientURLs: orEmpty(m.ClientUrls), EtcdVersion: m.EtcdVersion}
 	r.State, r.Reason = stateOf(m)
 	if f := m.Facts; f != nil {
 		r.memberFacts = &memberFacts{
@@ -101,6 +119,7 @@ const stateUp = "up"
 
 func stateOf(m *inspectpb.Member) (state, reason string) {
 	switch {
+	case m.EtcdVersion != "":
 	case m.Facts == nil:
 		return "down", m.Error
 	case m.Facts.Fenced != "":

@@ -42,7 +42,10 @@ var results = map[string][]any{
 	"keyring list": {keyringResult{}}, "keyring rotate": {keyringResult{}}, "keyring remove": {keyringResult{}},
 	"backup save": {saveResult{}}, "backup list": {backupListing{}}, "backup verify": {verifyResult{}}, "backup inspect": {inspectResult{}},
 	"backup delete": {deleteResult{}}, "restore": {restoreResult{}}, "check": {checkResult{}}, "repair": {repairResult{}},
-	"migrate back": {migrateBackResult{}},
+	"migrate check":   {migrateCheckResult{}},
+	"migrate prepare": {migratePrepareResult{}},
+	"migrate status":  {migrateStatusResult{}},
+	"migrate back":    {migrateBackResult{}},
 }
 
 // A surface is what users build on: items, by the thing that they belong to.

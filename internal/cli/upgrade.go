@@ -55,7 +55,9 @@ func newUpgradeFinalizeCommand(app *app, conn *connection) *cobra.Command {
 		Short: "Raise the level now, after which no member can be rolled back",
 		Long: `Raises the cluster's level to the highest that all members run. Every member must
 be running, learners too. Binaries that lack the new level are refused from then
-on. "quoin upgrade status" shows what this would do.`,
+on. "quoin upgrade status" shows what this would do.
+
+At level 0 this ends a move from etcd: no member can go back to etcd afterwards.`,
 		Example: "  quoin upgrade status\n  quoin upgrade finalize --user=root",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -107,7 +109,7 @@ func (s upgradeResult) show(app *app, w io.Writer) {
 	table := app.table(w, "MEMBER", "ID", "VERSION", "LEVELS")
 	for _, m := range s.Members {
 		levels := app.paint(bad, "no answer")
-		if m.MaxLevel != 0 {
+		if m.Version != "" {
 			levels = fmt.Sprintf("%d-%d", m.MinLevel, m.MaxLevel)
 		}
 		table.row(escape(m.Name), m.ID, escape(m.Version), levels)
@@ -121,7 +123,9 @@ func (s upgradeResult) show(app *app, w io.Writer) {
 	if s.HighestLevel == s.Level {
 		fmt.Fprintln(w, "No member that answers runs a higher one.")
 	}
-	if s.ReadyLevel > s.Level {
+	if s.ReadyLevel > s.Level && s.Level == 0 {
+		fmt.Fprintln(w, "Every member runs Quoin. `quoin upgrade finalize` raises the level; until then, any member can go back to etcd.")
+	} else if s.ReadyLevel > s.Level {
 		fmt.Fprintf(w, "Every member runs level %d. `quoin upgrade finalize` raises it now; until it rises, any member can be rolled back.\n", s.ReadyLevel)
 		if s.SoakLeftSeconds != nil {
 			fmt.Fprintf(w, "It rises by itself in about %v.\n", time.Duration(*s.SoakLeftSeconds)*time.Second)

@@ -57,6 +57,8 @@ func (c *Config) checkNumbers() error {
 		return err
 	}
 	switch {
+	case c.Migrate != "" && c.Migrate != MigrateRolling:
+		return badSetting("migrate", "%q is not known: give %q, or leave it out to move all members at once", c.Migrate, MigrateRolling)
 	case c.ElectionTimeout < 5*c.HeartbeatInterval:
 		return fmt.Errorf("--election-timeout (%v) must be at least 5 times --heartbeat-interval (%v)", c.ElectionTimeout, c.HeartbeatInterval)
 	case c.CompactAfter > 0 && c.CompactKeepRevisions > 0:

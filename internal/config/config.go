@@ -90,6 +90,9 @@ type Config struct {
 	// ConvertFrom names the member whose copy is kept when etcd's data
 	// directories are converted and their contents disagree.
 	ConvertFrom string
+	// Migrate is "rolling" to take an etcd member's place while the others run on,
+	// or empty to convert together with them.
+	Migrate string
 	// ForceNewCluster drops every other member from the data at start.
 	ForceNewCluster bool
 
@@ -107,6 +110,8 @@ type Config struct {
 	// QuotaBytes bounds the keys and values of all uncompacted revisions.
 	// Zero means 100 GiB.
 	QuotaBytes int64
+	// quotaUnset says that a command line gave none, so that etcd would have its own default.
+	quotaUnset bool
 	// MemoryBudget is the memory, in bytes, that the member plans with. Zero
 	// means three quarters of a cgroup's limit, or else a quarter of the machine's.
 	MemoryBudget int64
@@ -297,3 +302,17 @@ func Default() Config {
 		SlowRequest:                 300 * time.Millisecond,
 	}
 }
+
+// MigrateRolling is the one value of Config.Migrate.
+const MigrateRolling = "rolling"
+
+// EtcdQuotaBytes returns the quota that etcd would have with the same settings.
+func (c Config) EtcdQuotaBytes() int64 {
+	if c.quotaUnset {
+		return 2 << 30
+	}
+	return c.QuotaBytes
+}
+
+// MinLeaseTTL is the least TTL that is granted, in seconds. A lease must be able to outlast an election.
+func (c Config) MinLeaseTTL() int64 { return int64(math.Ceil(1.5 * c.ElectionTimeout.Seconds())) }

@@ -173,8 +173,8 @@ func (l *loader) replaceByFile() (replaced map[string]assignment, err error) {
 	replaced, l.chosen = l.chosen, map[string]assignment{"config-file": file}
 	delete(replaced, "config-file")
 	l.choose(inFile)
-	// These two count beside a file: one is for a single start, and the other is a container image's default.
-	for _, name := range []string{"force-new-cluster", "default-data-dir"} {
+	// These count beside a file: two are for a single start, and the other is a container image's default.
+	for _, name := range []string{"force-new-cluster", "migrate", "default-data-dir"} {
 		if a, ok := replaced[name]; ok {
 			delete(replaced, name)
 			l.choose([]assignment{a})
@@ -186,6 +186,7 @@ func (l *loader) replaceByFile() (replaced map[string]assignment, err error) {
 
 // finishWithSource is finish, with an error that names the source of the setting at fault.
 func (l *loader) finishWithSource() error {
+	l.quotaUnset = !l.given("quota-backend-bytes") || l.QuotaBytes == 0
 	err := l.finish()
 	if bad, ok := errors.AsType[*settingError](err); ok && l.given(bad.name) {
 		return fmt.Errorf("%s: %w", l.chosen[bad.name].source, bad.cause)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
 func mustLoad(t *testing.T, args, environ []string) *Loaded {
@@ -81,7 +82,7 @@ func TestFileAsPeopleWriteIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := mustLoad(t, fileArgs(t, strings.NewReplacer(edit...).Replace(clean)), nil)
-			if diff := cmp.Diff(want, got.Config); diff != "" {
+			if diff := cmp.Diff(want, got.Config, settingsOnly); diff != "" {
 				t.Error(diff)
 			}
 		})
@@ -105,7 +106,7 @@ func TestEverySettingInEverySource(t *testing.T) {
 		"flags": mustLoad(t, flags, nil), "variables": mustLoad(t, nil, variables),
 		"env file": mustLoad(t, nil, messy), "YAML": mustLoad(t, fileArgs(t, yaml.String()), nil),
 	} {
-		if diff := cmp.Diff(first.Config, got.Config); diff != "" {
+		if diff := cmp.Diff(first.Config, got.Config, settingsOnly); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}
@@ -322,7 +323,17 @@ func FuzzLoad(f *testing.F) {
 			return
 		}
 		if again, err := Resolve(loaded.Config); err != nil || !reflect.DeepEqual(again, loaded.Config) {
-			t.Errorf("resolving again gives %v: %s", err, cmp.Diff(loaded.Config, again))
+			t.Errorf("resolving again gives %v: %s", err, cmp.Diff(loaded.Config, again, settingsOnly))
 		}
 	})
+}
+
+var settingsOnly = cmpopts.IgnoreUnexported(Config{})
+
+func TestEtcdsDefaultQuotaHoldsOnlyIfNoneIsGiven(t *testing.T) {
+	for flag, want := range map[string]int64{"--name=a": 2 << 30, "--quota-backend-bytes=0": 2 << 30, "--quota-backend-bytes=100GiB": 100 << 30} {
+		if loaded, err := Load([]string{flag}, nil); err != nil || loaded.Config.EtcdQuotaBytes() != want {
+			t.Errorf("%s: %v, or not %d bytes", flag, err, want)
+		}
+	}
 }

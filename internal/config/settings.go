@@ -54,7 +54,7 @@ func (d *draft) groups() []group {
 			{name: "name", value: text(&d.Name), help: "The member's name, unique in its cluster."},
 			{name: "data-dir", value: filename(&d.DataDir), help: "Directory for the member's data. By default NAME.quoin, or NAME.etcd if only that exists."},
 			{name: "wal-dir", value: filename(&d.WALDir), help: "Directory for the Raft log, to put it on a disk of its own."},
-			{name: "config-file", value: filename(&d.configFile), help: "YAML file to read settings from, in place of all other flags and variables but --force-new-cluster and --default-data-dir."},
+			{name: "config-file", value: filename(&d.configFile), help: "YAML file to read settings from, in place of all other flags and variables but --force-new-cluster, --migrate and --default-data-dir."},
 		}},
 		{"Defaults of an image", []setting{
 			{name: "default-data-dir", value: filename(&d.defaultDataDir), help: "The data directory if --data-dir is not given, and neither NAME.quoin nor NAME.etcd exists. It also applies with --config-file."},
@@ -86,6 +86,7 @@ func (d *draft) groups() []group {
 			{name: "remove-dead-after", value: duration(&d.RemoveDeadAfter), help: "Remove a voter dead for this long, once a replacement is ready. 0 is never."},
 			{name: "upgrade-soak", value: duration(&d.UpgradeSoak), help: "Raise the cluster's level once every member has run a newer version for this long. 0 waits for `quoin upgrade finalize`."},
 			{name: "max-level", value: number(&d.MaxLevel), help: "Hold this member at a cluster level. 0 is the highest it has."},
+			{name: "migrate", value: text(&d.Migrate), help: "With `rolling`, take over etcd's data directory while the other members run on. It does nothing on Quoin's own."},
 			{name: "convert-from", value: text(&d.ConvertFrom), help: "Name or ID of the member whose copy to keep, when etcd's data directories disagree."},
 			{name: "force-new-cluster", value: boolean(&d.ForceNewCluster), help: "Drop every other member from the data at start, to recover from a lost quorum. It acts once, however long it is left on."},
 		}},

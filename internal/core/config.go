@@ -17,6 +17,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/room"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/core/upkeep"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -30,7 +31,8 @@ type Config struct {
 	Origin uint64
 
 	Heartbeat, ElectionTimeout time.Duration
-	QuotaBytes                 int64
+	// EtcdQuotaBytes is the quota at level 0.
+	QuotaBytes, EtcdQuotaBytes int64
 	// IndexLimit is the View.IndexBytes at which this member is short of memory. Zero means none.
 	IndexLimit     int64
 	StrictReconfig bool
@@ -69,6 +71,8 @@ func New(cfg Config, now time.Time) (*Core, error) {
 		ElectionTicks:   int(cfg.ElectionTimeout / cfg.Heartbeat),
 		ElectionTimeout: cfg.ElectionTimeout,
 		QuotaBytes:      cfg.QuotaBytes,
+		EtcdQuotaBytes:  cfg.EtcdQuotaBytes,
+		State:           func() *state.View { return self.State },
 		KnownLoss:       func() bool { return c.refill.Active() },
 		Log:             cfg.Dir.Raft(),
 		Applied:         self.State.Index(),

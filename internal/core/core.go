@@ -125,7 +125,7 @@ func (c *Core) tick() {
 	c.leases.Tick()
 	c.room.MeasureIndex()
 	v := c.stepRoom()
-	if c.self.Fenced == "" {
+	if c.self.Fenced == "" && !c.self.Mixed() { // at level 0 the driver compares the members
 		if verdict := c.agreement.Judge(v); verdict != nil {
 			c.fence(*verdict)
 			v.Health = c.self.Health
@@ -270,7 +270,7 @@ func (c *Core) fence(verdict agreement.Verdict) {
 }
 
 func (c *Core) standDown(verdict agreement.Verdict) {
-	c.self.Fenced = verdict.String()
+	c.self.Fenced = verdict.Describe(c.self.Mixed())
 	c.gate.RefuseLeadership()
 	c.gate.FailWaiting(ErrFenced)
 	c.leases.Fail(ErrFenced)

@@ -100,6 +100,7 @@ func (c *Core) scrubbed(t *task.Scrub, err error) {
 	}
 	switch {
 	case !c.agreement.Covers(t.Index): // what was wrong with a replaced state says nothing of this one
+	case err == nil && t.Mixed: // the members' states need not be equal byte for byte
 	case err == nil:
 		c.agreement.Scrubbed(t.Index, t.Hash)
 	case errors.Is(err, pebblestore.ErrDamaged):
@@ -111,6 +112,9 @@ func (c *Core) scrubbed(t *task.Scrub, err error) {
 }
 
 // Damaged says that the stored state failed a checksum.
-func (c *Core) Damaged(err error) {
-	c.fence(agreement.Verdict{Index: c.self.State.Index(), Reason: fmt.Sprintf("its state on disk is damaged (%v)", err)})
+func (c *Core) Damaged(err error) { c.Fence(fmt.Sprintf("its state on disk is damaged (%v)", err)) }
+
+// Fence says that the state is not to be trusted.
+func (c *Core) Fence(reason string) {
+	c.fence(agreement.Verdict{Index: c.self.State.Index(), Reason: reason})
 }

@@ -33,7 +33,7 @@ func (g *gate) Propose(p *replica.Proposal) {
 		p.Done(state.Result{Err: ErrFenced})
 	case g.self.Short != "":
 		p.Done(state.Result{Err: replica.ErrHalted})
-	case p.Level() > max(level, command.MinLevel):
+	case p.Level() > max(level, command.MinLevel) && level != command.MixedLevel: // there, the replica has to find etcd's request for it
 		p.Done(state.Result{Err: fmt.Errorf("%w: this needs level %d, and the cluster is at %d; see `quoin upgrade status`",
 			ErrLevelTooLow, p.Level(), level)})
 	default:

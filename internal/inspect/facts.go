@@ -35,7 +35,9 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 
 		Recent: s.past.recent(time.Now()), Requests: s.opts.Traffic.Requests(), Exposure: exposure(cfg),
 	}
-	if digest, ok := s.member.DigestAt(request.DigestAt); ok {
+	if view.Cluster().Mixed() {
+		f.QuotaBytes = cfg.EtcdQuotaBytes()
+	} else if digest, ok := s.member.DigestAt(request.DigestAt); ok {
 		f.Digest = fmt.Sprintf("%016x", digest)
 	}
 	if ring := view.Keyring(); ring.File() != nil && !ring.Active() {

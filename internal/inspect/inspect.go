@@ -24,6 +24,7 @@ import (
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/mixed"
 )
 
 // The calls between members.
@@ -42,6 +43,8 @@ type Options struct {
 	Traffic *traffic.Meter
 	// Backups is nil without a backup URL.
 	Backups *backup.Scheduler
+	// Bridge is there whenever the cluster is at level 0.
+	Bridge *mixed.Bridge
 	// Metrics is read for the recent past, and gets the count of findings.
 	Metrics *prometheus.Registry
 	Logger  *slog.Logger

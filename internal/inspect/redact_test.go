@@ -11,7 +11,7 @@ import (
 )
 
 func TestARedactedStatusKeepsItsVerdicts(t *testing.T) {
-	damage := agreement.Verdict{Index: 7, Reason: "its state on disk is damaged (checksum secret (crc32c) of a block)"}.String()
+	damage := agreement.Verdict{Index: 7, Reason: "its state on disk is damaged (checksum secret (crc32c) of a block)"}.Describe(false)
 	for fenced, code := range map[string]string{"": "disagreement", damage: "fenced"} {
 		c := &inspectpb.Cluster{Members: []*inspectpb.Member{
 			{Id: "a", Facts: &inspectpb.Facts{Leader: "a", Digest: "secret1", Backup: &inspectpb.Backup{Error: "s3://secret"}}},

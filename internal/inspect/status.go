@@ -58,6 +58,12 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 	}
 	slices.SortStableFunc(c.Members, func(a, b *inspectpb.Member) int { return cmp.Compare(a.Name, b.Name) })
 
+	if state.Mixed() {
+		c.Migration = &inspectpb.Migration{EtcdVersion: state.EtcdSeries().String()}
+		s.askAll(ctx, s.describeMixed(asked), 0)
+		advice.Judge(c)
+		return c
+	}
 	// Members remember the digests of recent indexes only. If one is too far from
 	// this member's, the index of the last or of the first may still suit all.
 	c.ComparedIndex = index
@@ -72,6 +78,22 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 	}
 	advice.Judge(c)
 	return c
+}
+
+// describeMixed adds what this member knows of the others at level 0, and returns those that may run Quoin.
+func (s *Service) describeMixed(members []target) (others []target) {
+	comparisons := s.opts.Bridge.Comparisons()
+	for _, m := range members {
+		if last, found := comparisons[m.id]; found {
+			m.Comparison = &inspectpb.Comparison{Revision: last.Revision, Time: last.At.Unix(), Equal: last.Equal}
+		}
+		if s.member.RunsEtcd(m.id) {
+			m.EtcdVersion = cmp.Or(s.opts.Bridge.VersionOf(m.id), "unknown")
+		} else {
+			others = append(others, m)
+		}
+	}
+	return others
 }
 
 // A target is a member to ask, and what is known of it.

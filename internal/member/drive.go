@@ -46,6 +46,9 @@ func (m *Member) step(input func(*core.Core)) (err error) {
 // dispatch does what the core asks for.
 func (m *Member) dispatch() {
 	out := m.core.Drain()
+	if m.opts.Bridge != nil {
+		m.sendAcross(out)
+	}
 	m.peers.Send(out.Messages)
 	for _, e := range out.Control {
 		// It fails to encode only for text that is not UTF-8, and any message may be lost.
@@ -102,6 +105,10 @@ func (m *Member) run(t task.Task) (err error) {
 	defer func(began time.Time) {
 		if m.life.Err() == nil {
 			m.metrics.ran(t, time.Since(began), err)
+		}
+		// Before anybody is told of them.
+		if apply, ok := t.(*task.Apply); ok && len(apply.Result.Logins) > 0 && m.opts.Bridge != nil {
+			m.opts.Bridge.LoggedIn(apply.Result.Logins)
 		}
 		if m.do(func(c *core.Core) { c.Finish(t, err) }); task.ChangesState(t) {
 			m.changed.notify()

@@ -47,6 +47,8 @@ type Options struct {
 	Prover *peer.Prover
 	Locate func(ctx context.Context, id uint64) []string
 	Audit  *audit.Log
+	// Bridge is nil unless the cluster is at level 0.
+	Bridge Bridge
 
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
@@ -65,6 +67,8 @@ type Member struct {
 	core   *core.Core
 	timer  *time.Timer
 	wakeAt time.Time
+	// links has each peer's state on both transports, while there is a bridge.
+	links map[uint64]links
 
 	// Sends on the lanes never block: see task.MaxQueued.
 	lanes [task.Background]chan task.Task
@@ -91,6 +95,7 @@ func Start(opts Options) (*Member, error) {
 		Dir: opts.Dir, Name: cfg.Name, ClusterToken: cfg.InitialClusterToken, PeerURLs: cfg.AdvertisePeerURLs,
 		MaxLevel: MaxLevel(cfg), ElectionTimeout: cfg.ElectionTimeout,
 	}}
+	m.links = map[uint64]links{}
 	m.life, m.end = context.WithCancelCause(context.Background())
 	m.board.start(m.dir.Identity(), opts.Logger)
 	m.metrics = newMetrics(m)
@@ -101,6 +106,7 @@ func Start(opts Options) (*Member, error) {
 		Prover:        opts.Prover,
 		Timeout:       cfg.ElectionTimeout,
 		MaxFrameBytes: replica.MaxMessageBytes,
+		Shared:        opts.Bridge != nil,
 		Logger:        opts.Logger,
 		Metrics:       opts.Metrics,
 	})
@@ -111,6 +117,9 @@ func Start(opts Options) (*Member, error) {
 	m.mu.Lock()
 	m.core, m.timer = c, time.AfterFunc(time.Hour, m.wake)
 	m.mu.Unlock()
+	if opts.Bridge != nil {
+		opts.Bridge.Attach(Bridged{m})
+	}
 	m.wake()
 	m.workers.Go(m.followPeers)
 	return m, nil

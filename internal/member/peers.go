@@ -14,7 +14,6 @@ import (
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/control"
 	"github.com/quoinkv/quoin/internal/core/roster"
-	"github.com/quoinkv/quoin/internal/core/task"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 )
 
@@ -43,7 +42,7 @@ func (m *Member) followPeers() {
 	ticker := time.NewTicker(m.opts.Config.HeartbeatInterval)
 	defer ticker.Stop()
 	for {
-		m.peers.SetPeers(m.PeerURLs())
+		m.peers.SetPeers(m.followBridge(m.PeerURLs()))
 		select {
 		case <-m.life.Done():
 			return
@@ -57,6 +56,9 @@ func (m *Member) followPeers() {
 func (m *Member) streamSnapshot(msg *raftpb.Message, body io.WriterTo) error {
 	m.opts.Logger.Info("sending a snapshot", "to", fmt.Sprintf("%x", msg.GetTo()), "index", msg.GetSnapshot().GetMetadata().GetIndex())
 	m.opts.Audit.Record(audit.HandOver("snapshot-sent", msg.GetFrom(), msg.GetTo(), nil))
+	if m.RunsEtcd(msg.GetTo()) {
+		return m.opts.Bridge.SendSnapshot(m.life, msg)
+	}
 	return m.peers.SendSnapshot(m.life, msg, body)
 }
 
@@ -93,7 +95,7 @@ func (h peerHandler) Link(id uint64, link roster.LinkState) {
 	if link == roster.LinkUp {
 		h.judge.Connected(id)
 	}
-	h.do(func(c *core.Core) { c.Link(id, link) })
+	h.relink(id, link, func(l *links) { l.own = link })
 }
 
 func (h peerHandler) Raft(messages []*raftpb.Message) {
@@ -114,10 +116,5 @@ func (h peerHandler) Control(from uint64, data []byte) {
 }
 
 func (h peerHandler) Snapshot(msg *raftpb.Message, body io.Reader) error {
-	var receive *task.Receive
-	err := ErrStopped
-	if h.do(func(c *core.Core) { receive, err = c.Receive(msg, body) }); err != nil {
-		return err
-	}
-	return h.run(receive)
+	return Bridged(h).Snapshot(msg, body, nil)
 }

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"golang.org/x/crypto/bcrypt"
+
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core"
 	"github.com/quoinkv/quoin/internal/core/datadir"
@@ -55,6 +57,10 @@ func StorageOptions(cfg config.Config, log *slog.Logger) datadir.Options {
 	if cfg.BackupURL != "" {
 		opts.State.Clock = time.Now
 	}
+	opts.State.Etcd = state.EtcdOptions{MinLeaseTTL: cfg.MinLeaseTTL(), MaxLearners: cfg.MaxLearners, HashPassword: func(password string) ([]byte, error) {
+		const usedBytes = 72 // the bcrypt in etcd 3.4 passes over the rest, where ours refuses it
+		return bcrypt.GenerateFromPassword([]byte(password[:min(len(password), usedBytes)]), cfg.BcryptCost)
+	}}
 	opts.Store.Logger = log
 	// The rest of the budget is for requests, for the garbage collector, and for an index that outgrows its part.
 	budget := cfg.MemoryBudget
@@ -77,6 +83,7 @@ func (o Options) coreConfig() core.Config {
 		Heartbeat:       cfg.HeartbeatInterval,
 		ElectionTimeout: cfg.ElectionTimeout,
 		QuotaBytes:      cfg.QuotaBytes,
+		EtcdQuotaBytes:  cfg.EtcdQuotaBytes(),
 		IndexLimit:      IndexLimit(cfg.MemoryBudget),
 		StrictReconfig:  cfg.StrictReconfigCheck,
 		ScrubInterval:   cfg.ScrubInterval,

@@ -3,11 +3,13 @@ package state
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
@@ -29,6 +31,8 @@ type Applied struct {
 	Entries []Outcome
 	// Leases has the grants, checkpoints and ends, in order.
 	Leases []lease.Change
+	// Logins has those that went through the log, which they do at level 0.
+	Logins []Login
 	Tally  Tally
 }
 
@@ -43,9 +47,10 @@ type Tally struct {
 // Outcome is the result of one entry.
 type Outcome struct {
 	Index, Term, Digest uint64
-	// Header is zero for the empty entry of a new leader.
+	// Header is zero for the empty entry of a new leader. For a request of etcd's, it has only the ID, as its Serial.
 	Header command.Header
-	// Ignored marks an entry that was proposed in another term than the one it got, and so had no effect.
+	// Ignored marks an entry that had no effect, and whose commands may be proposed again: it was proposed in another
+	// term than the one it got, or it is a request of etcd's that came too late.
 	Ignored bool
 	// Results has one for each command.
 	Results []Result
@@ -81,7 +86,7 @@ func (m *Machine) Apply(entries []*raftpb.Entry) (Applied, error) {
 			unreadable = fmt.Errorf("entry %d: %w", e.Index, err)
 			break
 		}
-		if e.reencrypts || m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
+		if e.readsStore || m.keys.UnwrittenBytes()+int64(m.batch.Bytes()) > commitBytes {
 			if err := m.commit(); err != nil {
 				return Applied{}, err
 			}
@@ -106,9 +111,11 @@ type entry struct {
 	isConfChange bool
 	// reply is set if this member proposed it, and so has callers to answer.
 	reply bool
-	// reencrypts is set if it reads stored values, which must be committed first; exposed, if it has a secret in
+	// readsStore is set if it reads stored rows, which must be committed first; exposed, if it has a secret in
 	// plaintext though encryption is on.
-	reencrypts, exposed bool
+	readsStore, exposed bool
+	// etcd is set, in place of commands, for an entry in etcd's format.
+	etcd *etcdlog.Request
 }
 
 // decode changes nothing, and its only error is a *command.UnreadableError.
@@ -128,6 +135,12 @@ func (m *Machine) decode(raw *raftpb.Entry) (entry, error) {
 		data, e.isConfChange = cc.GetContext(), true
 	default:
 		return e, unreadable(fmt.Errorf("it is of type %v", raw.GetType()))
+	}
+	if m.cluster.EtcdSeries() != 0 && len(raw.GetData()) > 0 && !command.IsEntry(data) {
+		if err := m.decodeEtcd(&e, raw); err != nil {
+			return e, unreadable(err)
+		}
+		return e, nil
 	}
 	if len(data) == 0 {
 		return e, nil
@@ -151,7 +164,7 @@ func (m *Machine) decode(raw *raftpb.Entry) (entry, error) {
 	e.reply = m.opts.Member == 0 || m.opts.Member == e.Header.Member
 
 	// A member stops at a level that it cannot run only if the change takes effect. One that is refused must not stop it.
-	if len(e.commands) == 1 && !e.isConfChange {
+	if e.readsStore = e.readsStore || m.cluster.Mixed(); len(e.commands) == 1 && e.isConfChange == m.cluster.Mixed() {
 		set := e.commands[0].GetSetLevel()
 		if level := command.Level(set.GetLevel()); level > m.opts.MaxLevel &&
 			m.auth.RequireRoot(e.commands[0].GetCaller()) == nil && m.cluster.CheckLevel(set) == nil {
@@ -163,19 +176,20 @@ func (m *Machine) decode(raw *raftpb.Entry) (entry, error) {
 
 func (m *Machine) applyEntry(e *entry) error {
 	m.keys.StartEntry()
-	if len(e.commands) > 0 {
-		e.Results = make([]Result, len(e.commands))
+	e.Results = slices.Grow(e.Results, len(e.commands))
+	var err error
+	switch {
+	case e.etcd != nil:
+		err = e.addResult(m.applyEtcd(e))
+	case m.cluster.Mixed() && len(e.commands) > 0:
+		err = m.leaveMixedLevel(e)
+	default:
+		for i := 0; i < len(e.commands) && err == nil; i++ {
+			err = e.addResult(m.applyCommand(e, e.commands[i]))
+		}
 	}
-	for i, c := range e.commands {
-		resp, err := m.applyCommand(e, c)
-		if err == nil {
-			e.Results[i].Response = resp
-			continue
-		}
-		if _, failed := errors.AsType[*kv.DiskError](err); failed {
-			return err
-		}
-		e.Results[i].Err = err
+	if err != nil {
+		return err
 	}
 	if e.exposed {
 		m.setKeyring(m.keyring.Exposed(m.batch))
@@ -185,10 +199,26 @@ func (m *Machine) applyEntry(e *entry) error {
 	} {
 		m.batch.FoldNumber(n)
 	}
-	e.Digest = m.batch.TakeDigest()
+	// At level 0 each member has begun from its own copy, at its own index, so there is no digest to share.
+	if e.Digest = m.batch.TakeDigest(); m.cluster.Mixed() {
+		e.Digest = 0
+	}
 	m.position.Index, m.position.Term, m.position.Digest = e.Index, e.Term, e.Digest
 	m.journal.addStep(&e.Outcome, m.keys.Revision(), m.opts.Clock)
 	m.applied.Entries = append(m.applied.Entries, e.Outcome)
+	return nil
+}
+
+// addResult notes how a command ended, and returns its error if that is the disk's.
+func (e *entry) addResult(resp proto.Message, err error) error {
+	if err == nil {
+		e.Results = append(e.Results, Result{Response: resp})
+		return nil
+	}
+	if _, failed := errors.AsType[*kv.DiskError](err); failed {
+		return err
+	}
+	e.Results = append(e.Results, Result{Err: err})
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
@@ -39,6 +40,14 @@ func (m *Machine) changeAuth(e *entry, caller *command.Caller, change *command.A
 	if err != nil {
 		return nil, err
 	}
+	return m.setAuth(e, next, resp), nil
+}
+
+// setAuth takes the result of a change, and completes its reply.
+func (m *Machine) setAuth(e *entry, next *auth.State, resp proto.Message) proto.Message {
+	if m.auth.Enabled() && !next.Enabled() && m.cluster.EtcdSeries() != 0 {
+		m.applied.Logins = append(m.applied.Logins, Login{})
+	}
 	m.journal.addAuth(Point{e.Index, m.keys.Revision()}, m.auth, next)
 	m.auth = next
 	if resp != nil {
@@ -47,7 +56,7 @@ func (m *Machine) changeAuth(e *entry, caller *command.Caller, change *command.A
 			fields.Set(header, protoreflect.ValueOfMessage(m.header().ProtoReflect()))
 		}
 	}
-	return resp, nil
+	return resp
 }
 
 // changeAlarm replies as etcd does: with the alarm if it is now raised, or if it was and has been cleared.

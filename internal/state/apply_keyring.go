@@ -52,13 +52,13 @@ func (m *Machine) decrypt(e *entry) error {
 			if err := m.keyring.Readable(op.Keyring, m.cluster); err != nil {
 				return err
 			}
-			e.reencrypts = e.reencrypts || op.Keyring.GetReencrypt() != nil
+			e.readsStore = e.readsStore || op.Keyring.GetReencrypt() != nil
 		default:
 			e.exposed = e.exposed || m.keyring.Active() && keyring.Secret(c)
 		}
 	}
 	// A step of a pass reads from disk, where a pass that begins in the same entry might miss the latest writes.
-	e.reencrypts = e.reencrypts && m.keyring.Pass().Running
+	e.readsStore = e.readsStore && m.keyring.Pass().Running
 	return nil
 }
 
@@ -69,7 +69,7 @@ func (m *Machine) setKeyring(next *keyring.State) {
 
 func (m *Machine) changeKeyring(e *entry, change *command.KeyringChange) error {
 	if step := change.GetReencrypt(); step != nil {
-		if !e.reencrypts || !m.keyring.Pass().Running || step.Compacted != 0 && step.Compacted < m.keys.Compacted() {
+		if !e.readsStore || !m.keyring.Pass().Running || step.Compacted != 0 && step.Compacted < m.keys.Compacted() {
 			return keyring.ErrOvertaken
 		}
 		pass, err := m.keys.Reencrypt(m.keyring.Pass(), int64(step.Bytes), m.store.NewBatch())
@@ -87,7 +87,7 @@ func (m *Machine) changeKeyring(e *entry, change *command.KeyringChange) error {
 	m.setKeyring(next)
 	if change.GetAdd() != nil {
 		m.auth.Rewrite(next.Writer(m.batch))
-		e.reencrypts = false
+		e.readsStore = false
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/state/lease"
 )
 
@@ -21,6 +22,9 @@ func (m *Machine) grantLease(e *entry, caller *command.Caller, req *pb.LeaseGran
 		return nil, err
 	}
 	l := lease.Lease{ID: req.GetID(), TTL: req.GetTTL(), GrantIndex: e.Index}
+	if e.etcd != nil {
+		l.TTL, l.GrantIndex = max(l.TTL, m.opts.Etcd.MinLeaseTTL, 1), etcdlog.GrantIndex
+	}
 	switch _, exists := m.leases.Get(l.ID); {
 	case l.ID == 0 || l.TTL < 1:
 		return nil, ErrInvalidCommand

@@ -88,10 +88,7 @@ func (b *Builder) Finish() error {
 		b.Level = max(b.Level, command.KeyringLevel)
 	}
 	cluster.Found(b.batch, b.Members, b.Level)
-	if err := b.records.Finish(b.Revision, b.Compacted); err != nil {
-		return err
-	}
-	if err := b.batch.Commit(); err != nil {
+	if err := b.finishKeys(); err != nil {
 		return err
 	}
 	m, err := Open(b.store, b.opts)
@@ -107,6 +104,21 @@ func (b *Builder) Finish() error {
 	}
 	b.batch.SetPosition(pebblestore.Position{Index: 1, Term: 1, Digest: digest})
 	if err := b.batch.Commit(); err != nil {
+		return err
+	}
+	return b.store.Flush()
+}
+
+func (b *Builder) finishKeys() error {
+	if err := b.records.Finish(b.Revision, b.Compacted); err != nil {
+		return err
+	}
+	return b.batch.Commit()
+}
+
+// FinishKeys is Finish for a state at level 0, which SetPlace completes.
+func (b *Builder) FinishKeys() error {
+	if err := b.finishKeys(); err != nil {
 		return err
 	}
 	return b.store.Flush()

@@ -3,7 +3,7 @@
 // It promises:
 //
 //  1. Apply is a pure function of the state and the entry. The options, the batching, what is in memory and how far
-//     Collect has come change no result, no Size and no digest.
+//     Collect has come change no result, no Size and no digest. Level 0 has the exceptions that etcd has: see EtcdOptions.
 //  2. An entry's every effect is committed together with its index, so replay after a crash applies nothing twice.
 //  3. A refused command changes nothing, save that it may raise or clear the quota's alarm. A disk error is never a
 //     command's result: it stops the machine.
@@ -31,7 +31,7 @@ import (
 
 const defaultMemoryBudget = 256 << 20
 
-// Options are one member's own settings. None of them changes what the state becomes.
+// Options are one member's own settings. Above level 0, none of them changes what the state becomes.
 type Options struct {
 	// Member is this member's ID. Replies to KV commands are built only for the entries that it proposed. Zero builds
 	// them all.
@@ -50,6 +50,7 @@ type Options struct {
 	CollectStep int
 	// Clock, if it is set, has the Journal keep a Step for each entry.
 	Clock func() time.Time
+	Etcd  EtcdOptions
 }
 
 // parts is the replicated state beside the keyspace. A View has a copy, which for leases must be a Table.Copy.

@@ -23,7 +23,7 @@ func (m *Machine) admit(e *entry, cost int64, denied error) error {
 	if m.cluster.HasAlarm(pb.AlarmType_CORRUPT) {
 		return ErrCorrupt
 	}
-	if cost == 0 {
+	if cost == 0 || e.etcd != nil { // applyEtcd has seen to NOSPACE
 		return denied
 	}
 	size := m.keys.Size() + cost

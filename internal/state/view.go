@@ -191,7 +191,7 @@ func (v *View) Hash(ctx context.Context) (uint64, error) {
 			return 0, err
 		}
 	}
-	if err := v.Scrub(ctx, fold); err != nil {
+	if err := v.Scrub(ctx, fold, v.cluster.CompactedByEtcd(v.Compacted())); err != nil {
 		return 0, err
 	}
 	return h.Sum64(), nil

@@ -23,6 +23,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/transfer/mixed"
 )
 
 // ErrNoRule refuses every call of a method that the table lacks.
@@ -75,6 +76,8 @@ func (s *Session) meets(needed need, state *auth.State) error {
 type Guard struct {
 	Member *member.Member
 	Tokens *token.Authority
+	// Bridge knows the tokens that were issued at level 0. It may be nil.
+	Bridge *mixed.Bridge
 	// ClientCertAuth makes a verified certificate's common name the user of a call that has no token.
 	ClientCertAuth bool
 	MaxTxnOps      int
@@ -108,17 +111,20 @@ func (g *Guard) Admit(ctx context.Context, account *flow.Account, rule Rule, cer
 // identify sets the caller from the call's token or, if it has none, from its certificate. It does so while auth is
 // off too, since auth may be on by the time that the request has its turn.
 func (g *Guard) identify(ctx context.Context, s *Session, certificate *x509.Certificate) error {
-	text := wire.Metadata(ctx, rpctypes.TokenFieldNameGRPC)
-	if text == "" {
-		text = wire.Metadata(ctx, rpctypes.TokenFieldNameSwagger)
-	}
+	text := TokenOf(ctx)
 	if text == "" {
 		if certificate != nil && g.ClientCertAuth {
 			s.Caller = &command.Caller{Proof: command.Caller_CERTIFICATE, User: certificate.Subject.CommonName}
 		}
 		return nil
 	}
-	proof, err := g.Tokens.Verify(ctx, strings.TrimPrefix(text, "Bearer "))
+	if text = strings.TrimPrefix(text, "Bearer "); g.Bridge != nil && mixed.IsSimpleToken(text) {
+		var err error
+		s.Caller, err = g.Bridge.CallerOf(ctx, text)
+		s.badToken = s.Caller == nil
+		return err
+	}
+	proof, err := g.Tokens.Verify(ctx, text)
 	if s.badToken = errors.Is(err, auth.ErrInvalidToken); s.badToken {
 		return nil
 	}
@@ -126,6 +132,14 @@ func (g *Guard) identify(ctx context.Context, s *Session, certificate *x509.Cert
 		s.Caller, s.Proof = proof.Caller, proof
 	}
 	return err
+}
+
+// TokenOf returns the token that a call came with, or "".
+func TokenOf(ctx context.Context) string {
+	if text := wire.Metadata(ctx, rpctypes.TokenFieldNameGRPC); text != "" {
+		return text
+	}
+	return wire.Metadata(ctx, rpctypes.TokenFieldNameSwagger)
 }
 
 // malformed returns what is wrong with a request in itself, which etcd reports before it looks at the caller.

@@ -82,7 +82,7 @@ func (d *Dispatcher) checkCondition(c *call) error {
 		return err
 	}
 	if status.Learner && !c.method.onLearner {
-		if read, _ := c.request.(*pb.RangeRequest); !read.GetSerializable() {
+		if read, _ := c.request.(*pb.RangeRequest); !read.GetSerializable() && !d.logsInOnTrial(c) {
 			return rpc.ErrLearner
 		}
 	}
@@ -146,4 +146,14 @@ func (d *Dispatcher) FollowDispute() {
 		}
 		return false
 	})
+}
+
+// logsInOnTrial reports whether a call is a login at level 0, where a learner may be the only member that can tell of Quoin.
+func (d *Dispatcher) logsInOnTrial(c *call) bool {
+	if _, login := c.request.(*pb.AuthenticateRequest); !login {
+		return false
+	}
+	view := d.opts.Member.View()
+	defer view.Release()
+	return view.Cluster().Mixed()
 }

@@ -44,7 +44,7 @@ func New(stopping context.Context, opts rpc.Options) *Dispatcher {
 	cfg := opts.Config
 	return &Dispatcher{
 		opts: opts, stopping: stopping, handlers: map[string]grpc.StreamHandler{},
-		guard:   access.Guard{Member: opts.Member, Tokens: opts.Tokens, ClientCertAuth: cfg.ClientTLS.ClientCertAuth, MaxTxnOps: cfg.MaxTxnOps},
+		guard:   access.Guard{Member: opts.Member, Tokens: opts.Tokens, Bridge: opts.Bridge, ClientCertAuth: cfg.ClientTLS.ClientCertAuth, MaxTxnOps: cfg.MaxTxnOps},
 		open:    openCalls{slots: opts.Budget.Streams, calls: map[*call]struct{}{}},
 		metrics: newMetrics(opts.Metrics, cfg.ExtensiveMetrics),
 		slow:    newSlowLog(opts.Logger, opts.Metrics, cfg.SlowRequest),

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -60,6 +61,13 @@ func (s authService) Authenticate(ctx context.Context, r *pb.AuthenticateRequest
 	// If the password has changed meanwhile, so has the credential, and this token is good for nothing.
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
+	if s.cluster().Mixed() {
+		issued, err := s.logInAsEtcd(ctx, r.Name, user, state.Revision())
+		if !errors.Is(err, errLevelRaised) {
+			return &pb.AuthenticateResponse{Header: header, Token: issued}, err
+		}
+		return s.Authenticate(ctx, r)
+	}
 	issued, err := s.tokens.Issue(ctx, r.Name, user.CredentialID)
 	return &pb.AuthenticateResponse{Header: header, Token: issued}, err
 }
@@ -80,6 +88,9 @@ func (s authService) AuthEnable(ctx context.Context, _ *pb.AuthEnableRequest) (*
 func (s authService) UserAdd(ctx context.Context, r *pb.AuthUserAddRequest) (_ *pb.AuthUserAddResponse, err error) {
 	credential := &command.AuthChange_Credential{User: r.Name, NoPassword: r.Options.GetNoPassword(), Id: token.NewID()}
 	if !credential.NoPassword {
+		if reply, sent, err := sendPassword[*pb.AuthUserAddResponse](ctx, s, command.EtcdOnly_USER_ADD, r.Name, r.Password); sent {
+			return reply, err
+		}
 		if credential.PasswordHash, err = s.passwords.Hash(ctx, &callOf(ctx).Flow, r.Password); err != nil {
 			return nil, err
 		}
@@ -91,6 +102,11 @@ func (s authService) UserAdd(ctx context.Context, r *pb.AuthUserAddRequest) (_ *
 func (s authService) UserChangePassword(
 	ctx context.Context, r *pb.AuthUserChangePasswordRequest,
 ) (_ *pb.AuthUserChangePasswordResponse, err error) {
+	if r.HashedPassword == "" || r.Password != "" {
+		if reply, sent, err := sendPassword[*pb.AuthUserChangePasswordResponse](ctx, s, command.EtcdOnly_USER_CHANGE_PASSWORD, r.Name, r.Password); sent {
+			return reply, err
+		}
+	}
 	credential := &command.AuthChange_Credential{User: r.Name, Id: token.NewID()}
 	if r.Password != "" {
 		credential.PasswordHash, err = s.passwords.Hash(ctx, &callOf(ctx).Flow, r.Password)

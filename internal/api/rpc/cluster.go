@@ -20,6 +20,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 )
 
 // Limits on a member's peer URLs, which every member holds in memory and dials.
@@ -38,6 +39,7 @@ var membershipErrors = []struct{ ours, theirs error }{
 	{cluster.ErrTooManyLearners, rpctypes.ErrGRPCTooManyLearners},
 	{cluster.ErrLastVoter, WithoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
 	{cluster.ErrTooManyMembers, status.Errorf(codes.FailedPrecondition, "quoin: a cluster has at most %d members: remove one first", cluster.MaxMembers)},
+	{etcdlog.ErrUnusableURL, rpctypes.ErrGRPCMemberBadURLs},
 	{policy.ErrLearnerNotReady, rpctypes.ErrGRPCLearnerNotReady},
 	{policy.ErrNotEnoughStarted, WithoutCode(rpctypes.ErrGRPCMemberNotEnoughStarted)},
 	{policy.ErrUnhealthy, rpctypes.ErrGRPCUnhealthy},
@@ -100,7 +102,13 @@ func (s clusterService) stoppedAsRemoved(ctx context.Context) bool {
 }
 
 func (s clusterService) MemberPromote(ctx context.Context, r *pb.MemberPromoteRequest) (*pb.MemberPromoteResponse, error) {
-	if err := s.change(ctx, &command.MemberChange{Kind: command.MemberChange_PROMOTE, Id: r.GetID()}); err != nil {
+	var err error
+	if leader := s.member.Status().Leader; s.member.RunsEtcd(leader) {
+		err = s.promoteAtEtcd(ctx, leader, r.GetID())
+	} else {
+		err = s.change(ctx, &command.MemberChange{Kind: command.MemberChange_PROMOTE, Id: r.GetID()})
+	}
+	if err != nil {
 		return nil, err
 	}
 	return &pb.MemberPromoteResponse{Header: s.header(0), Members: membersOf(s.cluster())}, nil

@@ -21,6 +21,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
@@ -114,6 +115,7 @@ var ownErrors = []struct {
 	{wire.ErrUnread, codes.Unavailable},
 	{access.ErrNoRule, codes.PermissionDenied},
 	{state.ErrInvalidCommand, codes.InvalidArgument},
+	{etcdlog.ErrUnknownAlarm, codes.InvalidArgument},
 	{kv.ErrReplyDropped, codes.ResourceExhausted},
 	{lease.ErrTooMany, codes.ResourceExhausted},
 	{cluster.ErrTooManyAlarms, codes.ResourceExhausted},
@@ -132,6 +134,7 @@ var ownErrors = []struct {
 	{replica.ErrHalted, codes.Unavailable},
 	{leadership.ErrHandoverFailed, codes.Unavailable},
 	{state.ErrLevelTooLow, codes.FailedPrecondition},
+	{state.ErrReadSkipped, codes.DataLoss},
 	{core.ErrLevelTooLow, codes.FailedPrecondition},
 }
 

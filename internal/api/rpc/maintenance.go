@@ -31,9 +31,9 @@ var (
 type maintenanceService struct {
 	pb.UnimplementedMaintenanceServer
 	exporter
-	quotaBytes int64
-	hashTurns  *flow.Gate
-	hashes     recentHashes
+	quotaBytes, etcdQuotaBytes int64
+	hashTurns                  *flow.Gate
+	hashes                     recentHashes
 }
 
 func (s *maintenanceService) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
@@ -55,6 +55,10 @@ func (s *maintenanceService) Status(ctx context.Context, _ *pb.StatusRequest) (*
 		RaftAppliedIndex: view.Index(),
 		IsLearner:        now.Learner,
 		DowngradeInfo:    &pb.DowngradeInfo{},
+	}
+	// Clients choose what to use by the version, and their next call may go to etcd.
+	if c := view.Cluster(); c.Mixed() {
+		reply.Version, reply.StorageVersion, reply.DbSizeQuota = s.bridge.Version(), c.EtcdSeries().Version(), s.etcdQuotaBytes
 	}
 	if now.Leader == 0 {
 		reply.Errors = append(reply.Errors, rpctypes.ErrNoLeader.Error())

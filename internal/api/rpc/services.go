@@ -7,12 +7,10 @@ package rpc
 import (
 	"context"
 	"log/slog"
-	"math"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
 
 	"github.com/prometheus/client_golang/prometheus"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/internal/api/access"
 	"github.com/quoinkv/quoin/internal/api/access/token"
@@ -25,6 +23,7 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/transfer/mixed"
 )
 
 const (
@@ -46,6 +45,8 @@ type Options struct {
 	Watches *WatchHub
 	Traffic *traffic.Meter
 	Inspect inspectpb.InspectServer
+	// Bridge is nil unless the cluster was at level 0 at this start.
+	Bridge *mixed.Bridge
 	// KeyFile is nil unless encryption is on.
 	KeyFile *keyring.KeyFile
 	// Leftovers asks a member for the paths of the data that it keeps and does not use.
@@ -55,10 +56,9 @@ type Options struct {
 // Services returns each service with what serves it. Work that outlasts its caller ends with life.
 func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 	cfg := o.Config
-	store := store{o.Member, flow.Timeout(cfg)}
+	store := store{o.Member, flow.Timeout(cfg), o.Bridge}
 	kv := kvService{store: store, maxTxnOps: cfg.MaxTxnOps, maxPartBytes: cfg.MaxRequestBytes, wholeBytes: flow.WholeBytes(cfg)}
-	// A lease must be able to outlast an election.
-	leases := leaseService{store: store, wholeBytes: flow.WholeBytes(cfg), minTTL: int64(math.Ceil(1.5 * cfg.ElectionTimeout.Seconds()))}
+	leases := leaseService{store: store, wholeBytes: flow.WholeBytes(cfg), minTTL: cfg.MinLeaseTTL()}
 	exporter := exporter{store: store, turns: o.Budget.Exports, log: o.Logger}
 	recipes := &recipe.Service{Client: recipeClient{kv, leases, o.Watches}, Life: life, Timeout: store.timeout}
 	return map[*grpc.ServiceDesc]any{
@@ -71,7 +71,7 @@ func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 			progressInterval: max(cfg.WatchProgressNotifyInterval, minProgressInterval), maxMessageBytes: wire.MaxMessageBytes(cfg),
 			wholeBytes: flow.WholeBytes(cfg), wholeLineBytes: int(cfg.MemoryBudget / 8),
 		},
-		&pb.Maintenance_ServiceDesc:    &maintenanceService{exporter: exporter, quotaBytes: cfg.QuotaBytes, hashTurns: o.Budget.Hashes},
+		&pb.Maintenance_ServiceDesc:    &maintenanceService{exporter: exporter, quotaBytes: cfg.QuotaBytes, etcdQuotaBytes: cfg.EtcdQuotaBytes(), hashTurns: o.Budget.Hashes},
 		&pb.Auth_ServiceDesc:           authService{store: store, tokens: o.Tokens, passwords: access.NewPasswords(cfg.BcryptCost, o.Budget.Logins)},
 		&pb.Cluster_ServiceDesc:        clusterService{store: store, maxLearners: cfg.MaxLearners, log: o.Logger},
 		&quoinpb.Session_ServiceDesc:   sessionService{store: store, tokens: o.Tokens},

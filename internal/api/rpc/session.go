@@ -2,9 +2,11 @@ package rpc
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -17,6 +19,9 @@ type sessionService struct {
 
 func (s sessionService) Logout(ctx context.Context, _ *quoinpb.LogoutRequest) (*quoinpb.LogoutResponse, error) {
 	c := callOf(ctx)
+	if s.cluster().Mixed() {
+		return nil, fmt.Errorf("%w: etcd has no logout, so the token lasts until it has gone unused for its TTL; see `quoin migrate status`", state.ErrLevelTooLow)
+	}
 	if s.cluster().Level() < command.LogoutLevel {
 		c.Flow.CatchUp(ctx) // the level may have risen; if it has not, no quorum is needed
 	}

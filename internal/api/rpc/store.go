@@ -21,6 +21,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/transfer/mixed"
 )
 
 // store is how a service reads and writes the replicated state in its caller's name.
@@ -28,6 +29,8 @@ type store struct {
 	member *member.Member
 	// timeout bounds each wait on the member.
 	timeout time.Duration
+	// bridge is there whenever the cluster is at level 0.
+	bridge *mixed.Bridge
 }
 
 // write puts a command through the log, when its client's turn has come.

@@ -49,7 +49,15 @@ func (s upgradeService) Finalize(ctx context.Context, _ *quoinpb.FinalizeRequest
 	if upgrade.ReadyLevel == upgrade.Level {
 		return done, heldBack(upgrade)
 	}
+	if upgrade.Level == uint32(command.MixedLevel) {
+		if err := s.prepareToLeave(ctx, upgrade, raise); err != nil {
+			return nil, err
+		}
+	}
 	err = s.propose(ctx, &command.Command{Op: &command.Command_SetLevel{SetLevel: raise}})
+	if errors.Is(err, cluster.ErrLevelChanged) { // by another call of this
+		return done, nil
+	}
 	if errors.Is(err, cluster.ErrLevelUnconfirmed) || errors.Is(err, cluster.ErrLevelLowered) {
 		return nil, status.Error(codes.Aborted, "quoin: the cluster changed meanwhile, and nothing was done: "+err.Error())
 	}
@@ -85,7 +93,9 @@ func upgradeStatus(v *roster.View) *quoinpb.UpgradeStatus {
 		}
 		switch {
 		case upgrade.HighestLevel == level:
-		case !v.Live(p) && listed.Incarnation == 0:
+		case v.Live(p) && m.MaxLevel == uint32(command.MixedLevel):
+			m.HoldsBack = "runs etcd: stop it, and start Quoin there with --migrate=rolling"
+		case !v.Live(p) && listed.Incarnation == 0 && len(listed.ClientURLs) == 0:
 			m.HoldsBack = "has not started: start it, or remove it"
 		case !v.Live(p) || !p.Connected:
 			m.HoldsBack = "does not answer: start it, or remove it"
@@ -93,6 +103,8 @@ func upgradeStatus(v *roster.View) *quoinpb.UpgradeStatus {
 			m.HoldsBack = fmt.Sprintf("runs levels up to %d: upgrade it, or raise its --max-level", m.MaxLevel)
 		case !policy.Confirms(v, p):
 			m.HoldsBack = "is stopping, or has stopped applying the log"
+		case v.Mixed() && p.Report.GetFenced() != "":
+			m.HoldsBack = "is fenced: remove it, and add it again"
 		}
 		upgrade.Members = append(upgrade.Members, m)
 	}

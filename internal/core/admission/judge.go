@@ -78,7 +78,8 @@ func (j *Judge) Admit(peer Hello) (refusal *Refusal, stop error) {
 
 // AdmitsReleased reports whether members of the first release may still be in the cluster.
 func (j *Judge) AdmitsReleased() bool {
-	return StandingOf(j.Dir).Applied.Level() < command.HistoryLevel
+	applied := StandingOf(j.Dir).Applied
+	return applied.Level() < command.HistoryLevel && !applied.Mixed()
 }
 
 // Misdirected looks at a peer that wants another member, or another cluster's, at this one's address.

@@ -28,9 +28,13 @@ type Verdict struct {
 	Reason string
 }
 
-func (v Verdict) String() string {
-	return fmt.Sprintf("this member is fenced at index %d: %s; stop it, run `quoin repair` with its flags, and start it again",
-		v.Index, v.Reason)
+// Describe says what has happened, and what to do. At level 0 there may be no Quoin member to repair from.
+func (v Verdict) Describe(mixed bool) string {
+	remedy := "stop it, run `quoin repair` with its flags, and start it again"
+	if mixed {
+		remedy = "remove it from the cluster, and add it again with an empty data directory, as etcd or as Quoin"
+	}
+	return fmt.Sprintf("this member is fenced at index %d: %s; %s", v.Index, v.Reason, remedy)
 }
 
 // Checker compares one state with the peers'. A snapshot replaces the Checker along with the state.

@@ -157,7 +157,7 @@ func (d *directory) checkLocalFiles() error {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		if path, err := d.localPath(name); err == nil {
+		if path, err := d.localPath(name); err == nil && name != pledgeName {
 			if _, err := d.readSmall(path); errors.Is(err, ErrDamaged) {
 				return fmt.Errorf("%w: delete it, as the member can do without it", err)
 			} else if err != nil {

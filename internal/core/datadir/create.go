@@ -26,6 +26,20 @@ func Exists(opts Options) (bool, error) {
 // Create makes a member's files, all or none. The first state is what fill builds. With no fill it is empty, for a
 // member that will be sent a snapshot.
 func Create(opts Options, id Identity, fill func(*state.Builder) error) error {
+	return create(opts, id, func(d *directory) error {
+		at, digest, err := d.buildState(fill)
+		if err == nil {
+			err = d.createLog(at)
+		}
+		if err != nil {
+			return err
+		}
+		return d.writeFirstOrigin(digest)
+	})
+}
+
+// create has contents make the state and the log.
+func create(opts Options, id Identity, contents func(*directory) error) error {
 	if id.MemberID == 0 || id.Incarnation == 0 {
 		return errors.New("a member's ID and incarnation must not be zero")
 	}
@@ -44,7 +58,7 @@ func Create(opts Options, id Identity, fill func(*state.Builder) error) error {
 	if err := d.requireNew(); err != nil { // another process may have held the lock until now
 		return errors.Join(err, d.FS.RemoveAll(d.root))
 	}
-	if err := d.build(fill); err != nil {
+	if err := d.build(contents); err != nil {
 		return errors.Join(err, d.FS.RemoveAll(d.logPath()), d.FS.RemoveAll(d.root))
 	}
 	if err := durable.Rename(d.FS, d.root, Root(opts)); err != nil {
@@ -61,25 +75,26 @@ func (d *directory) requireNew() error {
 	return err
 }
 
-func (d *directory) build(fill func(*state.Builder) error) error {
+func (d *directory) build(contents func(*directory) error) error {
 	// An earlier attempt may have been interrupted.
-	if err := errors.Join(d.FS.RemoveAll(d.statePath(firstGeneration)), d.FS.RemoveAll(d.logPath())); err != nil {
-		return fmt.Errorf("create the data directory: %w", err)
+	err := errors.Join(d.FS.RemoveAll(d.statePath(firstGeneration)), d.FS.RemoveAll(d.logPath()))
+	if err == nil {
+		if err = contents(d); err != nil {
+			return err
+		}
+		err = d.writeIdentity()
 	}
-	at, digest, err := d.buildState(fill)
 	if err != nil {
-		return err
-	}
-	if err := durable.MkdirAll(d.FS, d.logPath()); err != nil {
-		return fmt.Errorf("create the Raft log: %w", err)
-	}
-	if err := raftlog.Create(d.logOptions(), raftlog.Swap{Generation: firstGeneration, At: at}); err != nil {
-		return err
-	}
-	if err := errors.Join(d.writeFirstOrigin(digest), d.writeIdentity()); err != nil {
 		return fmt.Errorf("create the data directory: %w", err)
 	}
 	return nil
+}
+
+func (d *directory) createLog(after raftlog.Position) error {
+	if err := durable.MkdirAll(d.FS, d.logPath()); err != nil {
+		return fmt.Errorf("create the Raft log: %w", err)
+	}
+	return raftlog.Create(d.logOptions(), raftlog.Swap{Generation: firstGeneration, At: after})
 }
 
 func (d *directory) buildState(fill func(*state.Builder) error) (at raftlog.Position, digest uint64, err error) {

@@ -48,9 +48,13 @@ func (d *Dir) SyncedIndex() uint64 {
 
 // FindEntry returns the first entry after an index that the log still has and that matches, or nil.
 func (d *Dir) FindEntry(after uint64, match func(*raftpb.Entry) bool) (*raftpb.Entry, error) {
-	base, last := d.log.Bounds()
+	return findEntry(d.log, after, match)
+}
+
+func findEntry(log *raftlog.Log, after uint64, match func(*raftpb.Entry) bool) (*raftpb.Entry, error) {
+	base, last := log.Bounds()
 	for next := max(after, base.Index) + 1; next <= last.Index; {
-		entries, err := d.log.Entries(next, last.Index+1, scanBytes)
+		entries, err := log.Entries(next, last.Index+1, scanBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -83,6 +87,9 @@ func (d *Dir) Force(f Force) error {
 	if _, listed := d.members().Member(d.files.id.MemberID); !listed {
 		return errRemoved
 	}
+	if d.members().Mixed() {
+		return errMixed
+	}
 	_, lost := d.log.Loss()
 	f.Raise = f.Raise || lost || d.hasOtherVoters()
 	intent, err := json.Marshal(f)
@@ -95,6 +102,9 @@ func (d *Dir) Force(f Force) error {
 	_, err = d.FinishForce(f.Now)
 	return err
 }
+
+var errMixed = errors.New("this member's cluster is at level 0, where only etcd can force a new one: " +
+	"run `quoin migrate back` on this member, and start etcd with --force-new-cluster")
 
 var errRemoved = errors.New("this member has been removed from its cluster, so it cannot found one: use another member")
 

@@ -117,14 +117,20 @@ func (o *Outgoing) WriteTo(w io.Writer) (int64, error) {
 func (o *Outgoing) Close() error { return o.rows.Close() }
 
 // receive writes the rest of a snapshot as a new generation, durably, and loads it. If it fails it leaves nothing.
-func (d *directory) receive(generation uint64, h snapshotHeader, r io.Reader) (l *loaded, err error) {
+func (d *directory) receive(generation uint64, h snapshotHeader, r io.Reader) (*loaded, error) {
+	return d.takeIn(generation, func(path string) (snapshotHeader, error) { return h, pebblestore.Import(d.StageFS, path, d.Store, r) })
+}
+
+// takeIn is receive with any way to write the store. That returns where the state should stand.
+func (d *directory) takeIn(generation uint64, write func(path string) (snapshotHeader, error)) (l *loaded, err error) {
 	path := d.statePath(generation)
 	defer func() {
 		if err != nil {
 			_ = d.FS.RemoveAll(path) // or else the next Open does
 		}
 	}()
-	if err := pebblestore.Import(d.StageFS, path, d.Store, r); err != nil {
+	h, err := write(path)
+	if err != nil {
 		return nil, fmt.Errorf("take in a snapshot: %w", err)
 	}
 	if err := durable.SyncDir(d.FS, d.root); err != nil {
@@ -162,11 +168,33 @@ func (d *Dir) Stage(r io.Reader) (*raftpb.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	return d.stage(func(generation uint64) (*loaded, error) { return d.files.receive(generation, h, r) })
+}
+
+// StageBuilt is Stage for a state that build makes in an empty store.
+func (d *Dir) StageBuilt(build func(*pebblestore.Store) error) (*raftpb.Snapshot, error) {
+	return d.stage(func(generation uint64) (*loaded, error) {
+		return d.files.takeIn(generation, func(path string) (snapshotHeader, error) {
+			st, err := pebblestore.Open(d.files.StageFS, path, d.files.Store)
+			if err != nil {
+				return snapshotHeader{}, err
+			}
+			var built storedState
+			if err = build(st); err == nil {
+				built, err = describe(st)
+			}
+			built.cluster = d.files.id.ClusterID
+			return built.snapshotHeader, errors.Join(err, st.Close())
+		})
+	})
+}
+
+func (d *Dir) stage(receive func(generation uint64) (*loaded, error)) (*raftpb.Snapshot, error) {
 	generation, err := d.reserveGeneration()
 	if err != nil {
 		return nil, err
 	}
-	l, err := d.files.receive(generation, h, r)
+	l, err := receive(generation)
 	if err != nil {
 		d.mu.Lock()
 		delete(d.staged, generation)

@@ -129,10 +129,14 @@ func (k *keeper) serveTimers() {
 		}
 	}
 	done := func(err error) { k.commandsInFlight, k.due = k.commandsInFlight-1, err == nil }
-	if len(expired) > 0 {
+	perCommand := leasesPerCommand
+	if k.self.Mixed() {
+		perCommand = 1
+	}
+	for batch := range slices.Chunk(expired, perCommand) {
 		k.commandsInFlight++
-		k.log.Decide(&command.Command{Op: &command.Command_LeaseExpire{LeaseExpire: &command.LeaseExpire{Leases: expired}}}, func(err error) {
-			for _, ref := range expired {
+		k.log.Decide(&command.Command{Op: &command.Command_LeaseExpire{LeaseExpire: &command.LeaseExpire{Leases: batch}}}, func(err error) {
+			for _, ref := range batch {
 				k.timers.requeue(ref.GetId()) // one that is still there was refused
 			}
 			done(err)

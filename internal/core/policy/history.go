@@ -24,6 +24,9 @@ func (h BeginHistory) Step(v *roster.View) []*command.Command {
 	}
 	history := &command.History{}
 	proto.Merge(history, v.History())
+	if applied.EtcdSeries() != 0 && history.Cause == command.History_UNKNOWN {
+		history.Cause = command.History_CONVERTED
+	}
 	history.Id, history.Root, history.TimeMs = h.ID, h.ID, cmp.Or(history.TimeMs, v.Now.UnixMilli())
 	// A cluster that settled on a lower level has served clients since, and it is too late for this.
 	if history.Raises = history.Raises && applied.Founding(); history.Raises {

@@ -78,7 +78,7 @@ func (l *Levels) withoutAbsentees(v *roster.View) *command.SetLevel {
 
 // SoakLeft returns how long until the level rises by itself, and false if it is not going to.
 func (l *Levels) SoakLeft(v *roster.Self) (time.Duration, bool) {
-	if l.soak == 0 || l.target <= v.State.Cluster().Level() {
+	if l.soak == 0 || v.Mixed() || l.target <= v.State.Cluster().Level() {
 		return 0, false
 	}
 	return max(l.soak-v.Now.Sub(l.since), 0), true

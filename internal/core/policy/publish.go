@@ -27,6 +27,6 @@ func (p Publish) Step(v *roster.View) []*command.Command {
 // Done reports whether a state has all of them.
 func (p Publish) Done(view *state.View) bool {
 	m, ok := view.Cluster().Member(p.Self.GetId())
-	return ok && m.Name == p.Self.GetName() && m.Incarnation == p.Self.GetIncarnation() &&
-		slices.Equal(m.ClientURLs, p.Self.GetClientUrls())
+	return ok && m.Name == p.Self.GetName() && slices.Equal(m.ClientURLs, p.Self.GetClientUrls()) &&
+		(m.Incarnation == p.Self.GetIncarnation() || view.Cluster().Mixed()) // etcd's log has no place for one
 }

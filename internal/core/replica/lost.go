@@ -68,7 +68,7 @@ func (r *Replica) Contradicts(m *raftpb.Message) bool {
 	// Terms need not show it, since members that have gone back may use one again.
 	if m.GetType() == raftpb.MsgReadIndexResp {
 		return len(m.GetEntries()) == 1 && slices.ContainsFunc(r.reads.unconfirmed, func(rd *round) bool {
-			return m.GetIndex() < rd.commit && bytes.Equal(rd.id, m.GetEntries()[0].GetData())
+			return m.GetIndex() < rd.commit && bytes.HasPrefix(m.GetEntries()[0].GetData(), rd.id)
 		})
 	}
 	if r.learnedCommit {

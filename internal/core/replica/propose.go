@@ -8,7 +8,6 @@ import (
 
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -26,7 +25,8 @@ const (
 	// What a proposal is taken to cost beside its command.
 	proposalOverhead = 256
 	// Bounds the peers' proposals that wait on a leader that is paused.
-	maxHeldMessages = 256
+	maxHeldMessages = 4096
+	maxHeldBytes    = 4 * maxSentBytes
 )
 
 const (
@@ -52,8 +52,10 @@ type Proposal struct {
 	level      command.Level
 	membership bool
 	alone      bool
-	finished   bool
-	queuedAt   time.Time
+	// etcdOnly is for level 0 alone. There, caughtUp says that a refusal does not come of a state that lags.
+	etcdOnly, caughtUp bool
+	finished           bool
+	queuedAt           time.Time
 }
 
 // Timing says where a proposal's time went. Fsync is that of the last write to the local log before it was applied.
@@ -79,7 +81,7 @@ func (p *Proposal) Load(c *command.Command) error {
 	if len(data) > maxCommandBytes {
 		return ErrTooLarge
 	}
-	*p = Proposal{Done: p.Done, data: data, level: level, membership: c.GetMemberChange() != nil, alone: c.NeedsOwnEntry()}
+	*p = Proposal{Done: p.Done, data: data, level: level, membership: c.GetMemberChange() != nil, alone: c.NeedsOwnEntry(), etcdOnly: c.GetEtcdOnly() != nil}
 	return err
 }
 
@@ -108,12 +110,17 @@ func (p *Proposal) cost() int { return len(p.data) + proposalOverhead }
 
 // pendingEntry is an entry that this member has proposed, and has not yet seen applied.
 type pendingEntry struct {
-	serial, term uint64
-	proposals    []*Proposal
-	bytes        int
-	sentAt       time.Time
+	// origin and serial are what its outcome's header will have.
+	origin, serial, term uint64
+	proposals            []*Proposal
+	bytes                int
+	sentAt               time.Time
 	// fresh is false once a tick has passed, so that a lost entry does not block the pipeline.
 	fresh bool
+}
+
+func (e *pendingEntry) is(origin, serial uint64) bool {
+	return e.origin == origin && e.serial == serial
 }
 
 func (e *pendingEntry) abandoned() bool {
@@ -124,11 +131,12 @@ func (e *pendingEntry) abandoned() bool {
 type proposals struct {
 	queue       []*Proposal
 	queuedBytes int
-	pending     []*pendingEntry // in order of serial, and so of term
+	pending     []*pendingEntry // in the order of their sending, and so of term
 	sentBytes   int
 	fresh       int
 	serial      uint64
-	held        []*raftpb.Message // from followers, while this leader is paused
+	held        []*raftpb.Message // from followers, while this leader is paused or, at level 0, there is none
+	heldBytes   int64
 	// scratch is where a leader encodes its entries, since Raft puts a copy in its log.
 	scratch []byte
 }
@@ -198,8 +206,31 @@ func (ps *proposals) requeue(again []*Proposal) {
 	ps.queue = append(again, ps.queue...)
 }
 
-func (ps *proposals) due() bool {
-	return len(ps.queue) > 0 && ps.sentBytes < maxSentBytes && (ps.fresh < pipelineDepth || ps.queuedBytes >= entryBytes)
+func (r *Replica) proposalsDue() bool {
+	ps := &r.proposals
+	if len(ps.queue) == 0 || ps.sentBytes >= maxSentBytes {
+		return false
+	}
+	if r.mixed() {
+		return len(ps.pending) < maxPendingRequests
+	}
+	return ps.fresh < pipelineDepth || ps.queuedBytes >= entryBytes
+}
+
+func (ps *proposals) hold(m *raftpb.Message) {
+	if len(ps.held) < maxHeldMessages && ps.heldBytes < maxHeldBytes {
+		ps.held, ps.heldBytes = append(ps.held, m), ps.heldBytes+EntryBytes(m)
+	}
+}
+
+func (ps *proposals) track(e *pendingEntry) {
+	for _, p := range e.proposals {
+		p.Timing.Attempts++
+		e.bytes += p.cost()
+	}
+	ps.pending = append(ps.pending, e)
+	ps.sentBytes += e.bytes
+	ps.fresh++
 }
 
 func (r *Replica) transferring() bool {
@@ -210,22 +241,25 @@ func (r *Replica) transferring() bool {
 // membership change may be unapplied. A member that held later entries, and had not heard that the change was
 // committed, could neither campaign nor vote for a leader that lost those entries in a crash.
 func (r *Replica) paused() bool {
-	return r.role == raft.StateLeader && (!r.leading() || r.changes.pendingTerm == r.term || r.transferring())
+	return r.role == raft.StateLeader && (!r.leading() || r.changes.pendingTerm == r.term || r.changes.drains() || r.transferring())
 }
 
 func (r *Replica) sendProposals() {
 	ps := &r.proposals
-	if !ps.due() && len(ps.held) == 0 || r.paused() {
+	if !r.proposalsDue() && len(ps.held) == 0 || r.paused() {
 		return
 	}
 	held := ps.held
-	ps.held = nil
+	ps.held, ps.heldBytes = nil, 0
 	for _, m := range held {
 		r.stepProposal(m)
 	}
-	for ps.due() && r.canReachLeader() && !ps.hasOlder(r.term) {
-		batch := ps.nextBatch(r.term, r.role == raft.StateLeader)
-		if len(batch) > 0 && !r.send(batch) {
+	for r.proposalsDue() && r.canReachLeader() && !ps.hasOlder(r.term) && !r.changes.drains() {
+		switch batch := ps.nextBatch(r.term, r.role == raft.StateLeader, r.mixed()); {
+		case len(batch) == 0:
+		case r.mixed():
+			r.sendToEtcdLog(batch[0])
+		case !r.send(batch):
 			ps.requeue(batch)
 			return
 		}
@@ -237,17 +271,19 @@ func (ps *proposals) hasOlder(term uint64) bool {
 	return len(ps.pending) > 0 && ps.pending[0].term != term
 }
 
-// nextBatch takes the next entry's proposals off the queue.
-func (ps *proposals) nextBatch(term uint64, leader bool) (batch []*Proposal) {
+// nextBatch takes the next entry's proposals off the queue. At level 0 that is one.
+func (ps *proposals) nextBatch(term uint64, leader, mixed bool) (batch []*Proposal) {
 	for size := 0; len(ps.queue) > 0; {
 		p := ps.queue[0]
-		if len(batch) > 0 && (!p.joins(batch[0]) || size+len(p.data) > entryBytes) {
+		if len(batch) > 0 && (mixed || !p.joins(batch[0]) || size+len(p.data) > entryBytes) {
 			break
 		}
 		ps.queue[0], ps.queue = nil, ps.queue[1:]
 		ps.queuedBytes -= p.cost()
 		if p.Term != 0 && (p.Term != term || !leader) {
 			p.finish(state.Result{Err: ErrNotLeader})
+		} else if p.etcdOnly && !mixed {
+			p.finish(state.Result{Err: state.ErrLevelRaised})
 		}
 		if !p.finished {
 			batch = append(batch, p)
@@ -260,27 +296,17 @@ func (ps *proposals) nextBatch(term uint64, leader bool) (batch []*Proposal) {
 // send proposes one entry, and reports false if Raft refused it on the spot.
 func (r *Replica) send(batch []*Proposal) bool {
 	ps := &r.proposals
-	ps.serial++
-	e := &pendingEntry{serial: ps.serial, term: r.term, proposals: batch, sentAt: r.cfg.Now(), fresh: true}
+	header := r.nextHeader()
+	e := &pendingEntry{origin: header.Origin, serial: header.Serial, term: r.term, proposals: batch, sentAt: r.cfg.Now(), fresh: true}
 	commands, size, decides := make([][]byte, len(batch)), 0, false
 	for i, p := range batch {
 		commands[i], size, decides = p.data, size+len(p.data), decides || p.Term != 0
-		e.bytes += p.cost()
-	}
-	header := command.Header{
-		Level:      r.cfg.Level(),
-		Term:       e.term,
-		Member:     r.cfg.ID,
-		Origin:     r.cfg.Origin,
-		Serial:     e.serial,
-		TimeMs:     e.sentAt.UnixMilli(),
-		QuotaBytes: r.cfg.QuotaBytes,
 	}
 
 	var err error
 	switch {
 	case batch[0].membership && r.role == raft.StateLeader:
-		r.queueChange(command.EncodeEntry(header, commands))
+		r.queueChange(queuedChange{header: header, data: command.EncodeEntry(header, commands)})
 	case batch[0].membership:
 		err = r.node.ProposeConfChange(confChange(command.EncodeEntry(header, commands)))
 	case r.node.BasicStatus().RaftState != raft.StateLeader:
@@ -294,38 +320,44 @@ func (r *Replica) send(batch []*Proposal) bool {
 		}
 	default:
 		data := command.AppendEntry(ps.scratch[:0], header, commands)
-		if e.bytes <= 2*entryBytes {
+		if size <= 2*entryBytes {
 			ps.scratch = data
 		}
 		if err = r.node.Propose(data); err == nil {
 			r.window.count(size, e.sentAt)
 		}
 	}
-	if err != nil {
-		return false
+	if err == nil {
+		ps.track(e)
 	}
-	for _, p := range batch {
-		p.Timing.Attempts++
+	return err == nil
+}
+
+func (r *Replica) nextHeader() command.Header {
+	r.proposals.serial++
+	return command.Header{
+		Level:      r.cfg.Level(),
+		Term:       r.term,
+		Member:     r.cfg.ID,
+		Origin:     r.cfg.Origin,
+		Serial:     r.proposals.serial,
+		TimeMs:     r.cfg.Now().UnixMilli(),
+		QuotaBytes: r.cfg.QuotaBytes,
 	}
-	ps.pending = append(ps.pending, e)
-	ps.sentBytes += e.bytes
-	ps.fresh++
-	return true
 }
 
 // stepProposal takes a follower's proposal. Any member but the leader drops it: in another term it would be
 // ignored, and its proposer sends it again on seeing that term.
 func (r *Replica) stepProposal(m *raftpb.Message) {
 	status := r.node.BasicStatus()
-	if status.RaftState != raft.StateLeader || r.ineligible || len(m.GetEntries()) != 1 {
+	if len(m.GetEntries()) != 1 {
 		return
 	}
 	switch entry := m.GetEntries()[0]; {
+	case status.RaftState != raft.StateLeader || r.ineligible:
+		r.forwardForEtcd(m, status.Lead)
 	case entry.GetType() == raftpb.EntryConfChange:
-		var change raftpb.ConfChange
-		if proto.Unmarshal(entry.GetData(), &change) == nil {
-			r.queueChange(change.GetContext())
-		}
+		r.stepChange(m)
 	case entry.GetType() != raftpb.EntryNormal:
 	case r.window.holdsBack(len(entry.GetData())):
 		if !r.window.hold(waitingEntry{proposal: m, since: r.cfg.Now()}) {
@@ -333,19 +365,24 @@ func (r *Replica) stepProposal(m *raftpb.Message) {
 		}
 	case !r.paused():
 		r.admit(m)
-	case len(r.proposals.held) < maxHeldMessages:
+	default:
 		// Were it dropped and the term went on, nothing would tell the proposer.
-		r.proposals.held = append(r.proposals.held, m)
+		r.proposals.hold(m)
 	}
 }
 
 // deliverResults gives this member's callers the results of their entry.
 func (r *Replica) deliverResults(outcome *state.Outcome) {
-	if outcome.Header.Origin != r.cfg.Origin || outcome.Ignored {
+	h := &outcome.Header
+	if h.Origin != etcdOrigin && (h.Origin != r.cfg.Origin || outcome.Ignored) {
 		return
 	}
 	now := r.cfg.Now()
-	for _, e := range r.proposals.remove(func(e *pendingEntry) bool { return e.serial == outcome.Header.Serial }) {
+	for _, e := range r.proposals.remove(func(e *pendingEntry) bool { return e.is(h.Origin, h.Serial) }) {
+		if outcome.Ignored {
+			r.proposals.requeue(e.proposals)
+			continue
+		}
 		replication := r.disk.applyStarted.Sub(e.sentAt)
 		fsync := min(r.disk.lastAppendTook, replication)
 		for i, p := range e.proposals {

@@ -52,9 +52,11 @@ func dropCancelled(reads []*Read) []*Read {
 
 // round is one ReadIndex request, for all the reads that were waiting when it was first sent.
 type round struct {
-	id    []byte
-	reads []*Read
-	began time.Time
+	// id begins the context of each of its attempts.
+	id       []byte
+	attempts uint64
+	reads    []*Read
+	began    time.Time
 	// commit is the commit index as it began, which no leader's answer can be below.
 	commit uint64
 	// Where it was last sent, and how many ticks ago.
@@ -156,7 +158,9 @@ func (r *Replica) sendReads() {
 	}
 	if rd := rs.unconfirmed[len(rs.unconfirmed)-1]; rd.leader != r.leader || rd.term != r.term || rd.age >= readRetryTicks {
 		rd.leader, rd.term, rd.age = r.leader, r.term, 0
-		r.node.ReadIndex(rd.id)
+		// Up to 3.6, an etcd leader would count the answers to an earlier request's heartbeats for one with the same ID.
+		rd.attempts++
+		r.node.ReadIndex(binary.AppendUvarint(slices.Clip(rd.id), rd.attempts))
 	}
 }
 
@@ -197,7 +201,7 @@ func (r *Replica) stepReadIndex(m *raftpb.Message) {
 
 // confirm takes the answer to a round. It holds for the earlier ones too, whose reads began before that was sent.
 func (rs *reads) confirm(answer raft.ReadState, applied uint64) {
-	n := 1 + slices.IndexFunc(rs.unconfirmed, func(rd *round) bool { return bytes.Equal(rd.id, answer.RequestCtx) })
+	n := 1 + slices.IndexFunc(rs.unconfirmed, func(rd *round) bool { return bytes.HasPrefix(answer.RequestCtx, rd.id) })
 	for _, round := range rs.unconfirmed[:n] {
 		rs.await(round, answer.Index)
 	}

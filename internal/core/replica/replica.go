@@ -24,6 +24,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -60,7 +61,8 @@ type Config struct {
 	// ElectionTicks is ElectionTimeout in heartbeats.
 	ElectionTicks   int
 	ElectionTimeout time.Duration
-	QuotaBytes      int64
+	// QuotaBytes travels in each entry. At level 0 it cannot, and EtcdQuotaBytes is applied before proposing.
+	QuotaBytes, EtcdQuotaBytes int64
 
 	Log raft.Storage
 	// Applied and AppliedTerm name the last entry in the state.
@@ -72,6 +74,8 @@ type Config struct {
 	Now func() time.Time
 	// Level returns the cluster's level in the applied state.
 	Level func() command.Level
+	// State returns the applied state. It is asked only at level 0.
+	State func() *state.View
 	// CheckChange is asked on the leader when a membership change has its turn.
 	CheckChange func(*command.MemberChange) error
 	// Refuse carries the refusal of an entry to another member, which passes it to Refused.
@@ -274,6 +278,7 @@ func (r *Replica) Flush() []*raftpb.Message {
 		r.admitChange()
 		r.sendReads()
 		if !r.takeReady() {
+			r.outbox, r.replies = append(r.outbox, r.replies...), r.replies[:0]
 			return r.outbox
 		}
 	}

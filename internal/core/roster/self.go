@@ -45,6 +45,9 @@ type Self struct {
 	Leaving bool
 }
 
+// Mixed reports whether the cluster is at level 0, as far as this member has applied.
+func (s *Self) Mixed() bool { return s.State.Cluster().Mixed() }
+
 // IsLeader reports whether Raft has this member as the leader.
 func (s *Self) IsLeader() bool { return s.Raft.Role == raft.StateLeader }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
 )
 
@@ -123,12 +124,14 @@ func (t *Maintain) Run(_ context.Context, dir *datadir.Dir) (err error) {
 type Scrub struct {
 	View        *state.View
 	Index, Hash uint64
+	// Mixed says that the view was at level 0.
+	Mixed bool
 }
 
 // Run implements Task.
 func (t *Scrub) Run(ctx context.Context, dir *datadir.Dir) (err error) {
 	defer t.View.Release()
-	t.Index = t.View.Index()
+	t.Index, t.Mixed = t.View.Index(), t.View.Cluster().Mixed()
 	if t.Hash, err = t.View.Hash(ctx); err != nil {
 		return err
 	}
@@ -159,6 +162,8 @@ func (t *Send) Run(_ context.Context, dir *datadir.Dir) error {
 type Receive struct {
 	Message *raftpb.Message
 	Body    io.Reader
+	// Build, if the driver sets it, makes the state of a Body that is not in Quoin's format.
+	Build func(body io.Reader, into *pebblestore.Store) error
 	// Read is how many bytes of the body were taken.
 	Read int64
 }
@@ -166,7 +171,11 @@ type Receive struct {
 // Run implements Task.
 func (t *Receive) Run(_ context.Context, dir *datadir.Dir) (err error) {
 	body := &io.LimitedReader{R: t.Body, N: math.MaxInt64}
-	t.Message.Snapshot, err = dir.Stage(body)
+	if t.Build == nil {
+		t.Message.Snapshot, err = dir.Stage(body)
+	} else {
+		t.Message.Snapshot, err = dir.StageBuilt(func(s *pebblestore.Store) error { return t.Build(body, s) })
+	}
 	t.Read = math.MaxInt64 - body.N
 	return err
 }

@@ -59,11 +59,14 @@ var rules = []rule{
 	{code: "client-tls-off", member: clientTLSOff},
 	{code: "peer-tls-off", member: peerTLSOff},
 	{code: "encryption-pending", cluster: encryptionPending},
+	{code: "etcd-version", cluster: otherEtcdVersion},
+	{code: "backup-waiting", cluster: backupWaiting},
+	{code: "migrating", cluster: migrating},
 	{code: "backup-failing", cluster: backupFailing},
-	{code: "no-backup", cluster: noBackup},
+	{code: "no-backup", hiddenBy: "migrating", cluster: noBackup},
 	{code: "never-compacted", cluster: neverCompacted},
 	{code: "even-voters", cluster: evenVoters},
-	{code: "unfinished-upgrade", cluster: unfinishedUpgrade},
+	{code: "unfinished-upgrade", hiddenBy: "migrating", cluster: unfinishedUpgrade},
 	{code: "log-dropped", member: logDropped},
 }
 
@@ -109,8 +112,11 @@ func (r rule) apply(s *survey) (findings []*pb.Finding) {
 	return findings
 }
 
+// Up reports whether a member has answered, or is connected and runs etcd.
+func Up(m *pb.Member) bool { return m.Facts != nil || m.EtcdVersion != "" }
+
 func serving(m *pb.Member) bool {
-	return m.Facts != nil && m.Facts.LostEntries == 0 && roster.Health{Fenced: m.Facts.Fenced, Halted: m.Facts.Halted, Short: m.Facts.Short}.Serves()
+	return m.EtcdVersion != "" || m.Facts != nil && m.Facts.LostEntries == 0 && roster.Health{Fenced: m.Facts.Fenced, Halted: m.Facts.Halted, Short: m.Facts.Short}.Serves()
 }
 
 func (s *survey) summarise() {
@@ -137,8 +143,11 @@ func (s *survey) summarise() {
 		}
 		s.Agree = s.Agree && m.Facts.Digest != "" && m.Facts.Digest == s.answered[0].Facts.Digest
 	}
+	if s.Migration != nil {
+		s.summariseMixed(term)
+	}
 	// The answers are moments apart, so a follower's may be ahead of the leader's.
-	if s.leader != nil {
+	if s.leader.GetFacts() != nil {
 		applied = s.leader.Facts.Applied
 	}
 	for _, m := range s.answered {

@@ -27,6 +27,14 @@ func sound() *pb.Cluster {
 	return c
 }
 
+// mix has all but b run etcd.
+func mix(c *pb.Cluster) {
+	c.Level, c.Migration, c.AnsweredBy, c.Members[1].Facts.Backup = 0, &pb.Migration{EtcdVersion: "3.5"}, "b", nil
+	for _, m := range []*pb.Member{c.Members[0], c.Members[2]} {
+		m.Facts, m.EtcdVersion, m.Comparison = nil, "3.5.20", &pb.Comparison{Revision: 40000, Time: now, Equal: true}
+	}
+}
+
 type members = []*pb.Member
 
 var scenarios = []struct {
@@ -84,6 +92,12 @@ var scenarios = []struct {
 	{"two voters", func(_ *pb.Cluster, m members) { m[2].Role = Learner }, "advice:even-voters:", 0},
 	{"half upgraded", func(_ *pb.Cluster, m members) { m[2].Facts.MaxLevel = 3 }, "advice:unfinished-upgrade:", 1},
 	{"log stalled", func(_ *pb.Cluster, m members) { m[2].Facts.Recent.DroppedLogLines = 9 }, "warning:log-dropped:c", 1},
+	{"mixed", func(c *pb.Cluster, _ members) { mix(c) }, "advice:migrating:", 1},
+	{"mixed, with backups", func(c *pb.Cluster, m members) { mix(c); m[1].Facts.Backup = &pb.Backup{} }, "warning:backup-waiting: advice:migrating:", 1},
+	{"mixed, etcd down", func(c *pb.Cluster, m members) { mix(c); m[2].EtcdVersion = "" }, "unhealthy critical:member-down:c advice:migrating:", 0},
+	{"mixed, etcd upgraded", func(c *pb.Cluster, m members) { mix(c); m[2].EtcdVersion = "3.6.1" }, "warning:etcd-version: advice:migrating:", 1},
+	{"mixed, not compared", func(c *pb.Cluster, m members) { mix(c); m[2].Comparison = nil }, "unhealthy warning:disagreement: advice:migrating:", 1},
+	{"mixed, diverged", func(c *pb.Cluster, m members) { mix(c); m[2].Comparison.Equal = false }, "unhealthy critical:disagreement: advice:migrating:", 1},
 	{"no members", func(c *pb.Cluster, _ members) { c.Members = nil }, "unhealthy critical:no-leader:", 0},
 }
 

@@ -19,19 +19,23 @@ func noLeader(s *survey) []*pb.Finding {
 	if s.leader != nil {
 		return nil
 	}
-	return one(&pb.Finding{
+	f := &pb.Finding{
 		Severity: critical,
 		Summary:  "No leader can be reached, so writes and consistent reads fail",
 		Cause: fmt.Sprintf("A leader needs %d of the %d voters running and able to reach each other; %d of %d members answered.",
-			s.quorum(), s.voters, len(s.answered), len(s.Members)),
+			s.quorum(), s.voters, len(s.answered)+len(s.etcdMembers()), len(s.Members)),
 		Remedy: "Start the stopped members, and check the network between their peer URLs. " +
 			"If a majority is lost for good, restore a backup with `quoin restore`, or restart one survivor with `--force-new-cluster`.",
-	})
+	}
+	if s.Migration != nil {
+		f.Remedy += " At level 0 that survivor must run etcd: `quoin migrate back` gives it its files."
+	}
+	return one(f)
 }
 
 func membersDown(s *survey) (findings []*pb.Finding) {
 	for _, m := range s.Members {
-		if m.Facts != nil {
+		if Up(m) {
 			continue
 		}
 		f := &pb.Finding{
@@ -51,7 +55,7 @@ func membersDown(s *survey) (findings []*pb.Finding) {
 	return findings
 }
 
-func fenced(_ *survey, m *pb.Member) *pb.Finding {
+func fenced(s *survey, m *pb.Member) *pb.Finding {
 	if m.Facts.Fenced == "" {
 		return nil
 	}
@@ -59,11 +63,11 @@ func fenced(_ *survey, m *pb.Member) *pb.Finding {
 		Severity: critical,
 		Summary:  Name(m) + " is fenced, and serves no client",
 		Cause:    "It says: " + m.Facts.Fenced + ".",
-		Remedy:   "Stop it, run `quoin repair` with its flags, and start it again. Its old state is kept.",
+		Remedy:   s.byLevel("Stop it, run `quoin repair` with its flags, and start it again. Its old state is kept.", "Keep its files, and "+replaceRemedy),
 	}
 }
 
-func halted(_ *survey, m *pb.Member) *pb.Finding {
+func halted(s *survey, m *pb.Member) *pb.Finding {
 	if m.Facts.Halted == "" {
 		return nil
 	}
@@ -71,13 +75,17 @@ func halted(_ *survey, m *pb.Member) *pb.Finding {
 		Severity: critical,
 		Summary:  Name(m) + " has stopped applying the log",
 		Cause:    "It says: " + m.Facts.Halted + ".",
-		Remedy:   "Restart it with the version that the others run, and without `--max-level`.",
+		Remedy: s.byLevel("Restart it with the version that the others run, and without `--max-level`.",
+			"Stop it, run `quoin migrate back` with its flags, and start etcd there, which reads that entry."),
 	}
 }
 
 func disagreement(s *survey) []*pb.Finding {
 	if s.Agree || len(s.answered) == 0 {
 		return nil
+	}
+	if s.Migration != nil {
+		return mixedDisagreement(s)
 	}
 	byDigest := make(map[string][]*pb.Member)
 	for _, m := range s.answered {
@@ -123,7 +131,8 @@ func alarms(s *survey) (findings []*pb.Finding) {
 			f.Cause = "The members differ, and no majority says which is right."
 			f.Remedy = "Stop the one that is wrong, run `quoin repair` with its flags, start it, and run `etcdctl alarm disarm`."
 		default:
-			f.Cause, f.Remedy = "An operator raised it.", "Run `etcdctl alarm disarm`."
+			f.Cause = s.byLevel("An operator raised it.", "A member or an operator raised it: etcd's log does not say why.")
+			f.Remedy = s.byLevel("Run `etcdctl alarm disarm`.", "See the log of member "+a.Member+", remove the cause, and run `etcdctl alarm disarm`.")
 		}
 		findings = append(findings, f)
 	}
@@ -132,7 +141,7 @@ func alarms(s *survey) (findings []*pb.Finding) {
 
 // anyFacts returns the leader's facts, or else any member's, or else nil.
 func (s *survey) anyFacts() *pb.Facts {
-	if s.leader == nil && len(s.answered) > 0 {
+	if s.leader.GetFacts() == nil && len(s.answered) > 0 {
 		return s.answered[0].Facts
 	}
 	return s.leader.GetFacts()

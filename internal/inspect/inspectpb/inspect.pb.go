@@ -67,7 +67,7 @@ func (x Finding_Severity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Finding_Severity.Descriptor instead.
 func (Finding_Severity) EnumDescriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{10, 0}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12, 0}
 }
 
 type StatusRequest struct {
@@ -127,7 +127,9 @@ type Cluster struct {
 	Alarms        []*Alarm   `protobuf:"bytes,13,rep,name=alarms,proto3" json:"alarms,omitempty"`
 	Findings      []*Finding `protobuf:"bytes,14,rep,name=findings,proto3" json:"findings,omitempty"`
 	// Empty below level 3.
-	History       string `protobuf:"bytes,15,opt,name=history,proto3" json:"history,omitempty"`
+	History string `protobuf:"bytes,15,opt,name=history,proto3" json:"history,omitempty"`
+	// Only at level 0, where HashKV stands in for the digests.
+	Migration     *Migration `protobuf:"bytes,16,opt,name=migration,proto3" json:"migration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +269,137 @@ func (x *Cluster) GetHistory() string {
 	return ""
 }
 
+func (x *Cluster) GetMigration() *Migration {
+	if x != nil {
+		return x.Migration
+	}
+	return nil
+}
+
+// Migration is how a cluster at level 0 stands.
+type Migration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The series that the cluster runs, such as "3.5".
+	EtcdVersion string `protobuf:"bytes,1,opt,name=etcd_version,json=etcdVersion,proto3" json:"etcd_version,omitempty"`
+	// The oldest of the last comparisons with the members that are up, or zero if one has had none.
+	ComparedRevision int64 `protobuf:"varint,2,opt,name=compared_revision,json=comparedRevision,proto3" json:"compared_revision,omitempty"`
+	ComparedTime     int64 `protobuf:"varint,3,opt,name=compared_time,json=comparedTime,proto3" json:"compared_time,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Migration) Reset() {
+	*x = Migration{}
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Migration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Migration) ProtoMessage() {}
+
+func (x *Migration) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Migration.ProtoReflect.Descriptor instead.
+func (*Migration) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Migration) GetEtcdVersion() string {
+	if x != nil {
+		return x.EtcdVersion
+	}
+	return ""
+}
+
+func (x *Migration) GetComparedRevision() int64 {
+	if x != nil {
+		return x.ComparedRevision
+	}
+	return 0
+}
+
+func (x *Migration) GetComparedTime() int64 {
+	if x != nil {
+		return x.ComparedTime
+	}
+	return 0
+}
+
+// Comparison is the last time that a member's keys were compared with those of the one that answers.
+type Comparison struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Time          int64                  `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
+	Equal         bool                   `protobuf:"varint,3,opt,name=equal,proto3" json:"equal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Comparison) Reset() {
+	*x = Comparison{}
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Comparison) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Comparison) ProtoMessage() {}
+
+func (x *Comparison) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Comparison.ProtoReflect.Descriptor instead.
+func (*Comparison) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Comparison) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Comparison) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Comparison) GetEqual() bool {
+	if x != nil {
+		return x.Equal
+	}
+	return false
+}
+
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -279,15 +412,18 @@ type Member struct {
 	// Why it did not answer. Then it has no facts.
 	Error string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
 	// Entries that it has applied fewer than the furthest member.
-	Lag           uint64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
-	Facts         *Facts `protobuf:"bytes,8,opt,name=facts,proto3" json:"facts,omitempty"`
+	Lag   uint64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
+	Facts *Facts `protobuf:"bytes,8,opt,name=facts,proto3" json:"facts,omitempty"`
+	// Set if it is connected, and runs etcd. It then has no facts.
+	EtcdVersion   string      `protobuf:"bytes,9,opt,name=etcd_version,json=etcdVersion,proto3" json:"etcd_version,omitempty"`
+	Comparison    *Comparison `protobuf:"bytes,10,opt,name=comparison,proto3" json:"comparison,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -299,7 +435,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -312,7 +448,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{2}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Member) GetId() string {
@@ -371,6 +507,20 @@ func (x *Member) GetFacts() *Facts {
 	return nil
 }
 
+func (x *Member) GetEtcdVersion() string {
+	if x != nil {
+		return x.EtcdVersion
+	}
+	return ""
+}
+
+func (x *Member) GetComparison() *Comparison {
+	if x != nil {
+		return x.Comparison
+	}
+	return nil
+}
+
 // Facts are what one member says of itself.
 type Facts struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -417,7 +567,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -429,7 +579,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -442,7 +592,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{3}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Facts) GetVersion() string {
@@ -669,7 +819,7 @@ type Recent struct {
 
 func (x *Recent) Reset() {
 	*x = Recent{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +831,7 @@ func (x *Recent) String() string {
 func (*Recent) ProtoMessage() {}
 
 func (x *Recent) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +844,7 @@ func (x *Recent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recent.ProtoReflect.Descriptor instead.
 func (*Recent) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{4}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Recent) GetFsyncs() uint32 {
@@ -738,7 +888,7 @@ type Requests struct {
 
 func (x *Requests) Reset() {
 	*x = Requests{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +900,7 @@ func (x *Requests) String() string {
 func (*Requests) ProtoMessage() {}
 
 func (x *Requests) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +913,7 @@ func (x *Requests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Requests.ProtoReflect.Descriptor instead.
 func (*Requests) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{5}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Requests) GetReads() uint64 {
@@ -805,7 +955,7 @@ type Certificate struct {
 
 func (x *Certificate) Reset() {
 	*x = Certificate{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +967,7 @@ func (x *Certificate) String() string {
 func (*Certificate) ProtoMessage() {}
 
 func (x *Certificate) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +980,7 @@ func (x *Certificate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
 func (*Certificate) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{6}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Certificate) GetUse() string {
@@ -870,7 +1020,7 @@ type Exposure struct {
 
 func (x *Exposure) Reset() {
 	*x = Exposure{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1032,7 @@ func (x *Exposure) String() string {
 func (*Exposure) ProtoMessage() {}
 
 func (x *Exposure) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1045,7 @@ func (x *Exposure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exposure.ProtoReflect.Descriptor instead.
 func (*Exposure) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{7}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Exposure) GetClearClientUrls() []string {
@@ -941,7 +1091,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1103,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1116,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{8}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Backup) GetIntervalSeconds() float64 {
@@ -1017,7 +1167,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1179,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1192,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{9}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Alarm) GetMember() string {
@@ -1082,7 +1232,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1244,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1257,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{10}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Finding) GetCode() string {
@@ -1162,7 +1312,7 @@ type FactsRequest struct {
 
 func (x *FactsRequest) Reset() {
 	*x = FactsRequest{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1324,7 @@ func (x *FactsRequest) String() string {
 func (*FactsRequest) ProtoMessage() {}
 
 func (x *FactsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1337,7 @@ func (x *FactsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FactsRequest.ProtoReflect.Descriptor instead.
 func (*FactsRequest) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{11}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FactsRequest) GetDigestAt() uint64 {
@@ -1213,7 +1363,7 @@ type TopRequest struct {
 
 func (x *TopRequest) Reset() {
 	*x = TopRequest{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1375,7 @@ func (x *TopRequest) String() string {
 func (*TopRequest) ProtoMessage() {}
 
 func (x *TopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1388,7 @@ func (x *TopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopRequest.ProtoReflect.Descriptor instead.
 func (*TopRequest) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TopRequest) GetPrefix() []byte {
@@ -1283,7 +1433,7 @@ type TopResponse struct {
 
 func (x *TopResponse) Reset() {
 	*x = TopResponse{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1445,7 @@ func (x *TopResponse) String() string {
 func (*TopResponse) ProtoMessage() {}
 
 func (x *TopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1458,7 @@ func (x *TopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse.ProtoReflect.Descriptor instead.
 func (*TopResponse) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{13}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TopResponse) GetSeconds() float64 {
@@ -1365,7 +1515,7 @@ type TopResponse_Row struct {
 
 func (x *TopResponse_Row) Reset() {
 	*x = TopResponse_Row{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1527,7 @@ func (x *TopResponse_Row) String() string {
 func (*TopResponse_Row) ProtoMessage() {}
 
 func (x *TopResponse_Row) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1540,7 @@ func (x *TopResponse_Row) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse_Row.ProtoReflect.Descriptor instead.
 func (*TopResponse_Row) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{13, 0}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *TopResponse_Row) GetName() []byte {
@@ -1447,7 +1597,7 @@ var File_quoin_internal_inspect_inspectpb_inspect_proto protoreflect.FileDescrip
 const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\n" +
 	".quoin/internal/inspect/inspectpb/inspect.proto\x12\rquoin.inspect\"\x0f\n" +
-	"\rStatusRequest\"\xf3\x03\n" +
+	"\rStatusRequest\"\xab\x04\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\bR\ahealthy\x12\x16\n" +
@@ -1466,7 +1616,17 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\amembers\x18\f \x03(\v2\x15.quoin.inspect.MemberR\amembers\x12,\n" +
 	"\x06alarms\x18\r \x03(\v2\x14.quoin.inspect.AlarmR\x06alarms\x122\n" +
 	"\bfindings\x18\x0e \x03(\v2\x16.quoin.inspect.FindingR\bfindings\x12\x18\n" +
-	"\ahistory\x18\x0f \x01(\tR\ahistory\"\xd2\x01\n" +
+	"\ahistory\x18\x0f \x01(\tR\ahistory\x126\n" +
+	"\tmigration\x18\x10 \x01(\v2\x18.quoin.inspect.MigrationR\tmigration\"\x80\x01\n" +
+	"\tMigration\x12!\n" +
+	"\fetcd_version\x18\x01 \x01(\tR\vetcdVersion\x12+\n" +
+	"\x11compared_revision\x18\x02 \x01(\x03R\x10comparedRevision\x12#\n" +
+	"\rcompared_time\x18\x03 \x01(\x03R\fcomparedTime\"R\n" +
+	"\n" +
+	"Comparison\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
+	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x14\n" +
+	"\x05equal\x18\x03 \x01(\bR\x05equal\"\xb0\x02\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1476,7 +1636,12 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"clientUrls\x12\x14\n" +
 	"\x05error\x18\x06 \x01(\tR\x05error\x12\x10\n" +
 	"\x03lag\x18\a \x01(\x04R\x03lag\x12*\n" +
-	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\"\x80\b\n" +
+	"\x05facts\x18\b \x01(\v2\x14.quoin.inspect.FactsR\x05facts\x12!\n" +
+	"\fetcd_version\x18\t \x01(\tR\vetcdVersion\x129\n" +
+	"\n" +
+	"comparison\x18\n" +
+	" \x01(\v2\x19.quoin.inspect.ComparisonR\n" +
+	"comparison\"\x80\b\n" +
 	"\x05Facts\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmax_level\x18\x02 \x01(\rR\bmaxLevel\x12\x18\n" +
@@ -1596,48 +1761,52 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP() []byte {
 }
 
 var file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
 	(Finding_Severity)(0),   // 0: quoin.inspect.Finding.Severity
 	(*StatusRequest)(nil),   // 1: quoin.inspect.StatusRequest
 	(*Cluster)(nil),         // 2: quoin.inspect.Cluster
-	(*Member)(nil),          // 3: quoin.inspect.Member
-	(*Facts)(nil),           // 4: quoin.inspect.Facts
-	(*Recent)(nil),          // 5: quoin.inspect.Recent
-	(*Requests)(nil),        // 6: quoin.inspect.Requests
-	(*Certificate)(nil),     // 7: quoin.inspect.Certificate
-	(*Exposure)(nil),        // 8: quoin.inspect.Exposure
-	(*Backup)(nil),          // 9: quoin.inspect.Backup
-	(*Alarm)(nil),           // 10: quoin.inspect.Alarm
-	(*Finding)(nil),         // 11: quoin.inspect.Finding
-	(*FactsRequest)(nil),    // 12: quoin.inspect.FactsRequest
-	(*TopRequest)(nil),      // 13: quoin.inspect.TopRequest
-	(*TopResponse)(nil),     // 14: quoin.inspect.TopResponse
-	(*TopResponse_Row)(nil), // 15: quoin.inspect.TopResponse.Row
+	(*Migration)(nil),       // 3: quoin.inspect.Migration
+	(*Comparison)(nil),      // 4: quoin.inspect.Comparison
+	(*Member)(nil),          // 5: quoin.inspect.Member
+	(*Facts)(nil),           // 6: quoin.inspect.Facts
+	(*Recent)(nil),          // 7: quoin.inspect.Recent
+	(*Requests)(nil),        // 8: quoin.inspect.Requests
+	(*Certificate)(nil),     // 9: quoin.inspect.Certificate
+	(*Exposure)(nil),        // 10: quoin.inspect.Exposure
+	(*Backup)(nil),          // 11: quoin.inspect.Backup
+	(*Alarm)(nil),           // 12: quoin.inspect.Alarm
+	(*Finding)(nil),         // 13: quoin.inspect.Finding
+	(*FactsRequest)(nil),    // 14: quoin.inspect.FactsRequest
+	(*TopRequest)(nil),      // 15: quoin.inspect.TopRequest
+	(*TopResponse)(nil),     // 16: quoin.inspect.TopResponse
+	(*TopResponse_Row)(nil), // 17: quoin.inspect.TopResponse.Row
 }
 var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
-	3,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
-	10, // 1: quoin.inspect.Cluster.alarms:type_name -> quoin.inspect.Alarm
-	11, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
-	4,  // 3: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
-	5,  // 4: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
-	6,  // 5: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
-	7,  // 6: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
-	8,  // 7: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
-	9,  // 8: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
-	0,  // 9: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
-	15, // 10: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
-	15, // 11: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
-	15, // 12: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
-	1,  // 13: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
-	13, // 14: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
-	2,  // 15: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
-	14, // 16: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
-	15, // [15:17] is the sub-list for method output_type
-	13, // [13:15] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	5,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
+	12, // 1: quoin.inspect.Cluster.alarms:type_name -> quoin.inspect.Alarm
+	13, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
+	3,  // 3: quoin.inspect.Cluster.migration:type_name -> quoin.inspect.Migration
+	6,  // 4: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
+	4,  // 5: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
+	7,  // 6: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
+	8,  // 7: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
+	9,  // 8: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
+	10, // 9: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
+	11, // 10: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
+	0,  // 11: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
+	17, // 12: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
+	17, // 13: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
+	17, // 14: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
+	1,  // 15: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
+	15, // 16: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
+	2,  // 17: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
+	16, // 18: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
+	17, // [17:19] is the sub-list for method output_type
+	15, // [15:17] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_inspect_inspectpb_inspect_proto_init() }
@@ -1651,7 +1820,7 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc), len(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

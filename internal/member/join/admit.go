@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/roster"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -27,6 +28,9 @@ func memberListOf(m Member) *memberList {
 	defer view.Release()
 	r := &memberList{ClusterID: status.ClusterID, Self: status.ID, Leader: status.Leader, Index: view.Index(), Level: view.Cluster().Level()}
 	r.Wrapper, r.History = view.Keyring().Wrapper(), history{m.History()}
+	if view.Cluster().Mixed() {
+		r.Series = view.Cluster().EtcdSeries()
+	}
 	for _, m := range view.Cluster().Members() {
 		r.Members = append(r.Members, listing{
 			ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs,
@@ -106,6 +110,8 @@ func nextChange(v *roster.View, joiner server, maxLearners int) (*command.Member
 		return nil, errors.New("it does not lead")
 	case state.Removed(joiner.id()):
 		return nil, cluster.ErrMemberRemoved
+	case state.Mixed():
+		return nil, fmt.Errorf("the cluster is at level 0, where a server cannot add itself: run `%s --learner`", admission.AddCommand(joiner.Name, joiner.PeerURLs))
 	case level < joiner.MinLevel || level > joiner.MaxLevel:
 		return nil, fmt.Errorf("the cluster is at level %d, which the server does not run", level)
 	}

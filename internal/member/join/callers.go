@@ -9,6 +9,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/net/etcdpeer"
 	"github.com/quoinkv/quoin/internal/net/peer"
 )
 
@@ -22,7 +23,11 @@ func (s *Service) ServeStarting(w http.ResponseWriter, r *http.Request) {
 		http.NotFound(w, r)
 		return
 	}
-	if hello, err := peer.ReadHello(r.Header); err == nil {
+	hello, err := peer.ReadHello(r.Header)
+	if err != nil {
+		hello = admission.Hello{PeerURLs: etcdpeer.CallerURLs(r.Header)}
+	}
+	if err == nil || len(hello.PeerURLs) > 0 {
 		select {
 		case s.callers <- hello:
 		default:

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/net/etcdpeer"
 	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/net/poll"
+	"github.com/quoinkv/quoin/internal/state/cluster"
 )
 
 // askTimeout bounds a question that the other server answers by itself.
@@ -62,6 +64,11 @@ func contactsAt(urls []string) []contact {
 // askCluster asks a member for its memberList, with no proof either way.
 func (s *Service) askCluster(ctx context.Context, c contact) (reply, error) {
 	body, _, err := s.fetch(ctx, c, http.MethodGet, pathCluster, nil, nil)
+	if errors.Is(err, errNotQuoin) {
+		if r, isEtcd := s.askEtcd(ctx, c); isEtcd {
+			return r, nil
+		}
+	}
 	if err != nil {
 		return reply{}, err
 	}
@@ -103,11 +110,13 @@ func (s *Service) meetWithToken(ctx context.Context, c contact, body []byte) ([]
 	return answer, err
 }
 
+var errNotQuoin = errors.New("it is not the peer port of a Quoin server")
+
 func (s *Service) fetch(ctx context.Context, c contact, method, path string, header http.Header, body []byte) ([]byte, http.Header, error) {
 	request := peerhttp.Request{Method: method, PeerURL: c.url, IP: c.ip, Path: path, Header: header, Body: body}
 	answer, header, err := s.opts.Dialer.Fetch(ctx, request, maxMessageBytes)
 	if status, ok := errors.AsType[*peerhttp.StatusError](err); ok && status.Code == http.StatusNotFound {
-		err = errors.New("it is not the peer port of a Quoin server")
+		err = errNotQuoin
 	} else if ok {
 		err = fmt.Errorf("%.400q", status.Text)
 	}
@@ -138,3 +147,23 @@ func freshest(answers []answer, use func(*memberList) bool) (best answer, found 
 }
 
 func anyCluster(*memberList) bool { return true }
+
+// askEtcd is askCluster for a member that may run etcd.
+func (s *Service) askEtcd(ctx context.Context, c contact) (_ reply, isEtcd bool) {
+	client := etcdpeer.NewClient(s.opts.Dialer)
+	defer client.Close()
+	found, err := client.Cluster(ctx, []string{c.url})
+	if err != nil {
+		return reply{}, false
+	}
+	// A new cluster has yet to agree on its version.
+	series, err := cluster.ParseSeries(found.Cluster)
+	if err != nil || series < cluster.OldestSeries {
+		series, err = cluster.ParseSeries(found.Server)
+	}
+	r := &memberList{ClusterID: found.ID, Series: series}
+	for _, m := range found.Members {
+		r.Members = append(r.Members, listing{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, Started: len(m.ClientURLs) > 0})
+	}
+	return reply{Exists: true, Cluster: r}, err == nil && series != 0
+}

@@ -145,6 +145,8 @@ type memberList struct {
 	Index     uint64        `json:"index,string"`
 	Level     command.Level `json:"level"`
 	Members   []listing     `json:"members"`
+	// Series is etcd's, at level 0.
+	Series cluster.Series `json:"series,omitempty"`
 	// Wrapper names the key-encryption key that a member needs. It is zero while encryption is off.
 	Wrapper keyring.Fingerprint `json:"wrapper,string,omitempty"`
 	History history             `json:"history,omitzero"`

@@ -73,6 +73,8 @@ type Plan struct {
 	History *command.History
 	// Peers are the members' URLs, for one that starts with an empty state and must know whom to take one from.
 	Peers map[uint64][]string
+	// Series is etcd's, if the cluster is at level 0.
+	Series cluster.Series
 }
 
 // Service is one server's part in forming and growing a cluster. It is the http.Handler for Path.
@@ -178,6 +180,9 @@ func (s *Service) mayJoin() bool { return s.token != nil || s.checksCertificates
 
 // checkFit returns why this server cannot be a member of the cluster, however long it waits.
 func (s *Service) checkFit(r *memberList) error {
+	if r.Series != 0 {
+		return r.Series.Check()
+	}
 	if lowest, highest := s.opts.MinLevel, s.opts.MaxLevel; r.Level < lowest || r.Level > highest {
 		return admission.WrongLevelError(r.Level, lowest, highest)
 	}
@@ -187,7 +192,7 @@ func (s *Service) checkFit(r *memberList) error {
 func joinerPlan(self server, r *memberList, id uint64) Plan {
 	return Plan{
 		Identity: datadir.Identity{ClusterID: r.ClusterID, MemberID: id, Incarnation: self.Incarnation},
-		History:  r.History.History, Peers: r.peers(),
+		History:  r.History.History, Peers: r.peers(), Series: r.Series,
 	}
 }
 

@@ -127,7 +127,7 @@ func (s *Service) found(ctx context.Context, self server, l list, caller *answer
 	}
 	restored := func(r *memberList) bool {
 		_, listed := r.byURL(l.own.PeerURLs)
-		return listed && (admission.Chosen(r.History.History) || r.ClusterID == plan.ClusterID && r.History.GetId() != 0)
+		return listed && (r.Series != 0 || admission.Chosen(r.History.History) || r.ClusterID == plan.ClusterID && r.History.GetId() != 0)
 	}
 	if a, running := freshest(answers, restored); running {
 		return s.listedPlan(a.Cluster, self, l) // its first state is not the empty one
@@ -167,7 +167,7 @@ func (s *Service) enterExisting(ctx context.Context, self server, l list) (Plan,
 			firstAnswer = time.Now()
 		}
 		plan, err := s.listedPlan(a.Cluster, self, l)
-		if err != nil && a.Cluster.Self != a.Cluster.Leader && time.Since(firstAnswer) < listingPatience {
+		if err != nil && (a.Cluster.Self != a.Cluster.Leader || a.Cluster.Series != 0) && time.Since(firstAnswer) < listingPatience {
 			return Plan{}, poll.WaitFor(failures, "the cluster to list this server as an added member")
 		}
 		return plan, err

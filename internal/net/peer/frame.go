@@ -66,7 +66,8 @@ func writeFrameHeader(frame []byte, kind frameKind) {
 	binary.BigEndian.PutUint32(frame[4:], crc32.Checksum(frame[8:], castagnoli))
 }
 
-func decodeMessage(payload []byte) (*raftpb.Message, error) {
+// DecodeMessage reads a Raft message from a peer.
+func DecodeMessage(payload []byte) (*raftpb.Message, error) {
 	const maxDepth = 8 // a snapshot's ConfState is the deepest, at 4
 	m := new(raftpb.Message)
 	if err := (proto.UnmarshalOptions{RecursionLimit: maxDepth}).Unmarshal(payload, m); err != nil {

@@ -79,8 +79,8 @@ func FuzzMessages(f *testing.F) {
 		f.Add(frame[frameHeaderBytes:])
 	}
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		m, err := decodeMessage(payload)
-		if err == nil && streamable(m, 1, 2) && (raft.IsLocalMsg(m.GetType()) || m.GetType() == raftpb.MsgSnap || m.GetTo() != 2) {
+		m, err := DecodeMessage(payload)
+		if err == nil && Streamable(m, 1, 2) && (raft.IsLocalMsg(m.GetType()) || m.GetType() == raftpb.MsgSnap || m.GetTo() != 2) {
 			t.Errorf("%v would be delivered", m)
 		}
 	})

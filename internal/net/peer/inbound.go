@@ -86,11 +86,11 @@ func (t *Transport) receive(l *link, w *wire, from admission.Hello) error {
 		switch kind {
 		case frameRaft:
 			received += frameHeaderBytes + len(payload)
-			m, err := decodeMessage(payload)
+			m, err := DecodeMessage(payload)
 			if err != nil {
 				return err
 			}
-			if streamable(m, l.id, t.self.MemberID) {
+			if Streamable(m, l.id, t.self.MemberID) {
 				batch = append(batch, m)
 			} else {
 				l.metrics.receiveFailures.Inc()
@@ -112,9 +112,9 @@ func (t *Transport) receive(l *link, w *wire, from admission.Hello) error {
 	}
 }
 
-// streamable reports whether m may come on the stream between these members. It lists what is allowed, because
+// Streamable reports whether m may come on the stream between these members. It lists what is allowed, because
 // Raft obeys its local messages without a look at their term.
-func streamable(m *raftpb.Message, from, to uint64) bool {
+func Streamable(m *raftpb.Message, from, to uint64) bool {
 	if m.GetTo() != to || m.GetSnapshot() != nil || len(m.GetResponses()) > 0 {
 		return false
 	}

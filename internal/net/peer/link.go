@@ -90,7 +90,7 @@ func (t *Transport) run(l *link) {
 				_, dropped := out.take(nil)
 				l.metrics.sendFailures.Add(float64(dropped))
 			}
-			if !t.isClosing() {
+			if !t.isClosing() && (!t.shared || !errors.Is(err, errAbsent)) {
 				complaint.Do(func() { t.log.Warn("cannot reach a peer, and will keep trying", "peer", hex(l.id), "error", err) })
 			}
 		}

@@ -85,7 +85,7 @@ func (t *Transport) readSnapshotMessage(w *wire, from uint64) (*raftpb.Message, 
 	if kind != frameRaft {
 		return nil, errors.New("the snapshot does not start with a Raft message")
 	}
-	msg, err := decodeMessage(payload)
+	msg, err := DecodeMessage(payload)
 	if err != nil {
 		return nil, err
 	}

@@ -75,8 +75,10 @@ type Options struct {
 	Timeout time.Duration
 	// MaxFrameBytes bounds one Raft or control message, sent or received.
 	MaxFrameBytes int
-	Logger        *slog.Logger
-	Metrics       prometheus.Registerer
+	// Shared says that another server may rightly answer at a peer's address, and is reached in another way.
+	Shared  bool
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Transport is one member's connections to the others. It is the http.Handler for Path.
@@ -88,6 +90,7 @@ type Transport struct {
 	timeout       time.Duration
 	stallTimeout  time.Duration
 	maxFrameBytes int
+	shared        bool
 	log           *slog.Logger
 	refusalLog    rate.Sometimes
 	metrics       *metrics
@@ -116,6 +119,7 @@ func New(o Options) *Transport {
 		dialer:        cmp.Or(o.Dialer, peerhttp.NewDialer(nil)),
 		timeout:       cmp.Or(o.Timeout, defaultTimeout),
 		stallTimeout:  peerhttp.StallTimeout,
+		shared:        o.Shared,
 		maxFrameBytes: cmp.Or(o.MaxFrameBytes, defaultMaxFrameBytes),
 		log:           cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		refusalLog:    rate.Sometimes{Interval: complaintInterval},

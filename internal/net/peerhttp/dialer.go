@@ -1,6 +1,6 @@
 // Package peerhttp connects to peer URLs, and makes plain HTTP requests there.
 //
-// It resolves a host name anew at each dial, keeps no connection open, follows no redirect and uses no HTTP proxy.
+// It resolves a host name anew at each dial, keeps no connection open unless it is given a pool, follows no redirect and uses no HTTP proxy.
 // Whatever it reads into memory is bounded, and the text of another server's error is made printable.
 package peerhttp
 

@@ -24,6 +24,10 @@ type Request struct {
 	IP     string
 	Header http.Header
 	Body   []byte
+	// Stream, if it is set, is the body in its place.
+	Stream io.Reader
+	// Pool, if it is set, is a Transport for PeerURL that keeps its connections open.
+	Pool *http.Transport
 }
 
 // StatusError is an answer other than 200 OK.
@@ -54,13 +58,16 @@ func (d *Dialer) Do(ctx context.Context, r Request) (*http.Response, error) {
 	}
 	target := e.URL(r.Path)
 	target.RawQuery = r.Query
-	req, err := http.NewRequestWithContext(ctx, r.Method, target.String(), bytes.NewReader(r.Body))
+	req, err := http.NewRequestWithContext(ctx, r.Method, target.String(), cmp.Or[io.Reader](r.Stream, bytes.NewReader(r.Body)))
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(req.Header, r.Header)
-	transport := d.Transport(ctx, e)
-	transport.DisableKeepAlives = true
+	transport := r.Pool
+	if transport == nil {
+		transport = d.Transport(ctx, e)
+		transport.DisableKeepAlives = true
+	}
 	resp, err := transport.RoundTrip(req)
 	if err == nil && resp.StatusCode != http.StatusOK {
 		defer resp.Body.Close()

@@ -20,9 +20,21 @@ func (s *State) Apply(w pebblestore.Writer, c *command.Caller, ch *command.AuthC
 	if err := allowed(c); err != nil {
 		return s, nil, err
 	}
+	return s.change(edit{w: w}, c, ch)
+}
+
+// ApplyAsEtcd is Apply with etcd's way to grant twice, and with none of the limits. With anyRange it grants an empty or inverted range too.
+func (s *State) ApplyAsEtcd(w pebblestore.Writer, c *command.Caller, ch *command.AuthChange, anyRange bool) (*State, proto.Message, error) {
+	if err := s.RequireRoot(c); err != nil {
+		return s, nil, err
+	}
+	return s.change(edit{w: w, asEtcd: true, anyRange: anyRange}, c, ch)
+}
+
+func (s *State) change(e edit, c *command.Caller, ch *command.AuthChange) (*State, proto.Message, error) {
 	next := *s
-	next.users, next.roles = s.users.Copy(), s.roles.Copy()
-	reply, err := edit{&next, w}.apply(c, ch)
+	next.users, next.roles, e.State = s.users.Copy(), s.roles.Copy(), &next
+	reply, err := e.apply(c, ch)
 	if err != nil {
 		return s, nil, err
 	}
@@ -32,8 +44,11 @@ func (s *State) Apply(w pebblestore.Writer, c *command.Caller, ch *command.AuthC
 // edit changes a State that nobody else has seen yet. Each method checks all that it must before its first write.
 type edit struct {
 	*State
-	w pebblestore.Writer
+	w                pebblestore.Writer
+	asEtcd, anyRange bool
 }
+
+func (e edit) exceeds(n, limit int) bool { return n > limit && !e.asEtcd }
 
 func (e edit) apply(c *command.Caller, ch *command.AuthChange) (proto.Message, error) {
 	switch ch := ch.GetChange().(type) {
@@ -115,9 +130,9 @@ func (e edit) addUser(c *command.AuthChange_Credential) error {
 		return ErrUserEmpty
 	case exists:
 		return ErrUserExists
-	case len(c.User) > maxNameBytes:
+	case e.exceeds(len(c.User), maxNameBytes):
 		return overLimit(maxNameBytes, "bytes in a name")
-	case e.users.Len() >= maxUsers:
+	case e.exceeds(e.users.Len()+1, maxUsers):
 		return overLimit(maxUsers, "users")
 	}
 	return e.setCredential(User{NoPassword: c.NoPassword}, c)
@@ -132,7 +147,7 @@ func (e edit) changePassword(c *command.AuthChange_Credential) error {
 }
 
 func (e edit) setCredential(user User, c *command.AuthChange_Credential) error {
-	if len(c.PasswordHash) > maxHashBytes {
+	if e.exceeds(len(c.PasswordHash), maxHashBytes) {
 		return overLimit(maxHashBytes, "bytes in a password hash")
 	}
 	e.advance()
@@ -173,7 +188,7 @@ func (e edit) grantRole(userName, roleName string) error {
 	if held {
 		return nil
 	}
-	if len(user.Roles) >= maxRolesPerUser {
+	if e.exceeds(len(user.Roles)+1, maxRolesPerUser) {
 		return overLimit(maxRolesPerUser, "roles for a user")
 	}
 	if err := e.addGrantBytes(bindingSize(userName, roleName)); err != nil {
@@ -189,7 +204,7 @@ func (e edit) grantRole(userName, roleName string) error {
 
 // addGrantBytes counts a change in the size of the grants. One that adds nothing always passes, even after a large import.
 func (e edit) addGrantBytes(bytes int) error {
-	if e.grantBytes += bytes; bytes > 0 && e.grantBytes > maxGrantBytes {
+	if e.grantBytes += bytes; bytes > 0 && e.exceeds(e.grantBytes, maxGrantBytes) {
 		return overLimit(maxGrantBytes, "bytes of permissions and granted roles in all")
 	}
 	return nil
@@ -223,9 +238,9 @@ func (e edit) addRole(name string) error {
 		return ErrRoleEmpty
 	case exists:
 		return ErrRoleExists
-	case len(name) > maxNameBytes:
+	case e.exceeds(len(name), maxNameBytes):
 		return overLimit(maxNameBytes, "bytes in a name")
-	case e.roles.Len() >= maxRoles:
+	case e.exceeds(e.roles.Len()+1, maxRoles):
 		return overLimit(maxRoles, "roles")
 	}
 	e.putRole(name, newRole(0))
@@ -258,7 +273,7 @@ func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
 	if p == nil {
 		return ErrPermissionNotGiven
 	}
-	if len(p.Key) == 0 || len(p.RangeEnd) > 0 && !openEnded(p.RangeEnd) && bytes.Compare(p.Key, p.RangeEnd) >= 0 {
+	if empty := len(p.Key) == 0 || len(p.RangeEnd) > 0 && !openEnded(p.RangeEnd) && bytes.Compare(p.Key, p.RangeEnd) >= 0; empty && !e.anyRange {
 		return ErrInvalidChange
 	}
 	role, exists := e.roles.Get(r.Name)
@@ -268,6 +283,12 @@ func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
 	before := role.grantBytes(r.Name)
 	role = role.clone()
 	granted, replaced := numbered{p, role.lastNumber + 1}, role.on(p.Key, p.RangeEnd)
+	if e.asEtcd && len(replaced) > 0 {
+		// etcd looks only at the oldest permission with that key, and else adds a second one on the same range.
+		if replaced = replaced[:1]; role.hasOlderWithKey(replaced[0]) {
+			replaced = nil
+		}
+	}
 	if len(replaced) > 0 {
 		granted.number = replaced[0].number
 	}
@@ -276,10 +297,10 @@ func (e edit) grantPermission(r *pb.AuthRoleGrantPermissionRequest) error {
 	}
 	role.add(granted)
 	role.lastNumber = max(role.lastNumber, granted.number)
-	if role.grants.Len() > maxRolePermissions {
+	if e.exceeds(role.grants.Len(), maxRolePermissions) {
 		return overLimit(maxRolePermissions, "permissions in a role")
 	}
-	if role.keyBytes > maxRoleBytes {
+	if e.exceeds(role.keyBytes, maxRoleBytes) {
 		return overLimit(maxRoleBytes, "bytes of keys in a role")
 	}
 	if err := e.addGrantBytes(role.grantBytes(r.Name) - before); err != nil {

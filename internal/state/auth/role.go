@@ -83,7 +83,7 @@ func (r *role) count(p *authpb.Permission, step int) {
 
 func openEnded(rangeEnd []byte) bool { return len(rangeEnd) == 1 && rangeEnd[0] == 0 }
 
-// on returns the permissions on exactly this range, oldest first. Only an import brings more than one.
+// on returns the permissions on exactly this range, oldest first. Only an import and level 0 bring more than one.
 func (r *role) on(key, rangeEnd []byte) (found []numbered) {
 	r.grants.Ascend(numbered{Permission: &authpb.Permission{Key: key, RangeEnd: rangeEnd}}, func(g numbered) bool {
 		same := bytes.Equal(g.Key, key) && bytes.Equal(g.RangeEnd, rangeEnd)
@@ -91,6 +91,15 @@ func (r *role) on(key, rangeEnd []byte) (found []numbered) {
 			found = append(found, g)
 		}
 		return same
+	})
+	return found
+}
+
+func (r *role) hasOlderWithKey(than numbered) (found bool) {
+	r.grants.Ascend(numbered{Permission: &authpb.Permission{Key: than.Key}}, func(g numbered) bool {
+		same := bytes.Equal(g.Key, than.Key)
+		found = same && g.number < than.number
+		return same && !found
 	})
 	return found
 }

@@ -105,7 +105,7 @@ func (e edit) deletePermissions(roleName string, grants []numbered) {
 
 // Rewrite writes every row again, for a writer that encrypts them with a new key.
 func (s *State) Rewrite(w pebblestore.Writer) {
-	e := edit{s, w}
+	e := edit{State: s, w: w}
 	e.writeSettings()
 	for name, u := range s.users.Scan {
 		e.writeUser(name, u)
@@ -228,7 +228,7 @@ func Import(w pebblestore.Writer, enabled bool, revision uint64, users []*authpb
 	if err := checkImport(users, roles); err != nil {
 		return nil, err
 	}
-	e := edit{empty(), w}
+	e := edit{State: empty(), w: w}
 	e.enabled, e.revision = enabled, max(revision, 1)
 	e.writeSettings()
 	for _, r := range roles {

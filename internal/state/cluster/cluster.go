@@ -58,6 +58,7 @@ type State struct {
 	level    command.Level
 	founding bool
 	history  *command.History
+	etcd     etcdPast
 }
 
 // Found returns the first state of a cluster, whose members must have different IDs.
@@ -93,9 +94,12 @@ func (s *State) Removed(id uint64) bool {
 }
 
 // ConfState returns the membership as Raft knows it.
-func (s *State) ConfState() *raftpb.ConfState {
+func (s *State) ConfState() *raftpb.ConfState { return ConfStateOf(s.members) }
+
+// ConfStateOf returns some members as Raft knows them.
+func ConfStateOf(members []Member) *raftpb.ConfState {
 	conf := &raftpb.ConfState{AutoLeave: new(false)}
-	for _, m := range s.members {
+	for _, m := range members {
 		if m.Learner {
 			conf.Learners = append(conf.Learners, m.ID)
 		} else {

@@ -39,6 +39,9 @@ func (s *State) BeginHistory(w pebblestore.Writer, h *command.History) (*State, 
 }
 
 func (s *State) loadHistory(key, value []byte) error {
+	if string(key) == etcdKey {
+		return s.loadEtcd(value)
+	}
 	if len(key) > 0 {
 		return fmt.Errorf("history row %x: unknown kind", key)
 	}

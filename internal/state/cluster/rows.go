@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -28,7 +29,8 @@ func alarmKey(a Alarm) []byte {
 }
 
 func writeLevel(w pebblestore.Writer, s *State) {
-	value := append(binary.BigEndian.AppendUint32(nil, uint32(s.level)), 0)
+	// The first release would take level 0 for one that it runs.
+	value := append(binary.BigEndian.AppendUint32(nil, uint32(cmp.Or(s.level, command.HistoryLevel))), 0)
 	if s.founding {
 		value[4] = 1
 	}

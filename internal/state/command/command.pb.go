@@ -192,6 +192,57 @@ func (MemberChange_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{8, 0}
 }
 
+type EtcdOnly_Kind int32
+
+const (
+	// The secret is the random part of the token.
+	EtcdOnly_LOGIN EtcdOnly_Kind = 0
+	// The secret is the password, which etcd 3.4 hashes in apply.
+	EtcdOnly_USER_ADD             EtcdOnly_Kind = 1
+	EtcdOnly_USER_CHANGE_PASSWORD EtcdOnly_Kind = 2
+)
+
+// Enum value maps for EtcdOnly_Kind.
+var (
+	EtcdOnly_Kind_name = map[int32]string{
+		0: "LOGIN",
+		1: "USER_ADD",
+		2: "USER_CHANGE_PASSWORD",
+	}
+	EtcdOnly_Kind_value = map[string]int32{
+		"LOGIN":                0,
+		"USER_ADD":             1,
+		"USER_CHANGE_PASSWORD": 2,
+	}
+)
+
+func (x EtcdOnly_Kind) Enum() *EtcdOnly_Kind {
+	p := new(EtcdOnly_Kind)
+	*p = x
+	return p
+}
+
+func (x EtcdOnly_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EtcdOnly_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_quoin_internal_state_command_command_proto_enumTypes[3].Descriptor()
+}
+
+func (EtcdOnly_Kind) Type() protoreflect.EnumType {
+	return &file_quoin_internal_state_command_command_proto_enumTypes[3]
+}
+
+func (x EtcdOnly_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EtcdOnly_Kind.Descriptor instead.
+func (EtcdOnly_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 0}
+}
+
 type History_Cause int32
 
 const (
@@ -237,11 +288,11 @@ func (x History_Cause) String() string {
 }
 
 func (History_Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_quoin_internal_state_command_command_proto_enumTypes[3].Descriptor()
+	return file_quoin_internal_state_command_command_proto_enumTypes[4].Descriptor()
 }
 
 func (History_Cause) Type() protoreflect.EnumType {
-	return &file_quoin_internal_state_command_command_proto_enumTypes[3]
+	return &file_quoin_internal_state_command_command_proto_enumTypes[4]
 }
 
 func (x History_Cause) Number() protoreflect.EnumNumber {
@@ -250,7 +301,7 @@ func (x History_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use History_Cause.Descriptor instead.
 func (History_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{14, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 0}
 }
 
 // Entry is the data of one Raft entry: the commands that one member proposed together.
@@ -385,6 +436,7 @@ type Command struct {
 	//	*Command_Encrypted
 	//	*Command_Keyring
 	//	*Command_BeginHistory
+	//	*Command_EtcdOnly
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -587,6 +639,15 @@ func (x *Command) GetBeginHistory() *History {
 	return nil
 }
 
+func (x *Command) GetEtcdOnly() *EtcdOnly {
+	if x != nil {
+		if x, ok := x.Op.(*Command_EtcdOnly); ok {
+			return x.EtcdOnly
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -662,6 +723,10 @@ type Command_BeginHistory struct {
 	BeginHistory *History `protobuf:"bytes,18,opt,name=begin_history,json=beginHistory,proto3,oneof"`
 }
 
+type Command_EtcdOnly struct {
+	EtcdOnly *EtcdOnly `protobuf:"bytes,19,opt,name=etcd_only,json=etcdOnly,proto3,oneof"`
+}
+
 func (*Command_Put) isCommand_Op() {}
 
 func (*Command_DeleteRange) isCommand_Op() {}
@@ -695,6 +760,8 @@ func (*Command_Encrypted) isCommand_Op() {}
 func (*Command_Keyring) isCommand_Op() {}
 
 func (*Command_BeginHistory) isCommand_Op() {}
+
+func (*Command_EtcdOnly) isCommand_Op() {}
 
 // Caller is who sent a request. Apply decides what that caller may do.
 type Caller struct {
@@ -1468,7 +1535,9 @@ type SetLevel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Level uint32                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
 	// The members that confirmed it. Apply refuses it unless these are all the members.
-	ConfirmedBy   []uint64 `protobuf:"fixed64,2,rep,packed,name=confirmed_by,json=confirmedBy,proto3" json:"confirmed_by,omitempty"`
+	ConfirmedBy []uint64 `protobuf:"fixed64,2,rep,packed,name=confirmed_by,json=confirmedBy,proto3" json:"confirmed_by,omitempty"`
+	// To leave level 0, it comes as a configuration entry with the leader's small tables, which replace every member's.
+	Rows          []*Row `protobuf:"bytes,3,rep,name=rows,proto3" json:"rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1517,6 +1586,135 @@ func (x *SetLevel) GetConfirmedBy() []uint64 {
 	return nil
 }
 
+func (x *SetLevel) GetRows() []*Row {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+// Row is one row of a small table, as docs/storage-format.md describes it.
+type Row struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Table         uint32                 `protobuf:"varint,1,opt,name=table,proto3" json:"table,omitempty"`
+	Key           []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Value         []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Row) Reset() {
+	*x = Row{}
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Row) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Row) ProtoMessage() {}
+
+func (x *Row) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Row.ProtoReflect.Descriptor instead.
+func (*Row) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Row) GetTable() uint32 {
+	if x != nil {
+		return x.Table
+	}
+	return 0
+}
+
+func (x *Row) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Row) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+// EtcdOnly is a request that only etcd's log holds. It is proposed at level 0, and is never part of an Entry.
+type EtcdOnly struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          EtcdOnly_Kind          `protobuf:"varint,1,opt,name=kind,proto3,enum=quoin.command.EtcdOnly_Kind" json:"kind,omitempty"`
+	User          string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Secret        string                 `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EtcdOnly) Reset() {
+	*x = EtcdOnly{}
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EtcdOnly) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EtcdOnly) ProtoMessage() {}
+
+func (x *EtcdOnly) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EtcdOnly.ProtoReflect.Descriptor instead.
+func (*EtcdOnly) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *EtcdOnly) GetKind() EtcdOnly_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return EtcdOnly_LOGIN
+}
+
+func (x *EtcdOnly) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *EtcdOnly) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
 // Encrypted holds a Command with values or credentials in it, under a data key.
 type Encrypted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1530,7 +1728,7 @@ type Encrypted struct {
 
 func (x *Encrypted) Reset() {
 	*x = Encrypted{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1740,7 @@ func (x *Encrypted) String() string {
 func (*Encrypted) ProtoMessage() {}
 
 func (x *Encrypted) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1753,7 @@ func (x *Encrypted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Encrypted.ProtoReflect.Descriptor instead.
 func (*Encrypted) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{12}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Encrypted) GetKey() uint32 {
@@ -1597,7 +1795,7 @@ type KeyringChange struct {
 
 func (x *KeyringChange) Reset() {
 	*x = KeyringChange{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1807,7 @@ func (x *KeyringChange) String() string {
 func (*KeyringChange) ProtoMessage() {}
 
 func (x *KeyringChange) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1820,7 @@ func (x *KeyringChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange.ProtoReflect.Descriptor instead.
 func (*KeyringChange) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *KeyringChange) GetChange() isKeyringChange_Change {
@@ -1748,7 +1946,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +1958,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +1971,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{14}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *History) GetId() uint64 {
@@ -1843,7 +2041,7 @@ type LeaseCheckpoint_Mark struct {
 
 func (x *LeaseCheckpoint_Mark) Reset() {
 	*x = LeaseCheckpoint_Mark{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +2053,7 @@ func (x *LeaseCheckpoint_Mark) String() string {
 func (*LeaseCheckpoint_Mark) ProtoMessage() {}
 
 func (x *LeaseCheckpoint_Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2092,7 @@ type AuthChange_Enable struct {
 
 func (x *AuthChange_Enable) Reset() {
 	*x = AuthChange_Enable{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +2104,7 @@ func (x *AuthChange_Enable) String() string {
 func (*AuthChange_Enable) ProtoMessage() {}
 
 func (x *AuthChange_Enable) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2139,7 @@ type AuthChange_Credential struct {
 
 func (x *AuthChange_Credential) Reset() {
 	*x = AuthChange_Credential{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2151,7 @@ func (x *AuthChange_Credential) String() string {
 func (*AuthChange_Credential) ProtoMessage() {}
 
 func (x *AuthChange_Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2005,7 +2203,7 @@ type AuthChange_Logout struct {
 
 func (x *AuthChange_Logout) Reset() {
 	*x = AuthChange_Logout{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2017,7 +2215,7 @@ func (x *AuthChange_Logout) String() string {
 func (*AuthChange_Logout) ProtoMessage() {}
 
 func (x *AuthChange_Logout) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2242,7 @@ type KeyringChange_Declare struct {
 
 func (x *KeyringChange_Declare) Reset() {
 	*x = KeyringChange_Declare{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2056,7 +2254,7 @@ func (x *KeyringChange_Declare) String() string {
 func (*KeyringChange_Declare) ProtoMessage() {}
 
 func (x *KeyringChange_Declare) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2069,7 +2267,7 @@ func (x *KeyringChange_Declare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Declare.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Declare) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *KeyringChange_Declare) GetMember() uint64 {
@@ -2096,7 +2294,7 @@ type KeyringChange_Key struct {
 
 func (x *KeyringChange_Key) Reset() {
 	*x = KeyringChange_Key{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2108,7 +2306,7 @@ func (x *KeyringChange_Key) String() string {
 func (*KeyringChange_Key) ProtoMessage() {}
 
 func (x *KeyringChange_Key) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2121,7 +2319,7 @@ func (x *KeyringChange_Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Key.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Key) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 1}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 1}
 }
 
 func (x *KeyringChange_Key) GetId() uint32 {
@@ -2150,7 +2348,7 @@ type KeyringChange_Add struct {
 
 func (x *KeyringChange_Add) Reset() {
 	*x = KeyringChange_Add{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2162,7 +2360,7 @@ func (x *KeyringChange_Add) String() string {
 func (*KeyringChange_Add) ProtoMessage() {}
 
 func (x *KeyringChange_Add) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2175,7 +2373,7 @@ func (x *KeyringChange_Add) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Add.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Add) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 2}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 2}
 }
 
 func (x *KeyringChange_Add) GetKey() *KeyringChange_Key {
@@ -2203,7 +2401,7 @@ type KeyringChange_Rewrap struct {
 
 func (x *KeyringChange_Rewrap) Reset() {
 	*x = KeyringChange_Rewrap{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2413,7 @@ func (x *KeyringChange_Rewrap) String() string {
 func (*KeyringChange_Rewrap) ProtoMessage() {}
 
 func (x *KeyringChange_Rewrap) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2426,7 @@ func (x *KeyringChange_Rewrap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Rewrap.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Rewrap) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 3}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 3}
 }
 
 func (x *KeyringChange_Rewrap) GetKeys() []*KeyringChange_Key {
@@ -2257,7 +2455,7 @@ type KeyringChange_Reencrypt struct {
 
 func (x *KeyringChange_Reencrypt) Reset() {
 	*x = KeyringChange_Reencrypt{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2269,7 +2467,7 @@ func (x *KeyringChange_Reencrypt) String() string {
 func (*KeyringChange_Reencrypt) ProtoMessage() {}
 
 func (x *KeyringChange_Reencrypt) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2282,7 +2480,7 @@ func (x *KeyringChange_Reencrypt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Reencrypt.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Reencrypt) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 4}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 4}
 }
 
 func (x *KeyringChange_Reencrypt) GetBytes() uint32 {
@@ -2310,7 +2508,7 @@ type KeyringChange_Purged struct {
 
 func (x *KeyringChange_Purged) Reset() {
 	*x = KeyringChange_Purged{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2520,7 @@ func (x *KeyringChange_Purged) String() string {
 func (*KeyringChange_Purged) ProtoMessage() {}
 
 func (x *KeyringChange_Purged) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2533,7 @@ func (x *KeyringChange_Purged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Purged.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Purged) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 5}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 5}
 }
 
 func (x *KeyringChange_Purged) GetMember() uint64 {
@@ -2361,7 +2559,7 @@ type KeyringChange_Remove struct {
 
 func (x *KeyringChange_Remove) Reset() {
 	*x = KeyringChange_Remove{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2571,7 @@ func (x *KeyringChange_Remove) String() string {
 func (*KeyringChange_Remove) ProtoMessage() {}
 
 func (x *KeyringChange_Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2584,7 @@ func (x *KeyringChange_Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Remove.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Remove) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 6}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 6}
 }
 
 func (x *KeyringChange_Remove) GetId() uint32 {
@@ -2411,7 +2609,7 @@ type History_Parent struct {
 
 func (x *History_Parent) Reset() {
 	*x = History_Parent{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +2621,7 @@ func (x *History_Parent) String() string {
 func (*History_Parent) ProtoMessage() {}
 
 func (x *History_Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +2634,7 @@ func (x *History_Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History_Parent.ProtoReflect.Descriptor instead.
 func (*History_Parent) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{14, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *History_Parent) GetId() uint64 {
@@ -2488,7 +2686,7 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\atime_ms\x18\x06 \x01(\x03R\x06timeMs\x12\x1f\n" +
 	"\vquota_bytes\x18\a \x01(\x03R\n" +
 	"quotaBytes\x122\n" +
-	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\xd6\b\n" +
+	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\x8e\t\n" +
 	"\aCommand\x12-\n" +
 	"\x06caller\x18\x01 \x01(\v2\x15.quoin.command.CallerR\x06caller\x12,\n" +
 	"\x03put\x18\x02 \x01(\v2\x18.etcdserverpb.PutRequestH\x00R\x03put\x12E\n" +
@@ -2509,7 +2707,8 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\tset_level\x18\x0f \x01(\v2\x17.quoin.command.SetLevelH\x00R\bsetLevel\x128\n" +
 	"\tencrypted\x18\x10 \x01(\v2\x18.quoin.command.EncryptedH\x00R\tencrypted\x128\n" +
 	"\akeyring\x18\x11 \x01(\v2\x1c.quoin.command.KeyringChangeH\x00R\akeyring\x12=\n" +
-	"\rbegin_history\x18\x12 \x01(\v2\x16.quoin.command.HistoryH\x00R\fbeginHistoryB\x04\n" +
+	"\rbegin_history\x18\x12 \x01(\v2\x16.quoin.command.HistoryH\x00R\fbeginHistory\x126\n" +
+	"\tetcd_only\x18\x13 \x01(\v2\x17.quoin.command.EtcdOnlyH\x00R\betcdOnlyB\x04\n" +
 	"\x02op\"\xa8\x02\n" +
 	"\x06Caller\x121\n" +
 	"\x05proof\x18\x01 \x01(\x0e2\x1b.quoin.command.Caller.ProofR\x05proof\x12\x12\n" +
@@ -2601,10 +2800,23 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
 	"\vclient_urls\x18\x03 \x03(\tR\n" +
 	"clientUrls\x12 \n" +
-	"\vincarnation\x18\x04 \x01(\x06R\vincarnation\"C\n" +
+	"\vincarnation\x18\x04 \x01(\x06R\vincarnation\"k\n" +
 	"\bSetLevel\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\rR\x05level\x12!\n" +
-	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\"C\n" +
+	"\fconfirmed_by\x18\x02 \x03(\x06R\vconfirmedBy\x12&\n" +
+	"\x04rows\x18\x03 \x03(\v2\x12.quoin.command.RowR\x04rows\"C\n" +
+	"\x03Row\x12\x14\n" +
+	"\x05table\x18\x01 \x01(\rR\x05table\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\fR\x05value\"\xa3\x01\n" +
+	"\bEtcdOnly\x120\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1c.quoin.command.EtcdOnly.KindR\x04kind\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x16\n" +
+	"\x06secret\x18\x03 \x01(\tR\x06secret\"9\n" +
+	"\x04Kind\x12\t\n" +
+	"\x05LOGIN\x10\x00\x12\f\n" +
+	"\bUSER_ADD\x10\x01\x12\x18\n" +
+	"\x14USER_CHANGE_PASSWORD\x10\x02\"C\n" +
 	"\tEncrypted\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x12\n" +
 	"\x04salt\x18\x02 \x01(\x06R\x04salt\x12\x10\n" +
@@ -2674,111 +2886,117 @@ func file_quoin_internal_state_command_command_proto_rawDescGZIP() []byte {
 	return file_quoin_internal_state_command_command_proto_rawDescData
 }
 
-var file_quoin_internal_state_command_command_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_quoin_internal_state_command_command_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_quoin_internal_state_command_command_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_quoin_internal_state_command_command_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_quoin_internal_state_command_command_proto_goTypes = []any{
 	(Caller_Proof)(0),                                    // 0: quoin.command.Caller.Proof
 	(AlarmChange_Cause)(0),                               // 1: quoin.command.AlarmChange.Cause
 	(MemberChange_Kind)(0),                               // 2: quoin.command.MemberChange.Kind
-	(History_Cause)(0),                                   // 3: quoin.command.History.Cause
-	(*Entry)(nil),                                        // 4: quoin.command.Entry
-	(*Command)(nil),                                      // 5: quoin.command.Command
-	(*Caller)(nil),                                       // 6: quoin.command.Caller
-	(*LeaseExpire)(nil),                                  // 7: quoin.command.LeaseExpire
-	(*LeaseRef)(nil),                                     // 8: quoin.command.LeaseRef
-	(*LeaseCheckpoint)(nil),                              // 9: quoin.command.LeaseCheckpoint
-	(*AlarmChange)(nil),                                  // 10: quoin.command.AlarmChange
-	(*AuthChange)(nil),                                   // 11: quoin.command.AuthChange
-	(*MemberChange)(nil),                                 // 12: quoin.command.MemberChange
-	(*MemberUpdate)(nil),                                 // 13: quoin.command.MemberUpdate
-	(*MemberPublish)(nil),                                // 14: quoin.command.MemberPublish
-	(*SetLevel)(nil),                                     // 15: quoin.command.SetLevel
-	(*Encrypted)(nil),                                    // 16: quoin.command.Encrypted
-	(*KeyringChange)(nil),                                // 17: quoin.command.KeyringChange
-	(*History)(nil),                                      // 18: quoin.command.History
-	(*LeaseCheckpoint_Mark)(nil),                         // 19: quoin.command.LeaseCheckpoint.Mark
-	(*AuthChange_Enable)(nil),                            // 20: quoin.command.AuthChange.Enable
-	(*AuthChange_Credential)(nil),                        // 21: quoin.command.AuthChange.Credential
-	(*AuthChange_Logout)(nil),                            // 22: quoin.command.AuthChange.Logout
-	(*KeyringChange_Declare)(nil),                        // 23: quoin.command.KeyringChange.Declare
-	(*KeyringChange_Key)(nil),                            // 24: quoin.command.KeyringChange.Key
-	(*KeyringChange_Add)(nil),                            // 25: quoin.command.KeyringChange.Add
-	(*KeyringChange_Rewrap)(nil),                         // 26: quoin.command.KeyringChange.Rewrap
-	(*KeyringChange_Reencrypt)(nil),                      // 27: quoin.command.KeyringChange.Reencrypt
-	(*KeyringChange_Purged)(nil),                         // 28: quoin.command.KeyringChange.Purged
-	(*KeyringChange_Remove)(nil),                         // 29: quoin.command.KeyringChange.Remove
-	(*History_Parent)(nil),                               // 30: quoin.command.History.Parent
-	(*etcdserverpb.PutRequest)(nil),                      // 31: etcdserverpb.PutRequest
-	(*etcdserverpb.DeleteRangeRequest)(nil),              // 32: etcdserverpb.DeleteRangeRequest
-	(*etcdserverpb.TxnRequest)(nil),                      // 33: etcdserverpb.TxnRequest
-	(*etcdserverpb.CompactionRequest)(nil),               // 34: etcdserverpb.CompactionRequest
-	(*etcdserverpb.LeaseGrantRequest)(nil),               // 35: etcdserverpb.LeaseGrantRequest
-	(*etcdserverpb.LeaseRevokeRequest)(nil),              // 36: etcdserverpb.LeaseRevokeRequest
-	(etcdserverpb.AlarmType)(0),                          // 37: etcdserverpb.AlarmType
-	(*etcdserverpb.AuthDisableRequest)(nil),              // 38: etcdserverpb.AuthDisableRequest
-	(*etcdserverpb.AuthUserDeleteRequest)(nil),           // 39: etcdserverpb.AuthUserDeleteRequest
-	(*etcdserverpb.AuthUserGrantRoleRequest)(nil),        // 40: etcdserverpb.AuthUserGrantRoleRequest
-	(*etcdserverpb.AuthUserRevokeRoleRequest)(nil),       // 41: etcdserverpb.AuthUserRevokeRoleRequest
-	(*etcdserverpb.AuthRoleAddRequest)(nil),              // 42: etcdserverpb.AuthRoleAddRequest
-	(*etcdserverpb.AuthRoleDeleteRequest)(nil),           // 43: etcdserverpb.AuthRoleDeleteRequest
-	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 44: etcdserverpb.AuthRoleGrantPermissionRequest
-	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 45: etcdserverpb.AuthRoleRevokePermissionRequest
+	(EtcdOnly_Kind)(0),                                   // 3: quoin.command.EtcdOnly.Kind
+	(History_Cause)(0),                                   // 4: quoin.command.History.Cause
+	(*Entry)(nil),                                        // 5: quoin.command.Entry
+	(*Command)(nil),                                      // 6: quoin.command.Command
+	(*Caller)(nil),                                       // 7: quoin.command.Caller
+	(*LeaseExpire)(nil),                                  // 8: quoin.command.LeaseExpire
+	(*LeaseRef)(nil),                                     // 9: quoin.command.LeaseRef
+	(*LeaseCheckpoint)(nil),                              // 10: quoin.command.LeaseCheckpoint
+	(*AlarmChange)(nil),                                  // 11: quoin.command.AlarmChange
+	(*AuthChange)(nil),                                   // 12: quoin.command.AuthChange
+	(*MemberChange)(nil),                                 // 13: quoin.command.MemberChange
+	(*MemberUpdate)(nil),                                 // 14: quoin.command.MemberUpdate
+	(*MemberPublish)(nil),                                // 15: quoin.command.MemberPublish
+	(*SetLevel)(nil),                                     // 16: quoin.command.SetLevel
+	(*Row)(nil),                                          // 17: quoin.command.Row
+	(*EtcdOnly)(nil),                                     // 18: quoin.command.EtcdOnly
+	(*Encrypted)(nil),                                    // 19: quoin.command.Encrypted
+	(*KeyringChange)(nil),                                // 20: quoin.command.KeyringChange
+	(*History)(nil),                                      // 21: quoin.command.History
+	(*LeaseCheckpoint_Mark)(nil),                         // 22: quoin.command.LeaseCheckpoint.Mark
+	(*AuthChange_Enable)(nil),                            // 23: quoin.command.AuthChange.Enable
+	(*AuthChange_Credential)(nil),                        // 24: quoin.command.AuthChange.Credential
+	(*AuthChange_Logout)(nil),                            // 25: quoin.command.AuthChange.Logout
+	(*KeyringChange_Declare)(nil),                        // 26: quoin.command.KeyringChange.Declare
+	(*KeyringChange_Key)(nil),                            // 27: quoin.command.KeyringChange.Key
+	(*KeyringChange_Add)(nil),                            // 28: quoin.command.KeyringChange.Add
+	(*KeyringChange_Rewrap)(nil),                         // 29: quoin.command.KeyringChange.Rewrap
+	(*KeyringChange_Reencrypt)(nil),                      // 30: quoin.command.KeyringChange.Reencrypt
+	(*KeyringChange_Purged)(nil),                         // 31: quoin.command.KeyringChange.Purged
+	(*KeyringChange_Remove)(nil),                         // 32: quoin.command.KeyringChange.Remove
+	(*History_Parent)(nil),                               // 33: quoin.command.History.Parent
+	(*etcdserverpb.PutRequest)(nil),                      // 34: etcdserverpb.PutRequest
+	(*etcdserverpb.DeleteRangeRequest)(nil),              // 35: etcdserverpb.DeleteRangeRequest
+	(*etcdserverpb.TxnRequest)(nil),                      // 36: etcdserverpb.TxnRequest
+	(*etcdserverpb.CompactionRequest)(nil),               // 37: etcdserverpb.CompactionRequest
+	(*etcdserverpb.LeaseGrantRequest)(nil),               // 38: etcdserverpb.LeaseGrantRequest
+	(*etcdserverpb.LeaseRevokeRequest)(nil),              // 39: etcdserverpb.LeaseRevokeRequest
+	(etcdserverpb.AlarmType)(0),                          // 40: etcdserverpb.AlarmType
+	(*etcdserverpb.AuthDisableRequest)(nil),              // 41: etcdserverpb.AuthDisableRequest
+	(*etcdserverpb.AuthUserDeleteRequest)(nil),           // 42: etcdserverpb.AuthUserDeleteRequest
+	(*etcdserverpb.AuthUserGrantRoleRequest)(nil),        // 43: etcdserverpb.AuthUserGrantRoleRequest
+	(*etcdserverpb.AuthUserRevokeRoleRequest)(nil),       // 44: etcdserverpb.AuthUserRevokeRoleRequest
+	(*etcdserverpb.AuthRoleAddRequest)(nil),              // 45: etcdserverpb.AuthRoleAddRequest
+	(*etcdserverpb.AuthRoleDeleteRequest)(nil),           // 46: etcdserverpb.AuthRoleDeleteRequest
+	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 47: etcdserverpb.AuthRoleGrantPermissionRequest
+	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 48: etcdserverpb.AuthRoleRevokePermissionRequest
 }
 var file_quoin_internal_state_command_command_proto_depIdxs = []int32{
-	5,  // 0: quoin.command.Entry.commands:type_name -> quoin.command.Command
-	6,  // 1: quoin.command.Command.caller:type_name -> quoin.command.Caller
-	31, // 2: quoin.command.Command.put:type_name -> etcdserverpb.PutRequest
-	32, // 3: quoin.command.Command.delete_range:type_name -> etcdserverpb.DeleteRangeRequest
-	33, // 4: quoin.command.Command.txn:type_name -> etcdserverpb.TxnRequest
-	34, // 5: quoin.command.Command.compact:type_name -> etcdserverpb.CompactionRequest
-	35, // 6: quoin.command.Command.lease_grant:type_name -> etcdserverpb.LeaseGrantRequest
-	36, // 7: quoin.command.Command.lease_revoke:type_name -> etcdserverpb.LeaseRevokeRequest
-	7,  // 8: quoin.command.Command.lease_expire:type_name -> quoin.command.LeaseExpire
-	9,  // 9: quoin.command.Command.lease_checkpoint:type_name -> quoin.command.LeaseCheckpoint
-	10, // 10: quoin.command.Command.alarm:type_name -> quoin.command.AlarmChange
-	11, // 11: quoin.command.Command.auth:type_name -> quoin.command.AuthChange
-	12, // 12: quoin.command.Command.member_change:type_name -> quoin.command.MemberChange
-	13, // 13: quoin.command.Command.member_update:type_name -> quoin.command.MemberUpdate
-	14, // 14: quoin.command.Command.member_publish:type_name -> quoin.command.MemberPublish
-	15, // 15: quoin.command.Command.set_level:type_name -> quoin.command.SetLevel
-	16, // 16: quoin.command.Command.encrypted:type_name -> quoin.command.Encrypted
-	17, // 17: quoin.command.Command.keyring:type_name -> quoin.command.KeyringChange
-	18, // 18: quoin.command.Command.begin_history:type_name -> quoin.command.History
-	0,  // 19: quoin.command.Caller.proof:type_name -> quoin.command.Caller.Proof
-	8,  // 20: quoin.command.LeaseExpire.leases:type_name -> quoin.command.LeaseRef
-	19, // 21: quoin.command.LeaseCheckpoint.marks:type_name -> quoin.command.LeaseCheckpoint.Mark
-	37, // 22: quoin.command.AlarmChange.type:type_name -> etcdserverpb.AlarmType
-	1,  // 23: quoin.command.AlarmChange.cause:type_name -> quoin.command.AlarmChange.Cause
-	20, // 24: quoin.command.AuthChange.enable:type_name -> quoin.command.AuthChange.Enable
-	38, // 25: quoin.command.AuthChange.disable:type_name -> etcdserverpb.AuthDisableRequest
-	21, // 26: quoin.command.AuthChange.user_add:type_name -> quoin.command.AuthChange.Credential
-	21, // 27: quoin.command.AuthChange.user_change_password:type_name -> quoin.command.AuthChange.Credential
-	39, // 28: quoin.command.AuthChange.user_delete:type_name -> etcdserverpb.AuthUserDeleteRequest
-	40, // 29: quoin.command.AuthChange.user_grant_role:type_name -> etcdserverpb.AuthUserGrantRoleRequest
-	41, // 30: quoin.command.AuthChange.user_revoke_role:type_name -> etcdserverpb.AuthUserRevokeRoleRequest
-	42, // 31: quoin.command.AuthChange.role_add:type_name -> etcdserverpb.AuthRoleAddRequest
-	43, // 32: quoin.command.AuthChange.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
-	44, // 33: quoin.command.AuthChange.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
-	45, // 34: quoin.command.AuthChange.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
-	20, // 35: quoin.command.AuthChange.supply_signing_key:type_name -> quoin.command.AuthChange.Enable
-	22, // 36: quoin.command.AuthChange.logout:type_name -> quoin.command.AuthChange.Logout
-	2,  // 37: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
-	23, // 38: quoin.command.KeyringChange.declare:type_name -> quoin.command.KeyringChange.Declare
-	25, // 39: quoin.command.KeyringChange.add:type_name -> quoin.command.KeyringChange.Add
-	26, // 40: quoin.command.KeyringChange.rewrap:type_name -> quoin.command.KeyringChange.Rewrap
-	27, // 41: quoin.command.KeyringChange.reencrypt:type_name -> quoin.command.KeyringChange.Reencrypt
-	28, // 42: quoin.command.KeyringChange.purged:type_name -> quoin.command.KeyringChange.Purged
-	29, // 43: quoin.command.KeyringChange.remove:type_name -> quoin.command.KeyringChange.Remove
-	3,  // 44: quoin.command.History.cause:type_name -> quoin.command.History.Cause
-	30, // 45: quoin.command.History.parent:type_name -> quoin.command.History.Parent
-	8,  // 46: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
-	24, // 47: quoin.command.KeyringChange.Add.key:type_name -> quoin.command.KeyringChange.Key
-	24, // 48: quoin.command.KeyringChange.Rewrap.keys:type_name -> quoin.command.KeyringChange.Key
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	6,  // 0: quoin.command.Entry.commands:type_name -> quoin.command.Command
+	7,  // 1: quoin.command.Command.caller:type_name -> quoin.command.Caller
+	34, // 2: quoin.command.Command.put:type_name -> etcdserverpb.PutRequest
+	35, // 3: quoin.command.Command.delete_range:type_name -> etcdserverpb.DeleteRangeRequest
+	36, // 4: quoin.command.Command.txn:type_name -> etcdserverpb.TxnRequest
+	37, // 5: quoin.command.Command.compact:type_name -> etcdserverpb.CompactionRequest
+	38, // 6: quoin.command.Command.lease_grant:type_name -> etcdserverpb.LeaseGrantRequest
+	39, // 7: quoin.command.Command.lease_revoke:type_name -> etcdserverpb.LeaseRevokeRequest
+	8,  // 8: quoin.command.Command.lease_expire:type_name -> quoin.command.LeaseExpire
+	10, // 9: quoin.command.Command.lease_checkpoint:type_name -> quoin.command.LeaseCheckpoint
+	11, // 10: quoin.command.Command.alarm:type_name -> quoin.command.AlarmChange
+	12, // 11: quoin.command.Command.auth:type_name -> quoin.command.AuthChange
+	13, // 12: quoin.command.Command.member_change:type_name -> quoin.command.MemberChange
+	14, // 13: quoin.command.Command.member_update:type_name -> quoin.command.MemberUpdate
+	15, // 14: quoin.command.Command.member_publish:type_name -> quoin.command.MemberPublish
+	16, // 15: quoin.command.Command.set_level:type_name -> quoin.command.SetLevel
+	19, // 16: quoin.command.Command.encrypted:type_name -> quoin.command.Encrypted
+	20, // 17: quoin.command.Command.keyring:type_name -> quoin.command.KeyringChange
+	21, // 18: quoin.command.Command.begin_history:type_name -> quoin.command.History
+	18, // 19: quoin.command.Command.etcd_only:type_name -> quoin.command.EtcdOnly
+	0,  // 20: quoin.command.Caller.proof:type_name -> quoin.command.Caller.Proof
+	9,  // 21: quoin.command.LeaseExpire.leases:type_name -> quoin.command.LeaseRef
+	22, // 22: quoin.command.LeaseCheckpoint.marks:type_name -> quoin.command.LeaseCheckpoint.Mark
+	40, // 23: quoin.command.AlarmChange.type:type_name -> etcdserverpb.AlarmType
+	1,  // 24: quoin.command.AlarmChange.cause:type_name -> quoin.command.AlarmChange.Cause
+	23, // 25: quoin.command.AuthChange.enable:type_name -> quoin.command.AuthChange.Enable
+	41, // 26: quoin.command.AuthChange.disable:type_name -> etcdserverpb.AuthDisableRequest
+	24, // 27: quoin.command.AuthChange.user_add:type_name -> quoin.command.AuthChange.Credential
+	24, // 28: quoin.command.AuthChange.user_change_password:type_name -> quoin.command.AuthChange.Credential
+	42, // 29: quoin.command.AuthChange.user_delete:type_name -> etcdserverpb.AuthUserDeleteRequest
+	43, // 30: quoin.command.AuthChange.user_grant_role:type_name -> etcdserverpb.AuthUserGrantRoleRequest
+	44, // 31: quoin.command.AuthChange.user_revoke_role:type_name -> etcdserverpb.AuthUserRevokeRoleRequest
+	45, // 32: quoin.command.AuthChange.role_add:type_name -> etcdserverpb.AuthRoleAddRequest
+	46, // 33: quoin.command.AuthChange.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
+	47, // 34: quoin.command.AuthChange.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
+	48, // 35: quoin.command.AuthChange.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
+	23, // 36: quoin.command.AuthChange.supply_signing_key:type_name -> quoin.command.AuthChange.Enable
+	25, // 37: quoin.command.AuthChange.logout:type_name -> quoin.command.AuthChange.Logout
+	2,  // 38: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
+	17, // 39: quoin.command.SetLevel.rows:type_name -> quoin.command.Row
+	3,  // 40: quoin.command.EtcdOnly.kind:type_name -> quoin.command.EtcdOnly.Kind
+	26, // 41: quoin.command.KeyringChange.declare:type_name -> quoin.command.KeyringChange.Declare
+	28, // 42: quoin.command.KeyringChange.add:type_name -> quoin.command.KeyringChange.Add
+	29, // 43: quoin.command.KeyringChange.rewrap:type_name -> quoin.command.KeyringChange.Rewrap
+	30, // 44: quoin.command.KeyringChange.reencrypt:type_name -> quoin.command.KeyringChange.Reencrypt
+	31, // 45: quoin.command.KeyringChange.purged:type_name -> quoin.command.KeyringChange.Purged
+	32, // 46: quoin.command.KeyringChange.remove:type_name -> quoin.command.KeyringChange.Remove
+	4,  // 47: quoin.command.History.cause:type_name -> quoin.command.History.Cause
+	33, // 48: quoin.command.History.parent:type_name -> quoin.command.History.Parent
+	9,  // 49: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
+	27, // 50: quoin.command.KeyringChange.Add.key:type_name -> quoin.command.KeyringChange.Key
+	27, // 51: quoin.command.KeyringChange.Rewrap.keys:type_name -> quoin.command.KeyringChange.Key
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_state_command_command_proto_init() }
@@ -2804,6 +3022,7 @@ func file_quoin_internal_state_command_command_proto_init() {
 		(*Command_Encrypted)(nil),
 		(*Command_Keyring)(nil),
 		(*Command_BeginHistory)(nil),
+		(*Command_EtcdOnly)(nil),
 	}
 	file_quoin_internal_state_command_command_proto_msgTypes[7].OneofWrappers = []any{
 		(*AuthChange_Enable_)(nil),
@@ -2820,7 +3039,7 @@ func file_quoin_internal_state_command_command_proto_init() {
 		(*AuthChange_SupplySigningKey)(nil),
 		(*AuthChange_Logout_)(nil),
 	}
-	file_quoin_internal_state_command_command_proto_msgTypes[13].OneofWrappers = []any{
+	file_quoin_internal_state_command_command_proto_msgTypes[15].OneofWrappers = []any{
 		(*KeyringChange_Declare_)(nil),
 		(*KeyringChange_Add_)(nil),
 		(*KeyringChange_Rewrap_)(nil),
@@ -2833,8 +3052,8 @@ func file_quoin_internal_state_command_command_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_state_command_command_proto_rawDesc), len(file_quoin_internal_state_command_command_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   27,
+			NumEnums:      5,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -105,6 +105,17 @@ func appendVarint(b []byte, field protowire.Number, v uint64) []byte {
 	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), v)
 }
 
+// IsEntry reports whether data begins as every Entry does: with a level, and then a term. No request of etcd's has a
+// number in its second field.
+func IsEntry(data []byte) bool {
+	field, kind, n := protowire.ConsumeField(data)
+	if n < 0 || field != fieldLevel || kind != protowire.VarintType {
+		return false
+	}
+	field, kind, n = protowire.ConsumeTag(data[n:])
+	return n > 0 && field == fieldTerm && kind == protowire.VarintType
+}
+
 // ReadHeader reads an Entry up to its commands.
 func ReadHeader(data []byte) (Header, error) {
 	var h Header

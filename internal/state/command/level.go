@@ -10,6 +10,10 @@ const (
 	MaxLevel Level = 3
 )
 
+// MixedLevel is that of a cluster which may have etcd members. Its log holds no Entry: see package etcdlog. A cluster
+// gets there only by taking over from etcd, and goes straight on to HistoryLevel or above.
+const MixedLevel Level = 0
+
 // KeyringLevel brought encryption at rest.
 const KeyringLevel Level = 2
 

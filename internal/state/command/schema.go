@@ -77,4 +77,9 @@ var schema = []part{
 	{3, "quoin.command.History.Parent", "id start lineage index revision"},
 	{3, "quoin.command.Caller", "login_index login_id"},
 	{3, "quoin.command.AuthChange", "logout"},
+	{3, "quoin.command.SetLevel", "rows"},
+	{3, "quoin.command.Row", "table key value"},
+	{3, "quoin.command.Command", "etcd_only"},
+	{3, "quoin.command.EtcdOnly", "kind user secret"},
+	{3, "quoin.command.EtcdOnly.Kind", "LOGIN USER_ADD USER_CHANGE_PASSWORD"},
 }

@@ -122,8 +122,9 @@ func (v *View) HashKV(ctx context.Context, rev int64) (HashResult, error) {
 }
 
 // Scrub passes to fold all that the keyspace holds, as read from disk, in a form that is the same on every member. It
-// fails with pebblestore.ErrDamaged if the disk and the memory disagree.
-func (v *View) Scrub(ctx context.Context, fold func([]byte)) error {
+// fails with pebblestore.ErrDamaged if the disk and the memory disagree. With onlyLive, it leaves out the changes at the
+// compaction revision that only a watch can see.
+func (v *View) Scrub(ctx context.Context, fold func([]byte), onlyLive bool) error {
 	revision, compacted, err := readRevisions(v.disk)
 	if err != nil {
 		return err
@@ -135,9 +136,12 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte)) error {
 	liveKeys := 0
 	err = v.scan(ctx, v.revision, func(r *record, value []byte) error {
 		buf = r.appendEncoded(binary.BigEndian.AppendUint32(buf[:0], r.sub), value)
-		fold(buf)
-		if r.mod != v.compacted || v.liveAt(r, v.compacted) {
+		counts := r.mod != v.compacted || v.liveAt(r, v.compacted)
+		if counts {
 			size += r.weight()
+		}
+		if counts || !onlyLive {
+			fold(buf)
 		}
 		known := v.get(r.of.key, v.revision)
 		if !known.live() || known.rowKey() != r.rowKey() {

@@ -91,7 +91,8 @@ func (l *leader) caughtUp() bool {
 	view := l.Member.View()
 	defer view.Release()
 	c := view.Cluster()
-	return view.Term() >= l.term && (c.Level() < command.HistoryLevel || c.History() != nil) &&
+	// At level 0 the members have no digest, by which one backup file continues another.
+	return view.Term() >= l.term && !c.Mixed() && (c.Level() < command.HistoryLevel || c.History() != nil) &&
 		(!c.Founding() || l.shipper.stopping || time.Since(l.began) > foundingWait)
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state/cluster"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 	"github.com/quoinkv/quoin/internal/transfer/image"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
@@ -30,16 +31,20 @@ type BackOptions struct {
 type BackResult struct {
 	// AlreadyEtcds says that there was nothing to do. The rest is then zero.
 	AlreadyEtcds bool
-	Revision     int64
+	// Series is the version of etcd that a cluster at level 0 runs. There a member goes back alone, with all that it has.
+	Series   cluster.Series
+	Revision int64
 	// Others names the members that must go back too.
 	Others []string
 	// SetAside is where Quoin's files now are.
 	SetAside string
+	// LogLeft is Quoin's log, which stays in a --wal-dir. It is set only at level 0.
+	LogLeft string
 }
 
 const exportAdvice = "to take the data to etcd, start Quoin, run `etcdctl snapshot save`, and restore that with `etcdutl snapshot restore`"
 
-// Back gives a stopped member's directory back to etcd, as etcd left it, unless the member knows of a later write or
+// Back gives a stopped member's directory back to etcd. At level 0 see handBack. Otherwise it is as etcd left it, unless the member knows of a later write or
 // another member could still take one.
 //
 // It cannot ask members that are stopped, and need not. A write that was acknowledged is in the logs of a quorum. Each
@@ -50,6 +55,9 @@ func Back(ctx context.Context, o BackOptions) (result BackResult, err error) {
 		return BackResult{}, err
 	} else if !hasQuoin {
 		return d.alreadyBack(o.DryRun)
+	}
+	if result, err := d.handBack(ctx, o.DryRun); !errors.Is(err, datadir.ErrNotMixed) {
+		return result, err
 	}
 	// Check words a wrong flag or a missing key in terms of the real directory, which the scratch copy cannot.
 	report, err := datadir.Check(ctx, o.Storage)
@@ -141,7 +149,7 @@ func (d directory) checkBack(ctx context.Context, r *record, dialer *peerhttp.Di
 	}
 	members := view.Cluster().Members()
 	if view.Index() == 0 { // it never received the source's state
-		members = founders(data.Members)
+		members = etcdlog.ClusterMembers(data.Members)
 	} else if changes := was.changes(baselineOf(image.Summarize(view), members)); changes != nil {
 		return BackResult{}, fmt.Errorf("going back would lose changes to %s%s; %s", strings.Join(changes, ", "), caveat, exportAdvice)
 	}
@@ -195,7 +203,7 @@ func ownBaseline(ctx context.Context, own *replayer) (*baseline, error) {
 		return nil, err
 	}
 	summary, err := source.Read(ctx, func(image.Record) error { return nil })
-	return baselineOf(summary, founders(own.data.Members)), err
+	return baselineOf(summary, etcdlog.ClusterMembers(own.data.Members)), err
 }
 
 // checkStopped fails if Quoin still runs on one of these members.

@@ -8,6 +8,8 @@
 //
 // So the one commit point is a rename on the source. Until then a crash anywhere loses nothing but time.
 //
+// A member may instead convert alone, and go on beside the others at level 0 (takeover.go), and back (handback.go).
+//
 // etcd's files stay in member/ for as long as the cluster may roll back to a release that expects them there. Then they
 // are set aside, and every data directory gets a guard in their place (guard.go). Files that turn up there later are a
 // restore (swap.go).
@@ -27,9 +29,10 @@ import (
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/net/peer"
+	"github.com/quoinkv/quoin/internal/net/peerhttp"
 	"github.com/quoinkv/quoin/internal/state"
-	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 	"github.com/quoinkv/quoin/internal/transfer/image"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
@@ -45,6 +48,10 @@ type Options struct {
 	Keep string
 	// Alone converts this member's copy into a cluster of one, for --force-new-cluster.
 	Alone bool
+	// Rolling takes this member's place in a cluster whose other members run on. IndexLimit and Dialer are for its checks.
+	Rolling    bool
+	IndexLimit int64
+	Dialer     *peerhttp.Dialer
 	// Joins says that with no data this server would join a cluster, and never found one.
 	Joins bool
 	// Replaced reports whether the cluster has removed a member, and added another at its address. It is nil unless
@@ -95,6 +102,11 @@ func (c *Converter) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if hasQuoin {
+		if hasQuoin, err = c.settleTakeover(); err != nil {
+			return err
+		}
+	}
 	due, err := c.isDue(ctx, hasQuoin)
 	if err != nil {
 		return err
@@ -111,6 +123,11 @@ func (c *Converter) Run(ctx context.Context) error {
 	}
 	if c.convertedDB, err = c.dir.statDB(); err != nil {
 		return err
+	}
+	if r, err := c.dir.readRecord(); err != nil {
+		return err
+	} else if r != nil && r.Rolling && (r.Aside == "" || r.Moving || c.dir.logGuarded()) {
+		return c.guard() // from its first vote on, etcd must not start on the files that lack it
 	}
 	if emptied := c.convertedDB == nil && !c.dir.logGuarded() && !c.dir.databaseGuarded(); emptied && hasQuoin {
 		return c.rejoinIfReplaced(ctx)
@@ -152,7 +169,7 @@ func (c *Converter) Serve(m Member) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.member, c.clusterID = m, id.ClusterID; r != nil {
+	if c.member, c.clusterID = m, id.ClusterID; r != nil && !r.Rolling {
 		c.status = &status{Cluster: id.ClusterID, ID: id.MemberID, Converted: true, Baseline: r.Baseline}
 	}
 	if r != nil && r.Peers != nil {
@@ -164,6 +181,10 @@ func (c *Converter) Serve(m Member) error {
 // convert builds Quoin's files. If they replace others, those are set aside at the last moment.
 func (c *Converter) convert(ctx context.Context, replaces bool) error {
 	began := time.Now()
+	if replaces && c.opts.Rolling && c.dir.isMixed() {
+		return errors.New("it is a restore, and this member was in a rolling move: run `quoin migrate back`, which keeps the restored files, " +
+			"start etcd on every member, and begin the move again; or, to end the move with this restore, start Quoin on every member without --migrate")
+	}
 	if replaces {
 		lock, err := datadir.Hold(c.opts.Storage)
 		if err != nil {
@@ -179,6 +200,15 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 	r := &record{}
 	if r.generation, err = etcdfile.Generation(c.dir.Dir); err != nil {
 		return err
+	}
+	// A restore has no cluster that runs on, whatever flag is left over.
+	if c.opts.Rolling && !replaces && !data.Restored() {
+		return c.takeOver(ctx, data, r)
+	}
+	if !replaces && !data.Restored() {
+		if err := c.checkNoneRolls(ctx, data); err != nil {
+			return err
+		}
 	}
 	opts := c.opts.Storage
 	opts.History = &command.History{Cause: command.History_CONVERTED, Raises: c.opts.Alone && hasOtherVoters(data)}
@@ -212,9 +242,9 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 			return err
 		}
 		fill = func(b *state.Builder) error {
-			b.Members = founders(members)
+			b.Members = etcdlog.ClusterMembers(members)
 			summary, err := image.Fill(ctx, b, source)
-			r.Baseline = baselineOf(summary, founders(s.members))
+			r.Baseline = baselineOf(summary, etcdlog.ClusterMembers(s.members))
 			return err
 		}
 	}
@@ -242,12 +272,4 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 
 func hasOtherVoters(data *etcdfile.DataDir) bool {
 	return slices.ContainsFunc(data.Members, func(m etcdfile.Member) bool { return !m.Learner && m.ID != data.WAL.MemberID })
-}
-
-func founders(members []etcdfile.Member) []cluster.Member {
-	list := make([]cluster.Member, len(members))
-	for i, m := range members {
-		list[i] = cluster.Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.Learner}
-	}
-	return list
 }

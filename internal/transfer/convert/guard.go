@@ -74,6 +74,9 @@ func (c *Converter) guardDue(m *member.Member) func() bool {
 		}
 		view := m.View()
 		defer view.Release()
+		if view.Cluster().Mixed() { // which no release opens
+			return accepted || view.Index() == 0
+		}
 		if leveledAt == 0 && view.Cluster().Level() >= command.HistoryLevel {
 			leveledAt = view.Index()
 		}

@@ -25,6 +25,8 @@ const (
 type record struct {
 	// generation is the mark's.
 	generation uint64
+	// Rolling says that this member converted alone, at level 0.
+	Rolling bool `json:"rolling,omitempty"`
 	// Baseline is nil if the source ran the first release.
 	Baseline *baseline `json:"baseline,omitempty"`
 	// Peers are the members' URLs, for a member that waits for the source's state.

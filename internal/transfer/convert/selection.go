@@ -200,7 +200,7 @@ func chooseSource(answers, voters []answer) (source answer, named bool, err erro
 		return source, true, nil
 	}
 	if len(silent) > 0 {
-		return answer{}, false, poll.WaitFor(nil, "every member to start Quoin (if one is lost for good, name the copy to keep with --convert-from); %s",
+		return answer{}, false, poll.WaitFor(nil, "every member to start Quoin (to move this one alone, start it with --migrate=rolling, after etcd has run on it if it is a restore; if one is lost for good, name the copy to keep with --convert-from); %s",
 			strings.Join(silent, "; "))
 	}
 	if len(voters) == 0 {

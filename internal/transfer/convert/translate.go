@@ -1,7 +1,6 @@
 package convert
 
 import (
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +10,9 @@ import (
 
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
+	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
 )
@@ -101,7 +102,7 @@ func (t *translator) translate(r *pb.InternalRaftRequest, view *state.View) (*co
 			c.Caller = command.Internal()
 		}
 	default:
-		return nil, errors.New("it is of a kind that this Quoin does not know")
+		return nil, etcdlog.ErrUnknown
 	}
 	full := t.raised(pb.AlarmType_NOSPACE)
 	staleToken := view.Auth().Enabled() && r.Header.GetAuthRevision() < view.Auth().Revision()
@@ -138,54 +139,24 @@ func checkpoint(r *pb.LeaseCheckpointRequest, view *state.View) *command.Command
 }
 
 // authChange returns nil if r is not a change to auth.
-func authChange(r *pb.InternalRaftRequest) (c *command.AuthChange, err error) {
-	c = &command.AuthChange{}
-	switch {
-	case r.AuthEnable != nil:
-		c.Change = &command.AuthChange_Enable_{Enable: &command.AuthChange_Enable{}}
-	case r.AuthDisable != nil:
-		c.Change = &command.AuthChange_Disable{Disable: r.AuthDisable}
-	case r.AuthUserAdd != nil:
-		u := r.AuthUserAdd
-		credential := &command.AuthChange_Credential{User: u.Name, NoPassword: u.Options.GetNoPassword()}
-		credential.PasswordHash, err = passwordHash(u.Password, u.HashedPassword)
-		c.Change = &command.AuthChange_UserAdd{UserAdd: credential}
-	case r.AuthUserChangePassword != nil:
-		u := r.AuthUserChangePassword
-		credential := &command.AuthChange_Credential{User: u.Name}
-		credential.PasswordHash, err = passwordHash(u.Password, u.HashedPassword)
-		c.Change = &command.AuthChange_UserChangePassword{UserChangePassword: credential}
-	case r.AuthUserDelete != nil:
-		c.Change = &command.AuthChange_UserDelete{UserDelete: r.AuthUserDelete}
-	case r.AuthUserGrantRole != nil:
-		c.Change = &command.AuthChange_UserGrantRole{UserGrantRole: r.AuthUserGrantRole}
-	case r.AuthUserRevokeRole != nil:
-		c.Change = &command.AuthChange_UserRevokeRole{UserRevokeRole: r.AuthUserRevokeRole}
-	case r.AuthRoleAdd != nil:
-		c.Change = &command.AuthChange_RoleAdd{RoleAdd: r.AuthRoleAdd}
-	case r.AuthRoleDelete != nil:
-		c.Change = &command.AuthChange_RoleDelete{RoleDelete: r.AuthRoleDelete}
-	case r.AuthRoleGrantPermission != nil:
-		c.Change = &command.AuthChange_RoleGrantPermission{RoleGrantPermission: r.AuthRoleGrantPermission}
-	case r.AuthRoleRevokePermission != nil:
-		c.Change = &command.AuthChange_RoleRevokePermission{RoleRevokePermission: r.AuthRoleRevokePermission}
-	default:
-		return nil, nil
+func authChange(r *pb.InternalRaftRequest) (*command.AuthChange, error) {
+	// Only the series that hashes in apply logs a password with no hash.
+	series := cluster.NewestSeries
+	if r.AuthUserAdd.GetHashedPassword() == "" && r.AuthUserChangePassword.GetHashedPassword() == "" {
+		series = cluster.OldestSeries
 	}
-	return c, err
-}
-
-// passwordHash takes either form: up to 3.4 etcd logged the password itself, and hashed it in apply.
-func passwordHash(password, hashed string) (hash []byte, err error) {
-	if hashed != "" {
-		hash, err = base64.StdEncoding.DecodeString(hashed)
-	} else {
-		hash, err = bcrypt.GenerateFromPassword([]byte(password), bcrypt.DefaultCost)
+	c, err := etcdlog.Translate(r, series)
+	switch inClear := c.GetEtcdOnly(); {
+	case err == nil && c == nil:
+		err = errors.New("its password's hash cannot be read")
+	case inClear != nil:
+		hash, err := bcrypt.GenerateFromPassword([]byte(inClear.GetSecret()), bcrypt.DefaultCost)
+		if err != nil {
+			return nil, fmt.Errorf("its password cannot be taken over: %w", err)
+		}
+		return etcdlog.PasswordChange(inClear, hash), nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("its password cannot be taken over: %w", err)
-	}
-	return hash, nil
+	return c.GetAuth(), err
 }
 
 // sharedRefusals are the results at which every version of etcd arrives too.

@@ -1,16 +1,17 @@
 package etcdfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"syscall"
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile/bolt"
 )
 
@@ -33,7 +34,9 @@ type DataDir struct {
 	// HasV2Keys says that users have written to the v2 store.
 	HasV2Keys bool
 
-	files []*os.File
+	// applied is the membership as of the database.
+	applied *membership
+	files   []*os.File
 }
 
 // OpenDataDir reads a data directory, and keeps etcd from starting on it until Close. walDir is etcd's --wal-dir,
@@ -110,32 +113,41 @@ func (d *DataDir) readMembers(snapDir fs.FS) error {
 	if err != nil {
 		return err
 	}
-	r := &membership{index: saved.index, members: maps.Clone(saved.members), removed: maps.Clone(saved.removed)}
+	r := saved.clone()
 	// Before 3.6 the database has only a copy of the membership, which the restore of those versions leaves wrong.
 	if d.DB.minor < 6 || len(saved.members) == 0 {
 		var store v2Node
+		var conf *raftpb.ConfState
 		snap := d.WAL.snapshot
 		if snap.Index > 0 {
-			if store, err = readV2Store(snapDir, snap); err != nil {
+			if store, conf, err = readV2Store(snapDir, snap); err != nil {
 				return err
 			}
 		}
-		d.HasV2Keys = len(store.Children["1"].Children) > 0
+		d.HasV2Keys = store.hasUsersKeys()
 		if r, err = store.membership(snap.Index); err != nil {
 			return err
 		}
+		r.takeLearners(conf)
 	}
 	err = d.WAL.Entries(r.index, func(e *raftpb.Entry) error {
 		if e.GetType() == raftpb.EntryNormal {
-			d.HasV2Keys = d.HasV2Keys || writesV2Key(e)
+			_, writesKey := etcdlog.IsV2(e.GetData())
+			d.HasV2Keys = d.HasV2Keys || writesKey
 			return nil
+		}
+		if e.GetIndex() > d.DB.Index && d.applied == nil {
+			d.applied = r.clone()
 		}
 		if err := r.apply(e, saved); err != nil {
 			return fmt.Errorf("entry %d of etcd's log %w: %w", e.GetIndex(), ErrNotReplayable, err)
 		}
 		return nil
 	})
-	d.Members = r.list(saved)
+	d.applied = cmp.Or(d.applied, r)
+	d.applied.takeNames(saved)
+	r.takeNames(saved)
+	d.Members = r.list()
 	return err
 }
 

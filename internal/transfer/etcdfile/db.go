@@ -20,8 +20,8 @@ import (
 type DB struct {
 	// Version is that of the etcd that wrote the file, such as "3.5.0", or empty if the file does not say.
 	Version string
-	// Index is the last Raft entry that the file is known to include.
-	Index uint64
+	// Index is the last Raft entry that the file is known to include. Its Term is zero before 3.5.
+	Index, Term uint64
 
 	file      *bolt.Reader
 	compacted int64
@@ -73,6 +73,11 @@ func (db *DB) readMeta(key, value []byte) error {
 			return damaged("its Raft index cannot be read")
 		}
 		db.Index = be.Uint64(value)
+	case termKey:
+		if len(value) != 8 {
+			return damaged("its Raft term cannot be read")
+		}
+		db.Term = be.Uint64(value)
 	case finishedKey, scheduledKey:
 		// A compaction counts from when it is scheduled: etcd finishes it at its next start.
 		mark, err := parseRevisionKey(value)

@@ -1,30 +1,25 @@
 package etcdfile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io/fs"
 	"maps"
 	"slices"
 	"strconv"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 )
 
-// Member is a member of an etcd cluster, as etcd writes it in JSON.
-type Member struct {
-	ID         uint64   `json:"id"`
-	PeerURLs   []string `json:"peerURLs"`
-	Learner    bool     `json:"isLearner,omitempty"`
-	Name       string   `json:"name,omitempty"`
-	ClientURLs []string `json:"clientURLs,omitempty"`
-}
+// Member is a member of an etcd cluster.
+type Member = etcdlog.Member
 
-func (m Member) sharesPeerURL(other Member) bool {
-	return slices.ContainsFunc(m.PeerURLs, func(u string) bool { return slices.Contains(other.PeerURLs, u) })
+func sharePeerURL(a, b Member) bool {
+	return slices.ContainsFunc(a.PeerURLs, func(u string) bool { return slices.Contains(b.PeerURLs, u) })
 }
 
 // membership is a cluster's members after the entry at index.
@@ -62,62 +57,13 @@ func (db *DB) membership() (*membership, error) {
 	return r, err
 }
 
-// v2Node is a file or directory of the v2 store, where etcd before 3.6 keeps the true membership.
-type v2Node struct {
-	Value    string
-	Children map[string]v2Node
-}
-
-// readV2Store reads the v2 store from the .snap file of the given snapshot.
-func readV2Store(snapDir fs.FS, at Position) (v2Node, error) {
-	name := fmt.Sprintf("%016x-%016x.snap", at.Term, at.Index)
-	file, err := fs.ReadFile(snapDir, name)
-	if err != nil {
-		return v2Node{}, err
-	}
-	var snap raftpb.Snapshot
-	var store struct{ Root v2Node }
-	m, err := parseMessage(file)
-	if err != nil || crc32.Checksum(m.bytes[2], castagnoli) != uint32(m.numbers[1]) ||
-		proto.Unmarshal(m.bytes[2], &snap) != nil || json.Unmarshal(snap.Data, &store) != nil {
-		return v2Node{}, fmt.Errorf("%s is damaged", name)
-	}
-	return store.Root, nil
-}
-
-func (root v2Node) membership(index uint64) (*membership, error) {
-	r, cluster := newMembership(index), root.Children["0"]
-	for hex, node := range cluster.Children["members"].Children {
-		id, err := strconv.ParseUint(hex, 16, 64)
-		m := Member{ID: id}
-		for _, attributes := range node.Children {
-			err = errors.Join(err, json.Unmarshal([]byte(attributes.Value), &m))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("member %.40q cannot be read: %w", hex, err)
-		}
-		r.members[id] = m
-	}
-	for hex := range cluster.Children["removed_members"].Children {
-		id, err := strconv.ParseUint(hex, 16, 64)
-		if err != nil {
-			return nil, fmt.Errorf("removed member %.40q cannot be read: %w", hex, err)
-		}
-		r.removed[id] = true
-	}
-	return r, nil
-}
-
 // apply makes a change, unless etcd refused it. saved is what the database holds.
 func (r *membership) apply(e *raftpb.Entry, saved *membership) error {
 	var change raftpb.ConfChange
 	if e.GetType() != raftpb.EntryConfChange || proto.Unmarshal(e.Data, &change) != nil {
 		return errors.New("it is a change of members that cannot be read")
 	}
-	var subject struct {
-		Member
-		Promote bool `json:"isPromote"`
-	}
+	var subject etcdlog.ChangeContext
 	id, kind := change.GetNodeId(), change.GetType()
 	if kind != raftpb.ConfChangeRemoveNode {
 		if err := json.Unmarshal(change.Context, &subject); err != nil {
@@ -137,7 +83,7 @@ func (r *membership) apply(e *raftpb.Entry, saved *membership) error {
 			m.Learner = false
 			r.members[id] = m
 		}
-	case r.anyOther(id, subject.sharesPeerURL):
+	case r.anyOther(id, func(o Member) bool { return sharePeerURL(subject.Member, o) }):
 	case kind == raftpb.ConfChangeUpdateNode:
 		if exists {
 			m.PeerURLs = subject.PeerURLs
@@ -168,15 +114,31 @@ func (r *membership) anyOther(id uint64, test func(Member) bool) bool {
 	return false
 }
 
-// list returns the members in order of ID, with the names and client URLs that they last published.
-func (r *membership) list(saved *membership) []Member {
-	var list []Member
-	for _, id := range slices.Sorted(maps.Keys(r.members)) {
-		m := r.members[id]
+func (r *membership) clone() *membership {
+	return &membership{index: r.index, members: maps.Clone(r.members), removed: maps.Clone(r.removed)}
+}
+
+// takeNames gives the members the names and client URLs that they last published.
+func (r *membership) takeNames(saved *membership) {
+	for id, m := range r.members {
 		if published := saved.members[id]; published.Name != "" {
 			m.Name, m.ClientURLs = published.Name, published.ClientURLs
+			r.members[id] = m
 		}
-		list = append(list, m)
 	}
-	return list
+}
+
+// takeLearners goes by Raft, since some versions list a learner as a voter once its URLs have been updated.
+func (r *membership) takeLearners(conf *raftpb.ConfState) {
+	for _, id := range conf.GetLearners() {
+		if m, listed := r.members[id]; listed {
+			m.Learner = true
+			r.members[id] = m
+		}
+	}
+}
+
+// list returns the members in order of ID.
+func (r *membership) list() []Member {
+	return slices.SortedFunc(maps.Values(r.members), func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 }

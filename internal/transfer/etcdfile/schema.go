@@ -1,5 +1,5 @@
 // Package etcdfile reads the files of etcd 3.4 to 3.7 (snapshots, databases, write-ahead logs and whole data
-// directories), and writes snapshots that etcd restores.
+// directories). It writes snapshots that etcd restores, and the files of a member whose cluster is at level 0.
 //
 // It never changes a file that it reads. Any input, however damaged, gives a result or an error, in time and memory
 // that the file's size bounds.
@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile/bolt"
 	"github.com/quoinkv/quoin/internal/transfer/image"
 )
@@ -20,7 +21,7 @@ import (
 // raises it at its first start, and 3.4 and 3.5 do not look.
 const StorageVersion = "3.6.0"
 
-const newestMinor = 7
+const newestMinor = int(cluster.NewestSeries)
 
 const (
 	keyBucket     = "key"
@@ -35,6 +36,8 @@ const (
 	removedBucket = "members_removed"
 
 	indexKey          = "consistent_index"
+	termKey           = "term"
+	confStateKey      = "confState"
 	finishedKey       = "finishedCompactRev"
 	scheduledKey      = "scheduledCompactRev"
 	storageVersionKey = "storageVersion"

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile/bolt"
 	"github.com/quoinkv/quoin/internal/transfer/image"
 )
@@ -52,16 +53,26 @@ func VerifySnapshot(file io.Reader, size int64) error {
 // Snapshot is an etcd snapshot that is ready to be written.
 type Snapshot struct {
 	source image.Source
+	// place is nil unless it is for a member of a running cluster.
+	place  *state.Place
 	layout bolt.Layout
 }
 
 // NewSnapshot reads source once, to learn the snapshot's size. Write reads it again.
 func NewSnapshot(ctx context.Context, source image.Source) (*Snapshot, error) {
-	layout, err := bolt.Measure(func(w *bolt.Writer) error { return writeBuckets(ctx, w, source) })
-	if err != nil {
+	return (&Snapshot{source: source}).measure(ctx)
+}
+
+// NewDatabase is NewSnapshot for the database that an etcd member would have in the place of a view at level 0.
+func NewDatabase(ctx context.Context, view *state.View) (*Snapshot, error) {
+	return (&Snapshot{source: image.OfView(view), place: new(view.Place())}).measure(ctx)
+}
+
+func (s *Snapshot) measure(ctx context.Context) (_ *Snapshot, err error) {
+	if s.layout, err = bolt.Measure(func(w *bolt.Writer) error { return s.writeBuckets(ctx, w) }); err != nil {
 		return nil, err
 	}
-	return &Snapshot{source: source, layout: layout}, nil
+	return s, nil
 }
 
 // Size returns the size of the database, without the trailer.
@@ -70,7 +81,7 @@ func (s *Snapshot) Size() int64 { return s.layout.Size() }
 // Write writes the database to out, and returns the trailer that must follow it.
 func (s *Snapshot) Write(ctx context.Context, out io.Writer) (trailer []byte, err error) {
 	h := sha256.New()
-	err = bolt.Write(io.MultiWriter(h, out), s.layout, func(w *bolt.Writer) error { return writeBuckets(ctx, w, s.source) })
+	err = bolt.Write(io.MultiWriter(h, out), s.layout, func(w *bolt.Writer) error { return s.writeBuckets(ctx, w) })
 	if err != nil {
 		return nil, err
 	}
@@ -79,11 +90,11 @@ func (s *Snapshot) Write(ctx context.Context, out io.Writer) (trailer []byte, er
 
 type row struct{ key, value []byte }
 
-func writeBuckets(ctx context.Context, w *bolt.Writer, source image.Source) error {
+func (s *Snapshot) writeBuckets(ctx context.Context, w *bolt.Writer) error {
 	var summary image.Summary
 	err := w.Bucket(keyBucket, func(put bolt.Put) (err error) {
 		var key, value []byte
-		summary, err = source.Read(ctx, func(r image.Record) (err error) {
+		summary, err = s.source.Read(ctx, func(r image.Record) (err error) {
 			key = appendRevisionKey(key[:0], r)
 			if value, err = (proto.MarshalOptions{}).MarshalAppend(value[:0], r.Stored()); err != nil {
 				return err
@@ -99,7 +110,11 @@ func writeBuckets(ctx context.Context, w *bolt.Writer, source image.Source) erro
 	if err != nil {
 		return err
 	}
-	// Members and the Raft index are left empty: a restore replaces them.
+	if s.place == nil { // a restore replaces the members and the Raft index
+		tables.add(metaBucket, []byte(storageVersionKey), []byte(StorageVersion))
+	} else if err := tables.addPlace(*s.place); err != nil {
+		return err
+	}
 	for _, name := range []string{
 		metaBucket, leaseBucket, authBucket, usersBucket, rolesBucket, alarmBucket, clusterBucket, membersBucket, removedBucket,
 	} {
@@ -120,11 +135,15 @@ func writeBuckets(ctx context.Context, w *bolt.Writer, source image.Source) erro
 	return nil
 }
 
-func smallBuckets(s image.Summary) (map[string][]row, error) {
-	tables := map[string][]row{}
-	add := func(bucket string, key, value []byte) { tables[bucket] = append(tables[bucket], row{key, value}) }
+type buckets map[string][]row
 
-	add(metaBucket, []byte(storageVersionKey), []byte(StorageVersion))
+func (b buckets) add(bucket string, key, value []byte) {
+	b[bucket] = append(b[bucket], row{key, value})
+}
+
+func smallBuckets(s image.Summary) (buckets, error) {
+	tables := buckets{}
+	add := tables.add
 	if s.Compacted != image.NeverCompacted {
 		mark := appendRevisionKey(nil, image.Record{Revision: s.Compacted})
 		add(metaBucket, []byte(finishedKey), mark)

@@ -50,7 +50,8 @@ func (p Position) After(other Position) bool {
 type WAL struct {
 	ClusterID, MemberID uint64
 	// Commit is the saved commit index. etcd does not sync it, so later entries may have been acknowledged too.
-	Commit uint64
+	Commit     uint64
+	Term, Vote uint64
 
 	dir      fs.FS
 	segments []string
@@ -113,6 +114,17 @@ func (w *WAL) Last() Position {
 		return w.base
 	}
 	return Position{Term: w.entries[len(w.entries)-1].term, Index: w.base.Index + uint64(len(w.entries))}
+}
+
+// TermAt returns the term of an entry, and false if the log does not say.
+func (w *WAL) TermAt(index uint64) (term uint64, known bool) {
+	switch {
+	case index == w.base.Index:
+		return w.base.Term, w.base.Term != 0 || index == 0
+	case index < w.base.Index || index > w.Last().Index:
+		return 0, false
+	}
+	return w.entries[index-w.base.Index-1].term, true
 }
 
 // HoldsAfter reports whether the log still has every entry of its own that follows index.
@@ -232,7 +244,7 @@ func (s *walScan) record(record message, ref entryRef) error {
 		}
 		s.MemberID, s.ClusterID = m.numbers[1], m.numbers[2]
 	case stateRecord:
-		s.Commit = m.numbers[3]
+		s.Term, s.Vote, s.Commit = m.numbers[1], m.numbers[2], m.numbers[3]
 	case snapshotRecord:
 		s.marks = append(s.marks, snapshotMark{Position{Index: m.numbers[1], Term: m.numbers[2]}, ref})
 	case checksumRecord:

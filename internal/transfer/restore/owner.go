@@ -121,6 +121,14 @@ func (o *Owner) Give(opts datadir.Options) error {
 	return o.explain(log, o.giveTree(opts.LogDir, log))
 }
 
+// GiveTree hands over what is root's at and under a path in a directory.
+func (o *Owner) GiveTree(dir, path string) error {
+	if o == nil {
+		return nil
+	}
+	return o.explain(path, o.giveTree(dir, path))
+}
+
 // give hands over what is root's at and under a path in the data directory, and those of dirs that exist by now.
 func (o *Owner) give(path string) error {
 	if o == nil {

@@ -70,8 +70,16 @@ func (s *Staging) Scratch(name string) string { return s.fs.PathJoin(s.staged.Di
 
 // Build makes the member's files, and returns the directory that they are in. With no fill its state is empty.
 func (s *Staging) Build(clusterID, memberID uint64, fill func(*state.Builder) error) (root string, err error) {
-	id := datadir.Identity{ClusterID: clusterID, MemberID: memberID, Incarnation: rand.Uint64() | 1}
-	return datadir.Root(s.staged), datadir.Create(s.staged, id, fill)
+	return datadir.Root(s.staged), datadir.Create(s.staged, newIdentity(clusterID, memberID), fill)
+}
+
+// BuildMixed is Build for a member at level 0, as datadir.CreateMixed does it.
+func (s *Staging) BuildMixed(clusterID, memberID uint64, keys string, log datadir.Log) (root string, err error) {
+	return datadir.Root(s.staged), datadir.CreateMixed(s.staged, newIdentity(clusterID, memberID), keys, log)
+}
+
+func newIdentity(clusterID, memberID uint64) datadir.Identity {
+	return datadir.Identity{ClusterID: clusterID, MemberID: memberID, Incarnation: rand.Uint64() | 1}
 }
 
 // Commit puts what Build made in place.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
 
@@ -25,7 +26,7 @@ type logged struct {
 	unexplained int
 	// anonymous says that a command with no user is known to have changed a key, so that auth was off.
 	anonymous bool
-	// lost says that damage has taken it, so that it may have done anything.
+	// lost says that damage has taken it, or that it is etcd's, so that it may have done anything.
 	lost bool
 }
 
@@ -38,7 +39,7 @@ func (r *run) readLog() error {
 		if err != nil {
 			return err
 		}
-		e.lost = r.lostWithin(e.index-1, e.index)
+		e.lost = e.lost || r.lostWithin(e.index-1, e.index)
 		r.log = append(r.log, e)
 	}
 	return nil
@@ -69,6 +70,10 @@ func (r *run) lostEntries() (notes []string) {
 func decode(raw *raftpb.Entry, ring *keyring.State) (e *logged, err error) {
 	e = &logged{index: raw.GetIndex(), changesMembers: raw.GetType() != raftpb.EntryNormal}
 	if e.changesMembers || len(raw.GetData()) == 0 {
+		return e, nil
+	}
+	if etcdlog.Holds(raw) { // from level 0, where what it did depends on more than the entry
+		e.lost = true
 		return e, nil
 	}
 	if e.header, err = command.ReadHeader(raw.GetData()); err != nil || e.header.Term != raw.GetTerm() {

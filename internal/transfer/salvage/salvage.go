@@ -40,6 +40,9 @@ var (
 	// ErrNotAlone refuses a member whose cluster may have a good copy.
 	ErrNotAlone = errors.New("this member's cluster has had other members: " +
 		"give the peer URL of one with --from, or add --salvage if none has a good state")
+	// ErrMixed refuses a member at level 0. To go on alone, it would tell etcd's members that they were removed.
+	ErrMixed = errors.New("the cluster is at level 0, where a member is not repaired: run `etcdctl member remove` and `etcdctl member add`, " +
+		"and start it with an empty data directory, as etcd or as Quoin; if no member has a good state, restore a snapshot")
 )
 
 // Options say whose state is rebuilt, and from what.
@@ -145,6 +148,9 @@ func (r *run) salvage(ctx context.Context) (err error) {
 
 // build makes the new state. The loss is nil if it is the state that was there.
 func (r *run) build(ctx context.Context) (*datadir.Loss, error) {
+	if r.tables.cluster.Mixed() {
+		return nil, ErrMixed
+	}
 	if len(r.lost) == 0 {
 		if rebuilt, _, err := r.replayFromFounding(ctx); rebuilt || err != nil {
 			return nil, err
@@ -295,6 +301,16 @@ func Peers(storage datadir.Options) (urls []string, all bool) {
 		}
 	}
 	return urls, !tables.damaged[pebblestore.Cluster]
+}
+
+// Mixed reports whether what can be read of a stopped member's state is at level 0.
+func Mixed(storage datadir.Options) bool {
+	remains, err := datadir.Remains(storage)
+	if err != nil {
+		return false
+	}
+	tables, err := readSmallTables(remains, pebblestore.Cluster, pebblestore.History)
+	return err == nil && tables.cluster.Mixed()
 }
 
 func (r *run) note(format string, args ...any) {

@@ -48,7 +48,7 @@ func readSmallTables(remains *pebblestore.Remains, which ...pebblestore.Table) (
 		if err != nil {
 			return s, err
 		}
-		s.damaged[t] = len(holes) > 0 && (t != pebblestore.History || len(s.certain[t]) == 0) // which has only one row
+		s.damaged[t] = len(holes) > 0 && (t != pebblestore.History || !historyIsWhole(s.certain))
 	}
 	if s.cluster, err = cluster.Load(s.all); err == nil && len(s.cluster.Members()) == 0 {
 		for _, t := range which { // the file that had the members had the first rows of all
@@ -56,6 +56,12 @@ func readSmallTables(remains *pebblestore.Remains, which ...pebblestore.Table) (
 		}
 	}
 	return s, err
+}
+
+// historyIsWhole reports whether the one row that a state needs of that table is there.
+func historyIsWhole(rows rowsByTable) bool {
+	c, err := cluster.Load(rowsByTable{pebblestore.History: rows[pebblestore.History]})
+	return err == nil && (c.History() != nil || c.Mixed())
 }
 
 func (s smallTables) anyDamaged() bool {

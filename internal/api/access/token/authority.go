@@ -108,7 +108,7 @@ func (a *Authority) Issue(ctx context.Context, user string, credentialID uint64)
 	state, index := a.host.Auth()
 	cluster := a.host.ClusterID()
 	if a.method.jwt != nil {
-		return a.method.jwt.sign(user, state.Revision(), jwtLogin{cluster, index, credentialID, NewID()}, time.Now())
+		return a.method.jwt.sign(user, state.Revision(), &jwtLogin{cluster, index, credentialID, NewID()}, time.Now())
 	}
 	if a.usage == nil {
 		return "", ErrNoTokens
@@ -128,6 +128,18 @@ func (a *Authority) Issue(ctx context.Context, user string, credentialID uint64)
 		Cluster: cluster, Index: index, ID: NewID(), FirstDeadlineMs: a.usage.firstDeadline(),
 		CredentialID: credentialID, User: user,
 	}.Sign(state.SigningKey()), nil
+}
+
+// IssueAsEtcd returns a JWT with etcd's claims alone, for a password that was good at an auth revision. It reports false
+// if the tokens are simple ones, which etcd issues through its log.
+func (a *Authority) IssueAsEtcd(user string, revision uint64) (token string, issued bool, err error) {
+	switch {
+	case a.method.jwt != nil:
+		token, err = a.method.jwt.sign(user, revision, nil, time.Now())
+	case a.usage == nil:
+		err = ErrNoTokens
+	}
+	return token, token != "", err
 }
 
 // Verify checks a token that came with a new call, and counts the call as a use of it. A bad token gets

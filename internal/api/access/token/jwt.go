@@ -39,12 +39,12 @@ func (c *jwtClaims) GetIssuer() (string, error)                   { return "", n
 func (c *jwtClaims) GetSubject() (string, error)                  { return "", nil }
 func (c *jwtClaims) GetAudience() (jwt.ClaimStrings, error)       { return nil, nil }
 
-func (k *jwtKeys) sign(user string, revision uint64, login jwtLogin, now time.Time) (string, error) {
+func (k *jwtKeys) sign(user string, revision uint64, login *jwtLogin, now time.Time) (string, error) {
 	if k.private == nil {
 		return "", errVerifyOnly
 	}
 	return jwt.NewWithClaims(k.method, &jwtClaims{
-		Username: &user, Revision: new(float64(revision)), ExpiresAt: jwt.NewNumericDate(now.Add(k.ttl)), Login: &login,
+		Username: &user, Revision: new(float64(revision)), ExpiresAt: jwt.NewNumericDate(now.Add(k.ttl)), Login: login,
 	}).SignedString(k.private)
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
 // defaultTTL is etcd's, for both kinds of token.
@@ -59,4 +61,18 @@ func parseMethod(spec string, simpleTTL time.Duration) (m Method, err error) {
 		err = errors.New(`it must be "simple", or "jwt," and its options`)
 	}
 	return m, err
+}
+
+// SimpleTTL returns how long a simple token lasts without use, or zero if the tokens are of another kind.
+func (m Method) SimpleTTL() time.Duration { return m.simpleTTL }
+
+// VerifyJWT returns whom a JWT names, or nil if it is no good or the tokens are of another kind.
+func (m Method) VerifyJWT(token string) *command.Caller {
+	if m.jwt == nil || len(token) > maxTokenBytes {
+		return nil
+	}
+	if claims, ok := m.jwt.verify(token, time.Now()); ok {
+		return claims.caller()
+	}
+	return nil
 }

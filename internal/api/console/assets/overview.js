@@ -25,7 +25,7 @@ export async function overviewPage(place, signal) {
       previous = sample;
       fill(failure);
       place.classList.remove('stale');
-      update(summary, tiles(cluster, own, sample.members.length));
+      update(summary, tiles(cluster, own, (cluster.members ?? []).filter(m => m.facts || m.etcd_version).length));
       fill(charts, drawCharts(points));
       update(members, [memberTable(cluster)]);
       // What is wrong must not lie below the fold.
@@ -72,17 +72,28 @@ function tiles(cluster, own, answered) {
   const agreement = !cluster.agree ? 'Not shown' : answered > 1 ? `${answered} of ${total} agree` : total > 1 ? 'Only one answers' : 'One member';
   return [
     tile('Cluster', cluster.healthy ? 'Healthy' : 'Not healthy', `${margin}, at level ${number(cluster.level)}`, cluster.healthy ? 'good' : 'bad'),
-    tile('Agreement', agreement, `at index ${count(cluster.compared_index)}`, cluster.agree ? '' : 'bad'),
+    tile('Agreement', agreement, comparedAt(cluster), cluster.agree ? '' : 'bad'),
     tile('Keys', count(own.keys), `at revision ${count(own.revision)}`),
     tile('Last backup', cluster.last_backup ? `${duration(cluster.time - cluster.last_backup)} ago` : 'None', cluster.last_backup ? 'read back and verified' : 'that the leader knows of'),
   ];
 }
 
+/**
+ * comparedAt says where the members were compared. At level 0 that is by HashKV, and not at each call.
+ * @param {{time: string, compared_index?: string, migration?: {compared_revision?: string, compared_time?: string}}} cluster
+ * @returns {string}
+ */
+function comparedAt({time, compared_index, migration}) {
+  if (!migration) return `at index ${count(compared_index)}`;
+  if (!migration.compared_time) return 'not yet compared';
+  return `at revision ${count(migration.compared_revision)}, ${duration(number(time) - number(migration.compared_time))} ago`;
+}
+
 function memberTable(cluster) {
-  const state = ({facts}) => !facts ? badge('bad', 'down') : facts.fenced ? badge('bad', 'fenced') : facts.halted ? badge('bad', 'halted') : facts.short ? badge('bad', 'short of room') : badge('good', 'up');
+  const state = ({facts, etcd_version}) => etcd_version ? badge('good', 'up') : !facts ? badge('bad', 'down') : facts.fenced ? badge('bad', 'fenced') : facts.halted ? badge('bad', 'halted') : facts.short ? badge('bad', 'short of room') : badge('good', 'up');
   return card('Members', table(['Name', 'State', 'Role', 'ID', 'Version', ' Lag', ' On disk', 'Client URLs'], (cluster.members ?? []).map(m => [
     h('strong', {}, plain(m.name ?? '(not started)')), state(m), m.role === 'leader' ? badge('accent', m.role) : m.role, h('code', {}, m.id),
-    plain(m.facts?.version ?? '–'), m.facts ? count(m.lag) : '–', m.facts ? size(m.facts.disk_bytes) : '–', h('code', {}, plain((m.client_urls ?? []).join(', '))),
+    plain(m.etcd_version ? `etcd ${m.etcd_version}` : m.facts?.version ?? '–'), m.facts ? count(m.lag) : '–', m.facts ? size(m.facts.disk_bytes) : '–', h('code', {}, plain((m.client_urls ?? []).join(', '))),
   ])));
 }
 

@@ -91,7 +91,12 @@ func (w *WAL) Cut() *WAL {
 }
 
 // Commit saves a commit index.
-func (w *WAL) Commit(index uint64) *WAL { return w.record(3, numbers(1, 0, index)) }
+func (w *WAL) Commit(index uint64) *WAL { return w.HardState(1, 0, index) }
+
+// HardState adds one.
+func (w *WAL) HardState(term, vote, commit uint64) *WAL {
+	return w.record(3, numbers(term, vote, commit))
+}
 
 // Snapshot notes a snapshot.
 func (w *WAL) Snapshot(term, index uint64) *WAL { return w.record(5, numbers(index, term)) }
