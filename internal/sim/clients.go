@@ -30,6 +30,8 @@ type call struct {
 	due       model.Reply
 	// voided is true if apply refused it for a reason that the model does not know: an alarm, or a removed data key.
 	voided bool
+	// forwarded is true of an etcd member's proposal that reached a member which did not lead.
+	forwarded bool
 }
 
 // clients is every call so far, and what the callers have learned from them.
@@ -259,6 +261,10 @@ func (p *process) serve(r model.Request, answer func(model.Reply, error)) (cance
 			if result.Err != nil {
 				result.Err = replica.ErrOutcomeUnknown // the client learns no more than that
 			}
+		}
+		if errors.Is(result.Err, state.ErrNoSpace) && p.beganMixed() && p.clients.calls[r.ID-1].index == 0 { // by the proposer, as in etcd
+			p.checkAlarmHasCause(result.Err)
+			result.Err = replica.ErrOverloaded
 		}
 		if isTurnedAway(result.Err) || errors.Is(result.Err, replica.ErrOutcomeUnknown) {
 			answer(model.Reply{}, result.Err)

@@ -3,6 +3,7 @@ package sim
 import (
 	"time"
 
+	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 )
 
@@ -18,6 +19,8 @@ type config struct {
 	ElectionTimeout time.Duration
 	Auth, Strict    bool
 	FoundingLevel   command.Level
+	// Series is that of etcd in a run that begins at level 0, and else zero.
+	Series cluster.Series
 	// Restored has the founders start as after a restore that leaves the raise to the first leader.
 	Restored        bool
 	Encrypt         bool
@@ -102,7 +105,7 @@ func (w *world) drawConfig() config {
 		}
 	}
 	if c.Encrypt {
-		c.Faults = append(c.Faults, fault{name: "change of keys", strike: (*node).changeKeys})
+		c.Faults = append(c.Faults, fault{name: changeOfKeys, strike: (*node).changeKeys})
 	}
 	c.Mix = w.drawMix(c.Auth)
 	w.drawBandwidth(&c)
@@ -110,6 +113,9 @@ func (w *world) drawConfig() config {
 }
 
 func (w *world) olderLevel() command.Level {
+	if w.beganMixed() { // no older binary runs at level 0
+		return command.MaxLevel
+	}
 	return command.MinLevel + command.Level(w.rng.IntN(int(command.MaxLevel-command.MinLevel)))
 }
 

@@ -18,8 +18,10 @@ type fault struct {
 func (f fault) String() string { return f.name }
 
 const (
-	crashAtSync = "crash at a sync"
-	restart     = "restart"
+	crashAtSync  = "crash at a sync"
+	restart      = "restart"
+	divergence   = "divergence"
+	changeOfKeys = "change of keys"
 )
 
 var faults = []fault{
@@ -38,7 +40,7 @@ var faults = []fault{
 	{"hand-over", 20, (*node).handOver},
 	{"membership", 20, (*node).changeMembers},
 	{"fork", 12, (*node).fork},
-	{"divergence", 8, (*node).divergeUnseen},
+	{divergence, 8, (*node).divergeUnseen},
 	{"damaged state", 12, (*node).damageState},
 	{"damaged log", 20, (*node).damageLog},
 	{"damaged logs", 8, (*node).damageLogs},

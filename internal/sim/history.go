@@ -64,8 +64,12 @@ func (l *ledger) commitHistory(at raftlog.Position, h *command.History, err erro
 // checkFirstHistory requires that a restored cluster raises its revision before any client has seen one, or never.
 func (l *ledger) checkFirstHistory(h *command.History) {
 	w := l.w
+	cause := l.origin.GetCause()
+	if w.beganMixed() {
+		cause = command.History_CONVERTED
+	}
 	switch {
-	case h.GetId() == 0 || h.GetRoot() != h.GetId() || h.GetStart() != l.origin.GetStart() || h.GetCause() != l.origin.GetCause():
+	case h.GetId() == 0 || h.GetRoot() != h.GetId() || h.GetStart() != l.origin.GetStart() || h.GetCause() != cause:
 		w.failf("the founders began with %v, and the history is %v", l.origin, h)
 	case h.GetRaises() != (w.cfg.Restored && !l.settled):
 		w.failf("the history is %v, with a restore: %v, and a lower level before it: %v", h, w.cfg.Restored, l.settled)

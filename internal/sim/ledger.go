@@ -14,6 +14,7 @@ import (
 	"github.com/quoinkv/quoin/internal/sim/model"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
@@ -67,10 +68,14 @@ type leaseLife struct {
 
 func newLedger(w *world) ledger {
 	initial := model.Initial(w.cfg.Auth)
+	level := command.MinLevel
+	if w.beganMixed() {
+		level = command.MixedLevel
+	}
 	return ledger{
 		w: w, state: initial, entries: []committed{{}, {term: 1, after: initial}}, revisions: []revision{{number: initial.Revision}},
 		proposedAt: map[raftlog.Position]time.Duration{}, leaders: map[uint64]uint64{}, hashes: map[uint64]scrubResult{},
-		removed: map[uint64]bool{}, learners: map[uint64]bool{}, level: command.MinLevel,
+		removed: map[uint64]bool{}, learners: map[uint64]bool{}, level: level,
 	}
 }
 
@@ -116,6 +121,22 @@ func (l *ledger) sawApplied(n *node, e *raftpb.Entry, outcome *state.Outcome) {
 }
 
 func (l *ledger) commit(e *raftpb.Entry, outcome *state.Outcome) {
+	if len(e.GetData()) > 0 && etcdlog.Holds(e) {
+		l.commitEtcd(e, outcome)
+	} else {
+		l.commitOwn(e, outcome)
+	}
+	l.entries = append(l.entries, committed{term: e.GetTerm(), digest: outcome.Digest, data: e.GetData(), after: l.state, history: l.history})
+}
+
+func resultOf(outcome *state.Outcome, command int) error {
+	if err := outcome.Results[command].Err; !errors.Is(err, kv.ErrReplyDropped) { // which was applied
+		return err
+	}
+	return nil
+}
+
+func (l *ledger) commitOwn(e *raftpb.Entry, outcome *state.Outcome) {
 	w, data := l.w, e.GetData()
 	if e.GetType() == raftpb.EntryConfChange {
 		var change raftpb.ConfChange
@@ -125,25 +146,23 @@ func (l *ledger) commit(e *raftpb.Entry, outcome *state.Outcome) {
 	var entry command.Entry
 	w.must(proto.Unmarshal(data, &entry))
 	w.reachIf(outcome.Ignored, IgnoredEntry)
+	if len(data) > 0 && w.mixed() {
+		l.checkLeaving(e.GetIndex(), &entry, outcome)
+	}
 	if command.Level(entry.GetLevel()) > l.level {
 		w.failf("entry %d is of level %d, in a cluster at level %d", e.GetIndex(), entry.GetLevel(), l.level)
 	}
 	if !outcome.Ignored {
 		at := raftlog.Position{Index: e.GetIndex(), Term: e.GetTerm()}
 		for i, c := range entry.GetCommands() {
-			err := outcome.Results[i].Err
-			if errors.Is(err, kv.ErrReplyDropped) {
-				err = nil // it was applied
-			}
-			l.commitCommand(at, c, err)
+			l.commitCommand(at, c, resultOf(outcome, i))
 		}
 	}
-	l.entries = append(l.entries, committed{term: e.GetTerm(), digest: outcome.Digest, data: e.GetData(), after: l.state, history: l.history})
 }
 
 func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err error) {
 	w := l.w
-	if command.LevelOf(c) > l.level {
+	if command.LevelOf(c) > l.level && !w.mixed() {
 		w.failf("entry %d has a command of level %d, in a cluster at level %d", at.Index, command.LevelOf(c), l.level)
 	}
 	if isAlarm(err) {
@@ -259,7 +278,11 @@ func (l *ledger) commitCall(at raftlog.Position, c *call, err error) {
 		w.reachIf(c.due.Refusal == model.BadToken, StaleToken)
 		w.reachIf(c.due.Refusal == model.BadToken && r.Caller.Password == l.state.GuestPassword && l.state.LoggedOut[r.Caller.Login], LoggedOut)
 	case r.Kind == model.Grant:
-		l.leases[r.Lease] = append(l.leases[r.Lease], leaseLife{grantIndex: at.Index, proposedAt: l.proposedAt[at]})
+		life := leaseLife{grantIndex: at.Index, proposedAt: l.proposedAt[at]}
+		if w.mixed() {
+			life.grantIndex = etcdlog.GrantIndex
+		}
+		l.leases[r.Lease] = append(l.leases[r.Lease], life)
 	case r.Kind == model.Revoke || r.Kind == model.Expire:
 		life := l.life(r.Lease)
 		life.ended, life.expired, life.endedAt = true, r.Kind == model.Expire, w.now
@@ -307,7 +330,7 @@ func (l *ledger) checkState(n *node, view *state.View) {
 		return
 	}
 	w, want := l.w, l.stateAt(n, view)
-	if first := &l.entries[1]; first.digest == 0 {
+	if first := &l.entries[1]; first.digest == 0 && !w.beganMixed() {
 		user, _ := view.Auth().User(guest)
 		first.digest, l.firstCredential = view.Digest(), user.CredentialID
 	}

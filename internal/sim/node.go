@@ -112,7 +112,7 @@ func (n *node) storageOptions() datadir.Options {
 		// Pebble logs from its own goroutines.
 		Store: pebblestore.Options{Deterministic: true, Logger: slog.New(slog.DiscardHandler), OnDamage: n.onDamage},
 		State: state.Options{
-			MaxLevel: n.maxLevel, KeyFile: n.keyFile(),
+			MaxLevel: n.maxLevel, KeyFile: n.keyFile(), Etcd: state.EtcdOptions{MaxLearners: maxNodes},
 			MemoryBudget: n.cfg.MemoryBudget, CollectStep: n.cfg.CollectStep, Linger: n.cfg.Linger,
 		},
 		SnapshotCount: n.cfg.SnapshotCount, CatchupEntries: n.cfg.CatchupEntries,
@@ -140,7 +140,9 @@ func (n *node) identity() datadir.Identity {
 func (n *node) openStorage() (*datadir.Dir, error) {
 	opts := n.storageOptions()
 	exists, err := datadir.Exists(opts)
-	if err == nil && !exists {
+	if err == nil && !exists && n.beganMixed() && (n.founder || n.mixed()) {
+		err = n.createMixed(opts)
+	} else if err == nil && !exists {
 		var fill func(*state.Builder) error
 		opts.History = n.origin()
 		if n.founder {

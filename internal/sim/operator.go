@@ -33,6 +33,8 @@ type operator struct {
 	// promotable are those whose promotion has been asked for, or that joined by themselves.
 	promotable   []uint64
 	ranLowOnDisk bool
+	// finalized is true once the operator has asked to leave level 0.
+	finalized bool
 	// Only one member of a run ever diverges or has its state damaged.
 	everDiverged, everDamaged bool
 	everLogDamaged            bool
@@ -157,7 +159,7 @@ func (n *node) needsRepair() bool { return n.tainted || n.damaged }
 // diverge has a member apply its next put wrongly, as a bug in apply or a flipped bit in memory would. Only one member
 // ever does, and only with a healthy voter beside it.
 func (n *node) diverge() {
-	if lasting := n.lasting(); n.proc != nil && !n.operator.everDiverged && !n.operator.everDamaged && !n.operator.everLogDamaged && len(lasting) >= 2 && slices.Contains(lasting, n) {
+	if lasting := n.lasting(); n.proc != nil && !n.mixed() && !n.operator.everDiverged && !n.operator.everDamaged && !n.operator.everLogDamaged && len(lasting) >= 2 && slices.Contains(lasting, n) {
 		n.proc.diverge, n.operator.everDiverged = true, true
 	}
 }

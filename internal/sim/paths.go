@@ -80,6 +80,9 @@ const (
 	WroteBesideFullDisk  Path = "writes went on beside one full disk"
 	PassedBulk           Path = "an urgent message passed bulk on a slow link"
 	WatchFragmented      Path = "a watch got a revision in fragments"
+	ForwardedForEtcd     Path = "a follower forwarded an etcd member's proposal"
+	LeftMixedLevel       Path = "a cluster that served left level 0"
+	LateForEtcd          Path = "an entry in etcd's format came after level 0"
 )
 
 // Paths lists those that a long run must reach.
@@ -96,6 +99,7 @@ var Paths = []Path{
 	ShortOfDisk, ShortOfMemory, SnapshotTooLarge, Resumed, WroteBesideFullDisk,
 	PassedBulk,
 	WatchFragmented,
+	ForwardedForEtcd, LeftMixedLevel, LateForEtcd,
 }
 
 func (w *world) reach(p Path) { w.reached[p]++ }

@@ -59,7 +59,7 @@ func (n *node) boot(s *datadir.Dir) {
 	cfg := core.Config{
 		Name: n.String(), PeerURLs: peerURLs(n.id), Origin: n.rng.Uint64() | 1, MaxLevel: n.maxLevel,
 		Heartbeat: heartbeat, ElectionTimeout: n.cfg.ElectionTimeout,
-		QuotaBytes: n.cfg.QuotaBytes, StrictReconfig: n.cfg.Strict, ScrubInterval: n.cfg.ScrubInterval,
+		QuotaBytes: n.cfg.QuotaBytes, EtcdQuotaBytes: n.cfg.QuotaBytes, StrictReconfig: n.cfg.Strict, ScrubInterval: n.cfg.ScrubInterval,
 		UpgradeSoak: n.cfg.ElectionTimeout, KeepHistory: n.cfg.KeepHistory, KeepRevisions: n.cfg.KeepRevisions, CompactEvery: time.Second,
 		IndexLimit: n.indexLimit(), Random: rand.NewChaCha8([32]byte{byte(n.id)}), ReencryptBytes: n.cfg.ReencryptBytes,
 		Upkeep:    upkeep.Options{Maintain: n.cfg.Upkeep, Prune: 2 * n.cfg.Upkeep, Age: n.cfg.ElectionTimeout},

@@ -90,6 +90,9 @@ func (w *world) converge() {
 }
 
 func (w *world) awaitVerification() {
+	if w.mixed() { // where there is no digest to verify by
+		return
+	}
 	w.await("every copied state to be verified", 3*w.recoveryBound(), func() bool {
 		return !slices.ContainsFunc(w.members(), func(n *node) bool { return n.proc == nil || n.proc.storage.Unverified() != 0 })
 	})

@@ -66,6 +66,9 @@ func setUsers(b *state.Builder, enabled bool) error {
 // callerOf carries the request's ID in a field that none of these kinds of proof reads, so that the ledger can tell whose
 // command it finds in the log.
 func (w *world) callerOf(c model.Caller, id int) *command.Caller {
+	if w.beganMixed() { // etcd's format keeps only the name, which counts for nothing with auth off
+		return &command.Caller{Proof: command.Caller_CERTIFICATE, User: strconv.Itoa(id), AuthRevision: uint64(id)}
+	}
 	if c.Nobody {
 		return &command.Caller{AuthRevision: uint64(id)}
 	}

@@ -30,6 +30,9 @@ type Result struct {
 // Run simulates one seed. If trace is not nil, every event and message is written to it.
 func Run(seed uint64, trace io.Writer) Result {
 	w := newWorld(seed, trace)
+	if seed%mixedEvery == 0 {
+		w.mix()
+	}
 	return w.run(w.randomScenario)
 }
 
