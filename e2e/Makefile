@@ -46,7 +46,7 @@ debian:
 	fi
 
 tools: $(CONDA:%=$(TOOLS)/%/installed) $(TOOLS)/bin/promtool
-	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kube-apiserver -o -name weed \) -exec ln -sf {} $(TOOLS)/bin \;
+	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kube-apiserver -o -name kube-controller-manager -o -name weed \) -exec ln -sf {} $(TOOLS)/bin \;
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcd $(TOOLS)/bin/etcd-3.4
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcdctl $(TOOLS)/bin/etcdctl-3.4
 

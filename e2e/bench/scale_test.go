@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	keys   = flag.Int("keys", 2000, "how many keys of 1 KiB TestScale loads")
+	keys   = flag.Int("keys", 2000, "how many keys of 1 KiB TestScale and TestRollingMove load")
 	budget = flag.String("budget", "1GiB", "the --memory-budget of TestScale")
 	idle   = flag.Int("idle", 200, "how many idle watches, and how many leases, TestIdle makes")
 )

@@ -15,13 +15,17 @@ import (
 
 // startAsKubeadm grows a cluster as kubeadm does: one member, and then each of
 // two more as a learner that it promotes. The flags are those of its manifest.
-func startAsKubeadm(t *testing.T) *harness.Cluster {
+// etcd is the path of that server, or empty for the one under test.
+func startAsKubeadm(t *testing.T, etcd string) *harness.Cluster {
 	// kubeadm takes an image tag below 3.6.0, such as Quoin's, for an old etcd.
 	current := []string{"--feature-gates=InitialCorruptCheck=true", "--watch-progress-notify-interval=5s"}
 	old := []string{"--experimental-initial-corrupt-check=true", "--experimental-watch-progress-notify-interval=5s"}
 	start := func(m *harness.Member, spelling []string) {
-		if harness.Server() == harness.Etcd {
+		if harness.Server() == harness.Etcd || etcd != "" {
 			spelling = current
+		}
+		if etcd != "" {
+			m.UseEtcd(etcd)
 		}
 		probes := jsonAPI{base: "http://" + harness.FreeAddress(t), client: &http.Client{}}
 		m.RemoveFlags("initial-cluster-token")

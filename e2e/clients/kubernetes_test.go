@@ -61,7 +61,7 @@ type workload struct {
 func TestClientKubernetes(t *testing.T) {
 	t.Parallel()
 	binary := harness.Need(t, "kube-apiserver")
-	c := startAsKubeadm(t)
+	c := startAsKubeadm(t, "")
 	api := startAPIServer(t, binary, c)
 	ctx := harness.Context(t)
 	harness.Check(t, api.do(ctx, http.MethodPost, "/api/v1/namespaces", `{"metadata":{"name":"test"}}`, nil))

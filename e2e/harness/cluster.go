@@ -178,7 +178,7 @@ func (c *Cluster) WaitAgreed() int64 {
 			if err != nil {
 				return fmt.Errorf("%s: %w", m.Name, err)
 			}
-			revision = reply.HashRevision
+			revision = reply.Header.Revision
 			hashes[fmt.Sprintf("%d at revision %d", reply.Hash, revision)] = true
 		}
 		if len(hashes) != 1 {
