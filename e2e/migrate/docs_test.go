@@ -2,11 +2,13 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -170,7 +172,52 @@ func TestMigratingPage(t *testing.T) {
 	d.run("etcdutl snapshot restore")
 	d.serve("etcd --data-dir")
 	same(t, "etcd again", want, observe(t, m))
-	d.finish()
+	d.finish("Rolling")
+}
+
+func TestMigratingPageRolls(t *testing.T) {
+	t.Parallel()
+	etcd := etcd37(t).server
+	c := newCluster(t, etcd, harness.Options{})
+	rename(c)
+	m := c.Members[0]
+	d := readDoc(t, "migrating.md", m, "/var/lib/etcd", m.DataDir)
+	c.Start()
+	put(t, m, "key", "value")
+	over := func() {
+		m.Stop()
+		m.UseQuoin()
+		m.Start()
+	}
+
+	d.section("Rolling")
+	d.run("quoin migrate check")
+	d.run("quoin migrate prepare", "10.0.0.1:2379", m.ClientURL)
+	over()
+	finalize := d.next("quoin upgrade finalize")
+	// There is neither a kubelet nor systemd to run the steps between.
+	d.pending = d.pending[slices.IndexFunc(d.pending, func(line string) bool { return strings.HasPrefix(line, "etcdctl member add") }):]
+	swaps := []string{
+		"b=http://10.0.0.2:2380,c=http://10.0.0.3:2380,", "", "10.0.0.4:2380", harness.FreeAddress(t), "10.0.0.4:2379", harness.FreeAddress(t),
+	}
+	d.run("etcdctl member add", swaps...)
+	d.next("quoin --name d", swaps...).Start(t, "d")
+	c.AwaitMigrateStatus(m)
+
+	m.Stop()
+	d.run("quoin migrate back")
+	m.UseEtcd(etcd)
+	m.Start()
+	same(t, "etcd's value", "value", get(t, m, "key"))
+	over()
+	c.AwaitMigrateStatus(m)
+	harness.Eventually(t, "the level to rise", func(context.Context) error {
+		if result := finalize.Run(t); result.Code != 0 {
+			return errors.New(result.String())
+		}
+		return nil
+	})
+	same(t, "Quoin's value", "value", get(t, m, "key"))
 }
 
 func TestBackupPage(t *testing.T) {
