@@ -30,7 +30,7 @@ func TestClientKubernetesMovesWithoutListingAgain(t *testing.T) {
 	t.Parallel()
 	etcd := harness.EtcdPath(t, "3.6")
 	c := startAsKubeadm(t, etcd)
-	api := startAPIServer(t, harness.Need(t, "kube-apiserver"), c, "--etcd-compaction-interval=5s")
+	api := startAPIServer(t, harness.Need(t, "kube-apiserver"), c)
 	controllers := startControllers(t, c, api)
 	harness.Check(t, api.do(harness.Context(t), http.MethodPost, "/api/v1/namespaces", `{"metadata":{"name":"test"}}`, nil))
 	harness.Check(t, api.do(harness.Context(t), http.MethodPost, deployments, deployment, nil))
