@@ -41,6 +41,8 @@ type link struct {
 	dialled  roster.LinkState
 	calledAt time.Time
 	version  string
+	// openedAt is when that stream began, and zero while there is none.
+	openedAt time.Time
 }
 
 // list starts, moves or ends the dialling. The transport's mutex must be held.
@@ -156,7 +158,8 @@ func (l *link) readBoth(ctx context.Context, peerURL string) error {
 		return err
 	}
 	defer messages.Body.Close()
-	l.update(func() { l.dialled, l.version = roster.LinkUp, versionIn(messages.Header) })
+	opened := time.Now()
+	l.update(func() { l.dialled, l.version, l.openedAt = roster.LinkUp, versionIn(messages.Header), opened })
 	var second sync.WaitGroup
 	second.Go(func() {
 		appends, err := l.open(ctx, cancel, peerURL, pathAppends)
@@ -167,6 +170,11 @@ func (l *link) readBoth(ctx context.Context, peerURL string) error {
 		cancel(err)
 	})
 	cancel(l.receive(messages.Body, cancel, (*decoder).message))
+	l.update(func() {
+		if l.openedAt.Equal(opened) { // and not that of a stream to new URLs
+			l.openedAt = time.Time{}
+		}
+	})
 	second.Wait()
 	if cause := context.Cause(ctx); errors.Is(cause, peerhttp.ErrStalled) {
 		return cause

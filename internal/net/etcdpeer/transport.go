@@ -157,6 +157,18 @@ func (t *Transport) VersionOf(id uint64) string {
 	return l.version
 }
 
+// StreamingSince returns when the stream from a member began, or zero if there is none. etcd can restart between two dials,
+// so that only this shows it, and its link stays up.
+func (t *Transport) StreamingSince(id uint64) time.Time {
+	l := t.link(id)
+	if l == nil {
+		return time.Time{}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.openedAt
+}
+
 // header returns that of a request to a member.
 func (t *Transport) header(to uint64) http.Header {
 	h := http.Header{}

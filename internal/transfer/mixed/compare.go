@@ -74,7 +74,7 @@ func (c *comparisons) record(h Hashes, members *cluster.State, now time.Time) {
 	}
 }
 
-// servers returns what each connected member runs, and since when, in a form that changes when any of them restarts.
+// servers returns since when each connected member has been so, which changes when it restarts.
 func (b *Bridge) servers() (since map[uint64]time.Time) {
 	since = map[uint64]time.Time{}
 	_ = b.member.ViewCluster(b.ctx, func(v *roster.View) { // a member that has stopped has none
@@ -84,8 +84,16 @@ func (b *Bridge) servers() (since map[uint64]time.Time) {
 			}
 		}
 	})
+	for id := range since {
+		if b.member.RunsEtcd(id) {
+			since[id] = cmp.Or(b.wire.StreamingSince(id), notYet)
+		}
+	}
 	return since
 }
+
+// notYet is later than any comparison.
+var notYet = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // uncompared returns the connected members that have not been compared since they connected.
 func (b *Bridge) uncompared() (since map[uint64]time.Time) {
