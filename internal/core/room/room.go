@@ -72,6 +72,7 @@ func New(self *roster.Self, indexLimit int64, tasks *task.Queue, changed func(),
 	for _, alarm := range self.State.Cluster().Alarms() {
 		if alarm.Member == self.ID && alarm.Type == pb.AlarmType_NOSPACE {
 			k.disk.low, k.index.low = alarm.Cause == command.AlarmChange_DISK, alarm.Cause == command.AlarmChange_MEMORY
+			k.scarce = k.low() // or a member that leads before its first Step would clear the alarm
 		}
 	}
 	k.index.measure(self.State)
