@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
@@ -89,17 +87,5 @@ func TestEachRestoreHasItsOwnDataKey(t *testing.T) {
 			t.Errorf("restore %d has an earlier one's key", len(encrypted))
 		}
 		encrypted = append(encrypted, row)
-	}
-}
-
-func TestSpoolHoldsNothingInClear(t *testing.T) {
-	content := bytes.Repeat([]byte("a secret "), 99)
-	s, size, err := newSpool(t.TempDir(), bytes.NewReader(content))
-	check(t, err)
-	defer s.Close()
-	check(t, iotest.TestReader(io.NewSectionReader(s, 0, size), content))
-	onDisk, err := io.ReadAll(io.NewSectionReader(s.file, 0, size))
-	if err != nil || len(onDisk) != len(content) || bytes.Contains(onDisk, []byte("secret")) {
-		t.Errorf("the file has %q, %v", onDisk, err)
 	}
 }

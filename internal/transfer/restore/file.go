@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/quoinkv/quoin/internal/disk/spool"
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
 	"github.com/quoinkv/quoin/internal/transfer/image"
@@ -89,7 +90,8 @@ func (f *File) stage(ctx context.Context, name string) *bufio.Reader {
 	return bufio.NewReaderSize(io.NewSectionReader(&f.data, 0, f.size), 256<<10)
 }
 
-var errForeign = errors.New("it is neither an etcd snapshot nor a Quoin backup")
+// ErrForeign means that a file is of no kind that OpenFile reads.
+var ErrForeign = errors.New("it is neither an etcd snapshot nor a Quoin backup")
 
 func peek(in *bufio.Reader) ([]byte, error) {
 	head, err := in.Peek(max(etcdfile.HeadSize, format.HeadSize))
@@ -129,7 +131,7 @@ func (f *File) open(ctx context.Context, file *os.File) error {
 	case etcdfile.Recognize(head):
 		return f.openEtcd(ctx)
 	}
-	return errForeign
+	return ErrForeign
 }
 
 // unpack replaces the file by a nameless copy of its content, because a database cannot be read in one sweep.
@@ -143,16 +145,19 @@ func (f *File) unpack(ctx context.Context) (head []byte, err error) {
 		return nil, err
 	}
 	if !format.Recognize(head) && !etcdfile.Recognize(head) {
-		return nil, errForeign
+		return nil, ErrForeign
 	}
 	head = append([]byte(nil), head...)
-	unpacked, size, err := newSpool(f.opts.SpoolNear, in)
+	unpacked, err := spool.Place{Near: f.opts.SpoolNear}.Create()
 	if err != nil {
 		return nil, err
 	}
-	f.Close()
-	f.data.file, f.size = unpacked, size
-	return head, nil
+	defer f.data.file.Close()
+	if f.size, err = io.Copy(unpacked, in); err == nil {
+		err = unpacked.Flush()
+	}
+	f.data.file = unpacked
+	return head, err
 }
 
 func (f *File) openEtcd(ctx context.Context) (err error) {
