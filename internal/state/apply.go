@@ -232,6 +232,9 @@ func (m *Machine) applyCommand(e *entry, c *command.Command) (_ proto.Message, e
 		return nil, ErrLevelTooLow
 	}
 	caller := c.GetCaller()
+	if m.cluster.Level() >= command.StampLevel {
+		m.keys.StampWith(kv.Stamp{TimeMs: e.Header.TimeMs, User: caller.GetUser(), Expired: c.GetLeaseExpire() != nil})
+	}
 	switch op := c.GetOp().(type) {
 	case *command.Command_Put:
 		return m.put(e, caller, op.Put)

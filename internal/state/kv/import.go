@@ -38,7 +38,7 @@ func (im *Importer) Add(in Record) error {
 	if err := r.check(r.of.key, uint64(len(value)), in.Tombstone); err != nil {
 		return fmt.Errorf("the record of revision %d.%d %w", in.Revision, in.Sub, err)
 	}
-	writeRecord(im.batch, r)
+	writeRecord(im.batch, r, nil)
 	writeValue(im.batch, r, value, im.ring)
 	im.revision, im.nextSub = in.Revision, in.Sub+1
 	return nil

@@ -26,6 +26,7 @@ type Keyspace struct {
 	// unwritten is the records of this round. Their values are cached whatever the budget.
 	unwritten      []*record
 	unwrittenBytes int64
+	stamps         []stampRun
 	open           bool // the command in progress has made a revision
 	nextSub        uint32
 	scratch        []byte // for an encoding that is not cached
@@ -68,12 +69,10 @@ func (k *Keyspace) UnwrittenBytes() int64 { return k.unwrittenBytes }
 // ascending keys faster than keys that alternate.
 func (k *Keyspace) Write() {
 	if k.unwrittenBytes > largeRoundBytes {
-		k.batch.Grow(batchBytes(k.unwritten))
+		k.batch.Grow(batchBytes(k.unwritten, k.stamps))
 	}
 	writeRevisions(k.batch, k.revision, k.compacted)
-	for _, r := range k.unwritten {
-		writeRecord(k.batch, r)
-	}
+	k.writeRecords()
 	for _, r := range k.unwritten {
 		writeValue(k.batch, r, r.valueIn(r.cached()), k.writeRing)
 	}

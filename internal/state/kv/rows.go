@@ -28,19 +28,23 @@ func (r *record) rowKey() (k rowKey) {
 const (
 	rowPut       = 1
 	rowTombstone = 2
+	// rowStamped is added to either if a Stamp follows.
+	rowStamped = 0x80
 
 	maxRowHeaderBytes = 1 + 4*binary.MaxVarintLen64
 )
 
-func writeRecord(b *pebblestore.Batch, r *record) {
-	header := make([]byte, 0, maxRowHeaderBytes)
+func writeRecord(b *pebblestore.Batch, r *record, stamp []byte) {
+	header := append(make([]byte, 0, maxRowHeaderBytes+maxStampBytes), rowTombstone)
+	header = append(header, stamp...)
 	if r.live() {
-		header = append(header, rowPut)
+		header[0] = rowPut
 		for _, n := range [...]int64{r.create, r.version, r.lease, int64(r.valueLen)} {
 			header = binary.AppendUvarint(header, uint64(n))
 		}
-	} else {
-		header = append(header, rowTombstone)
+	}
+	if len(stamp) > 0 {
+		header[0] |= rowStamped
 	}
 	k := r.rowKey()
 	row := b.Reserve(pebblestore.Records, k[:], len(header)+len(r.of.key))
@@ -55,6 +59,12 @@ func parseRecord(r *record, k, row []byte) (key []byte, err error) {
 	r.mod, r.sub = int64(binary.BigEndian.Uint64(k)), binary.BigEndian.Uint32(k[8:])
 	var numbers [4]uint64
 	kind, row := row[0], row[1:]
+	if kind&rowStamped != 0 {
+		if _, _, row, err = cutStamp(row); err != nil {
+			return nil, err
+		}
+		kind &^= rowStamped
+	}
 	switch kind {
 	case rowTombstone:
 	case rowPut:
@@ -124,14 +134,17 @@ func readValue(r *record, row []byte, ring *keyring.State) (value []byte, err er
 }
 
 // batchBytes returns a close upper bound on what the rows of some records, and those that end a round, add to a batch.
-func batchBytes(records []*record) int {
+func batchBytes(records []*record, stamps []stampRun) int {
 	const (
 		framing      = 1 + 2*binary.MaxVarintLen32 + 1 + len(rowKey{}) // Pebble's, the table and the row's key
 		closingBytes = 1 << 10
 	)
-	bytes := closingBytes
+	bytes, stampBytes := closingBytes, 0
+	for _, s := range stamps {
+		stampBytes = max(stampBytes, maxStampBytes-maxStampUser+len(s.User))
+	}
 	for _, r := range records {
-		if bytes += framing + 1 + len(r.of.key); r.live() {
+		if bytes += framing + 1 + stampBytes + len(r.of.key); r.live() {
 			bytes += maxRowHeaderBytes + framing + keyring.RowOverhead + int(r.valueLen)
 		}
 	}
