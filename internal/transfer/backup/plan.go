@@ -39,7 +39,10 @@ type Plan struct {
 // ErrNoBackup means that a target has no backup that could be restored.
 var ErrNoBackup = errors.New("there is no full backup")
 
-var errNotHeld = errors.New("no backup holds revision")
+var (
+	errNotHeld = errors.New("no backup holds revision")
+	errUntold  = errors.New("the backups do not tell what had been written")
+)
 
 // Plan finds the files that lead to a point of a history. At a gap it fails, and never takes an earlier point instead.
 func (s Store) Plan(ctx context.Context, h *History, p Point) (Plan, error) {
@@ -119,8 +122,8 @@ func planWithin(ctx context.Context, s Store, known Plan, files Catalog, t time.
 	}
 	sameAuth := was.Digest == 0 || h.Digest == 0 || was.AuthRevision == h.AuthRevision && was.AuthEnabled == h.AuthEnabled
 	if after := cmp.Or(unsure.GetRevision(), h.Revision); after != plan.Revision || !sameAuth {
-		return Plan{}, fmt.Errorf("the backups do not tell what had been written by %s: --to-revision=%d is from before then, and --to-revision=%d from after",
-			t.UTC().Format(time.RFC3339Nano), plan.Revision, after)
+		return Plan{}, fmt.Errorf("%w by %s: --to-revision=%d is from before then, and --to-revision=%d from after",
+			errUntold, t.UTC().Format(time.RFC3339Nano), plan.Revision, after)
 	}
 	plan.leasesUnknown = !follows
 	return plan, nil

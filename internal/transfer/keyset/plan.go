@@ -1,0 +1,90 @@
+package keyset
+
+import (
+	"iter"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quoinkv/quoin/internal/disk/spool"
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
+)
+
+// Edit is what is done with one key.
+type Edit = timelinepb.Edit
+
+// Leases says what becomes of keys that were attached to a lease.
+type Leases struct {
+	// Exists tells whether the cluster that is written to has a lease.
+	Exists func(id int64) (bool, error)
+	// DropEnded writes a key whose lease it lacks, with none. Such a key never expires, so by default it is left.
+	DropEnded bool
+}
+
+// Edit returns what makes a key as it is wanted. Nil stands for an absent key, which not both may be.
+func (l Leases) Edit(wanted, current *mvccpb.KeyValue) (*Edit, error) {
+	e := &Edit{Key: wanted.GetKey(), Guard: current.GetModRevision()}
+	if wanted == nil {
+		e.Action, e.Key = timelinepb.Edit_DELETE, current.Key
+		return e, nil
+	}
+	lease := wanted.Lease
+	if lease != 0 && lease != current.GetLease() {
+		switch exists, err := l.Exists(lease); {
+		case err != nil:
+			return nil, err
+		case !exists && l.DropEnded:
+			lease = 0
+		case !exists:
+			e.Action = timelinepb.Edit_LEASE_ENDED
+			return e, nil
+		}
+	}
+	if !Same(&mvccpb.KeyValue{Value: wanted.Value, Lease: lease}, current) {
+		if e.Action, e.Value, e.Lease = timelinepb.Edit_UPDATE, wanted.Value, lease; current == nil {
+			e.Action = timelinepb.Edit_CREATE
+		}
+	}
+	return e, nil
+}
+
+// Writes reports whether an action changes its key.
+func Writes(a timelinepb.Edit_Action) bool {
+	return a == timelinepb.Edit_CREATE || a == timelinepb.Edit_UPDATE || a == timelinepb.Edit_DELETE
+}
+
+// A Plan is edits that are kept from when they are decided until they are made, so that what was shown and agreed to
+// is what is written, whatever has been compacted meanwhile. It must be closed.
+type Plan struct {
+	list[*Edit]
+	// Counts has the number of edits with each action.
+	Counts  map[timelinepb.Edit_Action]int64
+	largest *Edit
+}
+
+// NewPlan returns an empty Plan, which uses the disk only if it must.
+func NewPlan(place spool.Place) *Plan {
+	return &Plan{list: list[*Edit]{place: place}, Counts: map[timelinepb.Edit_Action]int64{}}
+}
+
+// Add appends an edit. One that does nothing is only counted.
+func (p *Plan) Add(e *Edit) error {
+	p.Counts[e.Action]++
+	if Writes(e.Action) && sizeOf(e) > sizeOf(p.largest) {
+		p.largest = e
+	}
+	if e.Action != timelinepb.Edit_NONE && p.add(e) {
+		return p.spill()
+	}
+	return nil
+}
+
+// Edits yields them in their order.
+func (p *Plan) Edits() iter.Seq2[*Edit, error] { return p.all() }
+
+// Writes returns the number of edits that change a key.
+func (p *Plan) Writes() int64 {
+	return p.Counts[timelinepb.Edit_CREATE] + p.Counts[timelinepb.Edit_UPDATE] + p.Counts[timelinepb.Edit_DELETE]
+}
+
+// sizeOf is about what an edit adds to a txn, which has its key twice.
+func sizeOf(e *Edit) int { return 2*len(e.GetKey()) + len(e.GetValue()) + 48 }

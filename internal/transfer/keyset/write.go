@@ -1,0 +1,163 @@
+package keyset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
+)
+
+const (
+	// batchKeys and batchBytes fit the default limits of etcd and Quoin. A nested txn needs one operation to spare.
+	batchKeys  = 127
+	batchBytes = 1 << 20
+)
+
+// Outcome is what became of an edit that was to change its key.
+type Outcome int
+
+const (
+	// Written also stands for a key that was found as the edit would leave it.
+	Written Outcome = iota
+	// Raced means that somebody else wrote the key after the plan was made.
+	Raced
+	// LeaseEnded means that the key's lease ended after the plan was made.
+	LeaseEnded
+)
+
+// A Writer carries out plans. Its writes are guarded, so sending one twice does no harm.
+type Writer struct {
+	Cluster Cluster
+	// Report is told of each edit that was to change its key, with the revision that wrote it, or zero.
+	Report func(e *Edit, outcome Outcome, revision int64) error
+
+	maxKeys int
+}
+
+// Write makes a plan's edits, in txns of many keys. One key's race holds back no other.
+func (w *Writer) Write(ctx context.Context, p *Plan) error {
+	if err := w.tryLargest(ctx, p); err != nil {
+		return err
+	}
+	w.maxKeys = batchKeys
+	var batch []*Edit
+	bytes := 0
+	for e, err := range p.Edits() {
+		if err != nil {
+			return err
+		}
+		if !Writes(e.Action) {
+			continue
+		}
+		if bytes += sizeOf(e); len(batch) >= w.maxKeys || len(batch) > 0 && bytes > batchBytes {
+			if err := w.write(ctx, batch); err != nil {
+				return err
+			}
+			batch, bytes = batch[:0], sizeOf(e)
+		}
+		batch = append(batch, e)
+	}
+	return w.write(ctx, batch)
+}
+
+// tryLargest finds a value that the cluster does not take before anything is written, by a compare that never holds.
+func (w *Writer) tryLargest(ctx context.Context, p *Plan) error {
+	if p.Writes() < 2 {
+		return nil
+	}
+	trial := guarded(p.largest)
+	trial.Compare[0].TargetUnion = &pb.Compare_ModRevision{ModRevision: -1}
+	if _, err := w.Cluster.txn(ctx, nest(trial)); err != nil {
+		return fmt.Errorf("write %q: %w", p.largest.Key, err)
+	}
+	return nil
+}
+
+func (w *Writer) write(ctx context.Context, batch []*Edit) error {
+	if len(batch) == 0 {
+		return nil
+	}
+	txns := make([]*pb.TxnRequest, len(batch))
+	for i, e := range batch {
+		txns[i] = guarded(e)
+	}
+	reply, err := w.Cluster.txn(ctx, nest(txns...))
+	switch known := rpctypes.Error(err); {
+	case err == nil:
+		return w.settle(ctx, batch, reply)
+	case len(batch) == 1 && errors.Is(known, rpctypes.ErrLeaseNotFound):
+		return w.Report(batch[0], LeaseEnded, 0)
+	case len(batch) == 1:
+		return fmt.Errorf("write %q: %w", batch[0].Key, err)
+	case errors.Is(known, rpctypes.ErrTooManyOps):
+		w.maxKeys = len(batch) / 2
+	case !errors.Is(known, rpctypes.ErrLeaseNotFound) && !tooLarge(err):
+		return fmt.Errorf("write %q and the next %d: %w", batch[0].Key, len(batch)-1, err)
+	}
+	if err := w.write(ctx, batch[:len(batch)/2]); err != nil {
+		return err
+	}
+	return w.write(ctx, batch[len(batch)/2:])
+}
+
+// tooLarge is true of the server's refusal and of gRPC's, which has no code of its own.
+func tooLarge(err error) bool {
+	return errors.Is(rpctypes.Error(err), rpctypes.ErrRequestTooLarge) ||
+		status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
+}
+
+// settle reports a batch. A guard also fails on the writer's own write, if the reply to that was lost.
+func (w *Writer) settle(ctx context.Context, batch []*Edit, reply *pb.TxnResponse) error {
+	var failed []*Edit
+	var keys [][]byte
+	for i, e := range batch {
+		if !reply.Responses[i].GetResponseTxn().GetSucceeded() {
+			failed, keys = append(failed, e), append(keys, e.Key)
+		} else if err := w.Report(e, Written, reply.Header.Revision); err != nil {
+			return err
+		}
+	}
+	found, err := w.Cluster.lookup(ctx, keys)
+	if err != nil {
+		return err
+	}
+	for i, e := range failed {
+		wanted := &mvccpb.KeyValue{Value: e.Value, Lease: e.Lease}
+		if e.Action == timelinepb.Edit_DELETE {
+			wanted = nil
+		}
+		outcome, revision := Raced, int64(0)
+		if Same(wanted, found[i]) {
+			outcome, revision = Written, found[i].GetModRevision()
+		}
+		if err := w.Report(e, outcome, revision); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func guarded(e *Edit) *pb.TxnRequest {
+	op := &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: e.Key, Value: e.Value, Lease: e.Lease}}}
+	if e.Action == timelinepb.Edit_DELETE {
+		op.Request = &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: e.Key}}
+	}
+	unchanged := &pb.Compare{Key: e.Key, Target: pb.Compare_MOD, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_ModRevision{ModRevision: e.Guard}}
+	return &pb.TxnRequest{Compare: []*pb.Compare{unchanged}, Success: []*pb.RequestOp{op}}
+}
+
+func nest(txns ...*pb.TxnRequest) *pb.TxnRequest {
+	outer := &pb.TxnRequest{}
+	for _, txn := range txns {
+		outer.Success = append(outer.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: txn}})
+	}
+	return outer
+}

@@ -1,0 +1,92 @@
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/transfer/image"
+	"github.com/quoinkv/quoin/internal/transfer/keyset"
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
+)
+
+// Changes calls fn with each change that a request asks for, oldest first. Where some cannot be listed, it tells
+// missing, and goes on. So does a failure of the backups, as the store's part is worth having by itself.
+func (t *Timeline) Changes(ctx context.Context, r *timelinepb.ChangesRequest, fn func(*timelinepb.Change) error, missing func(why error) error) error {
+	until, err := t.revisionOf(ctx, r.Until)
+	if err != nil {
+		return err
+	}
+	after, err := t.revisionOf(ctx, r.Since)
+	if errors.Is(err, ErrNotHeld) || errors.Is(err, ErrBackups) {
+		err = missing(fmt.Errorf("changes up to revision %d are left out, since %w", after, err))
+	} else if err == nil && after > until {
+		err = fmt.Errorf("%w: the start, at revision %d, is after the end, at %d", ErrInvalid, after, until)
+	}
+	if err != nil {
+		return err
+	}
+	span := keyset.Span{Key: r.Key, End: r.RangeEnd}
+	// The store has the changes of the compaction's own revision, unless etcd made that.
+	inStore := t.view.Compacted()
+	if inStore > 0 && !t.view.Cluster().CompactedByEtcd(inStore) && inStore != t.view.Cluster().History().GetRaisedTo() {
+		inStore--
+	}
+	if after < inStore {
+		var refused error
+		err := t.backedUpChanges(ctx, span, after, min(until, inStore), func(r image.Record, timeMs int64) error {
+			refused = fn(&timelinepb.Change{Key: r.KV.Key, Revision: r.Revision, Version: r.Stored().Version, Stamp: &timelinepb.Stamp{TimeMs: timeMs}})
+			return refused
+		}, func(why error) error {
+			refused = missing(why)
+			return refused
+		})
+		if refused == nil && errors.Is(err, ErrBackups) {
+			err = missing(fmt.Errorf("changes up to revision %d may be left out, since %w", inStore, err))
+		}
+		if err = cmp.Or(refused, err); err != nil {
+			return err
+		}
+	}
+	return t.storedChanges(ctx, span, max(after, inStore), until, fn)
+}
+
+func (t *Timeline) storedChanges(ctx context.Context, span keyset.Span, after, until int64, fn func(*timelinepb.Change) error) (failure error) {
+	var last *timelinepb.Change
+	err := t.view.Changes(after+1, until, func(c kv.Change) bool {
+		if failure = ctx.Err(); failure != nil || !span.Has(c.Key()) {
+			return failure == nil
+		}
+		change := &timelinepb.Change{Key: c.Key(), Revision: c.Revision(), Version: c.Version(), Stamp: last.GetStamp()}
+		if change.Revision != last.GetRevision() {
+			change.Stamp, failure = t.stampOf(c)
+		}
+		if last = change; failure == nil {
+			failure = fn(change)
+		}
+		return failure == nil
+	})
+	return cmp.Or(err, failure)
+}
+
+// backedUpChanges is backup.Store.Changes for a span of the cluster's own history.
+func (t *Timeline) backedUpChanges(ctx context.Context, span keyset.Span, after, until int64, fn func(image.Record, int64) error, missing func(why error) error) error {
+	gap := func(first, last int64) error {
+		return missing(fmt.Errorf("the changes of revisions %d to %d have been compacted, and are in no backup", first, last))
+	}
+	h, err := t.history(ctx)
+	switch {
+	case err != nil || after >= until:
+		return err
+	case h == nil:
+		return gap(after+1, until)
+	}
+	return failed(ctx, t.backups.Store.Changes(ctx, h, after, until, func(r image.Record, timeMs int64) error {
+		if !span.Has(r.KV.Key) {
+			return nil
+		}
+		return fn(r, timeMs)
+	}, gap))
+}
