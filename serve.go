@@ -17,6 +17,7 @@ func (s *Server) serve(ctx context.Context) error {
 	rpc, err := api.New(api.Options{
 		Config: s.cfg, Member: s.node.Member, Logger: s.log, Metrics: s.metrics, TokenMethod: s.tokens, Traffic: meter,
 		Bridge: s.node.Bridge, Inspect: inspector, KeyFile: s.keyFile, Audit: s.audit, Leftovers: serveLeftovers(s.node.Member, s.files),
+		Backups: s.backupTarget,
 	})
 	if err != nil {
 		inspector.Close()

@@ -37,6 +37,7 @@ import (
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 	"github.com/quoinkv/quoin/internal/transfer/mixed"
 	"github.com/quoinkv/quoin/internal/version"
 )
@@ -58,6 +59,8 @@ type Options struct {
 	Inspect     inspectpb.InspectServer
 	// Bridge is nil unless the cluster was at level 0 at this start.
 	Bridge *mixed.Bridge
+	// Backups is nil unless there is a backup location.
+	Backups target.Target
 	// KeyFile is nil unless encryption is on, and Audit unless there is an audit log.
 	KeyFile *keyring.KeyFile
 	Audit   *audit.Log
@@ -95,6 +98,7 @@ func New(o Options) (*Server, error) {
 	parts := rpc.Options{
 		Config: cfg, Member: m, Logger: o.Logger, Metrics: o.Metrics, Budget: budget, Tokens: s.tokens, Auditor: auditor,
 		Watches: watches, Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers, Bridge: o.Bridge,
+		Backups: o.Backups,
 	}
 	s.dispatcher = dispatch.New(stopping, parts)
 	services := rpc.Services(s.grace, parts)

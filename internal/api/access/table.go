@@ -124,6 +124,12 @@ var table = map[string]Rule{
 	"/quoin.inspect.Inspect/Status": {needIdentity, auditRefusals},
 	"/quoin.inspect.Inspect/Top":    {needRoot, auditRefusals},
 
+	"/quoin.timeline.Timeline/Locate":   {needIdentity, auditRefusals},
+	"/quoin.timeline.Timeline/Stamps":   {needIdentity, auditRefusals},
+	"/quoin.timeline.Timeline/Changes":  {needIdentity, auditRefusals},
+	"/quoin.timeline.Timeline/Read":     {needIdentity, auditRefusals},
+	"/quoin.timeline.Timeline/PlanUndo": {needIdentity, auditRefusals},
+
 	"/grpc.health.v1.Health/Check": {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/List":  {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/Watch": {needNothing, auditRefusals},

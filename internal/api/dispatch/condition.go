@@ -18,6 +18,7 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/poll"
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
 )
 
 // disputeInterval spares a busy member a look at the alarms after every apply. It delays only the end of idle streams.
@@ -63,7 +64,7 @@ func (d *Dispatcher) newMethod(service, short, kind string) *method {
 	return &method{
 		name: name, rule: access.RuleFor(name), metrics: d.metrics.forMethod(kind, service, short), recipe: recipe,
 		lasts:      recipe || service == inspectpb.Inspect_ServiceDesc.ServiceName,
-		readsState: recipe || slices.Contains(readingMethods, name),
+		readsState: recipe || service == timelinepb.Timeline_ServiceDesc.ServiceName || slices.Contains(readingMethods, name),
 		diagnoses:  diagnoses || service == grpc_health_v1.Health_ServiceDesc.ServiceName,
 		onLearner:  diagnoses || name == quoinpb.Backup_Save_FullMethodName || name == pb.Maintenance_Snapshot_FullMethodName,
 	}

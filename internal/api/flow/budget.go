@@ -25,8 +25,9 @@ const (
 	jsonRequestsBytes = 64 << 20
 	minWholeBytes     = 2 << 20
 	// writesBytes keeps the log's pipeline full.
-	writesBytes = 8 << 20
-	maxExports  = 4
+	writesBytes  = 8 << 20
+	maxExports   = 4
+	maxTimelines = 4
 	// MaxStreams bounds the calls that may last.
 	MaxStreams = 100_000
 
@@ -56,6 +57,8 @@ type Budget struct {
 	Logins *Gate
 	// Hashes are turns at reading the whole state, and Exports at sending it.
 	Hashes, Exports *Gate
+	// Timelines are turns at reading a long stretch of the past, which may be in the backups.
+	Timelines *Gate
 	// Streams are the calls that may last.
 	Streams *Gate
 
@@ -107,6 +110,7 @@ func NewBudget(cfg config.Config, m *member.Member, registry prometheus.Register
 		Logins:       newGate(gateLimits{Capacity: max(1, runtime.GOMAXPROCS(0)/2), QueueBytes: loginQueueBytes, MaxWait: maxQueueWait}),
 		Hashes:       gate(1, 0),
 		Exports:      gate(maxExports, 0),
+		Timelines:    gate(maxTimelines, 1),
 		Streams:      metered("streams", MaxStreams, MaxStreams/10),
 
 		member: m, maxRequestBytes: cfg.MaxRequestBytes, timeout: Timeout(cfg), yielder: yielder,

@@ -17,6 +17,7 @@ import (
 	"github.com/quoinkv/quoin/internal/core/leadership"
 	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/disk/spool"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
@@ -25,6 +26,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/transfer/timeline"
 )
 
 // The refusals that come before any service.
@@ -133,6 +135,10 @@ var ownErrors = []struct {
 	{core.ErrFenced, codes.Unavailable},
 	{replica.ErrHalted, codes.Unavailable},
 	{leadership.ErrHandoverFailed, codes.Unavailable},
+	{timeline.ErrInvalid, codes.InvalidArgument},
+	{timeline.ErrNotHeld, codes.OutOfRange},
+	{timeline.ErrBackups, codes.FailedPrecondition},
+	{spool.ErrFull, codes.ResourceExhausted},
 	{state.ErrLevelTooLow, codes.FailedPrecondition},
 	{state.ErrReadSkipped, codes.DataLoss},
 	{core.ErrLevelTooLow, codes.FailedPrecondition},

@@ -23,7 +23,10 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/transfer/backup"
+	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 	"github.com/quoinkv/quoin/internal/transfer/mixed"
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
 )
 
 const (
@@ -49,6 +52,8 @@ type Options struct {
 	Bridge *mixed.Bridge
 	// KeyFile is nil unless encryption is on.
 	KeyFile *keyring.KeyFile
+	// Backups is nil unless there is a backup location.
+	Backups target.Target
 	// Leftovers asks a member for the paths of the data that it keeps and does not use.
 	Leftovers func(ctx context.Context, member uint64) ([]string, error)
 }
@@ -79,6 +84,9 @@ func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 		&quoinpb.Backup_ServiceDesc:    backupService{exporter: exporter, keyFile: o.KeyFile},
 		&quoinpb.Keyring_ServiceDesc:   keyringService{store: store, leftovers: o.Leftovers},
 		&inspectpb.Inspect_ServiceDesc: inspectService{o.Inspect, store},
+		&timelinepb.Timeline_ServiceDesc: timelineService{
+			store: store, backups: backup.Store{Target: o.Backups, Key: backup.KeyOf(o.KeyFile)}, dataDir: cfg.DataDir, turns: o.Budget.Timelines,
+		},
 	}
 }
 
