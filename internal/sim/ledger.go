@@ -34,6 +34,7 @@ type ledger struct {
 	proposedAt map[raftlog.Position]time.Duration
 	leaders    map[uint64]uint64
 	hashes     map[uint64]scrubResult
+	stamps     map[int64]kv.Stamp
 	leases     [model.Leases + 1][]leaseLife
 	removed    map[uint64]bool
 	learners   map[uint64]bool
@@ -75,6 +76,7 @@ func newLedger(w *world) ledger {
 	return ledger{
 		w: w, state: initial, entries: []committed{{}, {term: 1, after: initial}}, revisions: []revision{{number: initial.Revision}},
 		proposedAt: map[raftlog.Position]time.Duration{}, leaders: map[uint64]uint64{}, hashes: map[uint64]scrubResult{},
+		stamps:  map[int64]kv.Stamp{},
 		removed: map[uint64]bool{}, learners: map[uint64]bool{}, level: level,
 	}
 }
@@ -155,7 +157,9 @@ func (l *ledger) commitOwn(e *raftpb.Entry, outcome *state.Outcome) {
 	if !outcome.Ignored {
 		at := raftlog.Position{Index: e.GetIndex(), Term: e.GetTerm()}
 		for i, c := range entry.GetCommands() {
+			before := l.state.Revision
 			l.commitCommand(at, c, resultOf(outcome, i))
+			l.noteStamps(before, &entry, c)
 		}
 	}
 }
@@ -351,6 +355,7 @@ func (l *ledger) checkState(n *node, view *state.View) {
 	if got, want := view.Cluster().History(), l.entries[view.Index()].history; !proto.Equal(got, want) {
 		w.failf("%v's history at index %d is %v, and not %v", n, view.Index(), got, want)
 	}
+	l.checkStamps(n, view)
 }
 
 // checkHash compares the hash of a state with any other at its index.

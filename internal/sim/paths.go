@@ -64,6 +64,7 @@ const (
 	KeyRotated           Path = "the data key was rotated"
 	KeyRemoved           Path = "an old data key was removed"
 	CrashDuringPurge     Path = "a crash during a purge"
+	StampsCompared       Path = "a change had the time and the user of its entry"
 	ScrubsCompared       Path = "two members scrubbed at one index"
 	HarmlessLogDamage    Path = "a log was damaged, and lost nothing"
 	ScrubFoundLogDamage  Path = "a scrub found damage in a log"
@@ -92,7 +93,7 @@ var Paths = []Path{
 	Reproposed, IgnoredEntry, OutcomeUnknown, UnknownTookEffect, LeaseExpired, LeaseCheckpointed, HandedOver,
 	WatchCompacted, WatchForbidden, WatchResumed, WatchFromFuture, WatchProgress, StaleToken, NoSpace, CompactorAdmitted,
 	MemberAdded, MemberPromoted, MemberRemoved, LeaderRemoved, FollowerFenced, LeaderFenced, NoMajority, Repaired,
-	LevelRaised, Halted, EncryptedInService, KeyRotated, KeyRemoved, CrashDuringPurge, ScrubsCompared,
+	LevelRaised, Halted, EncryptedInService, KeyRotated, KeyRemoved, CrashDuringPurge, ScrubsCompared, StampsCompared,
 	DivergenceCopied, CopyVerified, RefusedForLevel, HistoryInService, RaisedAtRestore, RaisedAtFork, LoggedOut, WatchLoggedOut,
 	ScrubFoundDamage, ReadFoundDamage, DamageStopsStart, FencedForDamage, RevisionsKept, IndexFull, IndexRelieved,
 	HarmlessLogDamage, ScrubFoundLogDamage, UnappliedEntryRotted, RefilledByLeader, RefilledByPeers, LoneLossRefused, StoppedSafely,
