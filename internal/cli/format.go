@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -56,4 +57,17 @@ func memberLabel(name, id string) string {
 		return id
 	}
 	return name + " (" + id + ")"
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9_/.:@%+=,-]+$`)
+
+// shellWord quotes text for a command line that is to be pasted.
+func shellWord(text string) string {
+	switch {
+	case plainWord.MatchString(text):
+		return text
+	case escape(text) == text:
+		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	}
+	return "$'" + escape(strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(text)) + "'"
 }

@@ -4,14 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
-	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -30,16 +27,18 @@ func newHistoryCommand(app *app) *cobra.Command {
 		Use:   "history KEY",
 		Short: "Show a key's versions, and what changed in each",
 		Long: `Show the versions of a key since the last compaction, oldest first, each as a diff
-against the one before. Deletions are shown too, so a deleted value can be found.
+against the one before, with when it was written and by whom. Deletions are shown
+too, so a deleted value can be found. For a Kubernetes object it lists the fields
+that changed. quoin get --at and quoin diff reach further back, into the backups.
 
 The exit code is 4 if nothing is known of the key.`,
 		Example: `  quoin history /app/config
   quoin history /app/config --limit 3 --json
-  quoin get /app/config --rev 41 --raw | quoin put /app/config   # go back`,
+  quoin history /registry/deployments/shop/web`,
 		Args: cobra.ExactArgs(1),
 	}
 	limit := cmd.Flags().Uint("limit", 20, "show only the last versions; 0 is all")
-	conn := app.connectionFlags(cmd)
+	conn, viewer := app.connectionFlags(cmd), app.valueFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		key, _, err := keySpan(args, false)
 		if err != nil {
@@ -58,7 +57,7 @@ The exit code is 4 if nothing is known of the key.`,
 		if err != nil {
 			return err
 		}
-		return showHistory(app, h)
+		return showHistory(viewer, h, (&stamper{conn: conn}).of(cmd.Context(), h.changes))
 	}
 	return cmd
 }
@@ -129,7 +128,8 @@ func (h *keyHistory) add(e *clientv3.Event) {
 	}
 }
 
-func showHistory(a *app, h *keyHistory) error {
+func showHistory(v *valueViewer, h *keyHistory, stamps map[int64]stampRecord) error {
+	a := v.app
 	if len(h.changes) == 0 {
 		return exitError{exitNotFound, fmt.Errorf("there has been no key %q since revision %d", h.key, h.from)}
 	}
@@ -138,7 +138,8 @@ func showHistory(a *app, h *keyHistory) error {
 	}
 	before := h.before
 	for _, e := range h.changes {
-		if err := a.print(newEventRecord(e), func(w io.Writer) { showChange(a, w, e, before) }); err != nil {
+		stamp := stamps[e.Kv.ModRevision]
+		if err := a.print(newEventRecord(e, stamp), func(w io.Writer) { showChange(v, w, e, stamp, before) }); err != nil {
 			return err
 		}
 		before = e.Kv.Value
@@ -146,7 +147,7 @@ func showHistory(a *app, h *keyHistory) error {
 	return nil
 }
 
-func showChange(a *app, w io.Writer, e *clientv3.Event, before []byte) {
+func showChange(v *valueViewer, w io.Writer, e *clientv3.Event, stamp stampRecord, before []byte) {
 	what := fmt.Sprintf("version %d", e.Kv.Version)
 	switch {
 	case e.Type == mvccpb.DELETE:
@@ -156,27 +157,6 @@ func showChange(a *app, w io.Writer, e *clientv3.Event, before []byte) {
 	case bytes.Equal(before, e.Kv.Value):
 		what += ", same value"
 	}
-	fmt.Fprintln(w, a.paint(bold, fmt.Sprintf("revision %d: %s", e.Kv.ModRevision, what)))
-	lines := strings.Split(string(diff.Diff("", asLines(before), "", asLines(e.Kv.Value))), "\n")
-	// The first three lines name the files, and the fourth opens the first hunk.
-	for _, line := range lines[min(4, len(lines)-1) : len(lines)-1] {
-		if s, marked := map[byte]style{'+': good, '-': bad, '@': dim}[line[0]]; marked {
-			fmt.Fprintln(w, "  "+a.paint(s, escapeLines(line)))
-		} else {
-			fmt.Fprintln(w, "  "+escapeLines(line))
-		}
-	}
-}
-
-// asLines spreads JSON over lines, so that a diff shows the field that changed.
-func asLines(value []byte) []byte {
-	if len(value) == 0 {
-		return nil
-	}
-	// Indentation grows with the square of the depth.
-	var spread bytes.Buffer
-	if shallow := bytes.Count(value, []byte("["))+bytes.Count(value, []byte("{")) <= 2000; shallow && json.Indent(&spread, value, "", "  ") == nil {
-		value = spread.Bytes()
-	}
-	return append(bytes.Clone(bytes.TrimSuffix(value, []byte("\n"))), '\n')
+	fmt.Fprintln(w, v.app.paint(bold, fmt.Sprintf("revision %d: %s", e.Kv.ModRevision, what))+stamp.phrase())
+	v.showDiff(w, e.Kv.Key, before, e.Kv.Value)
 }

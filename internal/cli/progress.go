@@ -62,6 +62,15 @@ func (p *progress) draw() {
 	fmt.Fprintf(p.out, "\r\x1b[K%s [%-*s] %3.0f%%", p.label, progressWidth, strings.Repeat("=", int(share*progressWidth)), 100*share)
 }
 
+// wipe makes room for a line of output. The bar comes back when it next moves.
+func (p *progress) wipe() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.out != nil {
+		fmt.Fprint(p.out, "\r\x1b[K")
+	}
+}
+
 // done wipes the bar.
 func (p *progress) done() {
 	p.mu.Lock()

@@ -23,6 +23,12 @@ type keyRecord struct {
 	Lease          string  `json:"lease,omitempty"`
 }
 
+// An eventRecord is one change in a watch or a history.
+type eventRecord struct {
+	keyRecord
+	stampRecord
+}
+
 func textOrBytes(b []byte) (*string, []byte) {
 	if !utf8.Valid(b) {
 		return nil, b
@@ -38,10 +44,10 @@ func newKeyRecord(kv *mvccpb.KeyValue, withValue bool) keyRecord {
 	return r
 }
 
-func newEventRecord(e *clientv3.Event) keyRecord {
+func newEventRecord(e *clientv3.Event, stamp stampRecord) eventRecord {
 	r := newKeyRecord(e.Kv, e.Type == mvccpb.PUT)
 	r.Type = strings.ToLower(e.Type.String())
-	return r
+	return eventRecord{r, stamp}
 }
 
 // keySpan turns KEY, KEY END or KEY with --prefix into a range. Its end is empty for a single key.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -30,7 +31,7 @@ func TestScripts(t *testing.T) {
 			s.environ = []string{"ETCDCTL_ENDPOINTS=" + s.client.Endpoints()[0], "ETCDCTL_DIAL_TIMEOUT=1m", "ETCDCTL_COMMAND_TIMEOUT=1m"}
 			testscript.Run(t, testscript.Params{
 				Files: []string{"testdata/script/" + file.Name()},
-				Cmds:  map[string]func(*testscript.TestScript, bool, []string){"quoin": s.quoin, "exits": s.exits, "given": s.given},
+				Cmds:  map[string]func(*testscript.TestScript, bool, []string){"quoin": s.quoin, "exits": s.exits, "given": s.given, "untimed": untimed},
 			})
 		})
 	}
@@ -58,6 +59,14 @@ func (s *script) exits(ts *testscript.TestScript, _ bool, args []string) {
 	code := newApp(strings.NewReader(stdin), ts.Stdout(), ts.Stderr(), environ).run(s.t.Context(), args[1:])
 	if strconv.Itoa(code) != want {
 		ts.Fatalf("exit code %d, want %s", code, want)
+	}
+}
+
+// untimed compares the last output with a file, but for the times at which changes were made.
+func untimed(ts *testscript.TestScript, _ bool, args []string) {
+	got := regexp.MustCompile(`( at |\t)20\d\d-\S+Z`).ReplaceAllString(ts.ReadFile("stdout"), "")
+	if want := ts.ReadFile(args[0]); got != want {
+		ts.Fatalf("got:\n%s\nwant:\n%s", got, want)
 	}
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/internal/cli/bench"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/transfer/keyset"
 	"github.com/quoinkv/quoin/quointest"
 )
 
@@ -36,7 +37,9 @@ const surfaceFile = "testdata/surface.txt"
 // results has what each command prints with --json.
 var results = map[string][]any{
 	"serve": nil, "dev": {devResult{}}, "config check": {configResult{}}, "version": {versionResult{}},
-	"get": {keyRecord{}, countResult{}}, "put": {putResult{}}, "del": {delResult{}}, "watch": {keyRecord{}}, "history": {keyRecord{}},
+	"get": {keyRecord{}, countResult{}}, "put": {putResult{}}, "del": {delResult{}}, "watch": {eventRecord{}}, "history": {eventRecord{}},
+	"changes": {changeRecord{}}, "diff": {diffRecord{}}, "export": {exportResult{}, keyset.Line{}},
+	"undo": {editRecord{}, editResult{}}, "import": {editRecord{}, editResult{}}, "copy": {editRecord{}, editResult{}},
 	"status": {statusResult{}}, "doctor": {doctorResult{}}, "top": {topResult{}}, "leave": {leaveResult{}}, "bench": {bench.Result{}},
 	"upgrade status": {upgradeResult{}}, "upgrade finalize": {finalizeResult{}}, "keyring generate": {generateResult{}},
 	"keyring list": {keyringResult{}}, "keyring rotate": {keyringResult{}}, "keyring remove": {keyringResult{}},

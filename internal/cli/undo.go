@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/disk/spool"
+	"github.com/quoinkv/quoin/internal/transfer/keyset"
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
+)
+
+type undoCommand struct {
+	*editor
+	conn      *connection
+	prefix    *prefixFlag
+	to, until [2]moment // by time, and by revision
+	anew      bool
+}
+
+func newUndoCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "undo",
+		Short: "Put a prefix back as it was, on the live cluster",
+		Long: `Put the keys under a prefix back as they were, by new writes that watchers see.
+It reads the store's history, or the cluster's backups where that is compacted,
+shows its plan, and asks. quoin changes finds the revision to go back to.
+
+With --until-time or --until-revision it takes back only that window, and lists
+the keys that it leaves alone because they were written after it. A key whose
+lease has ended is left alone too.
+
+Each write is guarded by a compare. A key that somebody writes meanwhile is
+listed and not overwritten, and the exit code is 3. After an interruption, run
+the same command again.`,
+		Example: `  quoin undo --prefix /app/ --to-time -10m
+  quoin undo --prefix /app/ --to-revision 1041 --until-revision 1042 --dry-run
+  quoin undo --prefix /registry/deployments/shop/ --to-time 2030-01-31T09:14:00Z --yes`,
+		Args: noArgsBut("--prefix"),
+	}
+	c := &undoCommand{editor: editorFlags(app, cmd), conn: app.connectionFlags(cmd), prefix: newPrefixFlag(cmd, "the keys to put back").required()}
+	c.to, c.until = [2]moment{{only: "time"}, {only: "revision"}}, [2]moment{{only: "time"}, {only: "revision"}}
+	f := cmd.Flags()
+	f.Var(&c.to[0], "to-time", "go back to this time, such as -10m or 2030-01-31T09:14:00Z")
+	f.Var(&c.to[1], "to-revision", "go back to this revision: the last good one")
+	f.Var(&c.until[0], "until-time", "take back nothing that was written after this time")
+	f.Var(&c.until[1], "until-revision", "take back nothing that was written after this revision")
+	f.BoolVar(&c.anew, "anew", false, "work the window out again, and do not go on with an interrupted undo")
+	cmd.MarkFlagsOneRequired("to-time", "to-revision")
+	cmd.MarkFlagsMutuallyExclusive("to-time", "to-revision")
+	cmd.MarkFlagsMutuallyExclusive("until-time", "until-revision")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) }
+	return cmd
+}
+
+// noArgsBut refuses an argument, and names the flag that was probably meant.
+func noArgsBut(flag string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("unexpected argument %q: did you mean %s %[1]q?", args[0], flag)
+		}
+		return nil
+	}
+}
+
+func given(flags *[2]moment) *moment {
+	if flags[0].isSet() {
+		return &flags[0]
+	}
+	return &flags[1]
+}
+
+func undoCommandLine(prefix string, to, until int64) string {
+	line := fmt.Sprintf("quoin undo --prefix %s --to-revision %d --until-revision %d", shellWord(prefix), to, until)
+	if prefix == "" {
+		line += " --force"
+	}
+	return line
+}
+
+func (c *undoCommand) run(ctx context.Context) error {
+	prefix := c.prefix.text
+	if err := c.checkPrefix(prefix); err != nil {
+		return err
+	}
+	cluster, err := c.conn.cluster(ctx)
+	if err != nil {
+		return err
+	}
+	now, err := c.conn.locate(ctx, &moment{})
+	if err != nil {
+		return err
+	}
+	record := c.app.undoRecord(now, prefix, given(&c.to).text, given(&c.until).text)
+	to, until, err := c.window(ctx, record)
+	if err != nil {
+		return err
+	}
+	c.result.SourceRevision, c.result.UntilRevision = to.Revision, until.Revision
+	c.note("Taking %s back to %s, by undoing the changes up to %s.", describePrefix(prefix), describePoint(to), describePoint(until))
+
+	plan := keyset.NewPlan(spool.Place{})
+	defer plan.Close()
+	if err := c.makePlan(ctx, cluster, plan); err != nil {
+		return err
+	}
+	if agreed, err := c.agree(plan, true); !agreed {
+		if err == nil && !c.dryRun {
+			record.remove()
+		}
+		return err
+	}
+	again := undoCommandLine(prefix, to.Revision, until.Revision)
+	if err := record.save(to.Revision, until.Revision); err != nil {
+		c.note("If this is interrupted, go on with: %s", again)
+	} else {
+		again = "the same command, or " + again
+	}
+	if err := c.write(ctx, cluster, plan); err != nil {
+		return fmt.Errorf("%w. To go on, run %s", err, again)
+	}
+	record.remove()
+	return c.finish(&prefix)
+}
+
+// window finds the revisions. Those of an interrupted undo are kept: "-10m" has moved on since, and so has the present.
+func (c *undoCommand) window(ctx context.Context, record undoRecord) (to, until *timelinepb.Point, err error) {
+	from, upTo := given(&c.to), given(&c.until)
+	switch was, age, found := record.load(); {
+	case !found || c.anew:
+	case age > undoRecordLife:
+		c.note("An undo of this prefix was interrupted %s ago. This one is new; to finish that one, run: %s",
+			age.Round(time.Minute), undoCommandLine(c.prefix.text, was.To, was.Until))
+	default:
+		c.note("This goes on with the undo that was interrupted %s ago. To work the window out again, add --anew.", age.Round(time.Second))
+		from, upTo = &moment{revision: was.To}, &moment{revision: was.Until}
+	}
+	if to, err = c.conn.locate(ctx, from); err == nil {
+		until, err = c.conn.locate(ctx, upTo)
+	}
+	if err == nil && to.Revision > until.Revision {
+		err = usageErrorf("the window starts at revision %d, which is after its end at %d", to.Revision, until.Revision)
+	}
+	return to, until, err
+}
+
+func (c *undoCommand) makePlan(ctx context.Context, cluster keyset.Cluster, plan *keyset.Plan) error {
+	bar := c.app.progress("Keys compared:", 0)
+	defer bar.done()
+	span := spanOf(c.prefix.text)
+	stream, err := timelinepb.NewTimelineClient(cluster.Conn).PlanUndo(ctx, &timelinepb.UndoRequest{
+		Key: span.Key, RangeEnd: span.End, ToRevision: c.result.SourceRevision, UntilRevision: c.result.UntilRevision, DropEndedLeases: c.dropEndedLeases,
+	}, keyset.AnySize)
+	for count := int64(0); err == nil; bar.set(count) {
+		var part *timelinepb.UndoResponse
+		if part, err = stream.Recv(); errors.Is(err, io.EOF) {
+			return nil
+		}
+		for _, edit := range part.GetEdits() {
+			if count++; err == nil {
+				err = plan.Add(edit)
+			}
+		}
+	}
+	return err
+}
