@@ -8,7 +8,7 @@ SUDO  := $(if $(filter 0,$(shell id -u)),,sudo)
 
 DEBIAN := chromium patroni postgresql python3-etcd python3-etcd3 python3-etcd3gw strace systemd
 # Each is a directory under TOOLS, and with "=" for "@" a conda-forge package.
-CONDA  := kubernetes-server@1.34 etcd@3.4.16 seaweedfs@4.18
+CONDA  := kubernetes-client@1.34 kubernetes-server@1.34 etcd@3.4.16 seaweedfs@4.18
 OLDER  := 3.5 3.6
 
 # The tests mostly wait, so more run at once than there are cores.
@@ -46,7 +46,7 @@ debian:
 	fi
 
 tools: $(CONDA:%=$(TOOLS)/%/installed) $(TOOLS)/bin/promtool
-	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kube-apiserver -o -name kube-controller-manager -o -name weed \) -exec ln -sf {} $(TOOLS)/bin \;
+	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kubectl -o -name kube-apiserver -o -name kube-controller-manager -o -name weed \) -exec ln -sf {} $(TOOLS)/bin \;
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcd $(TOOLS)/bin/etcd-3.4
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcdctl $(TOOLS)/bin/etcdctl-3.4
 
