@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// removeWait is longer than the five seconds for which voters must have been connected before one may go.
-	removeWait  = 8 * time.Second
-	removeRetry = 250 * time.Millisecond
+	// reconfigWait is longer than the five seconds for which voters must have been connected before one may come or go.
+	reconfigWait  = 8 * time.Second
+	reconfigRetry = 250 * time.Millisecond
 )
 
 type leaveResult struct {
@@ -88,6 +88,9 @@ func planRemoval(ctx context.Context, conn *connection, args []string) (*removal
 		return nil, err
 	}
 	if status.IsLearner && len(conn.client.Endpoints()) == 1 {
+		if len(args) > 0 {
+			return nil, errors.New("this endpoint is a learner: give a voter's --endpoints")
+		}
 		return nil, fmt.Errorf("this endpoint is a learner: run `quoin leave %x` with a voter's --endpoints", status.Header.MemberId)
 	}
 	ctx, cancel := conn.timeout(ctx)
@@ -100,7 +103,7 @@ func planRemoval(ctx context.Context, conn *connection, args []string) (*removal
 	if len(args) > 0 {
 		who = args[0]
 	}
-	member, err := findLeaver(list.Members, who)
+	member, err := memberByNameOrID(list.Members, who)
 	if err != nil {
 		return nil, err
 	}
@@ -111,42 +114,31 @@ func planRemoval(ctx context.Context, conn *connection, args []string) (*removal
 	return &removal{conn: conn, member: member, leads: member.ID == status.Leader, voters: voters}, nil
 }
 
-func findLeaver(members []*pb.Member, who string) (*pb.Member, error) {
-	var named []*pb.Member
-	for _, m := range members {
-		if formatID(m.ID) == who {
-			return m, nil
-		}
-		if m.Name == who && who != "" {
-			named = append(named, m)
-		}
-	}
-	switch len(named) {
-	case 0:
-		return nil, exitError{exitNotFound, fmt.Errorf("no member has the name or ID %q: it may have left already", who)}
-	case 1:
-		return named[0], nil
-	}
-	return nil, usageErrorf("%d members are named %q: give the ID, which `quoin status` shows", len(named), who)
-}
-
 func (r *removal) run(ctx context.Context, warnings io.Writer) error {
 	if r.leads {
 		if err := r.transferLeadership(ctx); err != nil {
 			fmt.Fprintf(warnings, "quoin: leadership could not be transferred, so writes will wait for an election: %s\n", escape(describe(err)))
 		}
 	}
-	for deadline := time.Now().Add(removeWait); ; {
+	const advice = "too few of the other voters are running to remove this one safely; start those that are down, or remove them first"
+	return retryBriefly(ctx, rpctypes.ErrUnhealthy, advice, func() error {
 		call, cancel := r.conn.timeout(ctx)
-		_, err := r.conn.client.MemberRemove(call, r.member.ID)
-		cancel()
-		if !errors.Is(err, rpctypes.ErrUnhealthy) {
+		defer cancel()
+		return errorOf(r.conn.client.MemberRemove(call, r.member.ID))
+	})
+}
+
+// retryBriefly waits out a refusal that a membership change gets just after a member has started.
+func retryBriefly(ctx context.Context, refusal error, advice string, change func() error) error {
+	for deadline := time.Now().Add(reconfigWait); ; {
+		err := change()
+		if !errors.Is(err, refusal) {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%w: too few of the other voters are running to remove this one safely; start those that are down, or remove them first", err)
+			return fmt.Errorf("%w: %s", err, advice)
 		}
-		if err := poll.Pause(ctx, removeRetry); err != nil {
+		if err := poll.Pause(ctx, reconfigRetry); err != nil {
 			return err
 		}
 	}
@@ -154,17 +146,13 @@ func (r *removal) run(ctx context.Context, warnings io.Writer) error {
 
 // transferLeadership picks the first voter that answers and follows the leader.
 func (r *removal) transferLeadership(ctx context.Context) error {
-	if len(r.member.ClientURLs) == 0 {
-		return errors.New("the member has no client URL")
-	}
 	for _, next := range r.voters {
 		if len(next.ClientURLs) == 0 {
 			continue
 		}
 		status, err := pb.NewMaintenanceClient(r.conn.to(next.ClientURLs[0])).Status(ctx, &pb.StatusRequest{})
 		if err == nil && status.Header.MemberId == next.ID && status.Leader == r.member.ID {
-			_, err := pb.NewMaintenanceClient(r.conn.to(r.member.ClientURLs[0])).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: next.ID})
-			return err
+			return moveLeadership(ctx, r.conn, r.member, next)
 		}
 	}
 	return errors.New("no other voter answers at its client URL")

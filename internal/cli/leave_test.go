@@ -46,11 +46,11 @@ func TestLeaveAndUpgradeOnACluster(t *testing.T) {
 func TestLeaveDoesNotGuessBetweenNamesakes(t *testing.T) {
 	members := []*pb.Member{{ID: 0xa, Name: "default"}, {ID: 0xb, Name: "default"}, {ID: 0xc}}
 	for _, who := range []string{"default", ""} {
-		if m, err := findLeaver(members, who); err == nil {
+		if m, err := memberByNameOrID(members, who); err == nil {
 			t.Errorf("%q chose %v", who, m)
 		}
 	}
-	if m, err := findLeaver(members, "b"); err != nil || m != members[1] {
+	if m, err := memberByNameOrID(members, "b"); err != nil || m != members[1] {
 		t.Errorf("an ID chose %v: %v", m, err)
 	}
 }
