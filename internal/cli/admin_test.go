@@ -125,6 +125,7 @@ func TestMemberCommands(t *testing.T) {
 	s.run(exitOK, "member list --json", `^(.*\n){2}$`)
 
 	id := s.run(exitOK, "member add new --learner --peer-urls="+moved, `Its ID is (\w+)`)
+	s.run(exitOK, "member add new --learner --peer-urls="+moved, "^Member "+id+" was added at these URLs before")
 	s.run(exitFailure, "member promote --dry-run "+id, "has never started")
 	s.run(exitFailure, "member move-leader --dry-run "+id, "cannot lead")
 	s.run(exitOK, "member remove --yes "+id, "Removed member "+id)

@@ -50,7 +50,8 @@ cluster would stop until the new member runs, this asks first.`,
 		if i := slices.IndexFunc(members, func(m *pb.Member) bool {
 			return m.Name == "" && m.IsLearner == *learner && slices.Equal(m.PeerURLs, urls)
 		}); i >= 0 {
-			added.ID, members = members[i].ID, slices.Delete(members, i, i+1)
+			added.ID = members[i].ID
+			members = slices.Delete(members, i, i+1)
 		}
 		if i := slices.IndexFunc(members, func(m *pb.Member) bool { return m.Name == name }); i >= 0 {
 			return fmt.Errorf("member %x is named %q: choose another name, or run `quoin member remove` first", members[i].ID, name)
