@@ -1,3 +1,6 @@
+// Compiling all of k8s.io/api takes a minute, so only go generate does.
+//go:build kubeschema
+
 package kube
 
 import (
