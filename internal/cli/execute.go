@@ -86,9 +86,7 @@ func showSwitchesPlainly(root *cobra.Command) {
 	})
 }
 
-var etcdctlCommands = []string{
-	"alarm", "auth", "compaction", "defrag", "elect", "endpoint", "lease", "lock", "member", "move-leader", "role", "snapshot", "txn", "user",
-}
+var etcdctlCommands = []string{"defrag", "elect", "endpoint", "lock", "snapshot", "txn"}
 
 // needSubcommand stands in for a command that only groups others, to which
 // cobra would answer a misspelt one with help and success.
