@@ -9,10 +9,11 @@ import (
 	"slices"
 	"strings"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/status"
+
+	"github.com/quoinkv/quoin/internal/logging/printable"
 )
 
 // The exit codes, which docs/cli.md promises to scripts.
@@ -104,7 +105,7 @@ func (a *app) print(result any, text func(w io.Writer)) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(a.stdout, escapeJSON(string(encoded)))
+	_, err = fmt.Fprintln(a.stdout, printable.JSON(string(encoded)))
 	return err
 }
 

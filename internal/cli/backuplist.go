@@ -32,15 +32,12 @@ type backupListing struct {
 
 func listHistory(h *backup.History) []backupListing {
 	var listings []backupListing
-	for _, f := range h.Files.Where(backup.File.Whole) {
-		path, gap := h.Files.Follow(f)
-		end := path.Last()
+	for _, reach := range h.Reaches() {
+		f, end := reach.From, reach.Until
 		l := backupListing{
 			Name: f.Name, Kind: backup.KindName(f.Kind), ClusterID: formatID(f.ClusterID), Time: f.Time, Revision: f.Revision,
 			Bytes: f.Size, UntilTime: end.Time, UntilRevision: end.Revision, History: formatID(h.ID), Began: strings.ToLower(h.Cause().String()),
-		}
-		if gap != nil {
-			l.Gap = gap.Error()
+			Gap: reach.Gap,
 		}
 		if h.Parent != nil {
 			l.ParentHistory = formatID(h.Parent.ID)

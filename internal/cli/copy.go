@@ -1,18 +1,15 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/quoinkv/quoin/internal/disk/spool"
 	"github.com/quoinkv/quoin/internal/transfer/keyset"
-	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
 )
 
 const copyHelp = `It shows its plan, and asks if a key would be overwritten or deleted. Each write is
@@ -118,12 +115,11 @@ func (c *copyCommand) run(cmd *cobra.Command) error {
 	c.result.SourceRevision = revision
 	plan := keyset.NewPlan(spool.Place{})
 	defer plan.Close()
-	source = keyset.Rename(mustHaveKeys(source, c.from, c.prefix.text), []byte(c.prefix.text), []byte(c.toPrefix))
-	written, err := c.makePlan(ctx, source, cluster, plan)
-	if err != nil {
+	source = keyset.Rename(keyset.NotEmpty(source, c.from.String(), []byte(c.prefix.text)), []byte(c.prefix.text), []byte(c.toPrefix))
+	if err := c.makePlan(ctx, source, cluster, plan); err != nil {
 		return err
 	}
-	if agreed, err := c.agree(plan, plan.Writes() > plan.Counts[timelinepb.Edit_CREATE]); !agreed {
+	if agreed, err := c.agree(plan, plan.Writes() > plan.Created); !agreed {
 		return err
 	}
 	if err := c.write(ctx, cluster, plan); err != nil {
@@ -132,44 +128,20 @@ func (c *copyCommand) run(cmd *cobra.Command) error {
 	if c.to.name != "" {
 		return c.finish(nil) // an undo there would need other flags, or be etcd's
 	}
-	return c.finish(&written)
+	if !c.prefix.given() && utf8.Valid(plan.Prefix()) {
+		c.toPrefix = string(plan.Prefix())
+	}
+	return c.finish(&c.toPrefix)
 }
 
-// makePlan returns the longest prefix of all that it writes.
-func (c *copyCommand) makePlan(ctx context.Context, source keyset.Keys, cluster keyset.Cluster, plan *keyset.Plan) (string, error) {
+func (c *copyCommand) makePlan(ctx context.Context, source keyset.Keys, cluster keyset.Cluster, plan *keyset.Plan) (err error) {
 	current := cluster.Matching(ctx, source)
 	if c.prefix.given() {
-		var err error
 		if current, _, err = c.to.open(ctx, spanOf(c.toPrefix)); err != nil {
-			return "", err
+			return err
 		}
 	}
 	bar := c.app.progress("Keys compared:", 0)
 	defer bar.done()
-	leases := keyset.Leases{Exists: cluster.LeaseExists(ctx), DropEnded: c.dropEndedLeases}
-	var count int64
-	var common []byte
-	err := keyset.Join(source, current, func(wanted, current *mvccpb.KeyValue) error {
-		count++
-		if bar.set(count); wanted == nil && !c.prune {
-			return nil
-		}
-		edit, err := leases.Edit(wanted, current)
-		switch {
-		case err != nil:
-			return c.to.blame(err)
-		case len(edit.Key) == 0:
-			return fmt.Errorf("the key %q would have no name under an empty --to-prefix", c.prefix.text)
-		case keyset.Writes(edit.Action) && plan.Writes() == 0:
-			common = edit.Key
-		}
-		for keyset.Writes(edit.Action) && !bytes.HasPrefix(edit.Key, common) {
-			common = common[:len(common)-1]
-		}
-		return plan.Add(edit)
-	})
-	if !utf8.Valid(common) || c.prefix.given() {
-		return c.toPrefix, err
-	}
-	return string(common), err
+	return keyset.Copy(bar.counting(source), current, keyset.Leases{Exists: cluster.LeaseExists(ctx), DropEnded: c.dropEndedLeases}, c.prune, plan.Add)
 }

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/quoinkv/quoin"
+	"github.com/quoinkv/quoin/internal/cli/kube"
+	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/logging"
 )
 
@@ -97,7 +99,7 @@ func runDev(ctx context.Context, a *app, opts devOptions) (err error) {
 	group, starting := errgroup.WithContext(ctx)
 	for i, cfg := range configs {
 		group.Go(func() (err error) {
-			servers[i], err = quoin.Start(starting, cfg)
+			servers[i], err = quoin.Start(objects.With(starting, kube.Describe), cfg)
 			return err
 		})
 	}

@@ -25,27 +25,11 @@ type editRecord struct {
 
 // editResult is the last line of undo, import and copy. After a dry run it counts what would be done.
 type editResult struct {
-	DryRun       bool  `json:"dry_run"`
-	Created      int64 `json:"created"`
-	Updated      int64 `json:"updated"`
-	Deleted      int64 `json:"deleted"`
-	Unchanged    int64 `json:"unchanged"`
-	WrittenLater int64 `json:"written_later"`
-	LeaseEnded   int64 `json:"lease_ended"`
-	Raced        int64 `json:"raced"`
+	DryRun bool `json:"dry_run"`
+	keyset.Tally
 	// SourceRevision is the one that the keys were taken from.
 	SourceRevision int64 `json:"source_revision,omitempty"`
 	UntilRevision  int64 `json:"until_revision,omitempty"`
-	// FirstRevision and LastRevision enclose the writes that were made.
-	FirstRevision int64 `json:"first_revision,omitempty"`
-	LastRevision  int64 `json:"last_revision,omitempty"`
-}
-
-func (r *editResult) count(action timelinepb.Edit_Action) *int64 {
-	return [...]*int64{
-		timelinepb.Edit_NONE: &r.Unchanged, timelinepb.Edit_CREATE: &r.Created, timelinepb.Edit_UPDATE: &r.Updated,
-		timelinepb.Edit_DELETE: &r.Deleted, timelinepb.Edit_WRITTEN_LATER: &r.WrittenLater, timelinepb.Edit_LEASE_ENDED: &r.LeaseEnded,
-	}[action]
 }
 
 // An editor shows a plan, asks, and writes it. Undo, import and copy differ only in how they make the plan.
@@ -92,38 +76,34 @@ func (e *editor) list(action string, key []byte) error {
 	})
 }
 
-func actionName(a timelinepb.Edit_Action) string {
-	return strings.ReplaceAll(strings.ToLower(a.String()), "_", "-")
-}
-
 // show lists all that is left alone, and the first of the writes. It returns the plan in a sentence.
 func (e *editor) show(plan *keyset.Plan) (string, error) {
-	shown := map[timelinepb.Edit_Action]int64{}
+	shown := map[keyset.Action]int64{}
 	for edit, err := range plan.Edits() {
 		if err != nil {
 			return "", err
 		}
 		if e.dryRun || !keyset.Writes(edit.Action) || !e.app.json && shown[edit.Action] < shownEdits {
 			shown[edit.Action]++
-			if err := e.list(actionName(edit.Action), edit.Key); err != nil {
+			if err := e.list(keyset.Name(edit.Action), edit.Key); err != nil {
 				return "", err
 			}
 		}
 	}
 	var parts []string
 	hidden := plan.Writes()
-	for _, action := range []timelinepb.Edit_Action{timelinepb.Edit_CREATE, timelinepb.Edit_UPDATE, timelinepb.Edit_DELETE} {
-		if hidden -= shown[action]; plan.Counts[action] > 0 {
-			parts = append(parts, actionName(action)+" "+plural(plan.Counts[action], "key"))
+	for _, action := range []keyset.Action{timelinepb.Edit_CREATE, timelinepb.Edit_UPDATE, timelinepb.Edit_DELETE} {
+		if hidden -= shown[action]; *plan.Of(action) > 0 {
+			parts = append(parts, keyset.Name(action)+" "+plural(*plan.Of(action), "key"))
 		}
 	}
 	if hidden > 0 && !e.app.json {
 		e.note("  ... and %d more, which --dry-run lists", hidden)
 	}
-	if n := plan.Counts[timelinepb.Edit_WRITTEN_LATER]; n > 0 {
+	if n := plan.WrittenLater; n > 0 {
 		e.note("Left alone, as written after the window: %s.", plural(n, "key"))
 	}
-	if n := plan.Counts[timelinepb.Edit_LEASE_ENDED]; n > 0 {
+	if n := plan.LeaseEnded; n > 0 {
 		e.note("Left alone, as the cluster does not have the lease: %s. --drop-ended-leases writes such keys with no lease.", plural(n, "key"))
 	}
 	return strings.Join(parts, ", "), nil
@@ -135,12 +115,7 @@ func (e *editor) agree(plan *keyset.Plan, ask bool) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	e.result.DryRun = e.dryRun
-	for action, n := range plan.Counts {
-		if e.dryRun || !keyset.Writes(action) {
-			*e.result.count(action) = n
-		}
-	}
+	e.result.DryRun, e.result.Tally = e.dryRun, plan.Tally
 	switch {
 	case plan.Writes() == 0:
 		return false, e.app.printf(e.result, "There is nothing to write.\n")
@@ -155,26 +130,17 @@ func (e *editor) agree(plan *keyset.Plan, ask bool) (bool, error) {
 func (e *editor) write(ctx context.Context, cluster keyset.Cluster, plan *keyset.Plan) error {
 	bar := e.app.progress("Writing", plan.Writes())
 	defer bar.done()
-	r, done := &e.result, int64(0)
-	writer := keyset.Writer{Cluster: cluster, Report: func(edit *keyset.Edit, outcome keyset.Outcome, revision int64) error {
+	var done int64
+	writer := keyset.Writer{Txn: cluster.Txn, Report: func(key []byte, action keyset.Action) error {
 		done++
-		bar.set(done)
-		switch outcome {
-		case keyset.Raced:
-			r.Raced++
-			bar.wipe()
-			return e.list("raced", edit.Key)
-		case keyset.LeaseEnded:
-			r.LeaseEnded++
-			bar.wipe()
-			return e.list(actionName(timelinepb.Edit_LEASE_ENDED), edit.Key)
+		if bar.set(done); keyset.Writes(action) {
+			return nil
 		}
-		if *r.count(edit.Action)++; revision != 0 {
-			r.FirstRevision, r.LastRevision = min(cmp.Or(r.FirstRevision, revision), revision), max(r.LastRevision, revision)
-		}
-		return nil
+		bar.wipe()
+		return e.list(keyset.Name(action), key)
 	}}
 	err := writer.Write(ctx, plan)
+	e.result.Tally = writer.Tally
 	switch {
 	case err == nil:
 		return nil

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/quoinkv/quoin/internal/transfer/keyset"
 )
 
 // execute runs the command that args name, and returns the exit code.
@@ -51,6 +53,8 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 	switch {
 	case ok && exit.err == nil:
 		return exit.code
+	case errors.Is(err, keyset.ErrEmpty):
+		exit.code = exitNotFound
 	case !ok && ran:
 		exit.code = exitFailure
 	case !ok:

@@ -1,18 +1,13 @@
 package cli
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 	"github.com/quoinkv/quoin/internal/transfer/keyset"
@@ -80,7 +75,7 @@ func runExport(ctx context.Context, a *app, from *place, prefix string, result e
 	}
 	defer bar.done()
 	write := func(out io.Writer) (err error) {
-		result.Keys, err = writeExport(out, mustHaveKeys(keys, from, prefix), revision, bar)
+		result.Keys, err = keyset.Export(out, bar.counting(keyset.NotEmpty(keys, from.String(), []byte(prefix))), revision)
 		return err
 	}
 	if result.Path == "-" {
@@ -94,39 +89,4 @@ func runExport(ctx context.Context, a *app, from *place, prefix string, result e
 		return err
 	}
 	return a.printf(result, "Exported %s to %s.\n", plural(result.Keys, "key"), escape(result.Path))
-}
-
-func writeExport(to io.Writer, keys keyset.Keys, revision int64, bar *progress) (int64, error) {
-	var line bytes.Buffer
-	var lines int64
-	out, encoder := bufio.NewWriter(to), json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	count, err := keyset.Export(keys, revision, func(l keyset.Line) error {
-		line.Reset()
-		bar.set(lines)
-		if lines++; encoder.Encode(l) != nil {
-			return fmt.Errorf("line %d cannot be encoded", lines)
-		}
-		_, err := fmt.Fprintln(out, escapeJSON(strings.TrimSuffix(line.String(), "\n")))
-		return err
-	})
-	if err != nil {
-		return count, err
-	}
-	return count, out.Flush()
-}
-
-// mustHaveKeys fails where a source is empty, which is more likely a mistyped prefix than a wish.
-func mustHaveKeys(keys keyset.Keys, from *place, prefix string) keyset.Keys {
-	return func(yield func(*mvccpb.KeyValue, error) bool) {
-		found := false
-		for kv, err := range keys {
-			if found = true; !yield(kv, err) {
-				return
-			}
-		}
-		if !found {
-			yield(nil, exitError{exitNotFound, fmt.Errorf("%s has no key that begins with %q", from, prefix)})
-		}
-	}
 }

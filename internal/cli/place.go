@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/disk/spool"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
@@ -222,7 +223,7 @@ func (p *place) readLines(in io.Reader, span keyset.Span) error {
 	if p.at.isSet() {
 		return usageErrorf("%s is not a backup, so it has no past", p)
 	}
-	if err := p.sorter.AddLines(in, span); err != nil {
+	if err := p.sorter.AddLines(in, span, config.MaxRequestLimit); err != nil {
 		return fmt.Errorf("%s: %w", p, err)
 	}
 	return nil
@@ -247,10 +248,7 @@ func (p *prefixFlag) required() *prefixFlag {
 	return p
 }
 
-func spanOf(prefix string) keyset.Span {
-	key, end, _ := keySpan([]string{prefix}, true) // every prefix has one
-	return keyset.Span{Key: []byte(key), End: []byte(end)}
-}
+func spanOf(prefix string) keyset.Span { return keyset.PrefixSpan([]byte(prefix)) }
 
 // describePrefix is for a sentence.
 func describePrefix(prefix string) string {

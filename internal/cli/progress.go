@@ -6,6 +6,10 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quoinkv/quoin/internal/transfer/keyset"
 )
 
 const (
@@ -78,5 +82,18 @@ func (p *progress) done() {
 	if p.out != nil {
 		fmt.Fprint(p.out, "\r\x1b[K")
 		p.out = nil
+	}
+}
+
+// counting moves the bar by one for each key.
+func (p *progress) counting(keys keyset.Keys) keyset.Keys {
+	return func(yield func(*mvccpb.KeyValue, error) bool) {
+		var count int64
+		for kv, err := range keys {
+			count++
+			if p.set(count); !yield(kv, err) {
+				return
+			}
+		}
 	}
 }

@@ -12,8 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin"
+	"github.com/quoinkv/quoin/internal/cli/kube"
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/logging"
 )
 
@@ -48,7 +50,7 @@ func serve(ctx context.Context, loaded *config.Loaded, stdout, stderr io.Writer)
 		return err
 	}
 	tuneProcess(loaded.Config)
-	server, err := quoin.Start(ctx, loaded.Config)
+	server, err := quoin.Start(objects.With(ctx, kube.Describe), loaded.Config)
 	if err == nil {
 		notifySystemd(daemon.SdNotifyReady)
 		select {

@@ -241,10 +241,10 @@ func (s surface) addJSON(owner, path string, of reflect.Type) {
 	}
 }
 
-// addServices adds Quoin's own RPCs. etcd's are fixed by its module.
+// addServices adds Quoin's own RPCs. etcd's are fixed by its module, and the console's come with its pages.
 func (s surface) addServices() {
 	for file := range protoregistry.GlobalFiles.RangeFiles {
-		for i := 0; file.Package().Parent() == "quoin" && i < file.Services().Len(); i++ {
+		for i := 0; file.Package().Parent() == "quoin" && file.Package() != "quoin.console" && i < file.Services().Len(); i++ {
 			service := file.Services().Get(i)
 			for j := range service.Methods().Len() {
 				m := service.Methods().Get(j)

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/term"
@@ -32,22 +31,6 @@ func escapeExcept(s, keep string) string {
 			b.WriteString(quoted[1 : len(quoted)-1])
 		}
 		s = s[size:]
-	}
-	return b.String()
-}
-
-// escapeJSON escapes the controls that encoding/json lets through, such as
-// C1's and the marks that reverse text.
-func escapeJSON(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&b, `\u%04x`, unit)
-		}
 	}
 	return b.String()
 }

@@ -26,20 +26,12 @@ func (a *app) valueFlags(cmd *cobra.Command) *valueViewer {
 }
 
 func (v *valueViewer) object(key, value []byte) (kube.Object, bool) {
-	if len(value) == 0 {
-		return kube.Object{}, false
-	}
 	return kube.Decode(key, value, v.showSecrets)
 }
 
 // masks reports whether some of a value is not to be shown.
 func (v *valueViewer) masks(key, value []byte) bool {
-	masked, isObject := v.object(key, value)
-	if !isObject || v.showSecrets {
-		return false
-	}
-	whole, _ := kube.Decode(key, value, true)
-	return whole.YAML() != masked.YAML()
+	return kube.Describe(key, value, nil, v.showSecrets).Masked
 }
 
 // text returns a value on lines, with no final newline.

@@ -77,3 +77,23 @@ func (h *History) excluded() (names []string) {
 	}
 	return names
 }
+
+// Reach is a whole backup, and how far the shipped changes lead on from it.
+type Reach struct {
+	From, Until File
+	// Gap is set if later changes are cut off from it.
+	Gap string
+}
+
+// Reaches returns what can be restored, oldest first.
+func (h *History) Reaches() (reaches []Reach) {
+	for _, f := range h.Files.Where(File.Whole) {
+		path, gap := h.Files.Follow(f)
+		r := Reach{From: f, Until: path.Last()}
+		if gap != nil {
+			r.Gap = gap.Error()
+		}
+		reaches = append(reaches, r)
+	}
+	return reaches
+}

@@ -40,8 +40,8 @@ type Cluster struct {
 	Patience time.Duration
 }
 
-// Retry repeats a call that is safe to repeat, for as long as it fails in a way that may pass.
-func (c Cluster) Retry(ctx context.Context, call func() error) error {
+// retry repeats a call that is safe to repeat, for as long as it fails in a way that may pass.
+func (c Cluster) retry(ctx context.Context, call func() error) error {
 	var giveUp time.Time
 	for {
 		err := call()
@@ -64,8 +64,9 @@ func mayPass(err error) bool {
 	return code == codes.Unavailable || code == codes.DeadlineExceeded || errors.Is(rpctypes.Error(err), rpctypes.ErrTooManyRequests)
 }
 
-func (c Cluster) txn(ctx context.Context, r *pb.TxnRequest) (reply *pb.TxnResponse, err error) {
-	err = c.Retry(ctx, func() error {
+// Txn is a Txn.
+func (c Cluster) Txn(ctx context.Context, r *pb.TxnRequest) (reply *pb.TxnResponse, err error) {
+	err = c.retry(ctx, func() error {
 		reply, err = pb.NewKVClient(c.Conn).Txn(ctx, r, AnySize)
 		return err
 	})
@@ -73,7 +74,7 @@ func (c Cluster) txn(ctx context.Context, r *pb.TxnRequest) (reply *pb.TxnRespon
 }
 
 func (c Cluster) get(ctx context.Context, r *pb.RangeRequest) (reply *pb.RangeResponse, err error) {
-	err = c.Retry(ctx, func() error {
+	err = c.retry(ctx, func() error {
 		reply, err = pb.NewKVClient(c.Conn).Range(ctx, r, AnySize)
 		return err
 	})
@@ -140,7 +141,7 @@ func (c Cluster) Matching(ctx context.Context, keys Keys) Keys {
 		var batch [][]byte
 		bytes := 0
 		flush := func() bool {
-			found, err := c.lookup(ctx, batch)
+			found, err := Txn(c.Txn).lookup(ctx, batch)
 			if batch, bytes = batch[:0], 0; err != nil {
 				yield(nil, err)
 				return false
@@ -162,7 +163,7 @@ func (c Cluster) Matching(ctx context.Context, keys Keys) Keys {
 }
 
 // lookup returns what each key has, or nil.
-func (c Cluster) lookup(ctx context.Context, keys [][]byte) ([]*mvccpb.KeyValue, error) {
+func (txn Txn) lookup(ctx context.Context, keys [][]byte) ([]*mvccpb.KeyValue, error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}
@@ -170,13 +171,13 @@ func (c Cluster) lookup(ctx context.Context, keys [][]byte) ([]*mvccpb.KeyValue,
 	for _, key := range keys {
 		request.Success = append(request.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: key}}})
 	}
-	reply, err := c.txn(ctx, request)
+	reply, err := txn(ctx, request)
 	if len(keys) > 1 && (errors.Is(rpctypes.Error(err), rpctypes.ErrTooManyOps) || tooLarge(err)) {
-		first, err := c.lookup(ctx, keys[:len(keys)/2])
+		first, err := txn.lookup(ctx, keys[:len(keys)/2])
 		if err != nil {
 			return nil, err
 		}
-		rest, err := c.lookup(ctx, keys[len(keys)/2:])
+		rest, err := txn.lookup(ctx, keys[len(keys)/2:])
 		return append(first, rest...), err
 	}
 	found := make([]*mvccpb.KeyValue, len(keys))
@@ -198,7 +199,7 @@ func (c Cluster) LeaseExists(ctx context.Context) func(id int64) (bool, error) {
 		if len(known) == maxKnownLeases {
 			clear(known)
 		}
-		err := c.Retry(ctx, func() error {
+		err := c.retry(ctx, func() error {
 			reply, err := pb.NewLeaseClient(c.Conn).LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: id})
 			if err == nil {
 				known[id] = reply.GrantedTTL > 0

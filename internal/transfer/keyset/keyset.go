@@ -6,10 +6,13 @@ package keyset
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"iter"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/state/kv"
@@ -84,4 +87,30 @@ func Rename(keys Keys, from, to []byte) Keys {
 // Same reports whether two versions of a key have the same value and lease. Nil stands for an absent key.
 func Same(a, b *mvccpb.KeyValue) bool {
 	return (a == nil) == (b == nil) && a.GetLease() == b.GetLease() && bytes.Equal(a.GetValue(), b.GetValue())
+}
+
+// PrefixSpan returns the keys that begin with a prefix.
+func PrefixSpan(prefix []byte) Span {
+	if len(prefix) == 0 {
+		return Span{[]byte{0}, []byte{0}}
+	}
+	return Span{prefix, []byte(clientv3.GetPrefixRangeEnd(string(prefix)))}
+}
+
+// ErrEmpty means that a source has nothing to copy, which is more likely a mistyped prefix than a wish.
+var ErrEmpty = errors.New("has no key that begins with")
+
+// NotEmpty fails with ErrEmpty if a source has no key under a prefix.
+func NotEmpty(keys Keys, source string, prefix []byte) Keys {
+	return func(yield func(*mvccpb.KeyValue, error) bool) {
+		found := false
+		for kv, err := range keys {
+			if found = true; !yield(kv, err) {
+				return
+			}
+		}
+		if !found {
+			yield(nil, fmt.Errorf("%s %w %q", source, ErrEmpty, prefix))
+		}
+	}
 }

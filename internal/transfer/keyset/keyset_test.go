@@ -3,7 +3,6 @@ package keyset
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -126,7 +125,7 @@ func TestAPlanKeepsItsOrderOnDisk(t *testing.T) {
 
 func exported(t *testing.T, keys Keys) string {
 	var out bytes.Buffer
-	if _, err := Export(keys, 7, func(l Line) error { return json.NewEncoder(&out).Encode(l) }); err != nil {
+	if _, err := Export(&out, keys, 7); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()
@@ -154,7 +153,7 @@ func TestAnExportReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"in another order":       strings.Join(reversed, ""), "twice": clean + clean, "keys alone": strings.Join(lines[1:5], ""),
 	} {
 		s := newSorter(t)
-		if err := s.AddLines(strings.NewReader(text), everything); err != nil {
+		if err := s.AddLines(strings.NewReader(text), everything, 100); err != nil {
 			t.Errorf("%s: %v", name, err)
 		} else if got := listed(t, s.Keys()); !slices.Equal(got, want) {
 			t.Errorf("%s:\ngot  %v\nwant %v", name, got, want)
@@ -180,6 +179,7 @@ func TestABadLineIsNamed(t *testing.T) {
 		`{"key":"b","value":"1"}{"key":"c"}`:          "one JSON object",
 		`{“key”:“b”}`:                                 "one JSON object",
 		`["b"]`:                                       "one JSON object",
+		strings.Repeat("x", 1<<17):                    "too long",
 		`{`:                                           "one JSON object",
 		`{"type":"delete","key":"b"}`:                 `unknown field "type"`,
 		`{"quoin_export":1}`:                          "cut short",
@@ -187,8 +187,8 @@ func TestABadLineIsNamed(t *testing.T) {
 		`{"end":true,"key":"b","value":"forgotten?"}`: "a line to themselves",
 	} {
 		// The line lies outside the span, unless it repeats a key.
-		err := newSorter(t).AddLines(strings.NewReader(good+line), Span{Key: []byte("a")})
-		if err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), want) {
+		err := newSorter(t).AddLines(strings.NewReader(good+line), Span{Key: []byte("a")}, 100)
+		if err == nil || !strings.HasPrefix(err.Error(), "line 3") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)
 		}
 	}

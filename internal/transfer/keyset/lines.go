@@ -17,37 +17,41 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/logging/printable"
 )
 
 // This file is the whole of the export format. docs/undo.md describes it.
 
-const (
-	exportVersion = 1
-	// maxLineBytes holds the largest value in base64, and most in text.
-	maxLineBytes = 2 * config.MaxRequestLimit
-)
+const exportVersion = 1
 
 // A Line is the first line of an export, a key, or the last line.
 type Line struct {
-	Export   int   `json:"quoin_export,omitempty"`
-	Revision int64 `json:"revision,omitempty"`
+	Export   int   `json:"quoin_export,omitzero"`
+	Revision int64 `json:"revision,omitzero"`
 
-	Key         *string `json:"key,omitempty"`
-	KeyBase64   *string `json:"key_base64,omitempty"`
-	Value       *string `json:"value,omitempty"`
-	ValueBase64 *string `json:"value_base64,omitempty"`
-	Lease       string  `json:"lease,omitempty"`
+	Key         *string `json:"key,omitzero"`
+	KeyBase64   *string `json:"key_base64,omitzero"`
+	Value       *string `json:"value,omitzero"`
+	ValueBase64 *string `json:"value_base64,omitzero"`
+	Lease       string  `json:"lease,omitzero"`
 	// These are as in quoin get --json, and are not imported.
-	ModRevision    int64 `json:"mod_revision,omitempty"`
-	CreateRevision int64 `json:"create_revision,omitempty"`
-	Version        int64 `json:"version,omitempty"`
+	ModRevision    int64 `json:"mod_revision,omitzero"`
+	CreateRevision int64 `json:"create_revision,omitzero"`
+	Version        int64 `json:"version,omitzero"`
 
-	End bool `json:"end,omitempty"`
+	End bool `json:"end,omitzero"`
 }
 
-// Export gives each line of an export to write, and returns the number of keys.
-func Export(keys Keys, revision int64, write func(Line) error) (count int64, err error) {
+// Export writes keys as of a revision, and returns their number.
+func Export(to io.Writer, keys Keys, revision int64) (count int64, err error) {
+	out := bufio.NewWriter(to)
+	write := func(l Line) error {
+		line, err := json.Marshal(l)
+		if err == nil {
+			_, err = fmt.Fprintln(out, printable.JSON(string(line)))
+		}
+		return err
+	}
 	if err := write(Line{Export: exportVersion, Revision: revision}); err != nil {
 		return 0, err
 	}
@@ -65,7 +69,10 @@ func Export(keys Keys, revision int64, write func(Line) error) (count int64, err
 		}
 		count++
 	}
-	return count, write(Line{End: true})
+	if err := write(Line{End: true}); err != nil {
+		return count, err
+	}
+	return count, out.Flush()
 }
 
 func spell(b []byte) (text, inBase64 *string) {
@@ -76,9 +83,9 @@ func spell(b []byte) (text, inBase64 *string) {
 }
 
 // AddLines adds a span of an export, and checks all of it. Nothing that was added counts if it fails.
-func (s *Sorter) AddLines(in io.Reader, span Span) error {
+func (s *Sorter) AddLines(in io.Reader, span Span, maxValueBytes int) error {
 	lines := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, maxLineBytes)
+	lines.Buffer(nil, len(`\u0000`)*maxValueBytes+bufio.MaxScanTokenSize)
 	var number, parsed, unended int64
 	for lines.Scan() {
 		if number++; len(bytes.TrimSpace(lines.Bytes())) == 0 {
@@ -100,6 +107,8 @@ func (s *Sorter) AddLines(in io.Reader, span Span) error {
 		}
 	}
 	switch {
+	case errors.Is(lines.Err(), bufio.ErrTooLong):
+		return fmt.Errorf("line %d is too long for a value of up to %d bytes", number+1, maxValueBytes)
 	case lines.Err() != nil:
 		return fmt.Errorf("line %d: %w", number+1, lines.Err())
 	case parsed == 0:

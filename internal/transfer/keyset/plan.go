@@ -1,6 +1,9 @@
 package keyset
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
 	"iter"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -48,7 +51,7 @@ func (l Leases) Edit(wanted, current *mvccpb.KeyValue) (*Edit, error) {
 }
 
 // Writes reports whether an action changes its key.
-func Writes(a timelinepb.Edit_Action) bool {
+func Writes(a Action) bool {
 	return a == timelinepb.Edit_CREATE || a == timelinepb.Edit_UPDATE || a == timelinepb.Edit_DELETE
 }
 
@@ -56,23 +59,34 @@ func Writes(a timelinepb.Edit_Action) bool {
 // is what is written, whatever has been compacted meanwhile. It must be closed.
 type Plan struct {
 	list[*Edit]
-	// Counts has the number of edits with each action.
-	Counts  map[timelinepb.Edit_Action]int64
+	Tally
 	largest *Edit
+	prefix  []byte
 }
 
 // NewPlan returns an empty Plan, which uses the disk only if it must.
 func NewPlan(place spool.Place) *Plan {
-	return &Plan{list: list[*Edit]{place: place}, Counts: map[timelinepb.Edit_Action]int64{}}
+	return &Plan{list: list[*Edit]{place: place}}
 }
 
 // Add appends an edit. One that does nothing is only counted.
 func (p *Plan) Add(e *Edit) error {
-	p.Counts[e.Action]++
-	if Writes(e.Action) && sizeOf(e) > sizeOf(p.largest) {
-		p.largest = e
+	if e.Action < 0 || e.Action >= timelinepb.Edit_RACED {
+		return fmt.Errorf("the plan has the action %v, which this program does not know", e.Action)
 	}
-	if e.Action != timelinepb.Edit_NONE && p.add(e) {
+	p.Tally.add(e.Action, 0)
+	if Writes(e.Action) {
+		if p.largest == nil {
+			p.prefix = e.Key
+		}
+		if p.largest == nil || sizeOf(e) > sizeOf(p.largest) {
+			p.largest = e
+		}
+		for !bytes.HasPrefix(e.Key, p.prefix) {
+			p.prefix = p.prefix[:len(p.prefix)-1]
+		}
+	}
+	if e.Action != timelinepb.Edit_NONE && p.list.add(e) {
 		return p.spill()
 	}
 	return nil
@@ -81,10 +95,25 @@ func (p *Plan) Add(e *Edit) error {
 // Edits yields them in their order.
 func (p *Plan) Edits() iter.Seq2[*Edit, error] { return p.all() }
 
-// Writes returns the number of edits that change a key.
-func (p *Plan) Writes() int64 {
-	return p.Counts[timelinepb.Edit_CREATE] + p.Counts[timelinepb.Edit_UPDATE] + p.Counts[timelinepb.Edit_DELETE]
+// Copy calls add with what gives the current keys the source's values. With prune, it deletes those that the source lacks.
+func Copy(source, current Keys, leases Leases, prune bool, add func(*Edit) error) error {
+	return Join(source, current, func(wanted, current *mvccpb.KeyValue) error {
+		if wanted == nil && !prune {
+			return nil
+		}
+		edit, err := leases.Edit(wanted, current)
+		switch {
+		case err != nil:
+			return err
+		case len(edit.Key) == 0:
+			return errors.New("a key would have no name under the new prefix")
+		}
+		return add(edit)
+	})
 }
+
+// Prefix returns the longest one of all the keys that are written.
+func (p *Plan) Prefix() []byte { return p.prefix }
 
 // sizeOf is about what an edit adds to a txn, which has its key twice.
 func sizeOf(e *Edit) int { return 2*len(e.GetKey()) + len(e.GetValue()) + 48 }

@@ -21,29 +21,23 @@ const (
 	batchBytes = 1 << 20
 )
 
-// Outcome is what became of an edit that was to change its key.
-type Outcome int
-
-const (
-	// Written also stands for a key that was found as the edit would leave it.
-	Written Outcome = iota
-	// Raced means that somebody else wrote the key after the plan was made.
-	Raced
-	// LeaseEnded means that the key's lease ended after the plan was made.
-	LeaseEnded
-)
+// A Txn sends a txn to a cluster, in some caller's name. Its errors are etcd's.
+type Txn func(context.Context, *pb.TxnRequest) (*pb.TxnResponse, error)
 
 // A Writer carries out plans. Its writes are guarded, so sending one twice does no harm.
 type Writer struct {
-	Cluster Cluster
-	// Report is told of each edit that was to change its key, with the revision that wrote it, or zero.
-	Report func(e *Edit, outcome Outcome, revision int64) error
+	Txn Txn
+	// Report is told of each key that was to be written, with its own action if it was, or was found as that would leave it.
+	Report func(key []byte, done Action) error
+	// Tally is what has become of the plan so far.
+	Tally Tally
 
 	maxKeys int
 }
 
 // Write makes a plan's edits, in txns of many keys. One key's race holds back no other.
 func (w *Writer) Write(ctx context.Context, p *Plan) error {
+	w.Tally = p.Unwritten()
 	if err := w.tryLargest(ctx, p); err != nil {
 		return err
 	}
@@ -75,7 +69,7 @@ func (w *Writer) tryLargest(ctx context.Context, p *Plan) error {
 	}
 	trial := guarded(p.largest)
 	trial.Compare[0].TargetUnion = &pb.Compare_ModRevision{ModRevision: -1}
-	if _, err := w.Cluster.txn(ctx, nest(trial)); err != nil {
+	if _, err := w.Txn(ctx, nest(trial)); err != nil {
 		return fmt.Errorf("write %q: %w", p.largest.Key, err)
 	}
 	return nil
@@ -89,12 +83,12 @@ func (w *Writer) write(ctx context.Context, batch []*Edit) error {
 	for i, e := range batch {
 		txns[i] = guarded(e)
 	}
-	reply, err := w.Cluster.txn(ctx, nest(txns...))
+	reply, err := w.Txn(ctx, nest(txns...))
 	switch known := rpctypes.Error(err); {
 	case err == nil:
 		return w.settle(ctx, batch, reply)
 	case len(batch) == 1 && errors.Is(known, rpctypes.ErrLeaseNotFound):
-		return w.Report(batch[0], LeaseEnded, 0)
+		return w.report(batch[0], timelinepb.Edit_LEASE_ENDED, 0)
 	case len(batch) == 1:
 		return fmt.Errorf("write %q: %w", batch[0].Key, err)
 	case errors.Is(known, rpctypes.ErrTooManyOps):
@@ -121,11 +115,11 @@ func (w *Writer) settle(ctx context.Context, batch []*Edit, reply *pb.TxnRespons
 	for i, e := range batch {
 		if !reply.Responses[i].GetResponseTxn().GetSucceeded() {
 			failed, keys = append(failed, e), append(keys, e.Key)
-		} else if err := w.Report(e, Written, reply.Header.Revision); err != nil {
+		} else if err := w.report(e, e.Action, reply.Header.Revision); err != nil {
 			return err
 		}
 	}
-	found, err := w.Cluster.lookup(ctx, keys)
+	found, err := w.Txn.lookup(ctx, keys)
 	if err != nil {
 		return err
 	}
@@ -134,15 +128,20 @@ func (w *Writer) settle(ctx context.Context, batch []*Edit, reply *pb.TxnRespons
 		if e.Action == timelinepb.Edit_DELETE {
 			wanted = nil
 		}
-		outcome, revision := Raced, int64(0)
+		outcome, revision := timelinepb.Edit_RACED, int64(0)
 		if Same(wanted, found[i]) {
-			outcome, revision = Written, found[i].GetModRevision()
+			outcome, revision = e.Action, found[i].GetModRevision()
 		}
-		if err := w.Report(e, outcome, revision); err != nil {
+		if err := w.report(e, outcome, revision); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (w *Writer) report(e *Edit, done Action, revision int64) error {
+	w.Tally.add(done, revision)
+	return w.Report(e.Key, done)
 }
 
 func guarded(e *Edit) *pb.TxnRequest {

@@ -182,23 +182,30 @@ func (t *Timeline) versions(ctx context.Context, span keyset.Span, revision int6
 	}, nil
 }
 
-// Read calls fn with each key of a span as it was at a revision, in order.
-func (t *Timeline) Read(ctx context.Context, span keyset.Span, revision int64, fn func(*mvccpb.KeyValue) error) error {
-	versions, err := t.versions(ctx, span, revision)
-	if err != nil {
-		return err
-	}
-	for v, err := range versions {
-		var kv *mvccpb.KeyValue
-		if err == nil {
-			kv, err = t.load(v)
-		}
-		if err == nil {
-			err = fn(kv)
-		}
+// Keys yields a span as it was at a revision.
+func (t *Timeline) Keys(ctx context.Context, span keyset.Span, revision int64) keyset.Keys {
+	return func(yield func(*mvccpb.KeyValue, error) bool) {
+		versions, err := t.versions(ctx, span, revision)
 		if err != nil {
-			return err
+			yield(nil, err)
+			return
+		}
+		for v, err := range versions {
+			var kv *mvccpb.KeyValue
+			if err == nil {
+				kv, err = t.load(v)
+			}
+			if !yield(kv, err) || err != nil {
+				return
+			}
 		}
 	}
-	return nil
+}
+
+// Leases are those of the view.
+func (t *Timeline) Leases(dropEnded bool) keyset.Leases {
+	return keyset.Leases{DropEnded: dropEnded, Exists: func(id int64) (bool, error) {
+		_, exists := t.view.Lease(id)
+		return exists, nil
+	}}
 }

@@ -33,11 +33,9 @@ func (t *Timeline) PlanUndo(ctx context.Context, r *timelinepb.UndoRequest, fn f
 	if err != nil {
 		return err
 	}
-	u := undo{Timeline: t, until: r.UntilRevision, leases: keyset.Leases{DropEnded: r.DropEndedLeases}}
-	u.leases.Exists = func(id int64) (bool, error) { _, exists := t.view.Lease(id); return exists, nil }
 	next, stop := iter.Pull2(later)
 	defer stop()
-	u.nextLater = next
+	u := undo{Timeline: t, until: r.UntilRevision, leases: t.Leases(r.DropEndedLeases), nextLater: next}
 	return keyset.Join(before, after, func(was, became version) error {
 		if was.revision() == became.revision() {
 			return nil

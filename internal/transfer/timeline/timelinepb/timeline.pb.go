@@ -34,6 +34,8 @@ const (
 	Edit_WRITTEN_LATER Edit_Action = 4
 	// It is left alone: the lease that it should have has ended.
 	Edit_LEASE_ENDED Edit_Action = 5
+	// It is left alone: somebody else wrote it after the plan was made. No plan has this.
+	Edit_RACED Edit_Action = 6
 )
 
 // Enum value maps for Edit_Action.
@@ -45,6 +47,7 @@ var (
 		3: "DELETE",
 		4: "WRITTEN_LATER",
 		5: "LEASE_ENDED",
+		6: "RACED",
 	}
 	Edit_Action_value = map[string]int32{
 		"NONE":          0,
@@ -53,6 +56,7 @@ var (
 		"DELETE":        3,
 		"WRITTEN_LATER": 4,
 		"LEASE_ENDED":   5,
+		"RACED":         6,
 	}
 )
 
@@ -971,13 +975,13 @@ const file_quoin_internal_transfer_timeline_timelinepb_timeline_proto_rawDesc = 
 	"\x0euntil_revision\x18\x04 \x01(\x03R\runtilRevision\x12*\n" +
 	"\x11drop_ended_leases\x18\x05 \x01(\bR\x0fdropEndedLeases\":\n" +
 	"\fUndoResponse\x12*\n" +
-	"\x05edits\x18\x01 \x03(\v2\x14.quoin.timeline.EditR\x05edits\"\xeb\x01\n" +
+	"\x05edits\x18\x01 \x03(\v2\x14.quoin.timeline.EditR\x05edits\"\xf6\x01\n" +
 	"\x04Edit\x123\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x1b.quoin.timeline.Edit.ActionR\x06action\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\fR\x05value\x12\x14\n" +
 	"\x05lease\x18\x04 \x01(\x03R\x05lease\x12\x14\n" +
-	"\x05guard\x18\x05 \x01(\x03R\x05guard\"Z\n" +
+	"\x05guard\x18\x05 \x01(\x03R\x05guard\"e\n" +
 	"\x06Action\x12\b\n" +
 	"\x04NONE\x10\x00\x12\n" +
 	"\n" +
@@ -987,7 +991,8 @@ const file_quoin_internal_transfer_timeline_timelinepb_timeline_proto_rawDesc = 
 	"\n" +
 	"\x06DELETE\x10\x03\x12\x11\n" +
 	"\rWRITTEN_LATER\x10\x04\x12\x0f\n" +
-	"\vLEASE_ENDED\x10\x052\xe8\x02\n" +
+	"\vLEASE_ENDED\x10\x05\x12\t\n" +
+	"\x05RACED\x10\x062\xe8\x02\n" +
 	"\bTimeline\x127\n" +
 	"\x06Locate\x12\x16.quoin.timeline.Moment\x1a\x15.quoin.timeline.Point\x12G\n" +
 	"\x06Stamps\x12\x1d.quoin.timeline.StampsRequest\x1a\x1e.quoin.timeline.StampsResponse\x12L\n" +
