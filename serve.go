@@ -6,18 +6,22 @@ import (
 	"github.com/quoinkv/quoin/internal/api"
 	"github.com/quoinkv/quoin/internal/api/httpapi"
 	"github.com/quoinkv/quoin/internal/inspect"
+	"github.com/quoinkv/quoin/internal/inspect/charts"
+	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 )
 
 func (s *Server) serve(ctx context.Context) error {
 	meter := new(traffic.Meter)
+	recorder := charts.Start(s.node.Member, meter)
+	s.onClose(recorder.Close)
 	inspector := inspect.New(inspect.Options{
 		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: meter, Backups: s.node.Backups, Bridge: s.node.Bridge, Metrics: s.metrics, Logger: s.log,
 	})
 	rpc, err := api.New(api.Options{
 		Config: s.cfg, Member: s.node.Member, Logger: s.log, Metrics: s.metrics, TokenMethod: s.tokens, Traffic: meter,
 		Bridge: s.node.Bridge, Inspect: inspector, KeyFile: s.keyFile, Audit: s.audit, Leftovers: serveLeftovers(s.node.Member, s.files),
-		Backups: s.backupTarget,
+		Backups: s.backupTarget, Charts: recorder, Describe: objects.From(ctx),
 	})
 	if err != nil {
 		inspector.Close()

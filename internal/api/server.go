@@ -32,7 +32,9 @@ import (
 	"github.com/quoinkv/quoin/internal/api/rpc"
 	"github.com/quoinkv/quoin/internal/api/wire"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/inspect/charts"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
@@ -57,6 +59,8 @@ type Options struct {
 	TokenMethod token.Method
 	Traffic     *traffic.Meter
 	Inspect     inspectpb.InspectServer
+	Charts      *charts.Recorder
+	Describe    objects.Describer
 	// Bridge is nil unless the cluster was at level 0 at this start.
 	Bridge *mixed.Bridge
 	// Backups is nil unless there is a backup location.
@@ -98,7 +102,7 @@ func New(o Options) (*Server, error) {
 	parts := rpc.Options{
 		Config: cfg, Member: m, Logger: o.Logger, Metrics: o.Metrics, Budget: budget, Tokens: s.tokens, Auditor: auditor,
 		Watches: watches, Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers, Bridge: o.Bridge,
-		Backups: o.Backups,
+		Backups: o.Backups, Charts: o.Charts, Describe: o.Describe,
 	}
 	s.dispatcher = dispatch.New(stopping, parts)
 	services := rpc.Services(s.grace, parts)

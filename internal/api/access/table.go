@@ -130,6 +130,15 @@ var table = map[string]Rule{
 	"/quoin.timeline.Timeline/Read":     {needIdentity, auditRefusals},
 	"/quoin.timeline.Timeline/PlanUndo": {needIdentity, auditRefusals},
 
+	"/quoin.console.Console/Undo":     {needIdentity, auditWrites},
+	"/quoin.console.Console/Import":   {needIdentity, auditWrites},
+	"/quoin.console.Console/Export":   {needIdentity, auditRefusals},
+	"/quoin.console.Console/Describe": {needIdentity, auditRefusals},
+	"/quoin.console.Console/Access":   {needRoot, auditRefusals},
+	"/quoin.console.Console/Backups":  {needRoot, auditRefusals},
+	"/quoin.console.Console/Charts":   {needIdentity, auditRefusals},
+	"/quoin.console.Console/Limits":   {needIdentity, auditRefusals},
+
 	"/grpc.health.v1.Health/Check": {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/List":  {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/Watch": {needNothing, auditRefusals},

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/quoinkv/quoin/internal/api/access"
+	"github.com/quoinkv/quoin/internal/api/consolepb"
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
@@ -30,7 +31,8 @@ var readingMethods = []string{
 	pb.Watch_Watch_FullMethodName, pb.Maintenance_Snapshot_FullMethodName,
 	pb.Lease_LeaseTimeToLive_FullMethodName, pb.Lease_LeaseLeases_FullMethodName,
 	pb.Auth_UserGet_FullMethodName, pb.Auth_UserList_FullMethodName, pb.Auth_RoleGet_FullMethodName, pb.Auth_RoleList_FullMethodName,
-	inspectpb.Inspect_Top_FullMethodName,
+	inspectpb.Inspect_Top_FullMethodName, consolepb.Console_Undo_FullMethodName, consolepb.Console_Import_FullMethodName,
+	consolepb.Console_Export_FullMethodName, consolepb.Console_Describe_FullMethodName, consolepb.Console_Access_FullMethodName,
 }
 
 // diagnosingMethods are served by a member that is fenced, halted or short of room, and by a learner. None returns a stored value.
@@ -38,6 +40,7 @@ var diagnosingMethods = []string{
 	pb.Maintenance_Status_FullMethodName, inspectpb.Inspect_Status_FullMethodName, inspectpb.Inspect_Top_FullMethodName,
 	quoinpb.Upgrade_Status_FullMethodName, quoinpb.Upgrade_Finalize_FullMethodName, quoinpb.Session_Logout_FullMethodName,
 	quoinpb.Keyring_List_FullMethodName, quoinpb.Keyring_Rotate_FullMethodName, quoinpb.Keyring_Remove_FullMethodName,
+	consolepb.Console_Charts_FullMethodName, consolepb.Console_Limits_FullMethodName, consolepb.Console_Backups_FullMethodName,
 }
 
 // method is what is known of an RPC before it is called, so that a call looks nothing up.

@@ -59,6 +59,8 @@ type Budget struct {
 	Hashes, Exports *Gate
 	// Timelines are turns at reading a long stretch of the past, which may be in the backups.
 	Timelines *Gate
+	// Edits are turns at an undo or an import that the member carries out.
+	Edits *Gate
 	// Streams are the calls that may last.
 	Streams *Gate
 
@@ -111,6 +113,7 @@ func NewBudget(cfg config.Config, m *member.Member, registry prometheus.Register
 		Hashes:       gate(1, 0),
 		Exports:      gate(maxExports, 0),
 		Timelines:    gate(maxTimelines, 1),
+		Edits:        gate(maxTimelines, 1),
 		Streams:      metered("streams", MaxStreams, MaxStreams/10),
 
 		member: m, maxRequestBytes: cfg.MaxRequestBytes, timeout: Timeout(cfg), yielder: yielder,

@@ -9,9 +9,11 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/quoinkv/quoin/internal/api/consolepb"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
 )
 
 // A route is the gRPC method behind a path.
@@ -44,6 +46,9 @@ func routes() map[string]route {
 		"quoin/status":      unary[*inspectpb.StatusRequest, *inspectpb.Cluster](inspectpb.Inspect_Status_FullMethodName),
 		"quoin/top":         unary[*inspectpb.TopRequest, *inspectpb.TopResponse](inspectpb.Inspect_Top_FullMethodName),
 	}
+	all["quoin/upgrade/status"] = routeOf(quoinpb.File_quoin_internal_api_quoinpb_upgrade_proto.Services().Get(0).Methods().ByName("Status"))
+	addService(all, "quoin/timeline/", timelinepb.File_quoin_internal_transfer_timeline_timelinepb_timeline_proto)
+	addService(all, "quoin/console/", consolepb.File_quoin_internal_api_consolepb_console_proto)
 	services := pb.File_rpc_proto.Services()
 	for i := range services.Len() {
 		for methods, j := services.Get(i).Methods(), 0; j < methods.Len(); j++ {
@@ -53,17 +58,28 @@ func routes() map[string]route {
 	return all
 }
 
+func routeOf(m protoreflect.MethodDescriptor) route {
+	return route{
+		method:  "/" + string(m.Parent().FullName()) + "/" + string(m.Name()),
+		request: messageType(m.Input()), reply: messageType(m.Output()),
+		manyRequests: m.IsStreamingClient(), manyReplies: m.IsStreamingServer(),
+	}
+}
+
+// addService adds each method of a file's one service, under its name in lower case.
+func addService(all map[string]route, prefix string, file protoreflect.FileDescriptor) {
+	for methods, i := file.Services().Get(0).Methods(), 0; i < methods.Len(); i++ {
+		all[prefix+strings.ToLower(string(methods.Get(i).Name()))] = routeOf(methods.Get(i))
+	}
+}
+
 // addAnnotated adds the paths that etcd's .proto file gives a method.
 func addAnnotated(all map[string]route, m protoreflect.MethodDescriptor) {
 	rule := proto.GetExtension(m.Options(), annotations.E_Http).(*annotations.HttpRule)
 	if rule == nil {
 		return
 	}
-	r := route{
-		method:  "/" + string(m.Parent().FullName()) + "/" + string(m.Name()),
-		request: messageType(m.Input()), reply: messageType(m.Output()),
-		manyRequests: m.IsStreamingClient(), manyReplies: m.IsStreamingServer(),
-	}
+	r := routeOf(m)
 	for _, binding := range append([]*annotations.HttpRule{rule}, rule.AdditionalBindings...) {
 		all[strings.TrimPrefix(binding.GetPost(), "/v3/")] = r
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/transfer/keyset"
 	"github.com/quoinkv/quoin/internal/transfer/timeline"
 )
 
@@ -135,6 +136,7 @@ var ownErrors = []struct {
 	{core.ErrFenced, codes.Unavailable},
 	{replica.ErrHalted, codes.Unavailable},
 	{leadership.ErrHandoverFailed, codes.Unavailable},
+	{keyset.ErrEmpty, codes.NotFound},
 	{timeline.ErrInvalid, codes.InvalidArgument},
 	{timeline.ErrNotHeld, codes.OutOfRange},
 	{timeline.ErrBackups, codes.FailedPrecondition},

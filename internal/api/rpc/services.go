@@ -14,12 +14,15 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/access"
 	"github.com/quoinkv/quoin/internal/api/access/token"
+	"github.com/quoinkv/quoin/internal/api/consolepb"
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/api/recipe"
 	"github.com/quoinkv/quoin/internal/api/wire"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/inspect/charts"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
@@ -38,16 +41,18 @@ const (
 
 // Options are what the services, and the dispatcher before them, are made of.
 type Options struct {
-	Config  config.Config
-	Member  *member.Member
-	Logger  *slog.Logger
-	Metrics prometheus.Registerer
-	Budget  *flow.Budget
-	Tokens  *token.Authority
-	Auditor *access.Auditor
-	Watches *WatchHub
-	Traffic *traffic.Meter
-	Inspect inspectpb.InspectServer
+	Config   config.Config
+	Member   *member.Member
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+	Budget   *flow.Budget
+	Tokens   *token.Authority
+	Auditor  *access.Auditor
+	Watches  *WatchHub
+	Traffic  *traffic.Meter
+	Inspect  inspectpb.InspectServer
+	Charts   *charts.Recorder
+	Describe objects.Describer
 	// Bridge is nil unless the cluster was at level 0 at this start.
 	Bridge *mixed.Bridge
 	// KeyFile is nil unless encryption is on.
@@ -66,6 +71,7 @@ func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 	leases := leaseService{store: store, wholeBytes: flow.WholeBytes(cfg), minTTL: cfg.MinLeaseTTL()}
 	exporter := exporter{store: store, turns: o.Budget.Exports, log: o.Logger}
 	recipes := &recipe.Service{Client: recipeClient{kv, leases, o.Watches}, Life: life, Timeout: store.timeout}
+	past := timelineService{store: store, backups: backup.Store{Target: o.Backups, Key: backup.KeyOf(o.KeyFile)}, dataDir: cfg.DataDir, turns: o.Budget.Timelines}
 	return map[*grpc.ServiceDesc]any{
 		kv.describe():             nil,
 		describeLock(recipes):     nil,
@@ -76,16 +82,18 @@ func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 			progressInterval: max(cfg.WatchProgressNotifyInterval, minProgressInterval), maxMessageBytes: wire.MaxMessageBytes(cfg),
 			wholeBytes: flow.WholeBytes(cfg), wholeLineBytes: int(cfg.MemoryBudget / 8),
 		},
-		&pb.Maintenance_ServiceDesc:    &maintenanceService{exporter: exporter, quotaBytes: cfg.QuotaBytes, etcdQuotaBytes: cfg.EtcdQuotaBytes(), hashTurns: o.Budget.Hashes},
-		&pb.Auth_ServiceDesc:           authService{store: store, tokens: o.Tokens, passwords: access.NewPasswords(cfg.BcryptCost, o.Budget.Logins)},
-		&pb.Cluster_ServiceDesc:        clusterService{store: store, maxLearners: cfg.MaxLearners, log: o.Logger},
-		&quoinpb.Session_ServiceDesc:   sessionService{store: store, tokens: o.Tokens},
-		&quoinpb.Upgrade_ServiceDesc:   upgradeService{store: store},
-		&quoinpb.Backup_ServiceDesc:    backupService{exporter: exporter, keyFile: o.KeyFile},
-		&quoinpb.Keyring_ServiceDesc:   keyringService{store: store, leftovers: o.Leftovers},
-		&inspectpb.Inspect_ServiceDesc: inspectService{o.Inspect, store},
-		&timelinepb.Timeline_ServiceDesc: timelineService{
-			store: store, backups: backup.Store{Target: o.Backups, Key: backup.KeyOf(o.KeyFile)}, dataDir: cfg.DataDir, turns: o.Budget.Timelines,
+		&pb.Maintenance_ServiceDesc:      &maintenanceService{exporter: exporter, quotaBytes: cfg.QuotaBytes, etcdQuotaBytes: cfg.EtcdQuotaBytes(), hashTurns: o.Budget.Hashes},
+		&pb.Auth_ServiceDesc:             authService{store: store, tokens: o.Tokens, passwords: access.NewPasswords(cfg.BcryptCost, o.Budget.Logins)},
+		&pb.Cluster_ServiceDesc:          clusterService{store: store, maxLearners: cfg.MaxLearners, log: o.Logger},
+		&quoinpb.Session_ServiceDesc:     sessionService{store: store, tokens: o.Tokens},
+		&quoinpb.Upgrade_ServiceDesc:     upgradeService{store: store},
+		&quoinpb.Backup_ServiceDesc:      backupService{exporter: exporter, keyFile: o.KeyFile},
+		&quoinpb.Keyring_ServiceDesc:     keyringService{store: store, leftovers: o.Leftovers},
+		&inspectpb.Inspect_ServiceDesc:   inspectService{o.Inspect, store},
+		&timelinepb.Timeline_ServiceDesc: past,
+		&consolepb.Console_ServiceDesc: consoleService{
+			past: past, kv: recipeClient{kv: kv}, auditor: o.Auditor, describe: o.Describe, charts: o.Charts, backupURL: cfg.BackupURL,
+			maxRequestBytes: cfg.MaxRequestBytes, edits: o.Budget.Edits,
 		},
 	}
 }

@@ -63,20 +63,25 @@ func (s timelineService) peek(ctx context.Context, fn func(*state.View, *timelin
 		return err
 	}
 	defer view.Release()
-	self := s.member.Status()
-	backups := timeline.Backups{
-		Store: s.backups, Self: backup.Writer{ClusterID: self.ClusterID, MemberID: self.ID, History: s.member.History(), Members: view.Cluster().Members()},
-	}
+	backups := timeline.Backups{Store: s.backups, Self: s.self(view)}
 	if s.backups.Target != nil {
-		disk, err := vfs.Default.GetDiskUsage(s.dataDir)
-		if err != nil {
+		if backups.Spool, err = s.spool(); err != nil {
 			return err
 		}
-		backups.Spool = spool.Place{Near: s.dataDir, KeepFree: max(disk.AvailBytes/2, spoolReserve)}
 	}
 	t := timeline.New(view, backups)
 	defer t.Close()
 	return s.redact(ctx, fn(view, t))
+}
+
+func (s timelineService) self(view *state.View) backup.Writer {
+	status := s.member.Status()
+	return backup.Writer{ClusterID: status.ClusterID, MemberID: status.ID, History: s.member.History(), Members: view.Cluster().Members()}
+}
+
+func (s timelineService) spool() (spool.Place, error) {
+	disk, err := vfs.Default.GetDiskUsage(s.dataDir)
+	return spool.Place{Near: s.dataDir, KeepFree: max(disk.AvailBytes/2, spoolReserve)}, err
 }
 
 // redact hides from all but root why the backups cannot be read.
@@ -121,7 +126,7 @@ func (s timelineService) Stamps(ctx context.Context, r *timelinepb.StampsRequest
 
 func (s timelineService) Changes(r *timelinepb.ChangesRequest, stream timelinepb.Timeline_ChangesServer) error {
 	ctx := stream.Context()
-	return s.stream(ctx, r, func(_ *state.View, t *timeline.Timeline, out *timelineStream) error {
+	return s.stream(ctx, keyset.Span{Key: r.Key, End: r.RangeEnd}, func(_ *state.View, t *timeline.Timeline, out *timelineStream) error {
 		list := parts[*timelinepb.Change]{send: func(changes []*timelinepb.Change) error {
 			return out.send(&timelinepb.ChangesResponse{Changes: changes})
 		}}
@@ -136,44 +141,50 @@ func (s timelineService) Changes(r *timelinepb.ChangesRequest, stream timelinepb
 
 func (s timelineService) Read(r *timelinepb.ReadRequest, stream timelinepb.Timeline_ReadServer) error {
 	ctx := stream.Context()
-	return s.stream(ctx, r, func(_ *state.View, t *timeline.Timeline, out *timelineStream) error {
+	return s.stream(ctx, keyset.Span{Key: r.Key, End: r.RangeEnd}, func(_ *state.View, t *timeline.Timeline, out *timelineStream) error {
 		list := parts[*mvccpb.KeyValue]{send: func(kvs []*mvccpb.KeyValue) error { return out.send(&timelinepb.ReadResponse{Kvs: kvs}) }}
-		return list.finish(t.Read(ctx, out.span, r.Revision, list.add))
+		for kv, err := range t.Keys(ctx, out.span, r.Revision) {
+			if err == nil {
+				err = list.add(kv)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return list.finish(nil)
 	})
 }
 
 // PlanUndo refuses a plan with a write that the caller may not make, so that no undo stops half way for that.
 func (s timelineService) PlanUndo(r *timelinepb.UndoRequest, stream timelinepb.Timeline_PlanUndoServer) error {
 	ctx := stream.Context()
-	return s.stream(ctx, r, func(view *state.View, t *timeline.Timeline, out *timelineStream) error {
+	return s.stream(ctx, keyset.Span{Key: r.Key, End: r.RangeEnd}, func(view *state.View, t *timeline.Timeline, out *timelineStream) error {
 		list := parts[*keyset.Edit]{send: func(edits []*keyset.Edit) error { return out.send(&timelinepb.UndoResponse{Edits: edits}) }}
-		var allowed int64 // a lease whose keys need not be walked again
-		return list.finish(t.PlanUndo(ctx, r, func(e *keyset.Edit) error {
-			if keyset.Writes(e.Action) {
-				put := &pb.PutRequest{Key: e.Key}
-				if e.Lease != allowed && e.Lease != 0 {
-					put.Lease, allowed = e.Lease, e.Lease
-				}
-				if view.Auth().MayPut(callOf(ctx).Access.Caller, put, view.LeaseKeys) != nil {
-					return status.Errorf(codes.PermissionDenied, "quoin: permission denied: the undo would write %q", e.Key)
-				}
-			}
-			return list.add(e)
-		}))
+		return list.finish(t.PlanUndo(ctx, r, onlyPermitted(ctx, view, list.add)))
 	})
 }
 
-type spanRequest interface {
-	GetKey() []byte
-	GetRangeEnd() []byte
+// onlyPermitted passes on the edits of a plan, and fails at one that the caller may not make.
+func onlyPermitted(ctx context.Context, view *state.View, next func(*keyset.Edit) error) func(*keyset.Edit) error {
+	var allowed int64 // a lease whose keys need not be walked again
+	return func(e *keyset.Edit) error {
+		put := &pb.PutRequest{Key: e.Key}
+		if e.Lease != allowed && e.Lease != 0 {
+			put.Lease, allowed = e.Lease, e.Lease
+		}
+		if keyset.Writes(e.Action) && view.Auth().MayPut(callOf(ctx).Access.Caller, put, view.LeaseKeys) != nil {
+			return status.Errorf(codes.PermissionDenied, "quoin: permission denied: that would write %q", e.Key)
+		}
+		return next(e)
+	}
 }
 
 // stream is read for a caller who may read a span.
-func (s timelineService) stream(ctx context.Context, r spanRequest, fn func(*state.View, *timeline.Timeline, *timelineStream) error) error {
-	if len(r.GetKey()) == 0 {
+func (s timelineService) stream(ctx context.Context, span keyset.Span, fn func(*state.View, *timeline.Timeline, *timelineStream) error) error {
+	if len(span.Key) == 0 {
 		return kv.ErrEmptyKey
 	}
-	out := &timelineStream{store: s.store, call: callOf(ctx), span: keyset.Span{Key: r.GetKey(), End: r.GetRangeEnd()}, timeLeft: timelineSendTime}
+	out := &timelineStream{store: s.store, call: callOf(ctx), span: span, timeLeft: timelineSendTime}
 	return s.read(ctx, func(view *state.View, t *timeline.Timeline) error {
 		if err := out.permitted(view); err != nil {
 			return err

@@ -188,3 +188,17 @@ func (r rights) reach(a access, key []byte) (end []byte, held bool) {
 	}
 	return nil, false
 }
+
+// RolesFor returns those of a user's roles that let it read a key, and those that let it write.
+func (s *State) RolesFor(user *User, key []byte) (readers, writers []string) {
+	for _, name := range user.Roles {
+		alone := rights{state: s, user: &User{Roles: []string{name}}}
+		if name == Root || alone.cover(read, key, nil) {
+			readers = append(readers, name)
+		}
+		if name == Root || alone.cover(write, key, nil) {
+			writers = append(writers, name)
+		}
+	}
+	return readers, writers
+}
