@@ -10,6 +10,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/member/join"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 )
@@ -77,6 +78,9 @@ func checkNamedFiles(cfg config.Config) error {
 		return err
 	}
 	if _, err := keyring.LoadKeyFile(cfg.EncryptionKeyFile); err != nil {
+		return err
+	}
+	if _, err := join.ReadRootUsers(cfg.InitialRootUsersFile); err != nil && !hasData(cfg.DataDir) {
 		return err
 	}
 	if cfg.JoinTokenFile == "" {

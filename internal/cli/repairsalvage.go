@@ -11,6 +11,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/member/join"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
@@ -49,6 +50,7 @@ func (f *salvageFlags) run(ctx context.Context, app *app, cfg config.Config, fil
 	opts := salvage.Options{
 		Storage: files, Name: cfg.Name, PeerURLs: cfg.AdvertisePeerURLs, EvenWithPeers: f.evenWithPeers, AcceptLoss: f.acceptLoss, DryRun: dryRun,
 	}
+	opts.RootUsers, _ = join.ReadRootUsers(cfg.InitialRootUsersFile) // it need not be kept, and only opens one more way to salvage
 	key := backup.KeyOf(files.State.KeyFile)
 	source := cmp.Or(f.backup, cfg.BackupURL)
 	switch {
