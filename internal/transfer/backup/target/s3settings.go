@@ -57,9 +57,6 @@ func openS3(u *url.URL, getenv func(string) string) (Target, error) {
 func readS3Settings(u *url.URL, rawGetenv func(string) string) (s s3Settings, err error) {
 	// A value that came from a file often keeps its line end.
 	getenv := func(name string) string { return strings.TrimSpace(rawGetenv(name)) }
-	if s3utils.CheckValidBucketName(u.Host) != nil || strings.Contains(u.Host, ":") {
-		return s, errors.New("the backup URL must be s3://BUCKET/PREFIX; give a server's address as ?endpoint=https://HOST:PORT")
-	}
 	if s.bucket, s.prefix = u.Host, strings.Trim(u.Path, "/"); s.prefix != "" {
 		s.prefix += "/"
 	}
@@ -93,7 +90,11 @@ func readS3Settings(u *url.URL, rawGetenv func(string) string) (s s3Settings, er
 	return s, err
 }
 
+// parseQuery checks the bucket's name too.
 func parseQuery(u *url.URL) (s3Query, error) {
+	if s3utils.CheckValidBucketName(u.Host) != nil || strings.Contains(u.Host, ":") {
+		return nil, errors.New("the backup URL must be s3://BUCKET/PREFIX; give a server's address as ?endpoint=https://HOST:PORT")
+	}
 	values, err := url.ParseQuery(u.RawQuery)
 	if err != nil {
 		return nil, errors.New("the settings of the backup URL cannot be parsed")

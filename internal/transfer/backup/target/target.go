@@ -74,6 +74,20 @@ func Open(location string, getenv func(string) string) (Target, error) {
 	return nil, fmt.Errorf("a backup URL must start with s3:// or file://, not %s://", u.Scheme)
 }
 
+// Check finds the mistakes in a location that show without credentials or files, which only another machine may have.
+func Check(location string) error {
+	u, err := url.Parse(location)
+	if err != nil || u.Scheme != "s3" {
+		_, err := Open(location, nil)
+		return err
+	}
+	query, err := parseQuery(u)
+	if err == nil && query["endpoint"] != "" {
+		_, err = parseEndpoint("S3", query["endpoint"])
+	}
+	return err
+}
+
 // Redact returns a location without the credentials and settings that it may hold.
 func Redact(location string) string {
 	scheme, rest, ok := strings.Cut(location, "://")

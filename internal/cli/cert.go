@@ -1,0 +1,200 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/quoinkv/quoin/internal/cli/setup"
+)
+
+// maxDays is far enough for any certificate, and keeps a Duration from overflowing.
+const maxDays = 36500
+
+type certChange struct {
+	Path     string       `json:"path"`
+	Action   setup.Action `json:"action"`
+	NotAfter string       `json:"not_after"`
+	DryRun   bool         `json:"dry_run"`
+}
+
+func newCertCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "cert", Short: "Issue, renew and list certificates",
+		Long:    "DIRECTORY is the one that `quoin init` wrote, which holds the authorities.",
+		Example: "  quoin cert issue client prod app\n  quoin cert renew prod\n  quoin cert list prod",
+	}
+	issue := &cobra.Command{
+		Use: "issue", Short: "Issue certificates for a client or a member, or new authorities",
+		Example: "  quoin cert issue client prod app\n  quoin cert issue member prod a quoin.example.com",
+	}
+	issue.AddCommand(newIssueClientCommand(app), newIssueMemberCommand(app), newIssueAuthorityCommand(app))
+	cmd.AddCommand(issue, newCertRenewCommand(app), newCertPruneCommand(app), newCertListCommand(app))
+	return cmd
+}
+
+func planOnlyFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("dry-run", false, "say what would be written, and write nothing")
+}
+
+// validityFlag adds --days, and returns what reads it.
+func validityFlag(cmd *cobra.Command, byDefault string) func() (setup.Validity, error) {
+	days := cmd.Flags().Int("days", 0, "how many days the certificates last (default "+byDefault+")")
+	return func() (setup.Validity, error) {
+		lifetime, err := daysOf(cmd, "days", *days, 1)
+		return setup.Validity{Now: time.Now(), Lifetime: lifetime}, err
+	}
+}
+
+func daysOf(cmd *cobra.Command, flag string, days, least int) (time.Duration, error) {
+	if cmd.Flags().Changed(flag) && (days < least || days > maxDays) {
+		return 0, usageErrorf("--%s is from %d to %d", flag, least, maxDays)
+	}
+	return time.Duration(days) * setup.Day, nil
+}
+
+// writesCertificates makes cmd carry out a plan and list its certificates, followed by the next step.
+func (a *app) writesCertificates(cmd *cobra.Command, prepare func(args []string) (_ *setup.Plan, next string, _ error)) *cobra.Command {
+	dryRun := planOnlyFlag(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		plan, next, err := prepare(args)
+		if err == nil && !*dryRun {
+			err = plan.Apply()
+		}
+		if err != nil {
+			return err
+		}
+		var changes []certChange
+		for _, c := range plan.Certificates {
+			changes = append(changes, certChange{c.Path, c.Action, formatMoment(c.NotAfter), *dryRun})
+		}
+		return printEach(a, changes, func(w io.Writer) {
+			if plan.Empty() {
+				fmt.Fprintln(w, "All is as asked already, so nothing was written.")
+				return
+			}
+			files := a.table(w, "FILE", "ACTION", "EXPIRES")
+			for _, c := range changes {
+				files.row(escape(c.Path), string(c.Action), c.NotAfter)
+			}
+			if files.flush(); *dryRun {
+				next = "This was a dry run, so nothing was written."
+			}
+			fmt.Fprintf(w, "\n%s\n", escape(next))
+		})
+	}
+	return cmd
+}
+
+const copyCertificates = "Copy these files to where they are used. A member reads them with no restart."
+
+func newIssueClientCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "client DIRECTORY USER",
+		Short: "Write a folder with a client's certificate and settings",
+		Long: `Write DIRECTORY/clients/USER, with a certificate, its key, and a file of ETCDCTL_
+variables. Whoever has that folder is the user, with no password. The user and
+its roles must exist in the cluster.`,
+		Example: "  quoin cert issue client prod app\n  quoin cert issue client prod alice --days 30",
+		Args:    cobra.ExactArgs(2),
+	}
+	validity := validityFlag(cmd, "365")
+	return app.writesCertificates(cmd, func(args []string) (*setup.Plan, string, error) {
+		v, err := validity()
+		if err = cmp.Or(err, setup.CheckName(args[1])); err != nil {
+			return nil, "", exitError{exitUsage, err}
+		}
+		plan, err := setup.IssueClient(args[0], args[1], v)
+		env := filepath.Join(setup.ClientFolder(args[0], args[1]), setup.EnvFile)
+		return plan, fmt.Sprintf("To act as the user %s, which must exist in the cluster, run: . %s", args[1], setup.ShellQuote(env)), err
+	})
+}
+
+func newIssueMemberCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "member DIRECTORY NAME HOST...",
+		Short: "Issue a member's certificates, or add names to them",
+		Long: `Give the certificates in DIRECTORY/members/NAME these DNS names and IP addresses,
+beside those that they have. If there is no such folder, write one that has only
+certificates. For a whole new member, use ` + "`quoin init --add`.",
+		Example: "  quoin cert issue member prod a quoin.example.com 192.0.2.10",
+		Args:    cobra.MinimumNArgs(3),
+	}
+	validity := validityFlag(cmd, "as many as before, or 365")
+	return app.writesCertificates(cmd, func(args []string) (*setup.Plan, string, error) {
+		v, err := validity()
+		hosts, badHost := setup.ParseHosts(args[2:])
+		if err = cmp.Or(err, setup.CheckName(args[1]), badHost); err != nil {
+			return nil, "", exitError{exitUsage, err}
+		}
+		plan, err := setup.IssueMember(args[0], args[1], hosts, v)
+		return plan, copyCertificates, err
+	})
+}
+
+func newIssueAuthorityCommand(app *app) *cobra.Command {
+	return app.writesCertificates(&cobra.Command{
+		Use:   "authority DIRECTORY",
+		Short: "Begin to replace both authorities, with new keys",
+		Long: `Make new authorities, which sign from now on, and have every folder trust them
+beside the old ones. It is the first of three steps. After each, copy the changed
+files to all members and clients, and no connection fails.`,
+		Example: "  quoin cert issue authority prod\n  quoin cert renew prod --new-keys\n  quoin cert prune prod",
+		Args:    cobra.ExactArgs(1),
+	}, func(args []string) (*setup.Plan, string, error) {
+		plan, err := setup.IssueAuthorities(args[0], time.Now())
+		return plan, "Copy these files to all members and clients. Only then run `quoin cert renew --new-keys`.", err
+	})
+}
+
+func newCertRenewCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "renew DIRECTORY [PATH...]",
+		Short: "Give certificates new dates, in place",
+		Long: `Sign again each certificate in DIRECTORY, or in the files and folders named, with
+its key, names and usages as they are. Each file is replaced in one step, and a
+member that runs from it needs no restart. Copies of the authorities are brought
+up to date too.`,
+		Example: `  quoin cert renew prod
+  quoin cert renew prod prod/members/a /etc/quoin --within-days 60
+  quoin cert renew prod --authorities`,
+		Args: cobra.MinimumNArgs(1),
+	}
+	validity := validityFlag(cmd, "as many as before")
+	within := cmd.Flags().Int("within-days", 0, "renew only what expires within this many days")
+	authorities := cmd.Flags().Bool("authorities", false, "renew the authorities too, for ten years and with the same keys")
+	newKeys := cmd.Flags().Bool("new-keys", false, "replace the members' and clients' keys too")
+	return app.writesCertificates(cmd, func(args []string) (*setup.Plan, string, error) {
+		v, err := validity()
+		left, badDays := daysOf(cmd, "within-days", *within, 1)
+		if err = cmp.Or(err, badDays); err != nil {
+			return nil, "", err
+		}
+		plan, foreign, err := setup.Renew(args[0], setup.Renewal{Validity: v, Paths: args[1:], Within: left, Authorities: *authorities, NewKeys: *newKeys})
+		for _, path := range foreign {
+			fmt.Fprintf(app.stderr, "warning: %s is from another authority, and stays as it is\n", escape(path))
+		}
+		if *newKeys {
+			return plan, "Each has a new key beside it. " + copyCertificates, err
+		}
+		return plan, copyCertificates, err
+	})
+}
+
+func newCertPruneCommand(app *app) *cobra.Command {
+	return app.writesCertificates(&cobra.Command{
+		Use:   "prune DIRECTORY [PATH...]",
+		Short: "Stop trusting the authorities that have been replaced",
+		Long: `Take the old authorities out of the files in DIRECTORY, and in the files and
+folders named. It refuses while they have signed a certificate there.`,
+		Example: "  quoin cert prune prod --dry-run",
+		Args:    cobra.MinimumNArgs(1),
+	}, func(args []string) (*setup.Plan, string, error) {
+		plan, err := setup.Prune(args[0], args[1:])
+		return plan, "Copy these files to where they are used. Connections that are open stay open until the member restarts.", err
+	})
+}

@@ -1,0 +1,135 @@
+package setup
+
+import (
+	"crypto/x509"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// MemberFolder returns where a member's files are.
+func MemberFolder(dir, name string) string { return filepath.Join(dir, membersDir, name) }
+
+// ClientFolder returns where a client's files are.
+func ClientFolder(dir, name string) string { return filepath.Join(dir, clientsDir, name) }
+
+// loopbackHosts let a client on the member's machine, or at the end of a tunnel, verify it.
+var loopbackHosts = []string{"localhost", "127.0.0.1", "::1"}
+
+// memberCertificates returns a member's TLS files. The one for clients cannot itself be a client's, or the member could
+// act as a user of its name.
+func (as authorities) memberCertificates(p *Plan, dir, name string, hosts []string, v Validity) (folder, error) {
+	path, files := MemberFolder(dir, name), folder{}
+	server := leaf(name, slices.Concat(hosts, loopbackHosts), x509.ExtKeyUsageServerAuth)
+	if err := as.client.issue(p, path, files, serverPair, server, v); err != nil {
+		return nil, err
+	}
+	return files, as.peer.issue(p, path, files, peerPair, leaf(name, hosts, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth), v)
+}
+
+// IssueMember plans a member's two certificates. If it has them, they gain the hosts that they lack.
+func IssueMember(dir, name string, hosts []string, v Validity) (*Plan, error) {
+	as, err := loadAuthorities(dir)
+	if err != nil {
+		return nil, err
+	}
+	p, path := new(Plan), MemberFolder(dir, name)
+	if free, err := vacant(path); err != nil {
+		return nil, err
+	} else if free {
+		files, err := as.memberCertificates(p, dir, name, hosts, v)
+		p.create(path, files)
+		return p, err
+	}
+	for i, pair := range []string{serverPair, peerPair} {
+		a, path := as.both()[i], filepath.Join(path, pair+certSuffix)
+		cert, err := a.readOwn(path)
+		if err == nil && addHosts(cert, hosts) {
+			err = a.renew(p, path, cert, v)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func (a *authority) readOwn(path string) (*x509.Certificate, error) {
+	f, err := readFile(path)
+	if err == nil {
+		err = f.checkReplaceable()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !a.signed(f.Certificates[0]) {
+		return nil, fmt.Errorf("%s is not signed by this directory's %s: move its folder away, and issue it again", path, a.name)
+	}
+	return f.Certificates[0], nil
+}
+
+// IssueClient plans the folder of a client that is the user of that name, unless there is one.
+func IssueClient(dir, name string, v Validity) (*Plan, error) {
+	as, err := loadAuthorities(dir)
+	if err != nil {
+		return nil, err
+	}
+	p, path := new(Plan), ClientFolder(dir, name)
+	if free, err := vacant(path); err != nil {
+		return nil, err
+	} else if !free {
+		cert, err := as.client.readOwn(filepath.Join(path, clientPair+certSuffix))
+		if err == nil && v.Now.After(cert.NotAfter) {
+			err = as.client.renew(p, filepath.Join(path, clientPair+certSuffix), cert, v)
+		}
+		return p, err
+	}
+	members, err := readMembers(dir)
+	if err != nil {
+		return nil, err
+	}
+	files, err := as.clientFiles(p, dir, name, members, v)
+	p.create(path, files)
+	return p, err
+}
+
+// envText has ETCDCTL_ variables, so that etcdctl takes it too. POSIX has no way for a sourced file to find itself.
+const envText = `# For quoin and etcdctl. Load it into a shell with a dot and this file's path.
+# In bash this folder may move. For another shell, correct the next line.
+quoin_folder=%s
+[ -z "${BASH_SOURCE-}" ] || quoin_folder=$(CDPATH='' cd -- "$(dirname -- "$BASH_SOURCE")" && pwd)
+export ETCDCTL_ENDPOINTS=%s
+export ETCDCTL_CACERT="$quoin_folder/client-ca.crt"
+export ETCDCTL_CERT="$quoin_folder/client.crt"
+export ETCDCTL_KEY="$quoin_folder/client.key"
+unset quoin_folder ETCDCTL_USER ETCDCTL_PASSWORD
+`
+
+func (as authorities) clientFiles(p *Plan, dir, name string, members []Member, v Validity) (folder, error) {
+	path := ClientFolder(dir, name)
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	files := folder{EnvFile: fmt.Appendf(nil, envText, ShellQuote(absolute), ShellQuote(Endpoints(members)))}
+	return files, as.client.issue(p, path, files, clientPair, leaf(name, nil, x509.ExtKeyUsageClientAuth), v)
+}
+
+// Endpoints lists the members' client URLs.
+func Endpoints(members []Member) string {
+	var urls []string
+	for _, m := range members {
+		urls = append(urls, m.ClientURL())
+	}
+	return strings.Join(urls, ",")
+}
+
+// ShellQuote returns a word as a shell must be given it.
+func ShellQuote(word string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@%+=:,./_-"
+	if word != "" && strings.Trim(word, plain) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
