@@ -169,6 +169,9 @@ type Config struct {
 	// SelfSignedCertYears is how long a certificate made by TLS.Auto lasts.
 	SelfSignedCertYears int
 
+	// InitialRootUsersFile lists the users that a new cluster is founded with, and turns auth on in it. It is read
+	// only while DataDir is empty.
+	InitialRootUsersFile string
 	// AuthToken is "simple", or "jwt," followed by its options.
 	AuthToken string
 	// AuthTokenTTL is how long an unused simple token lasts.

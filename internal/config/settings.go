@@ -55,6 +55,7 @@ func (d *draft) groups() []group {
 			{name: "data-dir", value: filename(&d.DataDir), help: "Directory for the member's data. By default NAME.quoin, or NAME.etcd if only that exists."},
 			{name: "wal-dir", value: filename(&d.WALDir), help: "Directory for the Raft log, to put it on a disk of its own."},
 			{name: "config-file", value: filename(&d.configFile), help: "YAML file to read settings from, in place of all other flags and variables but --force-new-cluster, --migrate and --default-data-dir."},
+			{name: relativePathsKey, value: boolean(new(bool)), help: "In a config file: its relative paths start at its own directory, and not at the working directory."},
 		}},
 		{"Defaults of an image", []setting{
 			{name: "default-data-dir", value: filename(&d.defaultDataDir), help: "The data directory if --data-dir is not given, and neither NAME.quoin nor NAME.etcd exists. It also applies with --config-file."},
@@ -157,6 +158,7 @@ func (d *draft) groups() []group {
 			{name: "self-signed-cert-validity", value: number(&d.SelfSignedCertYears), help: "Years that a self-signed certificate lasts."},
 		}},
 		{"Auth and encryption", []setting{
+			{name: "initial-root-users-file", value: filename(&d.InitialRootUsersFile), security: true, help: "Found a cluster with auth on, and the root role for each NAME or NAME:BCRYPT-HASH in this file. It changes no cluster that exists."},
 			{name: "auth-token", value: text(&d.AuthToken), help: "Kind of token: simple, or jwt,sign-method=RS256,pub-key=FILE,priv-key=FILE,ttl=5m."},
 			{name: "auth-token-ttl", value: durationIn(&d.AuthTokenTTL, time.Second), help: "How long an unused simple token lasts. A bare number is seconds."},
 			{name: "bcrypt-cost", value: number(&d.BcryptCost), help: "Cost at which new passwords are hashed, from 4 to 31."},

@@ -29,6 +29,8 @@ type server struct {
 	Expect      int           `json:"expect"`
 	MinLevel    command.Level `json:"minLevel"`
 	MaxLevel    command.Level `json:"maxLevel"`
+	// RootUsers is the fingerprint of --initial-root-users-file.
+	RootUsers string `json:"rootUsers,omitempty"`
 }
 
 // id is the server's member ID to be. It follows from the incarnation, so a server that is unsure whether it has
