@@ -3,7 +3,7 @@
 // Logging never blocks and never fails: each output has a bounded queue and a
 // goroutine of its own, and a line that finds no room is counted and dropped.
 // One record is always one line, whatever its values hold. The standard log
-// package is left alone.
+// package is left alone. The last lines are also kept in memory, for a bug report.
 package logging
 
 import (
@@ -13,7 +13,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -27,22 +26,27 @@ import (
 // Log is a logger and the outputs behind it.
 type Log struct {
 	Logger *slog.Logger
+	// Level is nil if the Config brought its own Logger.
+	Level *Level
 
+	recent recent
 	queues []*Queue
 	files  []io.Closer
 }
 
 // New opens the outputs that a resolved Config names. If the Config brings
-// its own Logger, that is used as it is.
+// its own Logger, that is the only output.
 func New(cfg config.Config, stdout, stderr io.Writer) (*Log, error) {
+	l := new(Log)
 	if cfg.Logger != nil {
-		return &Log{Logger: cfg.Logger}, nil
+		l.Logger = slog.New(rememberer{next: cfg.Logger.Handler(), recent: &l.recent})
+		return l, nil
 	}
-	var level slog.Level
-	if err := level.UnmarshalText([]byte(cfg.LogLevel)); err != nil {
+	level, err := ParseLevel(cfg.LogLevel)
+	if err != nil {
 		return nil, err
 	}
-	l := new(Log)
+	l.Level = newLevel(level)
 	var queues []io.Writer
 	for _, name := range cfg.LogOutputs {
 		out, err := l.open(cfg, name, stdout, stderr)
@@ -55,13 +59,19 @@ func New(cfg config.Config, stdout, stderr io.Writer) (*Log, error) {
 		})
 		l.queues, queues = append(l.queues, q), append(queues, q)
 	}
-	options := &slog.HandlerOptions{Level: level, ReplaceAttr: asEtcd}
-	if all := io.MultiWriter(queues...); cfg.LogFormat == "console" {
-		l.Logger = slog.New(slog.NewTextHandler(all, options))
-	} else {
-		l.Logger = slog.New(slog.NewJSONHandler(all, options))
+	all := io.MultiWriter(queues...)
+	handler := NewJSONHandler(all, &l.Level.current)
+	if cfg.LogFormat == "console" {
+		handler = slog.NewTextHandler(all, &slog.HandlerOptions{Level: &l.Level.current, ReplaceAttr: asEtcd})
 	}
+	l.Logger = slog.New(rememberer{next: handler, recent: &l.recent})
+	l.Level.log = l.Logger
 	return l, nil
+}
+
+// NewJSONHandler returns a handler that writes lines as --log-format=json does.
+func NewJSONHandler(w io.Writer, level slog.Leveler) slog.Handler {
+	return slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: asEtcd})
 }
 
 func (l *Log) open(cfg config.Config, name string, stdout, stderr io.Writer) (io.Writer, error) {
@@ -103,7 +113,7 @@ func asEtcd(groups []string, a slog.Attr) slog.Attr {
 		return slog.String("ts", a.Value.Time().Format("2006-01-02T15:04:05.000000Z07:00"))
 	case a.Key == slog.LevelKey:
 		if level, ok := a.Value.Any().(slog.Level); ok {
-			return slog.String(a.Key, strings.ToLower(level.String()))
+			return slog.String(a.Key, LevelName(level))
 		}
 	}
 	return a
@@ -127,6 +137,9 @@ func (l *Log) Register(metrics prometheus.Registerer) {
 
 // Close writes what is queued, as far as the outputs take it within a short wait.
 func (l *Log) Close() {
+	if l.Level != nil {
+		l.Level.close()
+	}
 	var closing sync.WaitGroup
 	for _, q := range l.queues {
 		closing.Go(q.Close)
