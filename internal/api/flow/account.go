@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/quoinkv/quoin/internal/logging/tracing"
 )
 
 // slowReadIndex is etcd's threshold.
@@ -25,6 +27,8 @@ type Account struct {
 	Client       string
 	RequestBytes int
 	Spent        Stages
+	// Span is nil unless the call is traced.
+	Span *tracing.Span
 
 	budget *Budget
 	outbox *Outbox
@@ -43,7 +47,9 @@ func (a *Account) Acquire(ctx context.Context, gate *Gate, amount int) (Grant, e
 	}
 	start := Now()
 	grant, err := gate.Acquire(ctx, Claim{Client: a.Client, Amount: amount, Bytes: callBytes + a.RequestBytes})
-	a.Spent.Queue += Now() - start
+	took := Now() - start
+	a.Spent.Queue += took
+	a.Span.Finished(tracing.Admission, took)
 	return grant, err
 }
 
@@ -53,6 +59,7 @@ func (a *Account) Linearize(ctx context.Context) error {
 	err := b.member.LinearizeWithin(ctx, b.timeout)
 	took := Now() - start
 	a.Spent.Quorum += took
+	a.Span.Finished(tracing.ReadBarrier, took)
 	if took > slowReadIndex {
 		b.slowReads.Inc()
 	}

@@ -14,8 +14,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/quoinkv/quoin/internal/core/replica"
+	"github.com/quoinkv/quoin/internal/logging/tracing"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -109,7 +111,11 @@ func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
 		return 0, err
 	}
 	start := Now()
-	defer func() { a.Spent.Read += Now() - start }()
+	defer func() {
+		took := Now() - start
+		a.Spent.Read += took
+		a.Span.Finished(tracing.Read, took)
+	}()
 
 	plan, err := r.Plan(view)
 	if err != nil {
@@ -182,7 +188,14 @@ func (a *Account) tryWrite(ctx context.Context, repeatedBytes int, propose func(
 		return err
 	}
 	defer turn.Release()
+	var start time.Time
+	if a.Span != nil {
+		start = time.Now()
+	}
 	took, err := propose()
+	if a.Span != nil {
+		a.Span.Proposed(start, tracing.Proposal{Queue: took.Queue, Fsync: took.Fsync, Quorum: took.Quorum, Apply: took.Apply, Attempts: took.Attempts})
+	}
 	a.Spent.Queue += took.Queue
 	a.Spent.Fsync += took.Fsync
 	a.Spent.Quorum += took.Quorum
