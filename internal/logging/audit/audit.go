@@ -59,6 +59,10 @@ type Target struct {
 	Member   string `json:"member,omitempty"`
 	PeerURLs Text   `json:"peer_urls,omitempty"`
 	Alarm    string `json:"alarm,omitempty"`
+	// LogLevel is a level that was set, with how long for if it is to go back.
+	LogLevel Text `json:"log_level,omitempty"`
+	// MemberName is a member's name or ID, as the caller gave it.
+	MemberName Text `json:"member_name,omitempty"`
 }
 
 // Range is a key, or a range of keys in etcd's form.

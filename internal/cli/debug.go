@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+func newDebugCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "debug",
+		Short:   "Collect a bundle for a bug report, or change the log level",
+		Example: "  quoin debug bundle\n  quoin debug log-level debug --for 10m",
+	}
+	conn := app.connectionFlags(cmd)
+	cmd.AddCommand(newDebugBundleCommand(app, conn), newDebugLogLevelCommand(app, conn))
+	return cmd
+}
+
+// errNoDebug is what an endpoint without the Debug service comes to.
+var errNoDebug = errors.New("it runs etcd or an older Quoin, which does not have this command")
+
+// An endpointError is why one of --endpoints was of no use.
+type endpointError struct {
+	endpoint string
+	err      error
+}
+
+func (e endpointError) Error() string { return e.endpoint + ": " + describe(e.err) }
+func (e endpointError) Unwrap() error { return e.err }
+
+// throughEach calls ask on one endpoint after another, until it reports that no member is left out. In a partition, no
+// single endpoint reaches them all. It never dials a URL that a member advertises: that may be some other cluster's
+// localhost, which must not be sent root's password.
+func throughEach(ctx context.Context, conn *connection, ask func(*connection) (complete bool, err error)) (failures []error, err error) {
+	cfg, err := conn.config()
+	if err != nil {
+		return nil, err
+	}
+	for _, endpoint := range cfg.Endpoints {
+		complete, err := ask(conn.to(endpoint))
+		switch code := status.Code(err); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case code == codes.NotFound:
+			return nil, exitError{exitNotFound, err}
+		case code == codes.PermissionDenied:
+			return nil, fmt.Errorf("%w: this command needs the root role", err)
+		case code == codes.InvalidArgument, code == codes.Unauthenticated:
+			return nil, err
+		case code == codes.Unimplemented:
+			failures = append(failures, endpointError{endpoint, errNoDebug})
+		case err != nil:
+			failures = append(failures, endpointError{endpoint, err})
+		case complete:
+			return failures, nil
+		}
+	}
+	return failures, nil
+}
