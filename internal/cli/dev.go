@@ -87,7 +87,7 @@ func runDev(ctx context.Context, a *app, opts devOptions) (err error) {
 	level.Set(changing)
 	logs := logging.NewQueue(a.stderr)
 	defer logs.Close()
-	configs, err := devConfigs(opts, slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: level})))
+	configs, err := devConfigs(opts, slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: level})), running)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func runDev(ctx context.Context, a *app, opts devOptions) (err error) {
 	return nil
 }
 
-func devConfigs(opts devOptions, log *slog.Logger) ([]quoin.Config, error) {
+func devConfigs(opts devOptions, log *slog.Logger, level slog.Level) ([]quoin.Config, error) {
 	urls, err := devURLs(opts.port, 2*opts.members)
 	if err != nil {
 		return nil, err
@@ -135,7 +135,7 @@ func devConfigs(opts devOptions, log *slog.Logger) ([]quoin.Config, error) {
 		cfg.InitialCluster, cluster[cfg.Name] = cluster, cfg.ListenPeerURLs
 		cfg.HostWhitelist = []string{"localhost", "127.0.0.1"} // it runs beside a browser
 		cfg.FounderWait = 0
-		cfg.Logger = log.With("name", cfg.Name)
+		cfg.Logger = slog.New(logging.Adjustable{Handler: log.With("name", cfg.Name).Handler(), Usual: level})
 		configs[i] = cfg
 	}
 	kept := 0

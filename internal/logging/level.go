@@ -44,6 +44,23 @@ type Level struct {
 	until   time.Time
 }
 
+// Adjustable is a handler for Config.Logger whose level may change at run time. Its Handle must write records of any
+// level. While the level is Usual, the handler's own Enabled decides.
+type Adjustable struct {
+	slog.Handler
+	Usual slog.Level
+}
+
+// overriding returns a handler's Enabled, as it is while the level is the configured one.
+func (l *Level) overriding(h slog.Handler) func(context.Context, slog.Level) bool {
+	return func(ctx context.Context, level slog.Level) bool {
+		if current := l.current.Level(); current != l.configured {
+			return level >= current
+		}
+		return h.Enabled(ctx, level)
+	}
+}
+
 // LevelState is how a Level stands.
 type LevelState struct {
 	Current, Configured slog.Level

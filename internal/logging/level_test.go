@@ -62,6 +62,20 @@ func TestRecentIsBoundedAndDebugPushesNothingElseOut(t *testing.T) {
 	}
 }
 
+func TestAnAdjustableLoggerFollowsTheLevel(t *testing.T) {
+	out := new(output)
+	l := open(t, nil, nil, func(c *config.Config) {
+		c.Logger = slog.New(Adjustable{NewJSONHandler(out, slog.LevelError), slog.LevelWarn})
+	})
+	defer l.Close()
+	l.Logger.Warn("quiet")
+	l.Level.Set(slog.LevelDebug, 0)
+	l.Logger.With("a", 1).Debug("loud")
+	if text := out.String(); strings.Contains(text, "quiet") || !strings.Contains(text, "loud") {
+		t.Error(text)
+	}
+}
+
 func TestAProgramsOwnLoggerKeepsItsLevel(t *testing.T) {
 	out := new(output)
 	l := open(t, nil, nil, func(c *config.Config) { c.Logger = slog.New(NewJSONHandler(out, slog.LevelWarn)) })

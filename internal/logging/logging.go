@@ -26,7 +26,7 @@ import (
 // Log is a logger and the outputs behind it.
 type Log struct {
 	Logger *slog.Logger
-	// Level is nil if the Config brought its own Logger.
+	// Level is nil if the Config brought its own Logger, and that is not Adjustable.
 	Level *Level
 
 	recent recent
@@ -39,7 +39,11 @@ type Log struct {
 func New(cfg config.Config, stdout, stderr io.Writer) (*Log, error) {
 	l := new(Log)
 	if cfg.Logger != nil {
-		l.Logger = slog.New(rememberer{next: cfg.Logger.Handler(), recent: &l.recent})
+		handler := cfg.Logger.Handler()
+		if adjustable, ok := handler.(Adjustable); ok {
+			l.Level = newLevel(adjustable.Usual)
+		}
+		l.writeTo(handler)
 		return l, nil
 	}
 	level, err := ParseLevel(cfg.LogLevel)
@@ -64,9 +68,17 @@ func New(cfg config.Config, stdout, stderr io.Writer) (*Log, error) {
 	if cfg.LogFormat == "console" {
 		handler = slog.NewTextHandler(all, &slog.HandlerOptions{Level: &l.Level.current, ReplaceAttr: asEtcd})
 	}
-	l.Logger = slog.New(rememberer{next: handler, recent: &l.recent})
-	l.Level.log = l.Logger
+	l.writeTo(handler)
 	return l, nil
+}
+
+func (l *Log) writeTo(handler slog.Handler) {
+	if l.Level == nil {
+		l.Logger = slog.New(rememberer{next: handler, writes: handler.Enabled, recent: &l.recent})
+		return
+	}
+	l.Logger = slog.New(rememberer{next: handler, writes: l.Level.overriding(handler), recent: &l.recent})
+	l.Level.log = l.Logger
 }
 
 // NewJSONHandler returns a handler that writes lines as --log-format=json does.

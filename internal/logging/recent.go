@@ -64,13 +64,15 @@ func (l *Log) Recent() []slog.Record {
 
 // rememberer passes records on to a handler, and keeps a copy that refers to nothing else.
 type rememberer struct {
-	next   slog.Handler
+	next slog.Handler
+	// writes stands in for the Enabled of next.
+	writes func(context.Context, slog.Level) bool
 	recent *recent
 	attrs  []slog.Attr
 }
 
 func (h rememberer) Enabled(ctx context.Context, level slog.Level) bool {
-	return level >= slog.LevelInfo || h.next.Enabled(ctx, level)
+	return level >= slog.LevelInfo || h.writes(ctx, level)
 }
 
 func (h rememberer) Handle(ctx context.Context, r slog.Record) error {
@@ -83,18 +85,18 @@ func (h rememberer) Handle(ctx context.Context, r slog.Record) error {
 		kept.AddAttrs(a)
 	}
 	h.recent.add(kept)
-	if !h.next.Enabled(ctx, r.Level) {
+	if !h.writes(ctx, r.Level) {
 		return nil
 	}
 	return h.next.Handle(ctx, r)
 }
 
 func (h rememberer) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return rememberer{h.next.WithAttrs(attrs), h.recent, slices.Concat(h.attrs, attrs)}
+	return rememberer{h.next.WithAttrs(attrs), h.writes, h.recent, slices.Concat(h.attrs, attrs)}
 }
 
 func (h rememberer) WithGroup(name string) slog.Handler {
-	return rememberer{h.next.WithGroup(name), h.recent, h.attrs}
+	return rememberer{h.next.WithGroup(name), h.writes, h.recent, h.attrs}
 }
 
 // shorten cuts between words, because half a URL may not show that it has a password.
