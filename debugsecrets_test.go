@@ -132,7 +132,8 @@ func TestABundleHoldsNoValueAndNoSecret(t *testing.T) {
 	check(t, err)
 	_, status := runThrough("status --json"+asRoot, sound)
 	secrets := []string{mark, login.Token, "$2a$04$", "Signature="}
-	for _, from := range [][2]string{{string(key), `(?m)([\w+/=]{40,})$`}, {status, `"digest":"(\w+)"`}, {status, `is damaged \(([^"]{20})`}} {
+	// The encryption key, the digests, and the end of the store's report of the damage.
+	for _, from := range [][2]string{{string(key), `(?m)([\w+/=]{40,})$`}, {status, `"digest":"(\w+)"`}, {status, `([^"]{30})\); stop it`}} {
 		found := regexp.MustCompile(from[1]).FindAllStringSubmatch(from[0], -1)
 		if found == nil {
 			t.Fatalf("%s is not in %s", from[1], from[0])

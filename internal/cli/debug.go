@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -24,25 +26,45 @@ func newDebugCommand(app *app) *cobra.Command {
 // errNoDebug is what an endpoint without the Debug service comes to.
 var errNoDebug = errors.New("it runs etcd or an older Quoin, which does not have this command")
 
-// An endpointError is why one of --endpoints was of no use.
+// endpointErrors say why some of --endpoints were of no use.
+type endpointErrors []endpointError
+
 type endpointError struct {
 	endpoint string
 	err      error
 }
 
-func (e endpointError) Error() string { return e.endpoint + ": " + describe(e.err) }
-func (e endpointError) Unwrap() error { return e.err }
+func (all endpointErrors) Error() string {
+	lines := make([]string, len(all))
+	for i, e := range all {
+		if lines[i] = describe(e.err); !strings.Contains(lines[i], e.endpoint) {
+			lines[i] = e.endpoint + ": " + lines[i]
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// reach connects to one endpoint, and logs in.
+func (c *connection) reach(ctx context.Context, endpoint string) (grpc.ClientConnInterface, error) {
+	one := c.to(endpoint)
+	_, err := one.dial(ctx)
+	return one, err
+}
 
 // throughEach calls ask on one endpoint after another, until it reports that no member is left out. In a partition, no
 // single endpoint reaches them all. It never dials a URL that a member advertises: that may be some other cluster's
 // localhost, which must not be sent root's password.
-func throughEach(ctx context.Context, conn *connection, ask func(*connection) (complete bool, err error)) (failures []error, err error) {
+func throughEach(ctx context.Context, conn *connection, ask func(grpc.ClientConnInterface) (complete bool, err error)) (failures endpointErrors, err error) {
 	cfg, err := conn.config()
 	if err != nil {
 		return nil, err
 	}
 	for _, endpoint := range cfg.Endpoints {
-		complete, err := ask(conn.to(endpoint))
+		complete := false
+		member, err := conn.reach(ctx, endpoint)
+		if err == nil {
+			complete, err = ask(member)
+		}
 		switch code := status.Code(err); {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()

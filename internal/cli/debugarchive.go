@@ -5,11 +5,11 @@ import (
 	"cmp"
 	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"io"
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -50,29 +50,16 @@ func (c *collected) writeArchive(w io.Writer, folder string, created time.Time) 
 		a.add("facts.json", facts)
 	}
 
-	members := map[string]*quoinpb.MemberBundle{}
+	for _, m := range slices.SortedFunc(maps.Values(c.members), func(a, b *quoinpb.MemberBundle) int { return cmp.Compare(a.Name, b.Name) }) {
+		a.addMember(m)
+	}
 	for _, m := range c.status.GetMembers() {
-		members[memberFolder(m.Name, m.Id)] = &quoinpb.MemberBundle{Error: "no endpoint could ask it"}
-	}
-	for _, m := range c.members {
-		members[memberFolder(m.Name, formatID(m.Id))] = m
-	}
-	for _, dir := range slices.Sorted(maps.Keys(members)) {
-		if members[dir].Error != "" {
-			a.Missing = append(a.Missing, missingPart{dir, members[dir].Error})
-		}
-		for _, f := range members[dir].Files {
-			if name := dir + "/" + plainName(f.Name); f.Error != "" {
-				a.Missing = append(a.Missing, missingPart{name, f.Error})
-			} else {
-				a.add(name, f.Data)
-			}
+		if id, _ := strconv.ParseUint(m.Id, 16, 64); c.members[id] == nil {
+			a.lack(memberFolder(m.Name, m.Id), "no endpoint could ask it")
 		}
 	}
-	for _, failure := range c.failures {
-		if e, ok := errors.AsType[endpointError](failure); ok {
-			a.lack("endpoint "+e.endpoint, describe(e.err))
-		}
+	for _, e := range c.failures {
+		a.lack("endpoint "+e.endpoint, describe(e.err))
 	}
 	a.addJSON("manifest.json", bundleManifest{created, version.String(), a.bundleContents})
 	return a.bundleContents, cmp.Or(a.err, a.tar.Close(), zipped.Close())
@@ -85,6 +72,20 @@ func plainName(name string) string { return oddInName.ReplaceAllString(name[:min
 
 func memberFolder(name, id string) string {
 	return "members/" + plainName(cmp.Or(name, "unnamed")) + "-" + plainName(id)
+}
+
+func (a *bundleArchive) addMember(m *quoinpb.MemberBundle) {
+	dir := memberFolder(m.Name, formatID(m.Id))
+	if m.Error != "" {
+		a.Missing = append(a.Missing, missingPart{dir, m.Error})
+	}
+	for _, f := range m.Files {
+		if name := dir + "/" + plainName(f.Name); f.Error != "" {
+			a.Missing = append(a.Missing, missingPart{name, f.Error})
+		} else {
+			a.add(name, f.Data)
+		}
+	}
 }
 
 // lack notes a failure on the command's own side. Members redact theirs.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,24 +118,24 @@ type collected struct {
 	status    *inspectpb.Cluster
 	statusErr error
 	members   map[uint64]*quoinpb.MemberBundle
-	failures  []error
+	failures  endpointErrors
 }
 
 func collectBundle(ctx context.Context, conn *connection, cpu time.Duration) (c *collected, err error) {
 	c = &collected{members: map[uint64]*quoinpb.MemberBundle{}}
-	c.failures, err = throughEach(ctx, conn, func(one *connection) (bool, error) {
-		if _, err := one.dial(ctx); err != nil {
-			return false, err
-		}
+	c.failures, err = throughEach(ctx, conn, func(one grpc.ClientConnInterface) (bool, error) {
 		// The members first, so that their profiles show the trouble and not the survey.
-		err := c.addMembers(ctx, one, cpu)
-		if c.status == nil {
-			c.status, c.statusErr = inspectpb.NewInspectClient(one).Status(ctx, &inspectpb.StatusRequest{})
+		err := c.addMembers(ctx, one, cpu, conn.commandTimeout)
+		if len(c.status.GetMembers()) == 0 {
+			ctx, cancel := conn.timeout(ctx)
+			defer cancel()
+			status, err := inspectpb.NewInspectClient(one).Status(ctx, &inspectpb.StatusRequest{})
+			c.status, c.statusErr = cmp.Or(status, c.status), err
 		}
 		return c.status != nil && len(c.answered()) == len(c.members), err
 	})
 	if err == nil && c.status == nil && len(c.members) == 0 {
-		err = errors.Join(c.failures...)
+		err = c.failures
 	}
 	return c, err
 }
@@ -143,8 +144,8 @@ func (c *collected) answered() []uint64 {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.members)), func(id uint64) bool { return c.members[id].Error != "" })
 }
 
-func (c *collected) addMembers(ctx context.Context, one *connection, cpu time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, debug.BundleTimeout+cpu+one.commandTimeout)
+func (c *collected) addMembers(ctx context.Context, one grpc.ClientConnInterface, cpu, slack time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, debug.BundleTimeout+cpu+slack)
 	defer cancel()
 	request := &quoinpb.BundleRequest{Skip: c.answered(), CpuProfileMs: uint32(cpu.Milliseconds())}
 	stream, err := quoinpb.NewDebugClient(one).Bundle(ctx, request, grpc.MaxCallRecvMsgSize(2*bundle.MaxBytes))

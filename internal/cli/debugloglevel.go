@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"github.com/quoinkv/quoin/internal/api/debug"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
@@ -82,7 +82,9 @@ func (r logLevelResult) complete() bool {
 
 // askLogLevels changes nothing if the request has no level.
 func askLogLevels(ctx context.Context, conn *connection, request *quoinpb.SetLogLevelRequest) (result logLevelResult, err error) {
-	failures, err := throughEach(ctx, conn, func(one *connection) (_ bool, err error) {
+	failures, err := throughEach(ctx, conn, func(one grpc.ClientConnInterface) (_ bool, err error) {
+		ctx, cancel := conn.timeout(ctx)
+		defer cancel()
 		var reply *quoinpb.LogLevels
 		if client := quoinpb.NewDebugClient(one); request.Level == "" {
 			reply, err = client.GetLogLevel(ctx, &quoinpb.GetLogLevelRequest{Member: request.Member})
@@ -100,7 +102,7 @@ func askLogLevels(ctx context.Context, conn *connection, request *quoinpb.SetLog
 		return result.complete(), err
 	})
 	if err == nil && result.Members == nil {
-		err = errors.Join(failures...)
+		err = failures
 	}
 	return result, err
 }
