@@ -10,7 +10,7 @@ import (
 	"github.com/quoinkv/quoin/e2e/harness"
 )
 
-func TestDebugNamesTheMembersThatRunEtcd(t *testing.T) { eachVersion(t, debugNamesEtcd) }
+func TestClientDebugNamesTheMembersThatRunEtcd(t *testing.T) { eachVersion(t, debugNamesEtcd) }
 
 func debugNamesEtcd(t *testing.T, version string) {
 	c := start(t, version, harness.Options{})
