@@ -4,8 +4,10 @@ import (
 	"context"
 
 	"github.com/quoinkv/quoin/internal/api"
+	"github.com/quoinkv/quoin/internal/api/debug"
 	"github.com/quoinkv/quoin/internal/api/httpapi"
 	"github.com/quoinkv/quoin/internal/inspect"
+	"github.com/quoinkv/quoin/internal/inspect/bundle"
 	"github.com/quoinkv/quoin/internal/inspect/charts"
 	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
@@ -18,7 +20,10 @@ func (s *Server) serve(ctx context.Context) error {
 	inspector := inspect.New(inspect.Options{
 		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: meter, Backups: s.node.Backups, Bridge: s.node.Bridge, Metrics: s.metrics, Logger: s.log,
 	})
+	debugger := debug.New(bundle.Source{Config: s.cfg, Member: s.node.Member, Log: s.logs, Metrics: s.metrics})
+	s.onClose(debugger.Close)
 	rpc, err := api.New(api.Options{
+		Debug: debugger, Tracer: s.tracer,
 		Config: s.cfg, Member: s.node.Member, Logger: s.log, Metrics: s.metrics, TokenMethod: s.tokens, Traffic: meter,
 		Bridge: s.node.Bridge, Inspect: inspector, KeyFile: s.keyFile, Audit: s.audit, Leftovers: serveLeftovers(s.node.Member, s.files),
 		Backups: s.backupTarget, Charts: recorder, Describe: objects.From(ctx),

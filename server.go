@@ -17,7 +17,9 @@ import (
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/disk/osfs"
+	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/logging/audit"
+	"github.com/quoinkv/quoin/internal/logging/tracing"
 	"github.com/quoinkv/quoin/internal/net/listen"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/state/keyring"
@@ -35,6 +37,7 @@ const stepDownTimeout = 500 * time.Millisecond
 type Server struct {
 	// The parts, in the order in which Start builds them. None changes afterwards.
 	cfg          Config
+	logs         *logging.Log
 	log          *slog.Logger
 	metrics      *prometheus.Registry
 	tokens       token.Method
@@ -47,6 +50,7 @@ type Server struct {
 	disk         *osfs.Patient
 	convert      *convert.Converter
 	audit        *audit.Log
+	tracer       *tracing.Tracer
 	node         *boot.Node
 
 	// undo takes the parts down again, last first.

@@ -45,7 +45,7 @@ debian:
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends --no-upgrade $(DEBIAN); \
 	fi
 
-tools: $(CONDA:%=$(TOOLS)/%/installed) $(TOOLS)/bin/promtool
+tools: $(CONDA:%=$(TOOLS)/%/installed) $(TOOLS)/bin/prometheus
 	find $(CONDA:%=$(TOOLS)/%/bin) \( -name kubectl -o -name kube-apiserver -o -name kube-controller-manager -o -name helm -o -name weed \) -exec ln -sf {} $(TOOLS)/bin \;
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcd $(TOOLS)/bin/etcd-3.4
 	ln -sf $(TOOLS)/etcd@3.4.16/bin/etcdctl $(TOOLS)/bin/etcdctl-3.4
@@ -56,9 +56,9 @@ $(TOOLS)/%/installed:
 	touch $@
 
 # Unpacked and not installed, because the package would start a Prometheus server.
-$(TOOLS)/bin/promtool:
+$(TOOLS)/bin/prometheus:
 	mkdir -p $(@D)
 	$(SUDO) apt-get update -q
 	cd $(TOOLS) && rm -f prometheus_*.deb && apt-get download prometheus
-	dpkg-deb --fsys-tarfile $(TOOLS)/prometheus_*.deb | tar -x -C $(TOOLS) --strip-components=2 ./usr/bin/promtool
+	dpkg-deb --fsys-tarfile $(TOOLS)/prometheus_*.deb | tar -x -C $(TOOLS) --strip-components=2 ./usr/bin/promtool ./usr/bin/prometheus
 	rm $(TOOLS)/prometheus_*.deb

@@ -61,6 +61,8 @@ var results = map[string][]any{
 	"member promote": {memberChangeResult{}}, "member move-leader": {memberChangeResult{}}, "move-leader": {memberChangeResult{}},
 	"lease grant": {leaseGrantResult{}}, "lease revoke": {leaseRevokeResult{}}, "lease list": {leaseListing{}}, "lease get": {leaseResult{}},
 	"lease keep-alive": {leaseResult{}}, "alarm list": {alarmListing{}}, "alarm disarm": {disarmResult{}}, "compact": {compactResult{}},
+	"debug bundle":    {bundleResult{}},
+	"debug log-level": {logLevelResult{}},
 }
 
 // A surface is what users build on: items, by the thing that they belong to.

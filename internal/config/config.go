@@ -213,6 +213,15 @@ type Config struct {
 	SlowRequest time.Duration
 	// ExtensiveMetrics adds a latency histogram for each gRPC method.
 	ExtensiveMetrics bool
+
+	// EnableTracing sends spans to the OpenTelemetry collector at TracingAddress.
+	EnableTracing bool
+	// TracingAddress is a host:port that takes OTLP over gRPC, without TLS.
+	TracingAddress string
+	// TracingServiceName and TracingInstanceID are the spans' service.name and service.instance.id.
+	TracingServiceName, TracingInstanceID string
+	// TracingSamplingRate is how many of a million calls are traced, among those that come with no trace of their own.
+	TracingSamplingRate int
 }
 
 // TLS is the certificates and checks of one side of a member: its clients or
@@ -303,6 +312,8 @@ func Default() Config {
 		LogOutputs:                  []string{"stderr"},
 		LogRotation:                 LogRotation{MaxSize: 100},
 		SlowRequest:                 300 * time.Millisecond,
+		TracingAddress:              "localhost:4317",
+		TracingServiceName:          "etcd",
 	}
 }
 

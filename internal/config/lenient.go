@@ -79,6 +79,7 @@ func (l *loader) replaceBadValues() {
 	replaceOutside(l, "max-txn-ops", &l.MaxTxnOps, 1, math.MaxInt32, d.MaxTxnOps, math.MaxInt32)
 	replaceOutside(l, "max-learners", &l.MaxLearners, 0, math.MaxInt32, d.MaxLearners, math.MaxInt32)
 	replaceOutside(l, "self-signed-cert-validity", &l.SelfSignedCertYears, 0, maxCertYears, d.SelfSignedCertYears, maxCertYears)
+	replaceOutside(l, "distributed-tracing-sampling-rate", &l.TracingSamplingRate, 0, MaxSamplingRate, 0, MaxSamplingRate)
 	r := &l.LogRotation
 	for _, n := range []*int{&r.MaxSize, &r.MaxAge, &r.MaxBackups} {
 		replaceOutside(l, "log-rotation-config-json", n, 0, math.MaxInt, 0, 0)

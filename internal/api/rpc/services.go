@@ -24,6 +24,7 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
+	"github.com/quoinkv/quoin/internal/logging/tracing"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
@@ -53,6 +54,9 @@ type Options struct {
 	Inspect  inspectpb.InspectServer
 	Charts   *charts.Recorder
 	Describe objects.Describer
+	Debug    quoinpb.DebugServer
+	// Tracer is nil unless tracing is on.
+	Tracer *tracing.Tracer
 	// Bridge is nil unless the cluster was at level 0 at this start.
 	Bridge *mixed.Bridge
 	// KeyFile is nil unless encryption is on.
@@ -90,6 +94,7 @@ func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 		&quoinpb.Backup_ServiceDesc:      backupService{exporter: exporter, keyFile: o.KeyFile},
 		&quoinpb.Keyring_ServiceDesc:     keyringService{store: store, leftovers: o.Leftovers},
 		&inspectpb.Inspect_ServiceDesc:   inspectService{o.Inspect, store},
+		&quoinpb.Debug_ServiceDesc:       debugService{o.Debug, store},
 		&timelinepb.Timeline_ServiceDesc: past,
 		&consolepb.Console_ServiceDesc: consoleService{
 			past: past, kv: recipeClient{kv: kv}, auditor: o.Auditor, describe: o.Describe, charts: o.Charts, backupURL: cfg.BackupURL,
