@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"unicode/utf8"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -102,11 +102,19 @@ func (c *copyCommand) run(cmd *cobra.Command) error {
 	if err := c.checkPrefix(c.toPrefix); err != nil && (c.prune || c.toPrefix != c.prefix.text) {
 		return err
 	}
+	from, to := c.prefix.text, c.toPrefix
+	if c.from.name == c.to.name && from != to && (strings.HasPrefix(from, to) || strings.HasPrefix(to, from)) && (c.prune || !c.from.at.isSet()) {
+		return usageErrorf("one of %q and %q lies within the other, so the copy would change its own source: give --at, and leave --prune out", from, to)
+	}
 	conn, err := c.to.connection(ctx)
 	if err != nil {
 		return err
 	}
 	cluster, _ := conn.cluster(ctx) // it is connected
+	relative := c.from.at.ago != 0
+	if c.resume(0, strings.Join(conn.endpoints, ","), c.from.name, c.from.at.text, from, to) && relative {
+		c.from.at = moment{text: c.from.at.text, revision: c.kept.Source}
+	}
 	defer c.from.close()
 	source, revision, err := c.from.open(ctx, spanOf(c.prefix.text))
 	if err != nil {
@@ -122,16 +130,24 @@ func (c *copyCommand) run(cmd *cobra.Command) error {
 	if agreed, err := c.agree(plan, plan.Writes() > plan.Created); !agreed {
 		return err
 	}
-	if err := c.write(ctx, cluster, plan); err != nil {
-		return fmt.Errorf("%w. To go on, run the same command", err)
+	if !c.prefix.given() {
+		to = plan.Prefix()
+	}
+	c.kept.Prefix = cmp.Or(c.kept.Prefix, new(to))
+	var pinned string
+	if relative {
+		pinned = fmt.Sprintf("the command with --at %d", revision)
+	}
+	if err := c.write(ctx, cluster, plan, conn.user != "" || conn.cert != "" || conn.token != "", pinned); err != nil {
+		return err
 	}
 	if c.to.name != "" {
 		return c.finish(nil) // an undo there would need other flags, or be etcd's
 	}
-	if !c.prefix.given() && utf8.Valid(plan.Prefix()) {
-		c.toPrefix = string(plan.Prefix())
+	if !c.prefix.given() {
+		to = *c.kept.Prefix
 	}
-	return c.finish(&c.toPrefix)
+	return c.finish(&to)
 }
 
 func (c *copyCommand) makePlan(ctx context.Context, source keyset.Keys, cluster keyset.Cluster, plan *keyset.Plan) (err error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -34,19 +35,53 @@ type editResult struct {
 
 // An editor shows a plan, asks, and writes it. Undo, import and copy differ only in how they make the plan.
 type editor struct {
-	app                                 *app
-	dryRun, yes, force, dropEndedLeases bool
-	result                              editResult
+	app                                       *app
+	cmd                                       *cobra.Command
+	dryRun, yes, force, dropEndedLeases, anew bool
+	result                                    editResult
+
+	// file keeps kept while the plan is written.
+	file unfinishedFile
+	kept unfinished
 }
 
 func editorFlags(a *app, cmd *cobra.Command) *editor {
-	e := &editor{app: a}
+	e := &editor{app: a, cmd: cmd}
 	f := cmd.Flags()
 	f.BoolVar(&e.dryRun, "dry-run", false, "list every key of the plan, and write nothing")
 	f.BoolVarP(&e.yes, "yes", "y", false, "do not ask")
 	f.BoolVar(&e.force, "force", false, "allow an empty prefix, which is every key, to lose keys")
 	f.BoolVar(&e.dropEndedLeases, "drop-ended-leases", false, "write keys whose lease has ended too, with no lease, so that they never expire")
+	f.BoolVar(&e.anew, "anew", false, "start afresh, and do not go on with an interrupted run")
 	return e
+}
+
+// resume looks for an interrupted run of the same command line, and reports whether this one goes on with it.
+func (e *editor) resume(history uint64, names ...string) bool {
+	e.file, e.kept.History = e.app.unfinishedFile(append(names, e.cmd.Name())...), history
+	was, age, found := e.file.load()
+	switch {
+	case !found || e.anew || was.History != 0 && was.History != history:
+		return false
+	case age > unfinishedLife:
+		e.note("The same command was interrupted %s ago, with revision %d as its source. This run starts afresh.", age.Round(time.Minute), was.Source)
+		return false
+	}
+	e.note("This goes on with the %s that was interrupted %s ago. To start afresh, add --anew.", e.cmd.Name(), age.Round(time.Second))
+	e.kept = was
+	return true
+}
+
+// undoLine returns the command that takes back a window on the same cluster.
+func (e *editor) undoLine(prefix string, to, until int64) string {
+	line := fmt.Sprintf("quoin undo --prefix %s --to-revision %d --until-revision %d", shellWord(prefix), to, until)
+	if prefix == "" {
+		line += " --force"
+	}
+	if endpoints, _ := e.cmd.Flags().GetStringSlice("endpoints"); e.cmd.Flags().Changed("endpoints") {
+		line += " --endpoints " + shellWord(strings.Join(endpoints, ","))
+	}
+	return line
 }
 
 // checkPrefix guards against a shell variable that is not set.
@@ -118,6 +153,9 @@ func (e *editor) agree(plan *keyset.Plan, ask bool) (bool, error) {
 	e.result.DryRun, e.result.Tally = e.dryRun, plan.Tally
 	switch {
 	case plan.Writes() == 0:
+		if !e.dryRun {
+			e.file.remove()
+		}
 		return false, e.app.printf(e.result, "There is nothing to write.\n")
 	case e.dryRun:
 		return false, e.app.printf(e.result, "Would %s.\n", summary)
@@ -126,8 +164,8 @@ func (e *editor) agree(plan *keyset.Plan, ask bool) (bool, error) {
 	return err == nil, err
 }
 
-// write carries out a plan that has been agreed to.
-func (e *editor) write(ctx context.Context, cluster keyset.Cluster, plan *keyset.Plan) error {
+// write carries out a plan that has been agreed to. pinned says how to go on with it from any machine.
+func (e *editor) write(ctx context.Context, cluster keyset.Cluster, plan *keyset.Plan, tryEachKey bool, pinned string) error {
 	bar := e.app.progress("Writing", plan.Writes())
 	defer bar.done()
 	var done int64
@@ -139,15 +177,33 @@ func (e *editor) write(ctx context.Context, cluster keyset.Cluster, plan *keyset
 		bar.wipe()
 		return e.list(keyset.Name(action), key)
 	}}
-	err := writer.Write(ctx, plan)
-	e.result.Tally = writer.Tally
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return fmt.Errorf("interrupted after %d of %s", done, plural(plan.Writes(), "key"))
+	if err := writer.Begin(ctx, plan, tryEachKey); err != nil {
+		return err
 	}
-	return fmt.Errorf("stopped after %d of %s: %s", done, plural(plan.Writes(), "key"), describe(err))
+	e.kept.Source, e.kept.Until, e.kept.First = e.result.SourceRevision, e.result.UntilRevision, cmp.Or(e.kept.First, writer.Tally.FirstRevision)
+	again := "the same command"
+	switch err := e.file.save(e.kept); {
+	case pinned == "":
+	case err != nil:
+		again = pinned
+		e.note("If this is interrupted, run %s", pinned)
+	default:
+		again += " within the hour, or " + pinned
+	}
+	err := writer.Write(ctx, plan)
+	if e.result.Tally = writer.Tally; err == nil {
+		if e.file.remove(); e.result.LastRevision != 0 {
+			e.result.FirstRevision = e.kept.First
+		} else {
+			e.result.FirstRevision = 0
+		}
+		return nil
+	}
+	why := describe(err) + "; stopped"
+	if ctx.Err() != nil {
+		why = "interrupted"
+	}
+	return fmt.Errorf("%s after %d of %s. The writes began after revision %d. To go on, run %s", why, done, plural(plan.Writes(), "key"), e.kept.First-1, again)
 }
 
 // finish prints what was written, and how to take it back if undoPrefix is not nil.
@@ -159,7 +215,7 @@ func (e *editor) finish(undoPrefix *string) error {
 			fmt.Fprintln(w, e.app.paint(warn, fmt.Sprintf("Left alone, as somebody else wrote meanwhile: %s.", plural(r.Raced, "key"))))
 		}
 		if undoPrefix != nil && r.FirstRevision != 0 {
-			fmt.Fprintf(w, "To take this back: %s\n", undoCommandLine(*undoPrefix, r.FirstRevision-1, r.LastRevision))
+			fmt.Fprintf(w, "To take this back: %s\n", e.undoLine(*undoPrefix, r.FirstRevision-1, r.LastRevision))
 		}
 	})
 }

@@ -58,7 +58,7 @@ The exit code is 4 if a single key does not exist.`,
 	cmd.MarkFlagsMutuallyExclusive("at", "rev")
 	cmd.MarkFlagsMutuallyExclusive("at", "stale")
 	conn := app.connectionFlags(cmd)
-	opts.viewer = app.valueFlags(cmd)
+	opts.viewer = app.valueFlags(cmd).forScriptsToo()
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		key, end, err := keySpan(args, opts.prefix)
 		switch {
@@ -156,7 +156,7 @@ func showKey(a *app, w io.Writer, kv *mvccpb.KeyValue, listed bool, opts getOpti
 		fmt.Fprintln(w, escape(string(kv.Key)))
 	case listed:
 		line, isObject := opts.viewer.line(kv.Key, kv.Value)
-		if fmt.Fprintf(w, "%s\t%s\n", a.paint(bold, escape(string(kv.Key))), line); isObject {
+		if fmt.Fprintf(w, "%s\t%s\n", a.paint(bold, escape(string(kv.Key))), line); isObject && !opts.viewer.piped {
 			fmt.Fprintln(w, "  "+strings.ReplaceAll(opts.viewer.text(kv.Key, kv.Value), "\n", "\n  "))
 		}
 	default:

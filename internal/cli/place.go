@@ -184,7 +184,8 @@ func (p *place) readLocation(ctx context.Context, span keyset.Span) (int64, erro
 		return 0, fmt.Errorf("%s: %s", p, strings.ReplaceAll(err.Error(), "--to-revision", "--at"))
 	}
 	if !choice.point.Time.IsZero() && !plan.Covered {
-		fmt.Fprintf(p.own.app.stderr, "The backups end at %s, before the time that was asked for.\n", formatMoment(plan.Files.Last().Time))
+		return 0, fmt.Errorf("%s: the backups end at %s, before the time that was asked for, so later writes may be missing. For their last state, give --at %d",
+			p, formatMoment(plan.Files.Last().Time), plan.Revision)
 	}
 	return p.sorter.AddImage(ctx, p.reader.meter(store, plan.Files).Records(plan), span, plan.Revision)
 }

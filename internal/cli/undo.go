@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +18,6 @@ type undoCommand struct {
 	conn      *connection
 	prefix    *prefixFlag
 	to, until [2]moment // by time, and by revision
-	anew      bool
 }
 
 func newUndoCommand(app *app) *cobra.Command {
@@ -49,7 +47,6 @@ the same command again.`,
 	f.Var(&c.to[1], "to-revision", "go back to this revision: the last good one")
 	f.Var(&c.until[0], "until-time", "take back nothing that was written after this time")
 	f.Var(&c.until[1], "until-revision", "take back nothing that was written after this revision")
-	f.BoolVar(&c.anew, "anew", false, "work the window out again, and do not go on with an interrupted undo")
 	cmd.MarkFlagsOneRequired("to-time", "to-revision")
 	cmd.MarkFlagsMutuallyExclusive("to-time", "to-revision")
 	cmd.MarkFlagsMutuallyExclusive("until-time", "until-revision")
@@ -74,14 +71,6 @@ func given(flags *[2]moment) *moment {
 	return &flags[1]
 }
 
-func undoCommandLine(prefix string, to, until int64) string {
-	line := fmt.Sprintf("quoin undo --prefix %s --to-revision %d --until-revision %d", shellWord(prefix), to, until)
-	if prefix == "" {
-		line += " --force"
-	}
-	return line
-}
-
 func (c *undoCommand) run(ctx context.Context) error {
 	prefix := c.prefix.text
 	if err := c.checkPrefix(prefix); err != nil {
@@ -95,8 +84,7 @@ func (c *undoCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	record := c.app.undoRecord(now, prefix, given(&c.to).text, given(&c.until).text)
-	to, until, err := c.window(ctx, record)
+	to, until, err := c.window(ctx, now)
 	if err != nil {
 		return err
 	}
@@ -109,35 +97,18 @@ func (c *undoCommand) run(ctx context.Context) error {
 		return err
 	}
 	if agreed, err := c.agree(plan, true); !agreed {
-		if err == nil && !c.dryRun {
-			record.remove()
-		}
 		return err
 	}
-	again := undoCommandLine(prefix, to.Revision, until.Revision)
-	if err := record.save(to.Revision, until.Revision); err != nil {
-		c.note("If this is interrupted, go on with: %s", again)
-	} else {
-		again = "the same command, or " + again
+	if err := c.write(ctx, cluster, plan, false, c.undoLine(prefix, to.Revision, until.Revision)); err != nil { // the member has tried each key
+		return err
 	}
-	if err := c.write(ctx, cluster, plan); err != nil {
-		return fmt.Errorf("%w. To go on, run %s", err, again)
-	}
-	record.remove()
 	return c.finish(&prefix)
 }
 
-// window finds the revisions. Those of an interrupted undo are kept: "-10m" has moved on since, and so has the present.
-func (c *undoCommand) window(ctx context.Context, record undoRecord) (to, until *timelinepb.Point, err error) {
+func (c *undoCommand) window(ctx context.Context, now *timelinepb.Point) (to, until *timelinepb.Point, err error) {
 	from, upTo := given(&c.to), given(&c.until)
-	switch was, age, found := record.load(); {
-	case !found || c.anew:
-	case age > undoRecordLife:
-		c.note("An undo of this prefix was interrupted %s ago. This one is new; to finish that one, run: %s",
-			age.Round(time.Minute), undoCommandLine(c.prefix.text, was.To, was.Until))
-	default:
-		c.note("This goes on with the undo that was interrupted %s ago. To work the window out again, add --anew.", age.Round(time.Second))
-		from, upTo = &moment{revision: was.To}, &moment{revision: was.Until}
+	if c.resume(now.History, formatID(now.ClusterId), c.prefix.text, from.text, upTo.text) {
+		from, upTo = &moment{revision: c.kept.Source}, &moment{revision: c.kept.Until}
 	}
 	if to, err = c.conn.locate(ctx, from); err == nil {
 		until, err = c.conn.locate(ctx, upTo)

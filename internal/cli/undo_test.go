@@ -302,7 +302,7 @@ func TestAnInterruptedUndoKeepsItsWindow(t *testing.T) {
 	}
 	// Worked out again, the window would reach to the present, and take the other writer's key too.
 	output = r.exits(0, "undo --prefix /k/ --to-time %s --yes", at)
-	if got := r.keys("/k/"); len(got) != 100 || got["/k/030"] != "theirs" || !strings.Contains(output, "goes on with the undo") {
+	if got := r.keys("/k/"); len(got) != 100 || got["/k/030"] != "theirs" || !strings.Contains(output, "back: quoin undo --prefix /k/ --to-revision 103 ") {
 		t.Fatalf("%d keys, and %q:\n%s", len(got), got["/k/030"], output)
 	}
 	if r.exits(0, "undo --prefix /k/ --to-time %s --yes", at); r.keys("/k/030")["/k/030"] != "good" {
@@ -359,4 +359,61 @@ func TestAnotherClusterGetsNoneOfTheCommandsCredentials(t *testing.T) {
 	}
 	r.exits(0, "%s --from-user root:pw", line)
 	r.exits(0, "get /a --user root:pw")
+}
+
+func TestAnInterruptedCopyKeepsItsSource(t *testing.T) {
+	r := newUndoRig(t, func(c *quoin.Config) { c.MaxTxnOps = 20 })
+	for i := range 100 {
+		r.do(clientv3.OpPut(fmt.Sprintf("/k/%03d", i), "good"))
+	}
+	instant()
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	const line = "copy --prefix /k/ --at -1ms --to-prefix /l/ --yes"
+	_, output := r.run(ctx, func(text string) {
+		switch {
+		case strings.Contains(text, "--dry-run lists"):
+			r.do(clientv3.OpPut("/l/030", "good too"), clientv3.OpDelete("/k/", clientv3.WithPrefix()))
+		case strings.Contains(text, "raced"):
+			interrupt()
+		}
+	}, line)
+	if instant(); !strings.Contains(output, "--at 101") {
+		t.Error(output)
+	}
+	if r.exits(0, line); len(r.keys("/l/")) != 100 {
+		t.Errorf("%d keys were copied", len(r.keys("/l/")))
+	}
+}
+
+func TestATimePastTheBackupsIsNotRounded(t *testing.T) {
+	r, location := newUndoRig(t), t.TempDir()
+	r.do(clientv3.OpPut("/a", "1"))
+	r.exits(0, "backup save %s", location)
+	instant()
+	r.do(clientv3.OpPut("/b", "1"))
+	if output := r.exits(1, "copy --prefix / --from %s --at %s --prune --yes", location, instant()); !strings.Contains(output, "give --at 2") {
+		t.Error(output)
+	}
+}
+
+func TestAnImportThatIsPermittedInPartWritesNothing(t *testing.T) {
+	r, file := newUndoRig(t), filepath.Join(t.TempDir(), "keys")
+	var lines []byte
+	for i := range 300 {
+		lines = fmt.Appendf(lines, "{\"key\":\"/%03d\",\"value\":\"\"}\n", i)
+	}
+	if err := os.WriteFile(file, lines, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range []string{
+		"role add w", "role grant-permission w read / --prefix", "role grant-permission w write /0 /250", "user add w:pw", "user grant-role w w",
+		"user add root:pw", "user grant-role root root", "auth enable",
+	} {
+		r.exits(0, "%s", line)
+	}
+	if output := r.exits(1, "import %s --user w:pw", file); !strings.Contains(output, `nothing was written, as "/250"`) {
+		t.Error(output)
+	}
+	r.exits(4, "get /000 --user w:pw")
 }

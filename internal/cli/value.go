@@ -17,6 +17,8 @@ import (
 type valueViewer struct {
 	app         *app
 	showSecrets bool
+	// piped keeps to what a script can read: JSON as it is stored, and one line for each key or change.
+	piped bool
 }
 
 func (a *app) valueFlags(cmd *cobra.Command) *valueViewer {
@@ -25,7 +27,17 @@ func (a *app) valueFlags(cmd *cobra.Command) *valueViewer {
 	return v
 }
 
+// forScriptsToo is for a command whose text is also read by programs.
+func (v *valueViewer) forScriptsToo() *valueViewer {
+	_, onScreen := terminal(v.app.stdout)
+	v.piped = !onScreen
+	return v
+}
+
 func (v *valueViewer) object(key, value []byte) (kube.Object, bool) {
+	if v.piped && json.Valid(value) && !v.masks(key, value) {
+		return kube.Object{}, false
+	}
 	return kube.Decode(key, value, v.showSecrets)
 }
 
@@ -52,29 +64,32 @@ func (v *valueViewer) line(key, value []byte) (text string, isObject bool) {
 	return escape("(" + strings.Join(strings.Fields(o.APIVersion+" "+o.Kind+" "+o.Note), " ") + ")"), true
 }
 
-// showFields writes the fields that differ, and reports false unless both values are Kubernetes objects.
-func (v *valueViewer) showFields(w io.Writer, key, before, after []byte) bool {
+// fields returns those that differ, and reports false unless both values are Kubernetes objects.
+func (v *valueViewer) fields(key, before, after []byte) (lines []string, ok bool) {
 	was, wasObject := v.object(key, before)
 	is, isObject := v.object(key, after)
 	if !wasObject || !isObject {
-		return false
+		return nil, false
 	}
 	for _, c := range kube.Compare(was, is) {
 		switch path, from, to := escape(c.Path), escape(c.From), escape(c.To); {
 		case from == "":
-			fmt.Fprintln(w, "  "+v.app.paint(good, "+"+path+": "+to))
+			lines = append(lines, v.app.paint(good, "+"+path+": "+to))
 		case to == "":
-			fmt.Fprintln(w, "  "+v.app.paint(bad, "-"+path+": "+from))
+			lines = append(lines, v.app.paint(bad, "-"+path+": "+from))
 		default:
-			fmt.Fprintf(w, "  %s: %s → %s\n", path, v.app.paint(bad, from), v.app.paint(good, to))
+			lines = append(lines, path+": "+v.app.paint(bad, from)+" → "+v.app.paint(good, to))
 		}
 	}
-	return true
+	return lines, true
 }
 
 // showDiff writes, indented, how one value differs from another.
 func (v *valueViewer) showDiff(w io.Writer, key, before, after []byte) {
-	if v.showFields(w, key, before, after) {
+	if fields, ok := v.fields(key, before, after); ok {
+		for _, field := range fields {
+			fmt.Fprintln(w, "  "+field)
+		}
 		return
 	}
 	lines := strings.Split(string(diff.Diff("", v.asLines(key, before), "", v.asLines(key, after))), "\n")

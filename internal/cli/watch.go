@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -25,14 +26,14 @@ func newWatchCommand(app *app) *cobra.Command {
 		Short: "Print changes as they happen",
 		Long: `Print each change on a line: its revision, put or delete, the key and the value.
 On a terminal, or with --times, the time and the user follow the revision. For a
-Kubernetes object it prints the kind, and below that the fields that changed.`,
+Kubernetes object it prints the kind, and then the fields that changed.`,
 		Example: `  quoin watch /app/ --prefix
   quoin watch /app/ --prefix --rev 100 --json
   quoin watch /app/ --prefix --since 10m
   quoin watch /jobs/42/done --count 1`,
 		Args: cobra.RangeArgs(1, 2),
 	}
-	opts := watchOptions{viewer: app.valueFlags(cmd)}
+	opts := watchOptions{viewer: app.valueFlags(cmd).forScriptsToo()}
 	f := cmd.Flags()
 	prefix := f.Bool("prefix", false, "watch every key that begins with KEY")
 	f.Int64Var(&opts.from, "rev", 0, "begin at this revision, not now")
@@ -50,7 +51,7 @@ Kubernetes object it prints the kind, and below that the fields that changed.`,
 			return usageErrorf("--rev cannot be negative")
 		}
 		if !f.Changed("times") {
-			_, opts.times = terminal(app.stdout)
+			opts.times = !opts.viewer.piped
 		}
 		if opts.since.isSet() {
 			after, err := conn.revisionAt(cmd.Context(), &opts.since)
@@ -110,6 +111,10 @@ func showEvent(a *app, w io.Writer, e *clientv3.Event, stamp stampRecord, opts w
 		return
 	}
 	value, _ := opts.viewer.line(e.Kv.Key, e.Kv.Value)
-	fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", a.paint(dim, head), a.paint(good, "put"), key, value)
-	opts.viewer.showFields(w, e.Kv.Key, e.PrevKv.GetValue(), e.Kv.Value)
+	fields, _ := opts.viewer.fields(e.Kv.Key, e.PrevKv.GetValue(), e.Kv.Value)
+	separator := "\n  "
+	if opts.viewer.piped {
+		separator = "; "
+	}
+	fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", a.paint(dim, head), a.paint(good, "put"), key, strings.Join(append([]string{value}, fields...), separator))
 }

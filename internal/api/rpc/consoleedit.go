@@ -149,6 +149,9 @@ func (s consoleService) edit(ctx context.Context, write bool, makePlan func(*key
 		}
 		return report.send(writer.Tally, false)
 	}
+	if err := writer.Begin(ctx, plan, false); err != nil {
+		return err
+	}
 	err = writer.Write(ctx, plan)
 	return cmp.Or(err, report.send(writer.Tally, err == nil))
 }
@@ -182,7 +185,9 @@ func (r *editReport) list(key []byte, a keyset.Action) {
 }
 
 func (r *editReport) send(done keyset.Tally, finished bool) error {
-	r.next.Done, r.next.FirstRevision, r.next.LastRevision, r.next.Finished = countsOf(done), done.FirstRevision, done.LastRevision, finished
+	if r.next.Done, r.next.Finished = countsOf(done), finished; done.LastRevision != 0 {
+		r.next.FirstRevision, r.next.LastRevision = done.FirstRevision, done.LastRevision
+	}
 	err := r.call.Wire.SendWithin(r.call, r.next, exportSendTimeout)
 	r.next.Keys, r.sent = nil, flow.Now()
 	return err

@@ -11,7 +11,7 @@ func Describe(key, value, earlier []byte, showSecrets bool) objects.Description 
 	d := objects.Description{YAML: o.YAML()}
 	if !showSecrets {
 		whole, _ := Decode(key, value, true)
-		d.Masked = whole.YAML() != d.YAML
+		d.Masked = whole.YAML() != d.YAML || o.Note != "" && isSecret(o.APIVersion, o.Kind) // bytes that cannot be decoded may hold it
 	}
 	if was, ok := Decode(key, earlier, showSecrets); ok {
 		for _, c := range Compare(was, o) {

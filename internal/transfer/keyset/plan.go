@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"unicode/utf8"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
@@ -112,8 +113,14 @@ func Copy(source, current Keys, leases Leases, prune bool, add func(*Edit) error
 	})
 }
 
-// Prefix returns the longest one of all the keys that are written.
-func (p *Plan) Prefix() []byte { return p.prefix }
+// Prefix returns the longest text that all the keys which are written begin with.
+func (p *Plan) Prefix() string {
+	prefix := p.prefix
+	for !utf8.Valid(prefix) {
+		prefix = prefix[:len(prefix)-1]
+	}
+	return string(prefix)
+}
 
 // sizeOf is about what an edit adds to a txn, which has its key twice.
 func sizeOf(e *Edit) int { return 2*len(e.GetKey()) + len(e.GetValue()) + 48 }

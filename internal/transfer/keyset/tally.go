@@ -1,7 +1,6 @@
 package keyset
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
@@ -46,7 +45,6 @@ func (t Tally) Unwritten() Tally {
 
 // add counts a key, and the revision that wrote it unless that is zero.
 func (t *Tally) add(a Action, revision int64) {
-	if *t.Of(a)++; revision != 0 {
-		t.FirstRevision, t.LastRevision = min(cmp.Or(t.FirstRevision, revision), revision), max(t.LastRevision, revision)
-	}
+	*t.Of(a)++
+	t.LastRevision = max(t.LastRevision, revision)
 }

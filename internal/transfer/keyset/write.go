@@ -35,13 +35,52 @@ type Writer struct {
 	maxKeys int
 }
 
-// Write makes a plan's edits, in txns of many keys. One key's race holds back no other.
-func (w *Writer) Write(ctx context.Context, p *Plan) error {
-	w.Tally = p.Unwritten()
-	if err := w.tryLargest(ctx, p); err != nil {
+// Begin finds what the cluster would refuse before anything is written, by compares that never hold: the largest
+// value, and with eachKey any key that the caller may not write. It comes before Write.
+func (w *Writer) Begin(ctx context.Context, p *Plan, eachKey bool) error {
+	w.Tally, w.maxKeys = p.Unwritten(), batchKeys
+	if eachKey {
+		if err := w.inBatches(p, func(batch []*Edit) error { return w.try(ctx, batch, false) }); err != nil {
+			return err
+		}
+	}
+	if p.largest == nil {
+		return nil
+	}
+	return w.try(ctx, []*Edit{p.largest}, true)
+}
+
+func (w *Writer) try(ctx context.Context, batch []*Edit, withValues bool) error {
+	trials := make([]*pb.TxnRequest, len(batch))
+	for i, e := range batch {
+		trial := &Edit{Action: e.Action, Key: e.Key, Lease: e.Lease, Guard: -1}
+		if withValues {
+			trial.Value = e.Value
+		}
+		trials[i] = guarded(trial)
+	}
+	reply, err := w.Txn(ctx, nest(trials...))
+	switch known := rpctypes.Error(err); {
+	case err == nil:
+		w.Tally.FirstRevision = reply.Header.Revision + 1
+		return nil
+	case len(batch) == 1:
+		return fmt.Errorf("nothing was written, as %q cannot be: %w", batch[0].Key, err)
+	case !errors.Is(known, rpctypes.ErrPermissionDenied) && !errors.Is(known, rpctypes.ErrTooManyOps) && !tooLarge(err):
 		return err
 	}
-	w.maxKeys = batchKeys
+	if err := w.try(ctx, batch[:len(batch)/2], withValues); err != nil {
+		return err
+	}
+	return w.try(ctx, batch[len(batch)/2:], withValues)
+}
+
+// Write makes a plan's edits, in txns of many keys. One key's race holds back no other.
+func (w *Writer) Write(ctx context.Context, p *Plan) error {
+	return w.inBatches(p, func(batch []*Edit) error { return w.write(ctx, batch) })
+}
+
+func (w *Writer) inBatches(p *Plan, send func([]*Edit) error) error {
 	var batch []*Edit
 	bytes := 0
 	for e, err := range p.Edits() {
@@ -52,33 +91,20 @@ func (w *Writer) Write(ctx context.Context, p *Plan) error {
 			continue
 		}
 		if bytes += sizeOf(e); len(batch) >= w.maxKeys || len(batch) > 0 && bytes > batchBytes {
-			if err := w.write(ctx, batch); err != nil {
+			if err := send(batch); err != nil {
 				return err
 			}
 			batch, bytes = batch[:0], sizeOf(e)
 		}
 		batch = append(batch, e)
 	}
-	return w.write(ctx, batch)
-}
-
-// tryLargest finds a value that the cluster does not take before anything is written, by a compare that never holds.
-func (w *Writer) tryLargest(ctx context.Context, p *Plan) error {
-	if p.Writes() < 2 {
-		return nil
-	}
-	trial := guarded(p.largest)
-	trial.Compare[0].TargetUnion = &pb.Compare_ModRevision{ModRevision: -1}
-	if _, err := w.Txn(ctx, nest(trial)); err != nil {
-		return fmt.Errorf("write %q: %w", p.largest.Key, err)
-	}
-	return nil
-}
-
-func (w *Writer) write(ctx context.Context, batch []*Edit) error {
 	if len(batch) == 0 {
 		return nil
 	}
+	return send(batch)
+}
+
+func (w *Writer) write(ctx context.Context, batch []*Edit) error {
 	txns := make([]*pb.TxnRequest, len(batch))
 	for i, e := range batch {
 		txns[i] = guarded(e)
@@ -130,7 +156,7 @@ func (w *Writer) settle(ctx context.Context, batch []*Edit, reply *pb.TxnRespons
 		}
 		outcome, revision := timelinepb.Edit_RACED, int64(0)
 		if Same(wanted, found[i]) {
-			outcome, revision = e.Action, found[i].GetModRevision()
+			outcome, revision = e.Action, max(reply.Header.Revision, found[i].GetModRevision())
 		}
 		if err := w.report(e, outcome, revision); err != nil {
 			return err
