@@ -1,7 +1,7 @@
 // Package listen owns a member's sockets, and every connection accepted on them.
 //
 // [Bind] takes all addresses at once, before the member has touched its data.
-// Connections wait in the kernel until their kind is served. Each is then
+// Connections wait, unanswered, until their kind is served. Each is then
 // given a bounded time to say what it speaks, has its TLS ended here, and is
 // handed to gRPC or to HTTP. Connections are capped below the limit on open
 // files, so that clients cannot take the descriptors that the disk needs.

@@ -56,6 +56,7 @@ type conn struct {
 	pool    *pool
 	waiting *list.Element // its place in pool.unknown
 	tls     atomic.Pointer[tls.ConnectionState]
+	closed  chan struct{}
 }
 
 func newPool(limit int) *pool { return &pool{limit: limit, open: make(map[*conn]struct{})} }
@@ -65,7 +66,7 @@ func newPool(limit int) *pool { return &pool{limit: limit, open: make(map[*conn]
 func (p *pool) add(raw net.Conn) (c, displaced *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c = &conn{Conn: raw, pool: p}
+	c = &conn{Conn: raw, pool: p, closed: make(chan struct{})}
 	p.open[c], c.waiting = struct{}{}, p.unknown.PushBack(c)
 	switch {
 	case p.closed:
@@ -86,6 +87,9 @@ func (c *conn) endHandshake() {
 func (c *conn) Close() error {
 	c.pool.mu.Lock()
 	c.pool.unknown.Remove(c.waiting)
+	if _, open := c.pool.open[c]; open {
+		close(c.closed)
+	}
 	delete(c.pool.open, c)
 	c.pool.mu.Unlock()
 	return c.Conn.Close()

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -48,6 +49,11 @@ type Ports struct {
 	sockets []*socket
 	pools   map[role]*pool
 	servers []*http.Server
+	clients *service
+	// forOperators is what ServeOperators was last given.
+	forOperators *grpc.Server
+
+	refusedPeer atomic.Pointer[refusedCertificate]
 
 	// These are the constants of the same names, except in tests.
 	handshakeTimeout, headerTimeout, bodyTimeout time.Duration
@@ -72,7 +78,7 @@ func Bind(cfg config.Config, log *slog.Logger, metrics prometheus.Registerer) (*
 	}
 	factory := promauto.With(metrics)
 	p := &Ports{
-		cfg: b.cfg, sockets: b.sockets, pools: make(map[role]*pool),
+		cfg: b.cfg, sockets: b.sockets, pools: make(map[role]*pool), clients: &service{opened: make(chan struct{})},
 		handshakeTimeout: handshakeTimeout, headerTimeout: headerTimeout, bodyTimeout: BodyTimeout,
 		log: log, complaints: rate.NewLimiter(1, 20),
 		refused: factory.NewCounterVec(prometheus.CounterOpts{
@@ -111,15 +117,18 @@ func (p *Ports) ServeMetrics(side *tlsconf.Side, handler http.Handler) {
 // ServeClients starts serving the client URLs. A connection that gRPC gets has
 // a ConnectionState method if it came through TLS.
 func (p *Ports) ServeClients(side *tlsconf.Side, rpc *grpc.Server, handler http.Handler) {
-	p.serve(clients, side, &service{
-		tls: side.ServerConfig("h2", "http/1.1"), http: p.startClientHTTP(handler), grpc: p.start(rpc.Serve),
-	})
+	p.clients.http, p.clients.grpc = p.startClientHTTP(handler), p.start(rpc.Serve)
+	close(p.clients.opened)
+	p.acceptClients(side)
 }
 
 // A service is where the connections of one role go.
 type service struct {
 	tls        *tls.Config
 	grpc, http *handoff
+	// Only clients have these. Until opened is closed, operators stands in for the two above.
+	opened    chan struct{}
+	operators atomic.Pointer[handoff]
 }
 
 // start runs a server on the connections that will be handed to it.
@@ -189,6 +198,7 @@ func (p *Ports) closeRevoked(r role, side *tlsconf.Side) {
 
 func (p *Ports) refuse(r role, c *conn, reason string, err error) {
 	p.refused.WithLabelValues(string(r), reason).Inc()
+	p.noteRefusal(r, err)
 	p.complain("refused a connection", "port", r, "from", c.RemoteAddr().String(), "error", err)
 	c.Close()
 }

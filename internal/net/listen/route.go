@@ -39,42 +39,66 @@ func (p *Ports) handOver(s *socket, to *service, c *conn) error {
 		return err
 	}
 
-	var isGRPC bool
+	speaks, onlyH2 := s.plain, false
 	switch wantsTLS := first[0] == tlsHandshakeRecord; {
 	case wantsTLS && !s.secure.any():
 		return errors.New("it speaks TLS, and this address does not: use http://")
 	case wantsTLS:
 		ctx, cancel := context.WithDeadline(p.ctx, deadline)
 		defer cancel()
-		st, isGRPC, err = secure(ctx, st, to.tls, s.secure)
-		if err == nil {
-			c.tls.Store(st.tls)
+		if st, onlyH2, err = secure(ctx, st, to.tls); err != nil {
+			return err
 		}
+		speaks = s.secure
+		c.tls.Store(st.tls)
 	case !s.plain.any():
 		return st.reject("This address needs TLS: use https://.")
-	default:
-		isGRPC, err = st.mayBeGRPC(s.plain)
 	}
+
+	// Not ALPN but the first bytes decide, as some gRPC clients offer no protocol.
+	isGRPC, err := st.mayBeGRPC(speaks)
 	if err != nil {
 		return err
 	}
+	if to.early() {
+		if isGRPC && st.isOperator() {
+			return giveGRPC(to.operators.Load(), c, st)
+		}
+		if err := p.hold(to, c); err != nil {
+			return err
+		}
+	}
+	if isGRPC && st.tls != nil && speaks.http {
+		isGRPC, err = st.firstRequestIsGRPC()
+		if errors.Is(err, errIdle) && onlyH2 {
+			isGRPC = true // gRPC clients dial long before they call, and nobody else offers only h2
+		} else if err != nil {
+			return err
+		}
+	}
+	if isGRPC {
+		return giveGRPC(to.grpc, c, st)
+	}
+	return give(to.http, c, st)
+}
 
+func giveGRPC(to *handoff, c *conn, st *stream) error {
+	if st.tls != nil {
+		return give(to, c, secureStream{st})
+	}
+	return give(to, c, st)
+}
+
+func give(to *handoff, c *conn, st net.Conn) error {
 	if err := c.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
 	c.endHandshake()
-	switch {
-	case !isGRPC:
-		return to.http.give(st)
-	case st.tls != nil:
-		return to.grpc.give(secureStream{st})
-	}
-	return to.grpc.give(st)
+	return to.give(st)
 }
 
 // secure ends TLS, and returns the stream inside it.
-func secure(ctx context.Context, outer *stream, base *tls.Config, speaks protocols) (st *stream, isGRPC bool, err error) {
-	onlyH2 := false
+func secure(ctx context.Context, outer *stream, base *tls.Config) (st *stream, onlyH2 bool, err error) {
 	settings := base.Clone()
 	settings.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		onlyH2 = !slices.Contains(hello.SupportedProtos, "http/1.1")
@@ -84,17 +108,7 @@ func secure(ctx context.Context, outer *stream, base *tls.Config, speaks protoco
 	if err := inner.HandshakeContext(ctx); err != nil {
 		return nil, false, err
 	}
-	state := inner.ConnectionState()
-	st = &stream{Conn: inner, tls: &state}
-	// Not ALPN but the first bytes decide, as some gRPC clients offer no protocol.
-	if isGRPC, err = st.mayBeGRPC(speaks); err != nil || !isGRPC || !speaks.http {
-		return st, isGRPC, err
-	}
-	isGRPC, err = st.firstRequestIsGRPC()
-	if errors.Is(err, errIdle) && onlyH2 {
-		return st, true, nil // gRPC clients dial long before they call, and nobody else offers only h2
-	}
-	return st, isGRPC, err
+	return &stream{Conn: inner, tls: new(inner.ConnectionState())}, onlyH2, nil
 }
 
 // A stream is a connection whose first bytes can be looked at, and read again.

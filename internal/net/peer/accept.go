@@ -69,12 +69,13 @@ func (t *Transport) authenticate(rw http.ResponseWriter, req *http.Request) (cal
 		}
 		return caller{Hello: slot.from, tunnel: tunnel, slot: slot}, true
 	}
-	claimed := hello.PeerURLs
+	claimed, began := hello.PeerURLs, time.Now()
 	if hello.PeerURLs, err = t.prove(req, hello); err != nil {
+		t.noteUnproved(hello.MemberID, claimed, time.Since(began))
 		reason := fmt.Sprintf("member %x cannot call member %x back at the peer URL that the cluster lists for it: %s",
 			t.self.MemberID, hello.MemberID, peerhttp.Printable([]byte(err.Error())))
 		if listed := t.ListedURLs(hello.MemberID); listed != nil && !config.ShareURL(listed, claimed) {
-			reason += fmt.Sprintf(". If it has moved, run `etcdctl member update %x --peer-urls=NEW-URL`; "+
+			reason += fmt.Sprintf(". If it has moved, run `quoin member update %x --peer-urls=NEW-URL`; "+
 				"if that finds no quorum, first restart each member with the new URLs in --initial-cluster", hello.MemberID)
 		}
 		complain(reason)

@@ -32,16 +32,13 @@ const (
 	minHandshakeTimeout = time.Second
 )
 
-// errAbsent says that something answers at the address, but not the member that was wanted.
-var errAbsent = errors.New("the member is not running there")
-
 var errNoUpgrade = errors.New("it does not switch to the peer protocol")
 
 // gone reports whether a failed dial shows that the member's process is not running, as opposed to out of reach.
 // A dying process, and a proxy in front of a dead one, accept the connection and then close it.
 func gone(err error) bool {
 	for _, sign := range []error{
-		syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, syscall.ENOENT, io.EOF, io.ErrUnexpectedEOF, errAbsent,
+		syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, syscall.ENOENT, io.EOF, io.ErrUnexpectedEOF, ErrAbsent,
 	} {
 		if errors.Is(err, sign) {
 			return true
@@ -104,7 +101,7 @@ func (t *Transport) openURL(ctx context.Context, d dial) (*wire, error) {
 	var hello admission.Hello
 	if err == nil {
 		if hello, err = ReadHello(answer); err == nil && hello.MemberID != d.to {
-			err = fmt.Errorf("%w: member %x is", errAbsent, hello.MemberID)
+			err = fmt.Errorf("%w: member %x is", ErrAbsent, hello.MemberID)
 		}
 		hello.Proved = true
 	}
@@ -179,8 +176,14 @@ func (t *Transport) rejection(by uint64, status *peerhttp.StatusError) error {
 		return fmt.Errorf("it refuses this member: %w", refusal)
 	}
 	switch status.Code {
-	case http.StatusServiceUnavailable, http.StatusMisdirectedRequest, http.StatusNotFound:
-		return fmt.Errorf("%w: %s", errAbsent, status.Text)
+	case http.StatusServiceUnavailable:
+		return fmt.Errorf("%w: %w: %s", ErrAbsent, ErrStarting, status.Text)
+	case http.StatusUnauthorized:
+		return fmt.Errorf("%w: %s", ErrNoCallback, status.Text)
+	case http.StatusNotImplemented:
+		return fmt.Errorf("%w: %s", errNoMethod, status.Text)
+	case http.StatusMisdirectedRequest, http.StatusNotFound:
+		return fmt.Errorf("%w: %s", ErrAbsent, status.Text)
 	case http.StatusUpgradeRequired, http.StatusBadRequest, http.StatusForbidden, http.StatusBadGateway:
 		// A proxy drops the header, refuses it, or fails on the answer to it.
 		return fmt.Errorf("%w, but answers %d: %s", errNoUpgrade, status.Code, status.Text)

@@ -39,6 +39,10 @@ type link struct {
 	// tunnels says that the last stream had to be a tunnel.
 	tunnels atomic.Bool
 	dropLog rate.Sometimes
+	// These are for Reach. failure is that of the last dial since the stream was up.
+	up       atomic.Bool
+	failure  atomic.Pointer[error]
+	unproved atomic.Pointer[unproved]
 
 	// Transport.mu guards these. A link that is not listed lasts as long as its inbound stream.
 	listed     bool
@@ -67,10 +71,13 @@ func (t *Transport) run(l *link) {
 			// Bitnami's entry point waits for these words.
 			t.log.Info("established TCP streaming connection with remote peer", "peer", hex(l.id), "tunnel", l.tunnels.Load())
 			l.metrics.active.Set(1)
+			l.up.Store(true)
+			l.failure.Store(nil)
 			report(roster.LinkUp)
 			l.released.Store(w.released)
 			err = t.feed(l, w, bulk)
 			l.released.Store(false)
+			l.up.Store(false)
 			l.metrics.active.Set(0)
 			l.metrics.disconnects.Inc()
 			report(roster.LinkDown)
@@ -83,6 +90,7 @@ func (t *Transport) run(l *link) {
 				continue
 			}
 		} else {
+			l.failure.Store(&err)
 			if wasUp && gone(err) && !t.hearsFrom(l) {
 				report(roster.LinkDead)
 			}
@@ -90,7 +98,7 @@ func (t *Transport) run(l *link) {
 				_, dropped := out.take(nil)
 				l.metrics.sendFailures.Add(float64(dropped))
 			}
-			if !t.isClosing() && (!t.shared || !errors.Is(err, errAbsent)) {
+			if !t.isClosing() && (!t.shared || !errors.Is(err, ErrAbsent)) {
 				complaint.Do(func() { t.log.Warn("cannot reach a peer, and will keep trying", "peer", hex(l.id), "error", err) })
 			}
 		}

@@ -66,6 +66,7 @@ func (t *Transport) attach(from admission.Hello, in *inbound) (l *link, previous
 	}
 	l = t.ensureLink(from.MemberID)
 	previous, l.inbound, l.provedURLs = l.inbound, in, from.PeerURLs
+	l.unproved.Store(nil)
 	signal(l.changed)
 	return l, previous
 }

@@ -154,9 +154,9 @@ func (s *Side) ServerConfig(protocols ...string) *tls.Config {
 		c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, s.pool()
 		c.VerifyConnection = func(state tls.ConnectionState) error {
 			if err := s.screen(state); err != nil || !s.checksSAN {
-				return err
+				return asRefusal(state, err)
 			}
-			return checkSource(hello.Context(), s.resolver, state.PeerCertificates[0], hello.Conn.RemoteAddr())
+			return asRefusal(state, checkSource(hello.Context(), s.resolver, state.PeerCertificates[0], hello.Conn.RemoteAddr()))
 		}
 		return c, nil
 	}
@@ -170,7 +170,7 @@ func (s *Side) DialConfig() *tls.Config {
 	c.RootCAs = s.pool()
 	// Nobody can vouch for the certificates of auto-TLS, unless authorities are named too.
 	c.InsecureSkipVerify = s.selfSigned && s.authorities == nil
-	c.VerifyConnection = s.screen
+	c.VerifyConnection = func(state tls.ConnectionState) error { return asRefusal(state, s.screen(state)) }
 	if own := cmp.Or(s.dialing, s.serving); own != nil {
 		c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return own.current(), nil

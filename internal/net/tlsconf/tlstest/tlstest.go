@@ -44,6 +44,11 @@ func NewCA(t testing.TB) *CA {
 
 // Issue makes a certificate, good for serving and dialling, that names hosts.
 func (ca *CA) Issue(commonName string, hosts ...string) Pair {
+	return ca.IssueWith(func(*x509.Certificate) {}, commonName, hosts...)
+}
+
+// IssueWith is Issue with a change to the certificate before it is signed.
+func (ca *CA) IssueWith(change func(*x509.Certificate), commonName string, hosts ...string) Pair {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: commonName},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
@@ -56,6 +61,7 @@ func (ca *CA) Issue(commonName string, hosts ...string) Pair {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
+	change(template)
 	return ca.sign(template)
 }
 
@@ -82,7 +88,9 @@ func (ca *CA) CRL(revoked ...Pair) []byte {
 }
 
 func (ca *CA) sign(template *x509.Certificate) Pair {
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(Lifetime)
+	if template.NotAfter.IsZero() {
+		template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(Lifetime)
+	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	ca.check(err)
 	parent, signer := ca.Leaf, ca.PrivateKey
