@@ -175,7 +175,7 @@ func (n *Node) startMember() (err error) {
 	listed, _ := admission.StandingOf(n.Storage).Applied.Member(id.MemberID)
 	// etcd's default is advertised wherever the flag is dropped after the first start.
 	if listed.PeerURLs != nil && !config.ShareURL(cfg.AdvertisePeerURLs, slices.Concat(listed.PeerURLs, config.Default().ListenPeerURLs)) {
-		n.log.Warn("the cluster lists this member at other peer URLs than it advertises, and calls it back there; if it has moved, run `etcdctl member update`",
+		n.log.Warn("the cluster lists this member at other peer URLs than it advertises, and calls it back there; if it has moved, run `quoin member update`",
 			"listed", listed.PeerURLs, "advertised", cfg.AdvertisePeerURLs)
 	}
 	n.log.Info("member started", "name", cfg.Name, "version", version.String(), "data_dir", cfg.DataDir,
@@ -183,7 +183,7 @@ func (n *Node) startMember() (err error) {
 	return nil
 }
 
-// AwaitReady waits for a quorum. A member that is fenced, halted or short of room is not ready, but opens its client port to say why.
+// AwaitReady waits for a quorum. A member that is fenced, halted or short of room is not ready, but lets all clients in, to tell them why.
 func (n *Node) AwaitReady(ctx context.Context) (ready bool, err error) {
 	for {
 		changed := n.Member.StatusChanged()

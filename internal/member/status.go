@@ -21,6 +21,8 @@ type Status struct {
 	Learner         bool
 	// Leaderless is true after three election timeouts with no leader.
 	Leaderless bool
+	// Ready is true from when Member.Ready is closed.
+	Ready bool
 	roster.Health
 }
 
@@ -47,10 +49,7 @@ type board struct {
 	pending, leaderChanges, lateHeartbeats atomic.Uint64
 	changed                                signal
 	ready                                  chan struct{}
-
-	// Only post touches these.
-	wasReady bool
-	log      *slog.Logger
+	log                                    *slog.Logger
 }
 
 func (b *board) start(id datadir.Identity, log *slog.Logger) {
@@ -66,13 +65,12 @@ func (b *board) post(s core.Status) {
 	old := b.status.Load()
 	now := Status{
 		ClusterID: old.ClusterID, ID: old.ID, Leader: s.Leader, Term: s.Term,
-		Learner: s.Learner, Leaderless: s.Leaderless, Health: s.Health,
+		Learner: s.Learner, Leaderless: s.Leaderless, Ready: s.Ready || old.Ready, Health: s.Health,
 	}
 	if now != *old {
 		b.announce(old, new(now))
 	}
-	if s.Ready && !b.wasReady {
-		b.wasReady = true
+	if now.Ready && !old.Ready {
 		close(b.ready)
 	}
 }

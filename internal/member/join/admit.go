@@ -46,6 +46,8 @@ func (s *Service) answerAsMember(ctx context.Context, m Member, req request) rep
 	if req.Step == stepEnter {
 		if err := s.admit(ctx, m, req.From); err != nil {
 			r.Declined, r.Spent = err.Error(), errors.Is(err, cluster.ErrMemberRemoved)
+		} else {
+			s.refused.Store(nil)
 		}
 	}
 	r.Cluster = memberListOf(m)
@@ -58,6 +60,7 @@ func (s *Service) admit(ctx context.Context, m Member, joiner server) error {
 	ctx, cancel := context.WithTimeout(ctx, enterTimeout)
 	defer cancel()
 	if err := s.callBack(ctx, joiner); err != nil {
+		s.noteRefusal("The server %.100q asks to join, and %.600s", joiner.Name, err)
 		return err
 	}
 	for {

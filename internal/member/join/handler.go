@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"encoding/json"
 	"io"
 	"maps"
@@ -132,6 +133,8 @@ func (s *Service) refuse(w http.ResponseWriter, r *http.Request) {
 	case s.checksCertificates():
 		why = "it refuses the join: it has no --join-token-file, and was shown no peer certificate"
 	}
+	host, _, _ := net.SplitHostPort(r.RemoteAddr) // a unix socket has none
+	s.noteRefusal("A server at %s asks to join, and is told: %s", cmp.Or(host, "a local socket"), why)
 	s.refusalLog.Do(func() {
 		s.log.Warn("refused a join with no valid join token or peer certificate", "address", r.RemoteAddr)
 	})

@@ -88,6 +88,8 @@ type Service struct {
 	callers chan admission.Hello
 	hasData atomic.Bool
 	asking  singleflight.Group
+	waiting atomic.Pointer[poll.Waiting]
+	refused atomic.Pointer[refusedJoin]
 
 	mu        sync.Mutex
 	candidate *candidate // while Form follows --join
@@ -119,6 +121,7 @@ func New(o Options) (*Service, error) {
 
 // Form works out what this server is to be. It waits for as long as that takes, and logs what it waits for.
 func (s *Service) Form(ctx context.Context) (Plan, error) {
+	defer s.waiting.Store(nil)
 	cfg := s.opts.Config
 	if cfg.RequireData != "" {
 		return Plan{}, fmt.Errorf("%s has no data yet, so it matters how the cluster forms: %s", cfg.DataDir, cfg.RequireData)
@@ -236,6 +239,7 @@ func (s *Service) backoff(wake <-chan struct{}) poll.Backoff {
 }
 
 func (s *Service) logWait(w *poll.Waiting) {
+	s.waiting.Store(w)
 	if len(w.Failures) > 0 {
 		s.log.Info(w.Reason, "errors", w.Failures)
 	} else {

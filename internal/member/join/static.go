@@ -138,6 +138,12 @@ func (s *Service) found(ctx context.Context, self server, l list, caller *answer
 		if err != nil || listed.MemberID != plan.MemberID {
 			return listed, err
 		}
+		// Names are part of the first state, so the one that this list gives would be refused for good.
+		if own, theirs, renamed := a.Cluster.renamed(l.members); renamed && a.Cluster.Leader != 0 {
+			s.log.Warn("--initial-cluster names a member differently than the running cluster does, so this server takes its state from that",
+				"peer_urls", own.PeerURLs, "here", own.Name, "there", theirs)
+			return listed, nil
+		}
 		return plan, nil
 	}
 	// Another cluster counts only if it has a leader, or has called. One founder with a typo in its list must not stop the rest.

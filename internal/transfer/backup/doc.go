@@ -23,6 +23,7 @@
 //	branches.go   splits a lineage whose files contradict each other
 //	location.go   groups lineages into histories (history.go)
 //	own.go        which history is a given member's
+//	stored.go     how far that history could be restored, for when no leader can say
 //
 // Restoring:
 //

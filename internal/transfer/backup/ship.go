@@ -90,7 +90,9 @@ func (s *shipper) ship(ctx context.Context, view *state.View) error {
 			return err
 		}
 	}
-	s.reporter.shipped(h)
+	if s.base.Name != "" && s.base.Lineage == from.Lineage { // changes restore nothing until their full backup is stored
+		s.reporter.shipped(h)
+	}
 	return nil
 }
 
