@@ -9,10 +9,19 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 )
 
+// answerOperators tells quoin status and doctor what a server that is no member yet waits for.
+func (s *Server) answerOperators(context.Context) error {
+	starting := api.NewStarting(s.node.Join.Waiting)
+	s.onClose(starting.Stop)
+	s.ports.ServeOperators(s.tls.Client, starting)
+	return nil
+}
+
 func (s *Server) serve(ctx context.Context) error {
 	meter := new(traffic.Meter)
 	inspector := inspect.New(inspect.Options{
-		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: meter, Backups: s.node.Backups, Bridge: s.node.Bridge, Metrics: s.metrics, Logger: s.log,
+		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Ports: s.ports, Join: s.node.Join, Traffic: meter,
+		Backups: s.node.Backups, Bridge: s.node.Bridge, Metrics: s.metrics, Logger: s.log,
 	})
 	rpc, err := api.New(api.Options{
 		Config: s.cfg, Member: s.node.Member, Logger: s.log, Metrics: s.metrics, TokenMethod: s.tokens, Traffic: meter,
@@ -27,6 +36,7 @@ func (s *Server) serve(ctx context.Context) error {
 	s.onClose(rpc.Close)
 	s.onClose(inspector.Close) // first, since it ends the surveys that calls wait on
 	s.probes.Finish(web.Metrics())
+	s.ports.ServeOperators(s.tls.Client, rpc.GRPC())
 
 	ready, err := s.node.AwaitReady(ctx)
 	if err != nil {

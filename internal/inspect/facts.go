@@ -1,21 +1,37 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/core/admission"
+	"github.com/quoinkv/quoin/internal/inspect/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/version"
 )
 
-// facts is this member's answer to a survey.
+// factsOrRelay answers another member's survey. A request is passed on once at most.
+func (s *Service) factsOrRelay(ctx context.Context, request *inspectpb.FactsRequest) (*inspectpb.Facts, error) {
+	to := cmp.Or(request.RelayTo, s.member.Status().ID)
+	return ask(ctx, s, to, methodFacts, s.facts, &inspectpb.FactsRequest{DigestAt: request.DigestAt})
+}
+
+// facts is what this member says of itself.
 func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*inspectpb.Facts, error) {
 	s.catchUp(ctx, request.DigestAt)
+	listed := admission.StandingOf(s.member.Dir()).Applied
+	links := s.links(ctx, listed.Members())
 	if s.ctx.Err() != nil {
 		return nil, member.ErrStopped
 	}
@@ -34,16 +50,26 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 		AutoCompaction: cfg.CompactAfter > 0 || cfg.CompactKeepRevisions > 0, UnsafeNoFsync: cfg.UnsafeNoFsync,
 
 		Recent: s.past.recent(time.Now()), Requests: s.opts.Traffic.Requests(), Exposure: exposure(cfg),
+
+		Id: logging.ID(status.ID), TimeMs: time.Now().UnixMilli(), Starting: !status.Ready, Links: links,
+		ExpectedVoters: uint32(s.expectedVoters), ExpectedBy: s.expectedBy,
+		RefusedCertificate: oneLine(s.opts.Ports.RefusedCertificate()), RefusedJoin: oneLine(s.opts.Join.RefusedJoin()),
+		AuthEnabled: view.Auth().Enabled(), AuthRevision: view.Auth().Revision(), Founding: listed.Founding(),
 	}
+	self, _ := listed.Member(status.ID)
+	f.PeerUrls, f.CertificateFlaw = cfg.AdvertisePeerURLs, s.certificateFlaw(self.PeerURLs)
 	if view.Cluster().Mixed() {
 		f.QuotaBytes = cfg.EtcdQuotaBytes()
 	} else if digest, ok := s.member.DigestAt(request.DigestAt); ok {
 		f.Digest = fmt.Sprintf("%016x", digest)
 	}
+	if advice.NearQuota(f) || len(view.Cluster().Alarms()) > 0 {
+		f.ReclaimableBytes = new(view.Reclaimable())
+	}
 	if ring := view.Keyring(); ring.File() != nil && !ring.Active() {
 		f.EncryptionPending = "the leader has yet to make the first data key"
 		if _, err := ring.Agreed(view.Cluster()); err != nil {
-			f.EncryptionPending = valid(err.Error())
+			f.EncryptionPending, f.NeedsKey = valid(err.Error()), waitsForKey(view)
 		}
 	}
 	if free, err := s.member.Dir().FreeBytes(); err == nil {
@@ -56,13 +82,16 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 		f.Certificates = append(f.Certificates, &inspectpb.Certificate{Use: c.Use, File: valid(c.File), NotAfter: c.NotAfter.Unix()})
 	}
 	if s.opts.Backups != nil {
-		b := s.opts.Backups.Status()
-		f.Backup = &inspectpb.Backup{
-			IntervalSeconds: cfg.BackupInterval.Seconds(), LastFull: unix(b.LastFull), LastShipped: unix(b.LastShipped),
-			Error: valid(b.Error), Notice: valid(b.Notice),
-		}
+		f.Backup = backupFacts(s.opts.Backups.Status())
+		f.Backup.IntervalSeconds = cfg.BackupInterval.Seconds()
 	}
 	return f, nil
+}
+
+// waitsForKey reports whether a put would be held back until the cluster has its first key.
+func waitsForKey(view *state.View) bool {
+	_, err := view.Encrypt(&command.Command{Op: &command.Command_Put{Put: &etcdserverpb.PutRequest{Value: []byte{0}}}}, 0)
+	return errors.Is(err, state.ErrNoKeyYet)
 }
 
 // valid makes any text fit for a protobuf string.

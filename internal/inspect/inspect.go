@@ -3,7 +3,7 @@
 // Whichever member is asked puts the question to all the others over the peer
 // transport, so one endpoint and one login show the whole cluster. Nothing here
 // needs a leader or writes to the log. The leader also asks by itself, once a
-// minute, for its log and its metrics.
+// minute, for its log and its metrics, and so does every member while there is none.
 package inspect
 
 import (
@@ -22,6 +22,8 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/member"
+	"github.com/quoinkv/quoin/internal/member/join"
+	"github.com/quoinkv/quoin/internal/net/listen"
 	"github.com/quoinkv/quoin/internal/net/tlsconf"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
 	"github.com/quoinkv/quoin/internal/transfer/mixed"
@@ -40,6 +42,8 @@ type Options struct {
 	Config  config.Config
 	Member  *member.Member
 	TLS     *tlsconf.Set
+	Ports   *listen.Ports
+	Join    *join.Service
 	Traffic *traffic.Meter
 	// Backups is nil without a backup URL.
 	Backups *backup.Scheduler
@@ -59,6 +63,10 @@ type Service struct {
 	started time.Time
 	past    past
 	surveys singleflight.Group
+	// location is nil without a backup URL.
+	location       *location
+	expectedVoters int
+	expectedBy     string
 	// scans lets one walk over the keys run at a time.
 	scans chan struct{}
 
@@ -71,7 +79,12 @@ type Service struct {
 func New(opts Options) *Service {
 	s := &Service{opts: opts, member: opts.Member, started: time.Now(), past: past{metrics: opts.Metrics}, scans: make(chan struct{}, 1)}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	handle(s, methodFacts, s.facts)
+	if s.expectedVoters, s.expectedBy = expectedVoters(opts); opts.Backups != nil {
+		s.location = newLocation(opts.Backups)
+		s.running.Go(func() { s.location.run(s.ctx) })
+		opts.Metrics.MustRegister(riskCollector{s})
+	}
+	handle(s, methodFacts, s.factsOrRelay)
 	handle(s, methodTraffic, s.observe)
 	r := newReporter(opts.Logger, opts.Metrics)
 	s.running.Go(func() { s.report(r) })

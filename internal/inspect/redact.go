@@ -30,6 +30,9 @@ func Redact(c *inspectpb.Cluster) {
 			f.Backup.Error = "Root is told why, and so is the leader's log."
 		}
 	}
+	if c.RestorePoint.GetError() != "" {
+		c.RestorePoint.Error = "--backup-url could not be listed, and root is told why"
+	}
 	advice.Judge(c) // findings quote the facts
 }
 

@@ -19,7 +19,7 @@ func TestARedactedStatusKeepsItsVerdicts(t *testing.T) {
 			{Id: "c", Facts: &inspectpb.Facts{Digest: "secret2", Fenced: fenced}},
 			{Id: "d", Facts: &inspectpb.Facts{}},
 			{Id: "e"},
-		}}
+		}, RestorePoint: &inspectpb.RestorePoint{Error: "s3://secret"}}
 		advice.Judge(c)
 		inspect.Redact(c)
 		digest := func(i int) string { return c.Members[i].Facts.Digest }

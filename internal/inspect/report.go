@@ -19,7 +19,7 @@ const samplesPerReport = 2
 func (s *Service) report(r *reporter) {
 	for n := 1; poll.Pause(s.ctx, sampleInterval) == nil; n++ {
 		s.past.remember(time.Now())
-		if status := s.member.Status(); status.Leader != status.ID && !s.member.RunsEtcd(status.Leader) {
+		if status := s.member.Status(); status.Leader != status.ID && !status.Leaderless && !s.member.RunsEtcd(status.Leader) {
 			r.forget()
 		} else if n%samplesPerReport == 0 {
 			if c, err := s.Status(s.ctx, nil); err == nil {
@@ -40,7 +40,7 @@ type subject struct{ code, member string }
 
 func newReporter(log *slog.Logger, metrics prometheus.Registerer) *reporter {
 	return &reporter{log: log, counts: promauto.With(metrics).NewGaugeVec(prometheus.GaugeOpts{
-		Name: "quoin_findings", Help: "What quoin doctor would report now. Only the leader has it, or each member while etcd leads.",
+		Name: "quoin_findings", Help: "What quoin doctor would report now. Only the leader has it, or each member while etcd leads or nobody does.",
 	}, []string{"code", "severity"})}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -22,6 +23,9 @@ const (
 	answerTimeout = 2 * time.Second
 	// catchUpWait is how much of that it may spend reaching the index that it is asked about.
 	catchUpWait = 300 * time.Millisecond
+	// redialWait is the longest pause between a member's dials, and relayTimeout how long an answer by way of another may take.
+	redialWait   = 250 * time.Millisecond
+	relayTimeout = 1200 * time.Millisecond
 )
 
 // Status asks every member how it is, and judges the answers. Callers who come
@@ -44,6 +48,12 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 		Level: uint32(state.Level()), AuthEnabled: view.Auth().Enabled(), History: logging.ID(state.History().GetId()),
 	}
 	view.Release()
+	if len(state.Members()) == 0 {
+		// It knows no users either, so it must not pass on what the others would tell it.
+		c.Starting = "waiting for the leader to send it the cluster's state"
+		advice.Judge(c)
+		return c
+	}
 
 	for _, a := range state.Alarms() {
 		c.Alarms = append(c.Alarms, &inspectpb.Alarm{Member: logging.ID(a.Member), Type: a.Type.String(), Cause: strings.ToLower(a.Cause.String())})
@@ -54,29 +64,39 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 		if m.Learner {
 			described.Role = advice.Learner
 		}
-		asked, c.Members = append(asked, target{m.ID, described}), append(c.Members, described)
+		asked, c.Members = append(asked, target{id: m.ID, Member: described}), append(c.Members, described)
 	}
 	slices.SortStableFunc(c.Members, func(a, b *inspectpb.Member) int { return cmp.Compare(a.Name, b.Name) })
 
 	if state.Mixed() {
 		c.Migration = &inspectpb.Migration{EtcdVersion: state.EtcdSeries().String()}
-		s.askAll(ctx, s.describeMixed(asked), 0)
+		s.askAndConfirm(ctx, s.describeMixed(asked), 0)
 		advice.Judge(c)
 		return c
 	}
 	// Members remember the digests of recent indexes only. If one is too far from
 	// this member's, the index of the last or of the first may still suit all.
 	c.ComparedIndex = index
-	applied, complete := s.askAll(ctx, asked, index)
+	var listing sync.WaitGroup
+	var stored *inspectpb.RestorePoint
+	if s.location != nil && status.Leader == 0 {
+		listing.Go(func() { stored = s.location.read(ctx) })
+	}
+	applied, complete := s.askAndConfirm(ctx, asked, index)
 	if !complete {
 		for _, index := range []uint64{slices.Min(applied), slices.Max(applied)} {
 			if !complete && index != c.ComparedIndex {
 				c.ComparedIndex = index
-				_, complete = s.askAll(ctx, asked, index)
+				_, complete = s.askAll(ctx, asked, index, answerTimeout)
 			}
 		}
 	}
-	advice.Judge(c)
+	listing.Wait()
+	c.RestorePoint = stored
+	if advice.Judge(c); c.RestorePoint == nil && s.location != nil {
+		c.RestorePoint = s.location.read(ctx)
+		advice.Judge(c)
+	}
 	return c
 }
 
@@ -100,17 +120,64 @@ func (s *Service) describeMixed(members []target) (others []target) {
 type target struct {
 	id uint64
 	*inspectpb.Member
+	// via is the member that passes the question on, or zero.
+	via uint64
+}
+
+// askAndConfirm is askAll, and looks again where the answers contradict each other. A link between two members that
+// answer may be about to come up, and one to a member that does not may be about to break. If that one holds, it leads
+// to the member's answer.
+func (s *Service) askAndConfirm(ctx context.Context, members []target, index uint64) (applied []uint64, complete bool) {
+	applied, complete = s.askAll(ctx, members, index, answerTimeout)
+	if !slices.ContainsFunc(members, func(m target) bool { return contradicted(m, members) }) {
+		return applied, complete
+	}
+	_ = poll.Pause(ctx, redialWait) // Status sees the end of ctx
+	applied, complete = s.askAll(ctx, members, index, answerTimeout)
+	var relayed []target
+	for i := range members {
+		m := &members[i]
+		for _, other := range members {
+			if l := linkTo(other, *m); m.Facts == nil && l != nil && advice.Works(l) && other.id != s.member.Status().ID {
+				m.via = other.id
+			}
+		}
+		if m.via != 0 {
+			relayed = append(relayed, *m)
+		}
+	}
+	more, alsoComplete := s.askAll(ctx, relayed, index, relayTimeout)
+	for i := range members {
+		if members[i].Facts == nil {
+			members[i].via = 0 // so that it is not asked again
+		}
+	}
+	return append(applied, more...), complete && alsoComplete
+}
+
+// contradicted reports whether some member's link to m says otherwise than the survey's own call did.
+func contradicted(m target, members []target) bool {
+	return slices.ContainsFunc(members, func(other target) bool {
+		l := linkTo(other, m)
+		return l != nil && advice.Works(l) != (m.Facts != nil)
+	})
+}
+
+func linkTo(from, to target) *inspectpb.Link {
+	for _, l := range from.Facts.GetLinks() {
+		if l.Member == to.Id {
+			return l
+		}
+	}
+	return nil
 }
 
 // askAll fills in the facts of the members that have not failed before. It
 // returns how far those that answered are, and whether all gave a digest.
-func (s *Service) askAll(ctx context.Context, members []target, index uint64) (applied []uint64, complete bool) {
-	answers := poll.All(ctx, answerTimeout, members, func(ctx context.Context, m target) *inspectpb.Facts {
-		if m.Error == "" {
-			var err error
-			if m.Facts, err = ask(ctx, s, m.id, methodFacts, s.facts, &inspectpb.FactsRequest{DigestAt: index}); err != nil {
-				m.Error = explain(ctx, err)
-			}
+func (s *Service) askAll(ctx context.Context, members []target, index uint64, timeout time.Duration) (applied []uint64, complete bool) {
+	answers := poll.All(ctx, timeout, members, func(ctx context.Context, m target) *inspectpb.Facts {
+		if m.Error == "" || m.via != 0 {
+			s.askOne(ctx, m, index)
 		}
 		return m.Facts
 	})
@@ -123,10 +190,32 @@ func (s *Service) askAll(ctx context.Context, members []target, index uint64) (a
 	return applied, complete
 }
 
+func (s *Service) askOne(ctx context.Context, m target, index uint64) {
+	request, sent := &inspectpb.FactsRequest{DigestAt: index}, time.Now()
+	if m.via != 0 {
+		request.RelayTo = m.id
+	}
+	facts, err := ask(ctx, s, cmp.Or(m.via, m.id), methodFacts, s.facts, request)
+	switch {
+	case err != nil:
+		m.Facts, m.Error = nil, cmp.Or(m.Error, explain(ctx, err))
+	case m.via == 0 || facts.Id == m.Id: // the first release would answer for itself
+		m.Facts, m.Error, m.ClockAheadMs = facts, "", clockAhead(facts.TimeMs, sent, time.Now())
+	}
+}
+
+// clockAhead returns the least by which a clock differs from this one, if it was read between two moments.
+func clockAhead(readMs int64, from, to time.Time) int64 {
+	if readMs == 0 {
+		return 0
+	}
+	return readMs - min(max(readMs, from.UnixMilli()), to.UnixMilli())
+}
+
 // explain words a failed call without the name of its method, which means nothing to an operator.
 func explain(ctx context.Context, err error) string {
 	if ctx.Err() != nil {
 		return "no answer came within " + answerTimeout.String()
 	}
-	return valid(cmp.Or(errors.Unwrap(err), err).Error())
+	return oneLine(cmp.Or(errors.Unwrap(err), err).Error())
 }

@@ -90,6 +90,9 @@ func (a *Auditor) event(s *Session, remote, method string, outcome audit.Outcome
 		Member: logging.ID(a.Member.Status().ID), User: audit.Text(s.Caller.GetUser()), Proof: proofNames[s.Caller.GetProof()],
 		Remote: audit.Text(remote), Action: method, Outcome: outcome,
 	}
+	if s.passwordOf != "" {
+		event.User, event.Proof = audit.Text(s.passwordOf), "password"
+	}
 	if err != nil {
 		event.Error = audit.Text(a.Explain(err).Message())
 	}

@@ -41,6 +41,8 @@ type Session struct {
 	badToken bool
 	// denied is set if the call did not meet its rule.
 	denied bool
+	// passwordOf is the user whose password the call came with, right or wrong.
+	passwordOf string
 }
 
 // Check holds the call to its rule on a later state than Admit saw, which may have been stale already.
@@ -74,8 +76,9 @@ func (s *Session) meets(needed need, state *auth.State) error {
 
 // Guard admits calls.
 type Guard struct {
-	Member *member.Member
-	Tokens *token.Authority
+	Member    *member.Member
+	Tokens    *token.Authority
+	Passwords Passwords
 	// Bridge knows the tokens that were issued at level 0. It may be nil.
 	Bridge *mixed.Bridge
 	// ClientCertAuth makes a verified certificate's common name the user of a call that has no token.
@@ -84,8 +87,10 @@ type Guard struct {
 }
 
 // Admit finds out who is calling, and refuses a call that does not meet its rule. A stream has no request.
-// The session is for the audit log even then.
-func (g *Guard) Admit(ctx context.Context, account *flow.Account, rule Rule, certificate *x509.Certificate, request proto.Message) (Session, error) {
+// The session is for the audit log even then. withoutQuorum is for the methods in WithoutQuorum.
+func (g *Guard) Admit(
+	ctx context.Context, account *flow.Account, rule Rule, withoutQuorum bool, certificate *x509.Certificate, request proto.Message,
+) (Session, error) {
 	s := Session{rule: rule, need: rule.needFor(request)}
 	switch s.need {
 	case 0:
@@ -96,6 +101,11 @@ func (g *Guard) Admit(ctx context.Context, account *flow.Account, rule Rule, cer
 	}
 	if err := g.identify(ctx, &s, certificate); err != nil || s.need == needIdentityLater {
 		return s, err
+	}
+	if withoutQuorum {
+		if err := g.checkPassword(ctx, account, &s); err != nil {
+			return s, err
+		}
 	}
 	err := s.Check(flow.Peek(g.Member, (*state.View).Auth))
 	// What would let the caller in may have been acknowledged by a member that is ahead of this one.

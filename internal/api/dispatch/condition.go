@@ -6,8 +6,10 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/internal/api/access"
 	"github.com/quoinkv/quoin/internal/api/flow"
@@ -22,6 +24,8 @@ import (
 
 // disputeInterval spares a busy member a look at the alarms after every apply. It delays only the end of idle streams.
 const disputeInterval = 50 * time.Millisecond
+
+var errNotReady = status.Error(codes.Unavailable, "quoin: this member has not reached a quorum and caught up since it started; see `quoin doctor`")
 
 // readingMethods tell what the state holds, and are not needed to diagnose or repair it. KV's reads are not listed:
 // flow.AdmitRead checks the view that it takes anyway. Keep-alives go on, so that leases outlive the alarm.
@@ -54,6 +58,8 @@ type method struct {
 	diagnoses bool
 	// onLearner is true of the methods that a learner always serves.
 	onLearner bool
+	// withoutQuorum is true of the only methods that a member serves before it is ready.
+	withoutQuorum bool
 }
 
 func (d *Dispatcher) newMethod(service, short, kind string) *method {
@@ -66,6 +72,8 @@ func (d *Dispatcher) newMethod(service, short, kind string) *method {
 		readsState: recipe || slices.Contains(readingMethods, name),
 		diagnoses:  diagnoses || service == grpc_health_v1.Health_ServiceDesc.ServiceName,
 		onLearner:  diagnoses || name == quoinpb.Backup_Save_FullMethodName || name == pb.Maintenance_Snapshot_FullMethodName,
+
+		withoutQuorum: slices.Contains(access.WithoutQuorum, name),
 	}
 }
 
@@ -77,6 +85,9 @@ func (d *Dispatcher) checkCondition(c *call) error {
 	status := d.opts.Member.Status()
 	if !status.Serves() && !c.method.diagnoses {
 		return rpc.OutOfService(status.Health)
+	}
+	if !status.Ready && status.Serves() && !c.method.withoutQuorum {
+		return errNotReady
 	}
 	if err := d.checkUndisputed(c); err != nil {
 		return err

@@ -1,7 +1,7 @@
 // Package dispatch takes every call the same way, whether it came by gRPC or through the gateway:
 //
 //  1. Package wire decodes its request.
-//  2. The member's own condition may refuse it: stopping, fenced, a learner, or without a leader that was asked for.
+//  2. The member's own condition may refuse it: starting, stopping, fenced, a learner, or without a leader that was asked for.
 //  3. Package access decides who is calling, and applies the method's rule.
 //  4. Its service in package rpc does the work, and waits as package flow says.
 //  5. Its error becomes etcd's, and it is audited, counted and, if slow, logged.
@@ -44,7 +44,10 @@ func New(stopping context.Context, opts rpc.Options) *Dispatcher {
 	cfg := opts.Config
 	return &Dispatcher{
 		opts: opts, stopping: stopping, handlers: map[string]grpc.StreamHandler{},
-		guard:   access.Guard{Member: opts.Member, Tokens: opts.Tokens, Bridge: opts.Bridge, ClientCertAuth: cfg.ClientTLS.ClientCertAuth, MaxTxnOps: cfg.MaxTxnOps},
+		guard: access.Guard{
+			Member: opts.Member, Tokens: opts.Tokens, Passwords: access.NewPasswords(cfg.BcryptCost, opts.Budget.Logins),
+			Bridge: opts.Bridge, ClientCertAuth: cfg.ClientTLS.ClientCertAuth, MaxTxnOps: cfg.MaxTxnOps,
+		},
 		open:    openCalls{slots: opts.Budget.Streams, calls: map[*call]struct{}{}},
 		metrics: newMetrics(opts.Metrics, cfg.ExtensiveMetrics),
 		slow:    newSlowLog(opts.Logger, opts.Metrics, cfg.SlowRequest),
@@ -161,7 +164,7 @@ func (c *call) admit() (err error) {
 	}
 	c.served = true
 	guard := &c.dispatcher.guard
-	c.Access, err = guard.Admit(&c.Call, &c.Flow, c.method.rule, c.Wire.Conn.Certificate, c.request)
+	c.Access, err = guard.Admit(&c.Call, &c.Flow, c.method.rule, c.method.withoutQuorum, c.Wire.Conn.Certificate, c.request)
 	c.Flow.Client = cmp.Or(c.Access.Caller.GetUser(), c.Flow.Client)
 	if c.open != nil && c.Access.Proof != nil && err == nil {
 		c.open.releaseToken = guard.Tokens.Hold(c.Access.Proof, func() { c.open.end(auth.ErrInvalidToken) })

@@ -15,6 +15,7 @@ import (
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/api/wire"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/backup"
@@ -25,7 +26,10 @@ const (
 	exportChunkBytes = 32 << 10
 	// exportSendTimeout is how long one of them may wait for the client. No history is collected meanwhile.
 	exportSendTimeout = time.Minute
+	replayPoll        = 10 * time.Millisecond
 )
+
+var errNoState = status.Error(codes.Unavailable, "quoin: this member has yet to receive the cluster's data: ask another")
 
 var errExportUnread = status.Error(codes.Aborted, "quoin: the snapshot was given up, because its client stopped reading it for a minute: ask again, and keep reading")
 
@@ -64,9 +68,11 @@ func (s exporter) export(ctx context.Context, send func(view *state.View, confir
 		return err
 	}
 	defer turn.Release()
-	confirmed := callOf(ctx).Flow.CatchUp(ctx)
+	// A restored member has a leader before it is ready, and a revision that no client may see.
+	confirmed := callOf(ctx).Flow.CatchUp(ctx) && s.member.Status().Ready
 	if !confirmed && ctx.Err() == nil {
 		s.log.Warn("a snapshot is taken without a quorum, and may lack the latest writes")
+		s.awaitReplay(ctx)
 	}
 	if err := OutOfService(s.member.Status().Health); err != nil {
 		return err
@@ -76,11 +82,22 @@ func (s exporter) export(ctx context.Context, send func(view *state.View, confir
 		return err
 	}
 	defer view.Release()
+	if len(view.Cluster().Members()) == 0 {
+		return errNoState
+	}
 	if err := send(view, confirmed && !view.Cluster().Disputed()); err != nil {
 		return err
 	}
 	// The last chunk may have gone out before a fence ended the stream.
 	return OutOfService(s.member.Status().Health)
+}
+
+// awaitReplay gives a member that has just started the time to apply what it knows to be committed.
+func (s exporter) awaitReplay(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	commit := s.member.Status().Commit
+	_ = poll.Until(ctx, replayPoll, func() bool { return s.member.Status().Applied >= commit }) // what it has is better than nothing
 }
 
 func sendChunk(ctx context.Context, chunk proto.Message) error {

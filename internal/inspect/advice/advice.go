@@ -38,15 +38,25 @@ type rule struct {
 	member   func(*survey, *pb.Member) *pb.Finding
 }
 
+// A cause comes before its effects, so that the first finding is the one to act on.
 var rules = []rule{
-	{code: "no-leader", cluster: noLeader},
-	{code: "member-down", cluster: membersDown},
+	{code: "peer-certificate", cluster: peerCertificates},
+	{code: "other-cluster", cluster: otherCluster},
+	{code: "peer-refused", cluster: peersRefused},
+	{code: "peer-url", cluster: peerURLs},
+	{code: "link-down", cluster: linksDown},
 	{code: "fenced", member: fenced},
 	{code: "halted", member: halted},
 	{code: "short-of-room", member: shortOfRoom},
 	{code: "log-damaged", member: logDamaged},
+	{code: "no-leader", cluster: noLeader},
+	{code: "member-down", cluster: membersDown},
+	{code: "starting", hiddenBy: "no-leader", member: starting},
 	{code: "disagreement", hiddenBy: "fenced", cluster: disagreement},
 	{code: "alarm", cluster: alarms},
+	{code: "too-few-voters", cluster: tooFewVoters},
+	{code: "join-refused", member: joinRefused},
+	{code: "clock-skew", member: clockSkew},
 	{code: "lagging", hiddenBy: "no-leader", member: lagging},
 	{code: "flapping-leader", hiddenBy: "no-leader", cluster: flappingLeader},
 	{code: "slow-fsync", member: slowFsync},
@@ -65,7 +75,7 @@ var rules = []rule{
 	{code: "backup-failing", cluster: backupFailing},
 	{code: "no-backup", hiddenBy: "migrating", cluster: noBackup},
 	{code: "never-compacted", cluster: neverCompacted},
-	{code: "even-voters", cluster: evenVoters},
+	{code: "even-voters", hiddenBy: "too-few-voters", cluster: evenVoters},
 	{code: "unfinished-upgrade", hiddenBy: "migrating", cluster: unfinishedUpgrade},
 	{code: "log-dropped", member: logDropped},
 }
@@ -77,12 +87,20 @@ type survey struct {
 	answered []*pb.Member
 	leader   *pb.Member // nil if there is none
 	voters   int
+
+	edges []edge
+	// cut has the members that cannot talk to each other, and explained those of them for which a finding has said why.
+	cut, explained map[pair]bool
 }
 
 // Judge fills in all of c that follows from its members' facts: the leader,
 // roles, lag, agreement, health, and the findings, the gravest first. A
 // learner must come with its role.
 func Judge(c *pb.Cluster) {
+	if c.Starting != "" {
+		c.Findings = notAMember(c)
+		return
+	}
 	s := &survey{Cluster: c, now: time.Unix(c.Time, 0)}
 	s.summarise()
 	c.Findings = nil
@@ -121,30 +139,33 @@ func serving(m *pb.Member) bool {
 
 func (s *survey) summarise() {
 	var term, applied uint64
-	servingVoters, allServe := 0, true
+	allServe := true
 	for _, m := range s.Members {
 		if m.Facts != nil {
 			s.answered = append(s.answered, m)
 			term, applied = max(term, m.Facts.Term), max(applied, m.Facts.Applied)
 		}
-		if allServe = allServe && serving(m); m.Role == Learner {
-			continue
-		}
-		if s.voters, m.Role = s.voters+1, Follower; serving(m) {
-			servingVoters++
+		if allServe = allServe && serving(m) && !m.Facts.GetStarting() && !m.Facts.GetNeedsKey(); m.Role != Learner {
+			s.voters, m.Role = s.voters+1, Follower
 		}
 	}
+	s.traceLinks()
 	s.Agree = len(s.answered) > 0
 	for _, m := range s.answered {
 		// A member that still believes in an older term leads nobody.
 		if m.Facts.Leader == m.Id && m.Facts.Term == term {
 			s.leader, s.Leader, m.Role = m, m.Id, Leader
-			s.LastBackup = m.Facts.Backup.GetLastFull()
 		}
 		s.Agree = s.Agree && m.Facts.Digest != "" && m.Facts.Digest == s.answered[0].Facts.Digest
 	}
 	if s.Migration != nil {
 		s.summariseMixed(term)
+	}
+	// A leader that cannot be asked still leads over the connections that are open.
+	for _, e := range s.edges {
+		if s.leader == nil && e.Connected && !Up(e.to) && e.from.Facts.Leader == e.to.Id && e.from.Facts.Term == term {
+			s.leader, s.Leader, e.to.Role = e.to, e.to.Id, Leader
+		}
 	}
 	// The answers are moments apart, so a follower's may be ahead of the leader's.
 	if s.leader.GetFacts() != nil {
@@ -153,8 +174,11 @@ func (s *survey) summarise() {
 	for _, m := range s.answered {
 		m.Lag = applied - min(applied, m.Facts.Applied)
 	}
-	s.FailuresTolerated = int32(max(0, servingVoters-s.quorum()))
-	s.Healthy = s.leader != nil && allServe && s.Agree && len(s.Alarms) == 0
+	s.summariseBackups()
+	if s.FailuresTolerated = 0; s.leader != nil {
+		s.FailuresTolerated = int32(s.tolerated())
+	}
+	s.Healthy = s.leader != nil && allServe && len(s.cut) == 0 && s.Agree && len(s.Alarms) == 0
 }
 
 func (s *survey) quorum() int { return s.voters/2 + 1 }

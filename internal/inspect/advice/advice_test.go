@@ -1,6 +1,8 @@
 package advice
 
 import (
+	"fmt"
+	"math/bits"
 	"os"
 	"slices"
 	"strings"
@@ -35,6 +37,10 @@ func mix(c *pb.Cluster) {
 	}
 }
 
+func breakLink(from *pb.Member, to string, fault pb.Link_Fault) {
+	from.Facts.Links = append(from.Facts.Links, &pb.Link{Member: to, Fault: fault, Error: "why"})
+}
+
 type members = []*pb.Member
 
 var scenarios = []struct {
@@ -51,7 +57,7 @@ var scenarios = []struct {
 		"unhealthy warning:member-down:d", 1},
 	{"quorum lost", func(_ *pb.Cluster, m members) { m[0].Facts, m[1].Facts = nil, nil },
 		"unhealthy critical:no-leader: critical:member-down:a critical:member-down:b", 0},
-	{"deposed leader", func(_ *pb.Cluster, m members) { m[1].Facts.Term, m[1].Facts.Leader = 4, "" }, "unhealthy critical:no-leader:", 1},
+	{"deposed leader", func(_ *pb.Cluster, m members) { m[1].Facts.Term, m[1].Facts.Leader = 4, "" }, "unhealthy critical:no-leader:", 0},
 	{"diverged", func(_ *pb.Cluster, m members) { m[2].Facts.Digest = "d2" }, "unhealthy critical:disagreement:", 1},
 	{"not compared", func(_ *pb.Cluster, m members) { m[0].Facts.Digest = "" }, "unhealthy warning:disagreement:", 1},
 	{"fenced", func(_ *pb.Cluster, m members) { m[2].Facts.Digest, m[2].Facts.Fenced = "d2", "why" }, "unhealthy critical:fenced:c", 0},
@@ -98,6 +104,32 @@ var scenarios = []struct {
 	{"mixed, etcd upgraded", func(c *pb.Cluster, m members) { mix(c); m[2].EtcdVersion = "3.6.1" }, "warning:etcd-version: advice:migrating:", 1},
 	{"mixed, not compared", func(c *pb.Cluster, m members) { mix(c); m[2].Comparison = nil }, "unhealthy warning:disagreement: advice:migrating:", 1},
 	{"mixed, diverged", func(c *pb.Cluster, m members) { mix(c); m[2].Comparison.Equal = false }, "unhealthy critical:disagreement: advice:migrating:", 1},
+	{"link down", func(_ *pb.Cluster, m members) { breakLink(m[1], "c", pb.Link_SILENT) }, "unhealthy critical:link-down:c", 0},
+	{"link to a learner down", func(_ *pb.Cluster, m members) { m[2].Role = Learner; breakLink(m[1], "c", pb.Link_UNKNOWN_HOST) },
+		"unhealthy warning:link-down:c advice:even-voters:", 0},
+	{"certificate refused", func(_ *pb.Cluster, m members) { breakLink(m[1], "c", pb.Link_OWN_CERTIFICATE) }, "unhealthy critical:peer-certificate:b", 0},
+	{"founded apart", func(_ *pb.Cluster, m members) { m[2].Facts = nil; breakLink(m[0], "c", pb.Link_OTHER_CLUSTER) }, "unhealthy critical:other-cluster:c", 0},
+	{"refused", func(_ *pb.Cluster, m members) { m[2].Facts = nil; breakLink(m[0], "c", pb.Link_REFUSED) }, "unhealthy critical:peer-refused:c", 0},
+	{"moved", func(_ *pb.Cluster, m members) {
+		m[2].PeerUrls, m[2].Facts.PeerUrls = []string{"http://old:1"}, []string{"http://new:1"}
+		m[0].Facts.Links = []*pb.Link{{Member: "c", Connected: true, Unlisted: true}}
+	}, "warning:peer-url:c", 1},
+	{"reached under another name", func(_ *pb.Cluster, m members) {
+		m[2].PeerUrls, m[2].Facts.PeerUrls = []string{"http://name:1"}, []string{"http://10.0.0.3:1"}
+		m[0].Facts.Links = []*pb.Link{{Member: "c", Connected: true}}
+	}, "", 1},
+	{"leader takes no new connection", func(_ *pb.Cluster, m members) {
+		m[0].Facts, m[1].Facts.Links = nil, []*pb.Link{{Member: "a", Connected: true, Fault: pb.Link_THEIR_CERTIFICATE, Error: "why"}}
+	}, "unhealthy critical:peer-certificate:a", 0},
+	{"catching up", func(_ *pb.Cluster, m members) { m[2].Facts.Starting = true }, "unhealthy warning:starting:c", 1},
+	{"shrunk", func(c *pb.Cluster, m members) { c.Members, m[0].Facts.ExpectedVoters = m[:2], 3 }, "warning:too-few-voters:", 0},
+	{"join refused", func(_ *pb.Cluster, m members) { m[1].Facts.RefusedJoin = "why" }, "warning:join-refused:b", 1},
+	{"the asker's clock is wrong", func(_ *pb.Cluster, m members) {
+		for i, ahead := range []int64{0, 60_000, 60_100} {
+			m[i].Facts.TimeMs, m[i].ClockAheadMs = 1, ahead
+		}
+	}, "warning:clock-skew:a", 1},
+	{"a founder is late", func(_ *pb.Cluster, m members) { m[0].Facts.MaxLevel, m[0].Facts.Founding, m[2].Facts = 3, true, nil }, "unhealthy critical:member-down:c", 0},
 	{"no members", func(c *pb.Cluster, _ members) { c.Members = nil }, "unhealthy critical:no-leader:", 0},
 }
 
@@ -123,7 +155,7 @@ func TestJudge(t *testing.T) {
 }
 
 func TestEveryRuleIsTestedAndDocumented(t *testing.T) {
-	doc, err := os.ReadFile("../../../docs/cli.md")
+	doc, err := os.ReadFile("../../../docs/diagnosing.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -133,7 +165,58 @@ func TestEveryRuleIsTestedAndDocumented(t *testing.T) {
 	}
 	for _, r := range rules {
 		if !strings.Contains(tested.String(), ":"+r.code+":") || !strings.Contains(string(doc), "| `"+r.code+"` |") {
-			t.Errorf("%s has no scenario, or no row in docs/cli.md", r.code)
+			t.Errorf("%s has no scenario, or no row in docs/diagnosing.md", r.code)
+		}
+	}
+}
+
+// Every way to cut the links among five voters, against every choice of failures.
+func TestNoMoreFailuresAreToleratedThanCanBeSurvived(t *testing.T) {
+	const voters, quorum, links = 5, 3, 10
+	for cuts := range 1 << links {
+		c, bit := &pb.Cluster{}, 0
+		var reaches [voters]uint
+		for i := range voters {
+			m := &pb.Member{Id: fmt.Sprint(i), Facts: &pb.Facts{Leader: "0"}}
+			c.Members, reaches[i] = append(c.Members, m), 1<<i
+			for j := range i {
+				if bit++; cuts>>(bit-1)&1 == 1 {
+					breakLink(m, fmt.Sprint(j), pb.Link_SILENT)
+				} else {
+					reaches[i], reaches[j] = reaches[i]|1<<j, reaches[j]|1<<i
+				}
+			}
+		}
+		survived := voters
+		for failed := range uint(1 << voters) {
+			led := false
+			for leader, reached := range reaches {
+				led = led || failed>>leader&1 == 0 && bits.OnesCount(reached&^failed) >= quorum
+			}
+			if !led {
+				survived = max(0, min(survived, bits.OnesCount(failed)-1))
+			}
+		}
+		Judge(c)
+		if got := int(c.FailuresTolerated); got > survived || got < survived && bits.OnesCount(uint(cuts)) < 2 {
+			t.Fatalf("with the cuts %010b it tolerates %d failures, and survives %d", cuts, got, survived)
+		}
+	}
+}
+
+func TestForceIsNamedOnlyWhenEveryMissingVoterIsKnownToBeGone(t *testing.T) {
+	for number := range pb.Link_Fault_name {
+		for _, heard := range []bool{false, true} {
+			c, fault := sound(), pb.Link_Fault(number)
+			a := c.Members[0]
+			a.Facts.Leader, c.Members[1].Facts, c.Members[2].Facts = "", nil, nil
+			breakLink(a, "b", pb.Link_NOT_LISTENING)
+			breakLink(a, "c", fault)
+			a.Facts.Links[1].Heard = heard
+			Judge(c)
+			if forces := strings.Contains(c.String(), "--force-new-cluster"); forces != (fault == pb.Link_NOT_LISTENING && !heard) {
+				t.Errorf("with %v, and heard %v: %v", fault, heard, c.Findings)
+			}
 		}
 	}
 }

@@ -19,40 +19,86 @@ func noLeader(s *survey) []*pb.Finding {
 	if s.leader != nil {
 		return nil
 	}
+	var missing []*pb.Member
+	running, allGone := 0, true
+	for _, m := range s.Members {
+		if m.Role != Learner && m.Running {
+			running++
+		} else if m.Role != Learner {
+			missing, allGone = append(missing, m), allGone && s.gone(m)
+		}
+	}
+	together := slices.Max(append(s.followings(), 0))
 	f := &pb.Finding{
 		Severity: critical,
 		Summary:  "No leader can be reached, so writes and consistent reads fail",
-		Cause: fmt.Sprintf("A leader needs %d of the %d voters running and able to reach each other; %d of %d members answered.",
-			s.quorum(), s.voters, len(s.answered)+len(s.etcdMembers()), len(s.Members)),
-		Remedy: "Start the stopped members, and check the network between their peer URLs. " +
-			"If a majority is lost for good, restore a backup with `quoin restore`, or restart one survivor with `--force-new-cluster`.",
+		Cause: fmt.Sprintf("A leader needs %d of the %d voters. Known to be running: %d. Able to work together: %d.",
+			s.quorum(), s.voters, running, together),
 	}
-	if s.Migration != nil {
-		f.Remedy += " At level 0 that survivor must run etcd: `quoin migrate back` gives it its files."
+	switch {
+	case together >= s.quorum():
+		f.Remedy = "An election should end this within seconds. If it does not, the members' logs say why none stands."
+	case running >= s.quorum():
+		f.Remedy = "Enough voters are running, so nothing need be lost. Fix what the other findings name."
+	case !allGone:
+		f.Remedy = "Bring back " + names(missing) + ". They may be running out of reach, with a leader and later writes, so look at their machines first. " +
+			"For machines that you know to be lost, Quoin's recovery guide has a section, \"The quorum is lost\"."
+	default:
+		f.Remedy = "Start " + names(missing) + ": nothing listens at their peer URLs, and nothing is lost if they come back. " +
+			"Only if their data is gone for good, run `quoin backup save` here, and then restart the survivor that is furthest ahead with `--force-new-cluster`. " +
+			"That loses any write which only they held."
+		if s.Migration != nil {
+			f.Remedy += " At level 0 that survivor must run etcd: `quoin migrate back` gives it its files."
+		}
 	}
 	return one(f)
 }
 
-func membersDown(s *survey) (findings []*pb.Finding) {
-	for _, m := range s.Members {
-		if Up(m) {
-			continue
-		}
-		f := &pb.Finding{
-			Severity: critical, Member: m.Id,
-			Summary: Name(m) + " does not answer",
-			Cause:   m.Error,
-			Remedy:  fmt.Sprintf("Start it, or fix the network to %s; if it has moved, run `etcdctl member update`. If it is gone for good: `quoin leave %s`.", strings.Join(m.PeerUrls, ", "), m.Id),
-		}
-		if m.Name == "" {
-			f.Summary = "Member " + m.Id + " was added, and has never started"
-		}
-		if m.Role == Learner {
-			f.Severity = warning
-		}
-		findings = append(findings, f)
+// notAMember is all that there is to say of a server that knows no cluster.
+func notAMember(c *pb.Cluster) []*pb.Finding {
+	f := &pb.Finding{
+		Code: "starting", Severity: critical,
+		Summary: "This server is not a working member yet",
+		Cause:   "It is " + c.Starting + ".",
+		Remedy:  "Let it work, since a restart would begin that again. Its log says how far it is.",
 	}
-	return findings
+	if strings.HasPrefix(c.Starting, "waiting") {
+		f.Remedy = "Give it what it waits for. All servers must run and reach each other, with the same `--join`, `--bootstrap-expect` and `--join-token-file`, " +
+			"and any peer certificates must be from one authority, for both serverAuth and clientAuth."
+	}
+	return one(f)
+}
+
+func starting(s *survey, m *pb.Member) *pb.Finding {
+	if !m.Facts.Starting || !serving(m) || s.cut[pairOf(m, s.leader)] {
+		return nil
+	}
+	return &pb.Finding{
+		Severity: warning,
+		Summary:  Name(m) + " is starting, and serves no client yet",
+		Cause:    "It has not caught up with a leader since it started.",
+		Remedy:   "Run `quoin status` again. If this lasts, read its log.",
+	}
+}
+
+func tooFewVoters(s *survey) []*pb.Finding {
+	expecting := slices.DeleteFunc(slices.Clone(s.answered), func(m *pb.Member) bool { return int(m.Facts.ExpectedVoters) <= s.voters })
+	if len(expecting) == 0 {
+		return nil
+	}
+	m := expecting[0]
+	f := &pb.Finding{
+		Severity: warning,
+		Summary:  fmt.Sprintf("The cluster has %d of the %d voters that it is meant to have", s.voters, m.Facts.ExpectedVoters),
+		Cause: fmt.Sprintf("%s on %s asked for %d. With all of its voters up, the cluster now survives %d failures.",
+			m.Facts.ExpectedBy, Name(m), m.Facts.ExpectedVoters, s.voters-s.quorum()),
+		Remedy: "Start more servers with `--join`, or add them with `quoin member add`.",
+	}
+	if i := slices.IndexFunc(s.Members, func(m *pb.Member) bool { return m.Role == Learner && serving(m) }); i >= 0 {
+		f.Remedy = fmt.Sprintf("Make the learner %s a voter with `quoin member promote %s`.", Name(s.Members[i]), s.Members[i].Id)
+	}
+	f.Remedy += fmt.Sprintf(" If you meant to shrink it, restart %s with a `%s` that says so.", names(expecting), m.Facts.ExpectedBy)
+	return one(f)
 }
 
 func fenced(s *survey, m *pb.Member) *pb.Finding {
@@ -120,19 +166,19 @@ func alarms(s *survey) (findings []*pb.Finding) {
 		switch a.Cause {
 		case "quota":
 			f.Cause = "The keys and their history have reached --quota-backend-bytes."
-			f.Remedy = fmt.Sprintf("Find what is large with `quoin top`, delete it, and run `etcdctl compact %d`, or raise the quota. The alarm clears itself.", s.anyFacts().GetRevision())
+			f.Remedy = s.quotaRemedy(lowWaterPercent) + " The alarm clears itself."
 		case "disk":
 			f.Cause = "The disk of member " + a.Member + " is nearly full, and no quorum has room."
-			f.Remedy = "Make room there, or delete keys and run `etcdctl compact`. The alarm clears itself."
+			f.Remedy = "Make room there. " + s.shrinkRemedy() + " The alarm clears itself."
 		case "memory":
 			f.Cause = "The index of keys, uncompacted revisions and leases takes half of --memory-budget on member " + a.Member + "."
-			f.Remedy = indexRemedy(s.anyFacts()) + " The alarm clears itself."
+			f.Remedy = s.indexRemedy() + " The alarm clears itself."
 		case "disagreement":
 			f.Cause = "The members differ, and no majority says which is right."
-			f.Remedy = "Stop the one that is wrong, run `quoin repair` with its flags, start it, and run `etcdctl alarm disarm`."
+			f.Remedy = "Stop the one that is wrong, run `quoin repair` with its flags, start it, and run `quoin alarm disarm`."
 		default:
 			f.Cause = s.byLevel("An operator raised it.", "A member or an operator raised it: etcd's log does not say why.")
-			f.Remedy = s.byLevel("Run `etcdctl alarm disarm`.", "See the log of member "+a.Member+", remove the cause, and run `etcdctl alarm disarm`.")
+			f.Remedy = s.byLevel("Run `quoin alarm disarm`.", "See the log of member "+a.Member+", remove the cause, and run `quoin alarm disarm`.")
 		}
 		findings = append(findings, f)
 	}
@@ -183,7 +229,7 @@ func evenVoters(s *survey) []*pb.Finding {
 		Severity: advice,
 		Summary:  fmt.Sprintf("There are %d voters, an even number", s.voters),
 		Cause:    fmt.Sprintf("They survive no more failures than %d would, and an even split stops both halves.", s.voters-1),
-		Remedy:   "Start one more member with `--join`, or take one out with `quoin leave`.",
+		Remedy:   "Start one more member with `--join`, or take one out with `quoin member remove`.",
 	})
 }
 
@@ -195,7 +241,7 @@ func unfinishedUpgrade(s *survey) []*pb.Finding {
 	older := slices.DeleteFunc(slices.Clone(s.answered), func(m *pb.Member) bool { return m.Facts.MaxLevel == highest })
 	f := &pb.Finding{Severity: advice, Summary: fmt.Sprintf("An upgrade is unfinished: the cluster is at level %d of %d", s.Level, highest)}
 	switch {
-	case highest <= s.Level:
+	case highest <= s.Level, s.anyFacts().GetFounding(): // founders raise it by themselves, once all have started
 		return nil
 	case len(older) > 0:
 		f.Cause = "An older version, or --max-level, holds back " + names(older) + "."

@@ -25,7 +25,7 @@ func certificateExpiry(s *survey, m *pb.Member) *pb.Finding {
 		Severity: critical,
 		Summary:  fmt.Sprintf("The %s certificate of %s expires in %s", first.Use, Name(m), roughly(left)),
 		Cause:    fmt.Sprintf("New connections fail after %s.", time.Unix(first.NotAfter, 0).UTC().Format(time.RFC3339)),
-		Remedy:   "Replace " + first.File + ". It is read again with no restart.",
+		Remedy:   "Replace " + first.File + ": `quoin cert renew` does that for one that Quoin issued. It is read again with no restart.",
 	}
 	switch {
 	case left > expiryWarning:
@@ -51,7 +51,7 @@ func authOff(s *survey) []*pb.Finding {
 		Severity: warning,
 		Summary:  "Anyone who can reach the cluster can read and change everything",
 		Cause:    "Auth is off, and no certificate is demanded on " + strings.Join(slices.Compact(open), ", ") + ".",
-		Remedy:   "Run `etcdctl user add root`, `etcdctl user grant-role root root` and `etcdctl auth enable`, or demand certificates with `--trusted-ca-file`.",
+		Remedy:   "Run `quoin user add root`, `quoin user grant-role root root` and `quoin auth enable`, or demand certificates with `--trusted-ca-file`. For a new cluster, `quoin init` does both.",
 	})
 }
 
@@ -85,9 +85,13 @@ func peerTLSOff(_ *survey, m *pb.Member) *pb.Finding {
 func encryptionPending(s *survey) []*pb.Finding {
 	for _, m := range s.answered {
 		if why := m.Facts.EncryptionPending; why != "" {
+			severity, summary := warning, "Encryption at rest is asked for, and is not on yet"
+			if m.Facts.NeedsKey {
+				severity, summary = critical, "Writes wait until the members have the same key file"
+			}
 			return one(&pb.Finding{
-				Severity: warning,
-				Summary:  "Encryption at rest is asked for, and is not on yet",
+				Severity: severity,
+				Summary:  summary,
 				Cause:    Name(m) + " says: " + why + ".",
 				Remedy:   "Give every member the same `--encryption-key-file`, and finish any upgrade with `quoin upgrade finalize`.",
 			})

@@ -45,7 +45,7 @@ func noFsync(_ *survey, m *pb.Member) *pb.Finding {
 	}
 }
 
-func shortOfRoom(_ *survey, m *pb.Member) *pb.Finding {
+func shortOfRoom(s *survey, m *pb.Member) *pb.Finding {
 	if m.Facts.Short == "" {
 		return nil
 	}
@@ -53,7 +53,7 @@ func shortOfRoom(_ *survey, m *pb.Member) *pb.Finding {
 		Severity: critical,
 		Summary:  Name(m) + " is short of room, so it applies nothing and serves no client",
 		Cause:    "It says: " + m.Facts.Short + ".",
-		Remedy:   "Give it that room, or find what is large with `quoin top`, delete it, and run `etcdctl compact`. It then catches up by itself.",
+		Remedy:   "Give it that room. " + s.shrinkRemedy() + " It then catches up by itself.",
 	}
 }
 
@@ -76,7 +76,7 @@ func logDamaged(_ *survey, m *pb.Member) *pb.Finding {
 	return nil
 }
 
-func diskLow(_ *survey, m *pb.Member) *pb.Finding {
+func diskLow(s *survey, m *pb.Member) *pb.Finding {
 	free := m.Facts.DiskFreeBytes
 	if free < 0 || free >= lowDiskBytes || m.Facts.Short != "" {
 		return nil
@@ -85,25 +85,11 @@ func diskLow(_ *survey, m *pb.Member) *pb.Finding {
 		Severity: warning,
 		Summary:  fmt.Sprintf("%s has %d MiB of disk left", Name(m), free>>20),
 		Cause:    "A member stops serving before its disk fills. If no quorum has room, the cluster refuses writes.",
-		Remedy:   "Make room there, or find what is large with `quoin top`, delete it, and run `etcdctl compact`.",
+		Remedy:   "Make room there. " + s.shrinkRemedy(),
 	}
 }
 
-func quotaNear(s *survey) []*pb.Finding {
-	f := s.anyFacts()
-	percent := 100 * float64(f.GetSizeBytes()) / float64(max(1, f.GetQuotaBytes()))
-	if percent < nearLimitPercent {
-		return nil
-	}
-	return one(&pb.Finding{
-		Severity: warning,
-		Summary:  fmt.Sprintf("The store has reached %.0f%% of its quota", percent),
-		Cause:    "The quota counts every revision that has not been compacted. Past it, writes are refused.",
-		Remedy:   fmt.Sprintf("Run `etcdctl compact %d`, find what is large with `quoin top`, or raise `--quota-backend-bytes`.", f.Revision),
-	})
-}
-
-func indexNear(_ *survey, m *pb.Member) *pb.Finding {
+func indexNear(s *survey, m *pb.Member) *pb.Finding {
 	percent := 100 * float64(m.Facts.IndexBytes) / float64(max(1, m.Facts.IndexLimitBytes))
 	if percent < nearLimitPercent || m.Facts.Short != "" {
 		return nil
@@ -112,13 +98,11 @@ func indexNear(_ *survey, m *pb.Member) *pb.Finding {
 		Severity: warning,
 		Summary:  fmt.Sprintf("The key index of %s has reached %.0f%% of its limit", Name(m), percent),
 		Cause:    "Every key, uncompacted revision and lease takes memory. Once they take half of --memory-budget, the member stops serving, or writes are refused.",
-		Remedy:   indexRemedy(m.Facts),
+		Remedy:   s.indexRemedy(),
 	}
 }
 
-func indexRemedy(f *pb.Facts) string {
-	return fmt.Sprintf("Run `etcdctl compact %d`. If that is not enough, delete keys and compact again, or raise `--memory-budget`.", f.GetRevision())
-}
+func (s *survey) indexRemedy() string { return "Raise `--memory-budget`. " + s.shrinkRemedy() }
 
 func neverCompacted(s *survey) []*pb.Finding {
 	f := s.anyFacts()
@@ -129,7 +113,7 @@ func neverCompacted(s *survey) []*pb.Finding {
 		Severity: advice,
 		Summary:  fmt.Sprintf("The history has never been compacted, and holds %d revisions", f.Revision),
 		Cause:    "Every old value is kept, in memory and on disk, until something compacts it.",
-		Remedy:   fmt.Sprintf("Restart the members with `--auto-compaction-retention=24h`, or run `etcdctl compact %d`.", f.Revision),
+		Remedy:   "Restart the members with `--auto-compaction-retention=24h`, or discard the history now with " + compactCommand(f) + ".",
 	})
 }
 

@@ -21,6 +21,91 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Link_Fault int32
+
+const (
+	Link_NONE Link_Fault = 0
+	// No answer, no route, or a connection that breaks.
+	Link_SILENT Link_Fault = 1
+	// The machine says that nothing listens there.
+	Link_NOT_LISTENING Link_Fault = 2
+	Link_UNKNOWN_HOST  Link_Fault = 3
+	// Another member or another program answers.
+	Link_OTHER_SERVER Link_Fault = 4
+	// A server answers that is starting or stopping.
+	Link_STARTING Link_Fault = 5
+	// One end speaks TLS, and the other does not.
+	Link_SCHEME Link_Fault = 6
+	// The dialler refuses the other's certificate, or the other the dialler's.
+	Link_THEIR_CERTIFICATE Link_Fault = 7
+	Link_OWN_CERTIFICATE   Link_Fault = 8
+	// The other cannot call the dialler back.
+	Link_NO_CALLBACK Link_Fault = 9
+	// They were not founded as one cluster.
+	Link_OTHER_CLUSTER Link_Fault = 10
+	// One refuses the other for another reason, which the error gives.
+	Link_REFUSED Link_Fault = 11
+)
+
+// Enum value maps for Link_Fault.
+var (
+	Link_Fault_name = map[int32]string{
+		0:  "NONE",
+		1:  "SILENT",
+		2:  "NOT_LISTENING",
+		3:  "UNKNOWN_HOST",
+		4:  "OTHER_SERVER",
+		5:  "STARTING",
+		6:  "SCHEME",
+		7:  "THEIR_CERTIFICATE",
+		8:  "OWN_CERTIFICATE",
+		9:  "NO_CALLBACK",
+		10: "OTHER_CLUSTER",
+		11: "REFUSED",
+	}
+	Link_Fault_value = map[string]int32{
+		"NONE":              0,
+		"SILENT":            1,
+		"NOT_LISTENING":     2,
+		"UNKNOWN_HOST":      3,
+		"OTHER_SERVER":      4,
+		"STARTING":          5,
+		"SCHEME":            6,
+		"THEIR_CERTIFICATE": 7,
+		"OWN_CERTIFICATE":   8,
+		"NO_CALLBACK":       9,
+		"OTHER_CLUSTER":     10,
+		"REFUSED":           11,
+	}
+)
+
+func (x Link_Fault) Enum() *Link_Fault {
+	p := new(Link_Fault)
+	*p = x
+	return p
+}
+
+func (x Link_Fault) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Link_Fault) Descriptor() protoreflect.EnumDescriptor {
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes[0].Descriptor()
+}
+
+func (Link_Fault) Type() protoreflect.EnumType {
+	return &file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes[0]
+}
+
+func (x Link_Fault) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Link_Fault.Descriptor instead.
+func (Link_Fault) EnumDescriptor() ([]byte, []int) {
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{6, 0}
+}
+
 type Finding_Severity int32
 
 const (
@@ -54,11 +139,11 @@ func (x Finding_Severity) String() string {
 }
 
 func (Finding_Severity) Descriptor() protoreflect.EnumDescriptor {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes[0].Descriptor()
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes[1].Descriptor()
 }
 
 func (Finding_Severity) Type() protoreflect.EnumType {
-	return &file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes[0]
+	return &file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes[1]
 }
 
 func (x Finding_Severity) Number() protoreflect.EnumNumber {
@@ -67,7 +152,7 @@ func (x Finding_Severity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Finding_Severity.Descriptor instead.
 func (Finding_Severity) EnumDescriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12, 0}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{14, 0}
 }
 
 type StatusRequest struct {
@@ -110,26 +195,31 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 type Cluster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// There is a leader, all members answer and agree, and no alarm is up.
+	// There is a leader, all members answer, serve, agree and reach each other, and no alarm is up.
 	Healthy     bool   `protobuf:"varint,2,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	Leader      string `protobuf:"bytes,3,opt,name=leader,proto3" json:"leader,omitempty"`
 	AnsweredBy  string `protobuf:"bytes,4,opt,name=answered_by,json=answeredBy,proto3" json:"answered_by,omitempty"`
 	Time        int64  `protobuf:"varint,5,opt,name=time,proto3" json:"time,omitempty"`
 	Level       uint32 `protobuf:"varint,6,opt,name=level,proto3" json:"level,omitempty"`
 	AuthEnabled bool   `protobuf:"varint,7,opt,name=auth_enabled,json=authEnabled,proto3" json:"auth_enabled,omitempty"`
-	// How many more voters can fail before the cluster stops.
+	// How many more voters can fail, whichever they are, before the cluster stops.
 	FailuresTolerated int32 `protobuf:"varint,8,opt,name=failures_tolerated,json=failuresTolerated,proto3" json:"failures_tolerated,omitempty"`
 	// Whether every member that answered has the same digest at compared_index.
-	Agree         bool       `protobuf:"varint,9,opt,name=agree,proto3" json:"agree,omitempty"`
-	ComparedIndex uint64     `protobuf:"varint,10,opt,name=compared_index,json=comparedIndex,proto3" json:"compared_index,omitempty"`
-	LastBackup    int64      `protobuf:"varint,11,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`
-	Members       []*Member  `protobuf:"bytes,12,rep,name=members,proto3" json:"members,omitempty"`
-	Alarms        []*Alarm   `protobuf:"bytes,13,rep,name=alarms,proto3" json:"alarms,omitempty"`
-	Findings      []*Finding `protobuf:"bytes,14,rep,name=findings,proto3" json:"findings,omitempty"`
+	Agree         bool   `protobuf:"varint,9,opt,name=agree,proto3" json:"agree,omitempty"`
+	ComparedIndex uint64 `protobuf:"varint,10,opt,name=compared_index,json=comparedIndex,proto3" json:"compared_index,omitempty"`
+	// The time up to which the backups hold every change.
+	LastBackup int64      `protobuf:"varint,11,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`
+	Members    []*Member  `protobuf:"bytes,12,rep,name=members,proto3" json:"members,omitempty"`
+	Alarms     []*Alarm   `protobuf:"bytes,13,rep,name=alarms,proto3" json:"alarms,omitempty"`
+	Findings   []*Finding `protobuf:"bytes,14,rep,name=findings,proto3" json:"findings,omitempty"`
 	// Empty below level 3.
 	History string `protobuf:"bytes,15,opt,name=history,proto3" json:"history,omitempty"`
 	// Only at level 0, where HashKV stands in for the digests.
-	Migration     *Migration `protobuf:"bytes,16,opt,name=migration,proto3" json:"migration,omitempty"`
+	Migration *Migration `protobuf:"bytes,16,opt,name=migration,proto3" json:"migration,omitempty"`
+	// Absent if no member could tell: none has --backup-url, or only one that neither leads nor answers here.
+	RestorePoint *RestorePoint `protobuf:"bytes,17,opt,name=restore_point,json=restorePoint,proto3" json:"restore_point,omitempty"`
+	// Set by a server that is no member yet, and knows nothing else of the cluster: what it is waiting for.
+	Starting      string `protobuf:"bytes,18,opt,name=starting,proto3" json:"starting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +366,108 @@ func (x *Cluster) GetMigration() *Migration {
 	return nil
 }
 
+func (x *Cluster) GetRestorePoint() *RestorePoint {
+	if x != nil {
+		return x.RestorePoint
+	}
+	return nil
+}
+
+func (x *Cluster) GetStarting() string {
+	if x != nil {
+		return x.Starting
+	}
+	return ""
+}
+
+// RestorePoint is how far a restore from --backup-url would get now.
+type RestorePoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All three are 0 if there is no backup. time includes the shipped changes, and full_time is that of the full backup.
+	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Time     int64 `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
+	FullTime int64 `protobuf:"varint,3,opt,name=full_time,json=fullTime,proto3" json:"full_time,omitempty"`
+	// The later revisions that the members which answered have, and the time in which they were written.
+	AtRiskRevisions int64 `protobuf:"varint,4,opt,name=at_risk_revisions,json=atRiskRevisions,proto3" json:"at_risk_revisions,omitempty"`
+	AtRiskSeconds   int64 `protobuf:"varint,5,opt,name=at_risk_seconds,json=atRiskSeconds,proto3" json:"at_risk_seconds,omitempty"`
+	// Why the location could not be read. Then nothing else is set.
+	Error         string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestorePoint) Reset() {
+	*x = RestorePoint{}
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestorePoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestorePoint) ProtoMessage() {}
+
+func (x *RestorePoint) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestorePoint.ProtoReflect.Descriptor instead.
+func (*RestorePoint) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RestorePoint) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *RestorePoint) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *RestorePoint) GetFullTime() int64 {
+	if x != nil {
+		return x.FullTime
+	}
+	return 0
+}
+
+func (x *RestorePoint) GetAtRiskRevisions() int64 {
+	if x != nil {
+		return x.AtRiskRevisions
+	}
+	return 0
+}
+
+func (x *RestorePoint) GetAtRiskSeconds() int64 {
+	if x != nil {
+		return x.AtRiskSeconds
+	}
+	return 0
+}
+
+func (x *RestorePoint) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 // Migration is how a cluster at level 0 stands.
 type Migration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -290,7 +482,7 @@ type Migration struct {
 
 func (x *Migration) Reset() {
 	*x = Migration{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +494,7 @@ func (x *Migration) String() string {
 func (*Migration) ProtoMessage() {}
 
 func (x *Migration) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[2]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +507,7 @@ func (x *Migration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Migration.ProtoReflect.Descriptor instead.
 func (*Migration) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{2}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Migration) GetEtcdVersion() string {
@@ -351,7 +543,7 @@ type Comparison struct {
 
 func (x *Comparison) Reset() {
 	*x = Comparison{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +555,7 @@ func (x *Comparison) String() string {
 func (*Comparison) ProtoMessage() {}
 
 func (x *Comparison) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[3]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +568,7 @@ func (x *Comparison) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Comparison.ProtoReflect.Descriptor instead.
 func (*Comparison) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{3}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Comparison) GetRevision() int64 {
@@ -415,15 +607,19 @@ type Member struct {
 	Lag   uint64 `protobuf:"varint,7,opt,name=lag,proto3" json:"lag,omitempty"`
 	Facts *Facts `protobuf:"bytes,8,opt,name=facts,proto3" json:"facts,omitempty"`
 	// Set if it is connected, and runs etcd. It then has no facts.
-	EtcdVersion   string      `protobuf:"bytes,9,opt,name=etcd_version,json=etcdVersion,proto3" json:"etcd_version,omitempty"`
-	Comparison    *Comparison `protobuf:"bytes,10,opt,name=comparison,proto3" json:"comparison,omitempty"`
+	EtcdVersion string      `protobuf:"bytes,9,opt,name=etcd_version,json=etcdVersion,proto3" json:"etcd_version,omitempty"`
+	Comparison  *Comparison `protobuf:"bytes,10,opt,name=comparison,proto3" json:"comparison,omitempty"`
+	// It has answered, or some link shows that its process runs.
+	Running bool `protobuf:"varint,11,opt,name=running,proto3" json:"running,omitempty"`
+	// The least by which its clock is ahead of that of the member that asked. Negative if it is behind.
+	ClockAheadMs  int64 `protobuf:"varint,12,opt,name=clock_ahead_ms,json=clockAheadMs,proto3" json:"clock_ahead_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +631,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[4]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +644,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{4}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Member) GetId() string {
@@ -521,6 +717,117 @@ func (x *Member) GetComparison() *Comparison {
 	return nil
 }
 
+func (x *Member) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+func (x *Member) GetClockAheadMs() int64 {
+	if x != nil {
+		return x.ClockAheadMs
+	}
+	return 0
+}
+
+// Link is how one member stands with another. It works if it is connected and has no fault.
+type Link struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The other member's ID.
+	Member    string `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	Connected bool   `protobuf:"varint,2,opt,name=connected,proto3" json:"connected,omitempty"`
+	// Why a new dial fails. A connection that is open already may go on.
+	Fault Link_Fault `protobuf:"varint,3,opt,name=fault,proto3,enum=quoin.inspect.Link_Fault" json:"fault,omitempty"`
+	Error string     `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	// It is connected at a URL that the cluster does not list.
+	Unlisted bool `protobuf:"varint,5,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
+	// The other is dialling this one. If it cannot be called back, claimed_urls are where it says that it is.
+	Heard         bool     `protobuf:"varint,6,opt,name=heard,proto3" json:"heard,omitempty"`
+	ClaimedUrls   []string `protobuf:"bytes,7,rep,name=claimed_urls,json=claimedUrls,proto3" json:"claimed_urls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Link) Reset() {
+	*x = Link{}
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Link) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Link) ProtoMessage() {}
+
+func (x *Link) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Link.ProtoReflect.Descriptor instead.
+func (*Link) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Link) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *Link) GetConnected() bool {
+	if x != nil {
+		return x.Connected
+	}
+	return false
+}
+
+func (x *Link) GetFault() Link_Fault {
+	if x != nil {
+		return x.Fault
+	}
+	return Link_NONE
+}
+
+func (x *Link) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *Link) GetUnlisted() bool {
+	if x != nil {
+		return x.Unlisted
+	}
+	return false
+}
+
+func (x *Link) GetHeard() bool {
+	if x != nil {
+		return x.Heard
+	}
+	return false
+}
+
+func (x *Link) GetClaimedUrls() []string {
+	if x != nil {
+		return x.ClaimedUrls
+	}
+	return nil
+}
+
 // Facts are what one member says of itself.
 type Facts struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -559,15 +866,39 @@ type Facts struct {
 	// Why it takes no entries and serves no client, if it lacks disk or memory.
 	Short string `protobuf:"bytes,28,opt,name=short,proto3" json:"short,omitempty"`
 	// The damage that it has found in its Raft log since it started, and how many entries it has yet to get back.
-	LogDamage     string `protobuf:"bytes,29,opt,name=log_damage,json=logDamage,proto3" json:"log_damage,omitempty"`
-	LostEntries   uint64 `protobuf:"varint,30,opt,name=lost_entries,json=lostEntries,proto3" json:"lost_entries,omitempty"`
+	LogDamage   string `protobuf:"bytes,29,opt,name=log_damage,json=logDamage,proto3" json:"log_damage,omitempty"`
+	LostEntries uint64 `protobuf:"varint,30,opt,name=lost_entries,json=lostEntries,proto3" json:"lost_entries,omitempty"`
+	// The first release sends none of the rest.
+	Id     string `protobuf:"bytes,31,opt,name=id,proto3" json:"id,omitempty"`
+	TimeMs int64  `protobuf:"varint,32,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// It has not reached a quorum and caught up since it started, so it serves no client.
+	Starting bool    `protobuf:"varint,33,opt,name=starting,proto3" json:"starting,omitempty"`
+	Links    []*Link `protobuf:"bytes,34,rep,name=links,proto3" json:"links,omitempty"`
+	// Those that it advertises.
+	PeerUrls []string `protobuf:"bytes,35,rep,name=peer_urls,json=peerUrls,proto3" json:"peer_urls,omitempty"`
+	// How many voters it was told to expect, and by which flag.
+	ExpectedVoters uint32 `protobuf:"varint,36,opt,name=expected_voters,json=expectedVoters,proto3" json:"expected_voters,omitempty"`
+	ExpectedBy     string `protobuf:"bytes,37,opt,name=expected_by,json=expectedBy,proto3" json:"expected_by,omitempty"`
+	// How much of size_bytes a compaction at revision would free. It is measured only near the quota, or under an alarm.
+	ReclaimableBytes *int64 `protobuf:"varint,38,opt,name=reclaimable_bytes,json=reclaimableBytes,proto3,oneof" json:"reclaimable_bytes,omitempty"`
+	// What it finds wrong with its own peer certificates, and with one that its peer port has just refused.
+	CertificateFlaw    string `protobuf:"bytes,39,opt,name=certificate_flaw,json=certificateFlaw,proto3" json:"certificate_flaw,omitempty"`
+	RefusedCertificate string `protobuf:"bytes,40,opt,name=refused_certificate,json=refusedCertificate,proto3" json:"refused_certificate,omitempty"`
+	// Why it has just refused a server that asked to join.
+	RefusedJoin string `protobuf:"bytes,41,opt,name=refused_join,json=refusedJoin,proto3" json:"refused_join,omitempty"`
+	// It takes no write until the members agree on a key file.
+	NeedsKey     bool   `protobuf:"varint,42,opt,name=needs_key,json=needsKey,proto3" json:"needs_key,omitempty"`
+	AuthEnabled  bool   `protobuf:"varint,43,opt,name=auth_enabled,json=authEnabled,proto3" json:"auth_enabled,omitempty"`
+	AuthRevision uint64 `protobuf:"varint,44,opt,name=auth_revision,json=authRevision,proto3" json:"auth_revision,omitempty"`
+	// Some founder has yet to start, as far as it knows.
+	Founding      bool `protobuf:"varint,45,opt,name=founding,proto3" json:"founding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +910,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[5]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +923,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{5}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Facts) GetVersion() string {
@@ -805,6 +1136,111 @@ func (x *Facts) GetLostEntries() uint64 {
 	return 0
 }
 
+func (x *Facts) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Facts) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *Facts) GetStarting() bool {
+	if x != nil {
+		return x.Starting
+	}
+	return false
+}
+
+func (x *Facts) GetLinks() []*Link {
+	if x != nil {
+		return x.Links
+	}
+	return nil
+}
+
+func (x *Facts) GetPeerUrls() []string {
+	if x != nil {
+		return x.PeerUrls
+	}
+	return nil
+}
+
+func (x *Facts) GetExpectedVoters() uint32 {
+	if x != nil {
+		return x.ExpectedVoters
+	}
+	return 0
+}
+
+func (x *Facts) GetExpectedBy() string {
+	if x != nil {
+		return x.ExpectedBy
+	}
+	return ""
+}
+
+func (x *Facts) GetReclaimableBytes() int64 {
+	if x != nil && x.ReclaimableBytes != nil {
+		return *x.ReclaimableBytes
+	}
+	return 0
+}
+
+func (x *Facts) GetCertificateFlaw() string {
+	if x != nil {
+		return x.CertificateFlaw
+	}
+	return ""
+}
+
+func (x *Facts) GetRefusedCertificate() string {
+	if x != nil {
+		return x.RefusedCertificate
+	}
+	return ""
+}
+
+func (x *Facts) GetRefusedJoin() string {
+	if x != nil {
+		return x.RefusedJoin
+	}
+	return ""
+}
+
+func (x *Facts) GetNeedsKey() bool {
+	if x != nil {
+		return x.NeedsKey
+	}
+	return false
+}
+
+func (x *Facts) GetAuthEnabled() bool {
+	if x != nil {
+		return x.AuthEnabled
+	}
+	return false
+}
+
+func (x *Facts) GetAuthRevision() uint64 {
+	if x != nil {
+		return x.AuthRevision
+	}
+	return 0
+}
+
+func (x *Facts) GetFounding() bool {
+	if x != nil {
+		return x.Founding
+	}
+	return false
+}
+
 // Recent covers about the last ten minutes.
 type Recent struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -819,7 +1255,7 @@ type Recent struct {
 
 func (x *Recent) Reset() {
 	*x = Recent{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +1267,7 @@ func (x *Recent) String() string {
 func (*Recent) ProtoMessage() {}
 
 func (x *Recent) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[6]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +1280,7 @@ func (x *Recent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recent.ProtoReflect.Descriptor instead.
 func (*Recent) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{6}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Recent) GetFsyncs() uint32 {
@@ -888,7 +1324,7 @@ type Requests struct {
 
 func (x *Requests) Reset() {
 	*x = Requests{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +1336,7 @@ func (x *Requests) String() string {
 func (*Requests) ProtoMessage() {}
 
 func (x *Requests) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1349,7 @@ func (x *Requests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Requests.ProtoReflect.Descriptor instead.
 func (*Requests) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{7}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Requests) GetReads() uint64 {
@@ -955,7 +1391,7 @@ type Certificate struct {
 
 func (x *Certificate) Reset() {
 	*x = Certificate{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1403,7 @@ func (x *Certificate) String() string {
 func (*Certificate) ProtoMessage() {}
 
 func (x *Certificate) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[8]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1416,7 @@ func (x *Certificate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
 func (*Certificate) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{8}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Certificate) GetUse() string {
@@ -1020,7 +1456,7 @@ type Exposure struct {
 
 func (x *Exposure) Reset() {
 	*x = Exposure{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1468,7 @@ func (x *Exposure) String() string {
 func (*Exposure) ProtoMessage() {}
 
 func (x *Exposure) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[9]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1481,7 @@ func (x *Exposure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exposure.ProtoReflect.Descriptor instead.
 func (*Exposure) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{9}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Exposure) GetClearClientUrls() []string {
@@ -1084,14 +1520,16 @@ type Backup struct {
 	LastShipped     int64                  `protobuf:"varint,3,opt,name=last_shipped,json=lastShipped,proto3" json:"last_shipped,omitempty"`
 	Error           string                 `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	// Tells for a while of backups that were lost, or left behind by a fork.
-	Notice        string `protobuf:"bytes,5,opt,name=notice,proto3" json:"notice,omitempty"`
+	Notice string `protobuf:"bytes,5,opt,name=notice,proto3" json:"notice,omitempty"`
+	// How far last_full and last_shipped reach.
+	Revision      int64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1541,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[10]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1554,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{10}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Backup) GetIntervalSeconds() float64 {
@@ -1154,6 +1592,13 @@ func (x *Backup) GetNotice() string {
 	return ""
 }
 
+func (x *Backup) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 type Alarm struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Member string                 `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
@@ -1167,7 +1612,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1624,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1637,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{11}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Alarm) GetMember() string {
@@ -1232,7 +1677,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1689,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1702,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Finding) GetCode() string {
@@ -1304,15 +1749,17 @@ func (x *Finding) GetRemedy() string {
 
 // FactsRequest goes from member to member.
 type FactsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DigestAt      uint64                 `protobuf:"varint,1,opt,name=digest_at,json=digestAt,proto3" json:"digest_at,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	DigestAt uint64                 `protobuf:"varint,1,opt,name=digest_at,json=digestAt,proto3" json:"digest_at,omitempty"`
+	// If set, the request is passed on to this member, which the asker cannot reach itself.
+	RelayTo       uint64 `protobuf:"varint,2,opt,name=relay_to,json=relayTo,proto3" json:"relay_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FactsRequest) Reset() {
 	*x = FactsRequest{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1771,7 @@ func (x *FactsRequest) String() string {
 func (*FactsRequest) ProtoMessage() {}
 
 func (x *FactsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,12 +1784,19 @@ func (x *FactsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FactsRequest.ProtoReflect.Descriptor instead.
 func (*FactsRequest) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{13}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FactsRequest) GetDigestAt() uint64 {
 	if x != nil {
 		return x.DigestAt
+	}
+	return 0
+}
+
+func (x *FactsRequest) GetRelayTo() uint64 {
+	if x != nil {
+		return x.RelayTo
 	}
 	return 0
 }
@@ -1363,7 +1817,7 @@ type TopRequest struct {
 
 func (x *TopRequest) Reset() {
 	*x = TopRequest{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1829,7 @@ func (x *TopRequest) String() string {
 func (*TopRequest) ProtoMessage() {}
 
 func (x *TopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1842,7 @@ func (x *TopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopRequest.ProtoReflect.Descriptor instead.
 func (*TopRequest) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{14}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TopRequest) GetPrefix() []byte {
@@ -1433,7 +1887,7 @@ type TopResponse struct {
 
 func (x *TopResponse) Reset() {
 	*x = TopResponse{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1899,7 @@ func (x *TopResponse) String() string {
 func (*TopResponse) ProtoMessage() {}
 
 func (x *TopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1912,7 @@ func (x *TopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse.ProtoReflect.Descriptor instead.
 func (*TopResponse) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TopResponse) GetSeconds() float64 {
@@ -1515,7 +1969,7 @@ type TopResponse_Row struct {
 
 func (x *TopResponse_Row) Reset() {
 	*x = TopResponse_Row{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1981,7 @@ func (x *TopResponse_Row) String() string {
 func (*TopResponse_Row) ProtoMessage() {}
 
 func (x *TopResponse_Row) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +1994,7 @@ func (x *TopResponse_Row) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse_Row.ProtoReflect.Descriptor instead.
 func (*TopResponse_Row) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15, 0}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{17, 0}
 }
 
 func (x *TopResponse_Row) GetName() []byte {
@@ -1597,7 +2051,7 @@ var File_quoin_internal_inspect_inspectpb_inspect_proto protoreflect.FileDescrip
 const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\n" +
 	".quoin/internal/inspect/inspectpb/inspect.proto\x12\rquoin.inspect\"\x0f\n" +
-	"\rStatusRequest\"\xab\x04\n" +
+	"\rStatusRequest\"\x89\x05\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\bR\ahealthy\x12\x16\n" +
@@ -1617,7 +2071,16 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x06alarms\x18\r \x03(\v2\x14.quoin.inspect.AlarmR\x06alarms\x122\n" +
 	"\bfindings\x18\x0e \x03(\v2\x16.quoin.inspect.FindingR\bfindings\x12\x18\n" +
 	"\ahistory\x18\x0f \x01(\tR\ahistory\x126\n" +
-	"\tmigration\x18\x10 \x01(\v2\x18.quoin.inspect.MigrationR\tmigration\"\x80\x01\n" +
+	"\tmigration\x18\x10 \x01(\v2\x18.quoin.inspect.MigrationR\tmigration\x12@\n" +
+	"\rrestore_point\x18\x11 \x01(\v2\x1b.quoin.inspect.RestorePointR\frestorePoint\x12\x1a\n" +
+	"\bstarting\x18\x12 \x01(\tR\bstarting\"\xc5\x01\n" +
+	"\fRestorePoint\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
+	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x1b\n" +
+	"\tfull_time\x18\x03 \x01(\x03R\bfullTime\x12*\n" +
+	"\x11at_risk_revisions\x18\x04 \x01(\x03R\x0fatRiskRevisions\x12&\n" +
+	"\x0fat_risk_seconds\x18\x05 \x01(\x03R\ratRiskSeconds\x12\x14\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\x80\x01\n" +
 	"\tMigration\x12!\n" +
 	"\fetcd_version\x18\x01 \x01(\tR\vetcdVersion\x12+\n" +
 	"\x11compared_revision\x18\x02 \x01(\x03R\x10comparedRevision\x12#\n" +
@@ -1626,7 +2089,7 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"Comparison\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x14\n" +
-	"\x05equal\x18\x03 \x01(\bR\x05equal\"\xb0\x02\n" +
+	"\x05equal\x18\x03 \x01(\bR\x05equal\"\xf0\x02\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1641,7 +2104,33 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\n" +
 	"comparison\x18\n" +
 	" \x01(\v2\x19.quoin.inspect.ComparisonR\n" +
-	"comparison\"\x80\b\n" +
+	"comparison\x12\x18\n" +
+	"\arunning\x18\v \x01(\bR\arunning\x12$\n" +
+	"\x0eclock_ahead_ms\x18\f \x01(\x03R\fclockAheadMs\"\xa6\x03\n" +
+	"\x04Link\x12\x16\n" +
+	"\x06member\x18\x01 \x01(\tR\x06member\x12\x1c\n" +
+	"\tconnected\x18\x02 \x01(\bR\tconnected\x12/\n" +
+	"\x05fault\x18\x03 \x01(\x0e2\x19.quoin.inspect.Link.FaultR\x05fault\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\x12\x1a\n" +
+	"\bunlisted\x18\x05 \x01(\bR\bunlisted\x12\x14\n" +
+	"\x05heard\x18\x06 \x01(\bR\x05heard\x12!\n" +
+	"\fclaimed_urls\x18\a \x03(\tR\vclaimedUrls\"\xcb\x01\n" +
+	"\x05Fault\x12\b\n" +
+	"\x04NONE\x10\x00\x12\n" +
+	"\n" +
+	"\x06SILENT\x10\x01\x12\x11\n" +
+	"\rNOT_LISTENING\x10\x02\x12\x10\n" +
+	"\fUNKNOWN_HOST\x10\x03\x12\x10\n" +
+	"\fOTHER_SERVER\x10\x04\x12\f\n" +
+	"\bSTARTING\x10\x05\x12\n" +
+	"\n" +
+	"\x06SCHEME\x10\x06\x12\x15\n" +
+	"\x11THEIR_CERTIFICATE\x10\a\x12\x13\n" +
+	"\x0fOWN_CERTIFICATE\x10\b\x12\x0f\n" +
+	"\vNO_CALLBACK\x10\t\x12\x11\n" +
+	"\rOTHER_CLUSTER\x10\n" +
+	"\x12\v\n" +
+	"\aREFUSED\x10\v\"\x9f\f\n" +
 	"\x05Facts\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmax_level\x18\x02 \x01(\rR\bmaxLevel\x12\x18\n" +
@@ -1678,7 +2167,24 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x05short\x18\x1c \x01(\tR\x05short\x12\x1d\n" +
 	"\n" +
 	"log_damage\x18\x1d \x01(\tR\tlogDamage\x12!\n" +
-	"\flost_entries\x18\x1e \x01(\x04R\vlostEntries\"\x9f\x01\n" +
+	"\flost_entries\x18\x1e \x01(\x04R\vlostEntries\x12\x0e\n" +
+	"\x02id\x18\x1f \x01(\tR\x02id\x12\x17\n" +
+	"\atime_ms\x18  \x01(\x03R\x06timeMs\x12\x1a\n" +
+	"\bstarting\x18! \x01(\bR\bstarting\x12)\n" +
+	"\x05links\x18\" \x03(\v2\x13.quoin.inspect.LinkR\x05links\x12\x1b\n" +
+	"\tpeer_urls\x18# \x03(\tR\bpeerUrls\x12'\n" +
+	"\x0fexpected_voters\x18$ \x01(\rR\x0eexpectedVoters\x12\x1f\n" +
+	"\vexpected_by\x18% \x01(\tR\n" +
+	"expectedBy\x120\n" +
+	"\x11reclaimable_bytes\x18& \x01(\x03H\x00R\x10reclaimableBytes\x88\x01\x01\x12)\n" +
+	"\x10certificate_flaw\x18' \x01(\tR\x0fcertificateFlaw\x12/\n" +
+	"\x13refused_certificate\x18( \x01(\tR\x12refusedCertificate\x12!\n" +
+	"\frefused_join\x18) \x01(\tR\vrefusedJoin\x12\x1b\n" +
+	"\tneeds_key\x18* \x01(\bR\bneedsKey\x12!\n" +
+	"\fauth_enabled\x18+ \x01(\bR\vauthEnabled\x12#\n" +
+	"\rauth_revision\x18, \x01(\x04R\fauthRevision\x12\x1a\n" +
+	"\bfounding\x18- \x01(\bR\bfoundingB\x14\n" +
+	"\x12_reclaimable_bytes\"\x9f\x01\n" +
 	"\x06Recent\x12\x16\n" +
 	"\x06fsyncs\x18\x01 \x01(\rR\x06fsyncs\x12*\n" +
 	"\x11fsync_p99_seconds\x18\x02 \x01(\x01R\x0ffsyncP99Seconds\x12%\n" +
@@ -1697,13 +2203,14 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x11clear_client_urls\x18\x01 \x03(\tR\x0fclearClientUrls\x12&\n" +
 	"\x0fclear_peer_urls\x18\x02 \x03(\tR\rclearPeerUrls\x12(\n" +
 	"\x10open_client_urls\x18\x03 \x03(\tR\x0eopenClientUrls\x12$\n" +
-	"\x0eopen_peer_urls\x18\x04 \x03(\tR\fopenPeerUrls\"\xa1\x01\n" +
+	"\x0eopen_peer_urls\x18\x04 \x03(\tR\fopenPeerUrls\"\xbd\x01\n" +
 	"\x06Backup\x12)\n" +
 	"\x10interval_seconds\x18\x01 \x01(\x01R\x0fintervalSeconds\x12\x1b\n" +
 	"\tlast_full\x18\x02 \x01(\x03R\blastFull\x12!\n" +
 	"\flast_shipped\x18\x03 \x01(\x03R\vlastShipped\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
-	"\x06notice\x18\x05 \x01(\tR\x06notice\"I\n" +
+	"\x06notice\x18\x05 \x01(\tR\x06notice\x12\x1a\n" +
+	"\brevision\x18\x06 \x01(\x03R\brevision\"I\n" +
 	"\x05Alarm\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\tR\x06member\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -1719,9 +2226,10 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\n" +
 	"\x06ADVICE\x10\x00\x12\v\n" +
 	"\aWARNING\x10\x01\x12\f\n" +
-	"\bCRITICAL\x10\x02\"+\n" +
+	"\bCRITICAL\x10\x02\"F\n" +
 	"\fFactsRequest\x12\x1b\n" +
-	"\tdigest_at\x18\x01 \x01(\x04R\bdigestAt\"q\n" +
+	"\tdigest_at\x18\x01 \x01(\x04R\bdigestAt\x12\x19\n" +
+	"\brelay_to\x18\x02 \x01(\x04R\arelayTo\"q\n" +
 	"\n" +
 	"TopRequest\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x14\n" +
@@ -1760,53 +2268,59 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP() []byte {
 	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescData
 }
 
-var file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
-	(Finding_Severity)(0),   // 0: quoin.inspect.Finding.Severity
-	(*StatusRequest)(nil),   // 1: quoin.inspect.StatusRequest
-	(*Cluster)(nil),         // 2: quoin.inspect.Cluster
-	(*Migration)(nil),       // 3: quoin.inspect.Migration
-	(*Comparison)(nil),      // 4: quoin.inspect.Comparison
-	(*Member)(nil),          // 5: quoin.inspect.Member
-	(*Facts)(nil),           // 6: quoin.inspect.Facts
-	(*Recent)(nil),          // 7: quoin.inspect.Recent
-	(*Requests)(nil),        // 8: quoin.inspect.Requests
-	(*Certificate)(nil),     // 9: quoin.inspect.Certificate
-	(*Exposure)(nil),        // 10: quoin.inspect.Exposure
-	(*Backup)(nil),          // 11: quoin.inspect.Backup
-	(*Alarm)(nil),           // 12: quoin.inspect.Alarm
-	(*Finding)(nil),         // 13: quoin.inspect.Finding
-	(*FactsRequest)(nil),    // 14: quoin.inspect.FactsRequest
-	(*TopRequest)(nil),      // 15: quoin.inspect.TopRequest
-	(*TopResponse)(nil),     // 16: quoin.inspect.TopResponse
-	(*TopResponse_Row)(nil), // 17: quoin.inspect.TopResponse.Row
+	(Link_Fault)(0),         // 0: quoin.inspect.Link.Fault
+	(Finding_Severity)(0),   // 1: quoin.inspect.Finding.Severity
+	(*StatusRequest)(nil),   // 2: quoin.inspect.StatusRequest
+	(*Cluster)(nil),         // 3: quoin.inspect.Cluster
+	(*RestorePoint)(nil),    // 4: quoin.inspect.RestorePoint
+	(*Migration)(nil),       // 5: quoin.inspect.Migration
+	(*Comparison)(nil),      // 6: quoin.inspect.Comparison
+	(*Member)(nil),          // 7: quoin.inspect.Member
+	(*Link)(nil),            // 8: quoin.inspect.Link
+	(*Facts)(nil),           // 9: quoin.inspect.Facts
+	(*Recent)(nil),          // 10: quoin.inspect.Recent
+	(*Requests)(nil),        // 11: quoin.inspect.Requests
+	(*Certificate)(nil),     // 12: quoin.inspect.Certificate
+	(*Exposure)(nil),        // 13: quoin.inspect.Exposure
+	(*Backup)(nil),          // 14: quoin.inspect.Backup
+	(*Alarm)(nil),           // 15: quoin.inspect.Alarm
+	(*Finding)(nil),         // 16: quoin.inspect.Finding
+	(*FactsRequest)(nil),    // 17: quoin.inspect.FactsRequest
+	(*TopRequest)(nil),      // 18: quoin.inspect.TopRequest
+	(*TopResponse)(nil),     // 19: quoin.inspect.TopResponse
+	(*TopResponse_Row)(nil), // 20: quoin.inspect.TopResponse.Row
 }
 var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
-	5,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
-	12, // 1: quoin.inspect.Cluster.alarms:type_name -> quoin.inspect.Alarm
-	13, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
-	3,  // 3: quoin.inspect.Cluster.migration:type_name -> quoin.inspect.Migration
-	6,  // 4: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
-	4,  // 5: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
-	7,  // 6: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
-	8,  // 7: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
-	9,  // 8: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
-	10, // 9: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
-	11, // 10: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
-	0,  // 11: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
-	17, // 12: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
-	17, // 13: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
-	17, // 14: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
-	1,  // 15: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
-	15, // 16: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
-	2,  // 17: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
-	16, // 18: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
-	17, // [17:19] is the sub-list for method output_type
-	15, // [15:17] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	7,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
+	15, // 1: quoin.inspect.Cluster.alarms:type_name -> quoin.inspect.Alarm
+	16, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
+	5,  // 3: quoin.inspect.Cluster.migration:type_name -> quoin.inspect.Migration
+	4,  // 4: quoin.inspect.Cluster.restore_point:type_name -> quoin.inspect.RestorePoint
+	9,  // 5: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
+	6,  // 6: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
+	0,  // 7: quoin.inspect.Link.fault:type_name -> quoin.inspect.Link.Fault
+	10, // 8: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
+	11, // 9: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
+	12, // 10: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
+	13, // 11: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
+	14, // 12: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
+	8,  // 13: quoin.inspect.Facts.links:type_name -> quoin.inspect.Link
+	1,  // 14: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
+	20, // 15: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
+	20, // 16: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
+	20, // 17: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
+	2,  // 18: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
+	18, // 19: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
+	3,  // 20: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
+	19, // 21: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
+	20, // [20:22] is the sub-list for method output_type
+	18, // [18:20] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_inspect_inspectpb_inspect_proto_init() }
@@ -1814,13 +2328,14 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_init() {
 	if File_quoin_internal_inspect_inspectpb_inspect_proto != nil {
 		return
 	}
+	file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc), len(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   17,
+			NumEnums:      2,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
