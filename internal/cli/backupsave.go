@@ -38,6 +38,8 @@ func newBackupSaveCommand(app *app) *cobra.Command {
 has a key file. In a directory or at a URL it gets a generated name, and is
 never pruned. With auth on it needs the root role.
 
+Without a quorum it saves what the endpoint that is furthest ahead has, and says so.
+
 For a file that etcd can restore, use "etcdctl snapshot save".`,
 		Example: "  quoin backup save prod.backup\n  quoin backup save s3://backups/prod --endpoints https://10.0.0.1:2379 --user root",
 		Args:    cobra.ExactArgs(1),
@@ -59,7 +61,11 @@ For a file that etcd can restore, use "etcdctl snapshot save".`,
 		if err != nil {
 			return err
 		}
-		stream, err := quoinpb.NewBackupClient(conn).Save(ctx, &quoinpb.SaveRequest{})
+		member, err := conn.bestMember(ctx)
+		if err != nil {
+			return err
+		}
+		stream, err := quoinpb.NewBackupClient(member).Save(ctx, &quoinpb.SaveRequest{})
 		if err != nil {
 			return err
 		}

@@ -246,16 +246,9 @@ func connect(ctx context.Context, cfg clientv3.Config) (*clientv3.Client, error)
 	cfg.Context = ctx
 	anonymous := cfg
 	anonymous.Username, anonymous.Password = "", ""
-	client, err := clientv3.New(anonymous)
-	if err != nil {
-		return nil, err
-	}
-	if err := awaitConnection(ctx, client.ActiveConnection(), cfg.DialTimeout); err != nil {
-		client.Close()
-		return nil, fmt.Errorf("cannot reach %s: %w", strings.Join(cfg.Endpoints, ", "), err)
-	}
-	if cfg.Username == "" {
-		return client, nil
+	client, err := dialAnonymously(ctx, anonymous)
+	if err != nil || cfg.Username == "" {
+		return client, err
 	}
 	client.Close()
 	cfg.DialTimeout += loginAllowance
@@ -265,8 +258,23 @@ func connect(ctx context.Context, cfg clientv3.Config) (*clientv3.Client, error)
 	return client, nil
 }
 
+// dialAnonymously returns a client that is connected. cfg names no user.
+func dialAnonymously(ctx context.Context, cfg clientv3.Config) (*clientv3.Client, error) {
+	client, err := clientv3.New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := awaitConnection(ctx, client.ActiveConnection(), cfg.DialTimeout); err != nil {
+		client.Close()
+		return nil, fmt.Errorf("cannot reach %s: %w", strings.Join(cfg.Endpoints, ", "), err)
+	}
+	return client, nil
+}
+
 // loginAllowance is time for bcrypt on a busy server, which is no part of dialling.
 const loginAllowance = 10 * time.Second
+
+var errSilent = errors.New("it does not answer. A member serves clients only once it has reached a quorum: run `quoin doctor`, or raise --dial-timeout")
 
 func awaitConnection(ctx context.Context, conn *grpc.ClientConn, timeout time.Duration) error {
 	waiting, cancel := context.WithTimeout(ctx, timeout)
@@ -278,7 +286,7 @@ func awaitConnection(ctx context.Context, conn *grpc.ClientConn, timeout time.Du
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case state != connectivity.TransientFailure:
-			return errors.New("it does not answer. A member serves clients only once it has reached a quorum: see its log, or raise --dial-timeout")
+			return errSilent
 		default:
 			return lastFailure(ctx, conn)
 		}

@@ -20,6 +20,7 @@ func newDoctorCommand(app *app) *cobra.Command {
 		Use:   "doctor",
 		Short: "Say what is wrong with the cluster, why, and how to fix it",
 		Long: `List problems and risky settings, the most severe first, each with its cause and remedy.
+A cause comes before its effects, so start with the first. It needs no quorum.
 
 The exit code is 3 if a finding is critical, or with --strict if there is any.`,
 		Example: `  quoin doctor
@@ -29,7 +30,7 @@ The exit code is 3 if a finding is critical, or with --strict if there is any.`,
 	strict := cmd.Flags().Bool("strict", false, "exit with 3 for warnings and advice too")
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := inspectpb.NewInspectClient(conn).Status(cmd.Context(), &inspectpb.StatusRequest{})
+		c, err := conn.survey(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -43,6 +44,9 @@ func showFindings(a *app, w io.Writer, c *inspectpb.Cluster) {
 	for _, f := range c.Findings {
 		fmt.Fprintf(w, "%s: %s %s\n  Cause:  %s\n  Remedy: %s\n\n",
 			severityCell(a, f), a.paint(bold, escape(f.Summary)), a.paint(dim, "["+escape(f.Code)+"]"), escape(f.Cause), escape(f.Remedy))
+	}
+	if c.Starting != "" {
+		return // it knows no members
 	}
 	fmt.Fprintf(w, "%s on %s.\n", plural(len(c.Findings), "finding"), plural(len(c.Members), "member"))
 }

@@ -19,8 +19,9 @@ func newStatusCommand(app *app) *cobra.Command {
 		Short: "Show the whole cluster, from any one member",
 		Long: `Show every member, and whether they hold the same data at one common index.
 
-The exit code is 0 when there is a leader, all members answer and agree, and no
-alarm is active. It is 3 when that is not so, and 1 when no endpoint answers.`,
+The exit code is 0 when there is a leader, all members answer, agree and reach each
+other, and no alarm is active. It is 3 when that is not so, and 1 when no endpoint
+answers. It needs no quorum, and reaches a member that is still waiting for one.`,
 		Example: `  quoin status
   quoin status --endpoints https://10.0.0.1:2379 --cacert ca.pem --user root
   quoin status --json | jq -r '.members[] | select(.role == "leader") | .name'`,
@@ -28,7 +29,7 @@ alarm is active. It is 3 when that is not so, and 1 when no endpoint answers.`,
 	}
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := inspectpb.NewInspectClient(conn).Status(cmd.Context(), &inspectpb.StatusRequest{})
+		c, err := conn.survey(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -38,6 +39,10 @@ alarm is active. It is 3 when that is not so, and 1 when no endpoint answers.`,
 }
 
 func showStatus(a *app, w io.Writer, c *inspectpb.Cluster) {
+	if c.Starting != "" {
+		fmt.Fprintf(w, "This server is not a working member yet. It is %s.\n", escape(c.Starting))
+		return
+	}
 	verdict := a.paint(good, "healthy")
 	if !c.Healthy {
 		verdict = a.paint(bad, "not healthy")
@@ -64,6 +69,7 @@ func showStatus(a *app, w io.Writer, c *inspectpb.Cluster) {
 
 	facts := a.table(w)
 	facts.row("Agreement", agreementCell(a, c))
+	facts.row("Links", linksCell(a, c))
 	facts.row("Failures tolerated", fmt.Sprint(c.FailuresTolerated))
 	facts.row("Alarms", alarmsCell(a, c))
 	facts.row("Data", fmt.Sprintf("%s at revision %d, %s of a quota of %s",
@@ -73,6 +79,9 @@ func showStatus(a *app, w io.Writer, c *inspectpb.Cluster) {
 	}
 	facts.row("Level", fmt.Sprint(c.Level))
 	facts.row("Last good backup", lastBackup(c))
+	if p := c.RestorePoint; p != nil && p.Error == "" {
+		facts.row("A restore would lose", atRisk(a, c))
+	}
 	facts.flush()
 
 	if len(c.Findings) > 0 {
@@ -87,8 +96,13 @@ func showStatus(a *app, w io.Writer, c *inspectpb.Cluster) {
 }
 
 func stateCell(a *app, m *inspectpb.Member) string {
-	if state, _ := stateOf(m); state != stateUp {
+	switch state, _ := stateOf(m); {
+	case m.Running && !advice.Up(m):
+		return a.paint(bad, "unreachable")
+	case state != stateUp:
 		return a.paint(bad, state)
+	case m.Facts.GetStarting():
+		return a.paint(warn, "starting")
 	}
 	return a.paint(good, stateUp)
 }
@@ -126,11 +140,52 @@ func alarmsCell(a *app, c *inspectpb.Cluster) string {
 	return a.paint(bad, strings.Join(slices.Compact(types), ", "))
 }
 
+// linksCell names the dials that fail between members which run.
+func linksCell(a *app, c *inspectpb.Cluster) string {
+	var broken []string
+	for _, from := range c.Members {
+		for _, l := range from.Facts.GetLinks() {
+			i := slices.IndexFunc(c.Members, func(m *inspectpb.Member) bool { return m.Id == l.Member })
+			if i >= 0 && c.Members[i].Running && !advice.Works(l) {
+				broken = append(broken, escape(advice.Name(from)+" to "+advice.Name(c.Members[i])))
+			}
+		}
+	}
+	if broken == nil {
+		return "none known to be broken between running members"
+	}
+	return a.paint(bad, "broken from "+strings.Join(broken, ", "))
+}
+
 func lastBackup(c *inspectpb.Cluster) string {
-	if c.LastBackup == 0 {
+	p := c.RestorePoint
+	switch {
+	case c.LastBackup == 0 && p.GetError() != "":
+		return "unknown: " + escape(p.Error)
+	case c.LastBackup == 0 && p != nil:
+		return "none"
+	case c.LastBackup == 0:
 		return "none known"
 	}
-	return fmt.Sprintf("%s (%s)", formatMoment(time.Unix(c.LastBackup, 0)), ago(c.Time, c.LastBackup))
+	text := fmt.Sprintf("%s (%s)", formatMoment(time.Unix(c.LastBackup, 0)), ago(c.Time, c.LastBackup))
+	if p.GetTime() != 0 {
+		text += fmt.Sprintf(", up to revision %d", p.Revision)
+	}
+	return text
+}
+
+func atRisk(a *app, c *inspectpb.Cluster) string {
+	p, text := c.RestorePoint, "no revision"
+	switch {
+	case p.Time == 0:
+		return a.paint(warn, "everything")
+	case p.AtRiskRevisions > 0:
+		text = fmt.Sprintf("%s, written in the last %v", plural(p.AtRiskRevisions, "revision"), time.Duration(max(1, p.AtRiskSeconds))*time.Second)
+	}
+	if c.Leader == "" {
+		text += ", as far as the members that answered know"
+	}
+	return text
 }
 
 func ago(now, then int64) string {

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/quoinkv/quoin/internal/inspect/advice"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
 )
 
@@ -19,10 +20,29 @@ type statusResult struct {
 	Level             uint32           `json:"level"`
 	AuthEnabled       bool             `json:"auth_enabled"`
 	LastBackup        time.Time        `json:"last_backup,omitzero"`
+	Backup            *statusBackup    `json:"backup,omitempty"`
+	Starting          string           `json:"starting,omitempty"`
 	Migration         *statusMigration `json:"migration,omitempty"`
 	Members           []statusMember   `json:"members"`
 	Alarms            []statusAlarm    `json:"alarms"`
 	Findings          []findingResult  `json:"findings"`
+}
+
+// statusBackup is how far a restore would get now. With no backup, or with an error, it has no times.
+type statusBackup struct {
+	Revision        int64     `json:"revision"`
+	Time            time.Time `json:"time,omitzero"`
+	FullTime        time.Time `json:"full_time,omitzero"`
+	AtRiskRevisions *int64    `json:"at_risk_revisions,omitempty"`
+	AtRiskSeconds   *int64    `json:"at_risk_seconds,omitempty"`
+	Error           string    `json:"error,omitempty"`
+}
+
+type statusLink struct {
+	MemberID string `json:"member_id"`
+	Works    bool   `json:"works"`
+	Fault    string `json:"fault,omitempty"`
+	Error    string `json:"error,omitempty"`
 }
 
 // statusMigration is there only at level 0.
@@ -40,11 +60,13 @@ func momentOf(unix int64) time.Time {
 }
 
 type statusMember struct {
-	ID         string   `json:"id"`
-	Name       string   `json:"name"`
-	Role       string   `json:"role"`
-	State      string   `json:"state"`
-	Reason     string   `json:"reason,omitempty"`
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Role   string `json:"role"`
+	State  string `json:"state"`
+	Reason string `json:"reason,omitempty"`
+	// Running is set if it counts as down, and is known to run.
+	Running    bool     `json:"running,omitempty"`
 	PeerURLs   []string `json:"peer_urls"`
 	ClientURLs []string `json:"client_urls"`
 	// EtcdVersion is set if it runs etcd.
@@ -54,19 +76,21 @@ type statusMember struct {
 }
 
 type memberFacts struct {
-	Version    string    `json:"version"`
-	Started    time.Time `json:"started"`
-	Term       uint64    `json:"term"`
-	Applied    uint64    `json:"applied"`
-	Lag        uint64    `json:"lag"`
-	Digest     string    `json:"digest,omitempty"`
-	Revision   int64     `json:"revision"`
-	Compacted  int64     `json:"compacted"`
-	Keys       int64     `json:"keys"`
-	Leases     int64     `json:"leases"`
-	SizeBytes  int64     `json:"size_bytes"`
-	QuotaBytes int64     `json:"quota_bytes"`
-	DiskBytes  int64     `json:"disk_bytes"`
+	Version    string       `json:"version"`
+	Started    time.Time    `json:"started"`
+	Term       uint64       `json:"term"`
+	Applied    uint64       `json:"applied"`
+	Lag        uint64       `json:"lag"`
+	Digest     string       `json:"digest,omitempty"`
+	Revision   int64        `json:"revision"`
+	Compacted  int64        `json:"compacted"`
+	Keys       int64        `json:"keys"`
+	Leases     int64        `json:"leases"`
+	SizeBytes  int64        `json:"size_bytes"`
+	QuotaBytes int64        `json:"quota_bytes"`
+	DiskBytes  int64        `json:"disk_bytes"`
+	Ready      bool         `json:"ready"`
+	Links      []statusLink `json:"links,omitempty"`
 }
 
 type statusAlarm struct {
@@ -89,7 +113,13 @@ func newStatusResult(c *inspectpb.Cluster) statusResult {
 		FailuresTolerated: c.FailuresTolerated, Level: c.Level, AuthEnabled: c.AuthEnabled,
 		Members: []statusMember{}, Alarms: []statusAlarm{}, Findings: findingResults(c),
 	}
-	r.LastBackup = momentOf(c.LastBackup)
+	r.LastBackup, r.Starting = momentOf(c.LastBackup), c.Starting
+	if p := c.RestorePoint; p != nil {
+		r.Backup = &statusBackup{Revision: p.Revision, Time: momentOf(p.Time), FullTime: momentOf(p.FullTime), Error: p.Error}
+		if p.Time != 0 {
+			r.Backup.AtRiskRevisions, r.Backup.AtRiskSeconds = &p.AtRiskRevisions, &p.AtRiskSeconds
+		}
+	}
 	if m := c.Migration; m != nil {
 		r.Migration = &statusMigration{m.EtcdVersion, m.ComparedRevision, momentOf(m.ComparedTime)}
 	}
@@ -105,11 +135,19 @@ func newStatusResult(c *inspectpb.Cluster) statusResult {
 func newStatusMember(m *inspectpb.Member) statusMember {
 	r := statusMember{ID: m.Id, Name: m.Name, Role: m.Role, PeerURLs: orEmpty(m.PeerUrls), ClientURLs: orEmpty(m.ClientUrls), EtcdVersion: m.EtcdVersion}
 	r.State, r.Reason = stateOf(m)
+	r.Running = m.Running && !advice.Up(m)
 	if f := m.Facts; f != nil {
 		r.memberFacts = &memberFacts{
 			Version: f.Version, Started: time.Unix(f.Started, 0).UTC(), Term: f.Term, Applied: f.Applied, Lag: m.Lag, Digest: f.Digest,
 			Revision: f.Revision, Compacted: f.Compacted, Keys: f.Keys, Leases: f.Leases,
-			SizeBytes: f.SizeBytes, QuotaBytes: f.QuotaBytes, DiskBytes: f.DiskBytes,
+			SizeBytes: f.SizeBytes, QuotaBytes: f.QuotaBytes, DiskBytes: f.DiskBytes, Ready: !f.Starting,
+		}
+		for _, l := range f.Links {
+			link := statusLink{MemberID: l.Member, Works: advice.Works(l), Error: l.Error}
+			if l.Fault != inspectpb.Link_NONE {
+				link.Fault = strings.ReplaceAll(strings.ToLower(l.Fault.String()), "_", "-")
+			}
+			r.Links = append(r.Links, link)
 		}
 	}
 	return r
