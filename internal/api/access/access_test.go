@@ -8,7 +8,7 @@ import (
 )
 
 func TestAMethodWithNoRuleIsRefused(t *testing.T) {
-	if _, err := new(Guard).Admit(t.Context(), nil, RuleFor("/etcdserverpb.KV/AddedLater"), nil, nil); !errors.Is(err, ErrNoRule) {
+	if _, err := new(Guard).Admit(t.Context(), nil, RuleFor("/etcdserverpb.KV/AddedLater"), false, nil, nil); !errors.Is(err, ErrNoRule) {
 		t.Errorf("got %v", err)
 	}
 }
