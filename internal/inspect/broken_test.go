@@ -292,6 +292,7 @@ func (b breakage) holds(c *inspectpb.Cluster) bool {
 }
 
 func TestTheFirstFindingNamesTheCause(t *testing.T) {
+	t.Parallel()
 	// They mostly wait, so more run at once than t.Parallel would allow.
 	turns := make(chan struct{}, 8)
 	var all sync.WaitGroup

@@ -37,11 +37,9 @@ func (m *server) save(ctx context.Context) error {
 	return unless(err, io.EOF)
 }
 
-func TestAPasswordWithoutAQuorumOpensOnlyStatusAndSave(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.run()
-	ctx, users := t.Context(), pb.NewAuthClient(s.a.conn)
+// enableAuth adds root and reader, whose password is pw.
+func (s *site) enableAuth() {
+	ctx, users := s.Context(), pb.NewAuthClient(s.a.conn)
 	for _, name := range []string{"root", "reader"} {
 		_, err := users.UserAdd(ctx, &pb.AuthUserAddRequest{Name: name, Password: "pw"})
 		s.check(err)
@@ -50,6 +48,14 @@ func TestAPasswordWithoutAQuorumOpensOnlyStatusAndSave(t *testing.T) {
 	s.check(err)
 	_, err = users.AuthEnable(ctx, &pb.AuthEnableRequest{})
 	s.check(err)
+}
+
+func TestAPasswordWithoutAQuorumOpensOnlyStatusAndSave(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.run()
+	s.enableAuth()
+	ctx := t.Context()
 	root, reader := withPassword(ctx, "root", "pw"), withPassword(ctx, "reader", "pw")
 	read := func() error {
 		_, err := pb.NewKVClient(s.a.conn).Range(root, &pb.RangeRequest{Key: []byte("k"), Serializable: true})
@@ -93,6 +99,55 @@ func TestAPasswordWithoutAQuorumOpensOnlyStatusAndSave(t *testing.T) {
 	}
 	if _, err := pb.NewAuthClient(s.a.conn).Authenticate(ctx, &pb.AuthenticateRequest{Name: "root", Password: "pw"}); status.Code(err) != codes.Unavailable {
 		t.Errorf("a login before the member is ready: %v", err)
+	}
+}
+
+func TestAnOldPasswordLearnsNothingNewerThanItself(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.passesCalls = true
+	s.useRelays()
+	s.run()
+	s.enableAuth()
+	id := s.a.id()
+	s.drop(func(from, to string) bool { return from == id || to == id })
+	old := withPassword(t.Context(), "root", "pw")
+	// Only root is told the same digest twice.
+	seesDigests := func() (sees bool) {
+		s.eventually(func(context.Context) error {
+			var digests []string
+			for range 2 {
+				c, err := inspectpb.NewInspectClient(s.a.conn).Status(old, &inspectpb.StatusRequest{})
+				if err != nil {
+					return err
+				} else if c.Members[0].Facts.GetLeader() != "" || c.Members[1].Facts == nil || c.Members[2].Facts == nil {
+					return errors.New("a has a leader yet, or lacks an answer")
+				}
+				digests = append(digests, c.Members[0].Facts.Digest)
+			}
+			sees = digests[0] != "" && digests[0] == digests[1]
+			return nil
+		})
+		return sees
+	}
+	if !seesDigests() {
+		t.Error("root gets a redacted status")
+	}
+
+	users := pb.NewAuthClient(s.b.conn)
+	s.eventually(func(ctx context.Context) error {
+		login, err := users.Authenticate(ctx, &pb.AuthenticateRequest{Name: "root", Password: "pw"})
+		if err == nil {
+			ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, login.Token)
+			_, err = users.UserChangePassword(ctx, &pb.AuthUserChangePasswordRequest{Name: "root", Password: "new"})
+		}
+		return unless(err, rpctypes.ErrAuthFailed)
+	})
+	if seesDigests() {
+		t.Error("the old password still gets root's status")
+	}
+	if err := s.b.save(old); !errors.Is(rpctypes.Error(err), rpctypes.ErrAuthFailed) {
+		t.Errorf("a backup with the old password, from a member that knows the new one: %v", err)
 	}
 }
 

@@ -42,6 +42,8 @@ type site struct {
 	// drops says which connections the relays swallow, by the members' IDs.
 	drops func(from, to string) bool
 	conns map[net.Conn][2]string
+	// passesCalls lets all but Raft's streams through a link that is dropped. It is set before any server starts.
+	passesCalls bool
 }
 
 type server struct {
@@ -254,7 +256,7 @@ func (s *site) relay(in net.Conn, to, back string) {
 		from = request.Header.Get("Quoin-To")
 	}
 	s.mu.Lock()
-	dropped := s.drops(from, to)
+	dropped := s.drops(from, to) && (!s.passesCalls || request.URL.Path == peer.Path+"stream")
 	s.conns[in] = [2]string{from, to}
 	s.mu.Unlock()
 	if dropped {

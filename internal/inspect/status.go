@@ -159,7 +159,7 @@ func (s *Service) askAndConfirm(ctx context.Context, members []target, index uin
 func contradicted(m target, members []target) bool {
 	return slices.ContainsFunc(members, func(other target) bool {
 		l := linkTo(other, m)
-		return l != nil && advice.Works(l) != (m.Facts != nil)
+		return l != nil && (m.Facts != nil && !advice.Works(l) || m.Facts == nil && advice.ShowsLife(l))
 	})
 }
 

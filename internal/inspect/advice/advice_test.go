@@ -107,6 +107,11 @@ var scenarios = []struct {
 	{"link down", func(_ *pb.Cluster, m members) { breakLink(m[1], "c", pb.Link_SILENT) }, "unhealthy critical:link-down:c", 0},
 	{"link to a learner down", func(_ *pb.Cluster, m members) { m[2].Role = Learner; breakLink(m[1], "c", pb.Link_UNKNOWN_HOST) },
 		"unhealthy warning:link-down:c advice:even-voters:", 0},
+	{"stopping", func(_ *pb.Cluster, m members) {
+		m[2].Facts = nil
+		breakLink(m[0], "c", pb.Link_STARTING)
+		breakLink(m[1], "c", pb.Link_SILENT)
+	}, "unhealthy critical:member-down:c", 0},
 	{"certificate refused", func(_ *pb.Cluster, m members) { breakLink(m[1], "c", pb.Link_OWN_CERTIFICATE) }, "unhealthy critical:peer-certificate:b", 0},
 	{"founded apart", func(_ *pb.Cluster, m members) { m[2].Facts = nil; breakLink(m[0], "c", pb.Link_OTHER_CLUSTER) }, "unhealthy critical:other-cluster:c", 0},
 	{"refused", func(_ *pb.Cluster, m members) { m[2].Facts = nil; breakLink(m[0], "c", pb.Link_REFUSED) }, "unhealthy critical:peer-refused:c", 0},

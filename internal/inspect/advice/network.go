@@ -56,9 +56,10 @@ func (s *survey) atFault(d dispute) *pb.Member {
 func peerCertificates(s *survey) (findings []*pb.Finding) {
 	var disputes []dispute
 	for _, e := range s.edges {
-		if e.Fault == pb.Link_OWN_CERTIFICATE {
+		switch e.Fault {
+		case pb.Link_OWN_CERTIFICATE:
 			disputes = append(disputes, dispute{e, e.from, e.to})
-		} else if e.Fault == pb.Link_THEIR_CERTIFICATE {
+		case pb.Link_THEIR_CERTIFICATE:
 			disputes = append(disputes, dispute{e, e.to, e.from})
 		}
 	}
@@ -198,9 +199,12 @@ func peerURLs(s *survey) (findings []*pb.Finding) {
 func linksDown(s *survey) (findings []*pb.Finding) {
 	var explained []edge
 	for _, m := range s.Members {
+		if !Up(m) && s.edgesWhere(func(e edge) bool { return e.to == m && e.Fault == pb.Link_STARTING }) != nil {
+			continue // membersDown says so
+		}
 		// A failed callback is the other's failed dial, and is told as that if the other has answered.
 		edges := s.unexplained(func(e edge) bool {
-			return e.to == m && m.Running && e.Fault != pb.Link_NO_CALLBACK && e.Fault != pb.Link_STARTING
+			return e.to == m && m.Running && e.Fault != pb.Link_NO_CALLBACK
 		})
 		summary := fmt.Sprintf("%s is running, but %s cannot reach it", Name(m), diallers(edges))
 		if edges == nil {

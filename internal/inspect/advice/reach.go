@@ -17,8 +17,8 @@ type edge struct {
 // Works reports whether a link carries messages now, and would again if it had to be dialled anew.
 func Works(l *pb.Link) bool { return l.Connected && l.Fault == pb.Link_NONE }
 
-// showsLife reports whether a link proves that a process runs at its other end.
-func showsLife(l *pb.Link) bool {
+// ShowsLife reports whether a link proves that a process runs at its other end.
+func ShowsLife(l *pb.Link) bool {
 	switch l.Fault {
 	case pb.Link_SILENT, pb.Link_NOT_LISTENING, pb.Link_UNKNOWN_HOST, pb.Link_OTHER_SERVER:
 		return l.Connected || l.Heard
@@ -43,7 +43,7 @@ func (s *survey) traceLinks() {
 			if to == nil {
 				continue // from has applied a change of members that the asker has not
 			}
-			s.edges, to.Running = append(s.edges, edge{from, to, l}), to.Running || showsLife(l)
+			s.edges, to.Running = append(s.edges, edge{from, to, l}), to.Running || ShowsLife(l)
 			if !Works(l) {
 				s.cut[pairOf(from, to)] = true // each sends only on the connection that it has dialled
 			}
