@@ -68,7 +68,7 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	s := &Server{cfg: cfg, closing: make(chan struct{}), done: make(chan struct{})}
 	// Whatever can be refused without the data directory comes before it, so that a refusal changes no file.
 	for _, step := range []func(context.Context) error{
-		s.openLog, s.checkSettings, s.openPorts, s.startMember, s.serve,
+		s.openLog, s.checkSettings, s.openPorts, s.answerOperators, s.startMember, s.serve,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.takeDown())

@@ -74,7 +74,7 @@ function tiles(cluster, own, answered) {
     tile('Cluster', cluster.healthy ? 'Healthy' : 'Not healthy', `${margin}, at level ${number(cluster.level)}`, cluster.healthy ? 'good' : 'bad'),
     tile('Agreement', agreement, comparedAt(cluster), cluster.agree ? '' : 'bad'),
     tile('Keys', count(own.keys), `at revision ${count(own.revision)}`),
-    tile('Last backup', cluster.last_backup ? `${duration(cluster.time - cluster.last_backup)} ago` : 'None', cluster.last_backup ? 'read back and verified' : 'that the leader knows of'),
+    tile('Last backup', cluster.last_backup ? `${duration(cluster.time - cluster.last_backup)} ago` : 'None', !cluster.last_backup ? 'that is known' : cluster.restore_point ? `a restore would lose ${plural(number(cluster.restore_point.at_risk_revisions), 'revision')}` : 'read back and verified'),
   ];
 }
 
