@@ -117,7 +117,7 @@ func TestRecoveryOfOneMember(t *testing.T) {
 	id := regexp.MustCompile("member remove ([0-9a-f]+)").FindStringSubmatch(refusal)[1]
 	// A change waits until the voters have been connected for some seconds.
 	for _, change := range []harness.Command{
-		d.next("etcdctl member remove", "8e9e05c52164694d", id), d.next("etcdctl member add", "http://10.0.0.3:2380", c.PeerURL),
+		d.next("quoin member remove", "8e9e05c52164694d", id+" --yes"), d.next("quoin member add", "http://10.0.0.3:2380", c.PeerURL),
 	} {
 		harness.Eventually(t, "the change of members", func(context.Context) error {
 			if result := change.Run(t); result.Code != 0 {
@@ -151,7 +151,7 @@ func TestRecoveryOfOneMember(t *testing.T) {
 	b.Stop()
 	d.run("quoin repair", d.on(b)...)
 	d.launch(b)
-	d.run("etcdctl alarm disarm")
+	d.run("quoin alarm disarm", "disarm", "disarm --yes")
 	d.put("/app/config", "writable")
 	d.holds(b, "writable")
 }
@@ -171,7 +171,7 @@ func TestRecoveryFromNoSpace(t *testing.T) {
 	d.section("The NOSPACE alarm is up")
 	says(t, d.next("quoin top").Run(t), 0, "/app/")
 	d.run("quoin del")
-	d.run("etcdctl compact", "1041", fmt.Sprint(last+1))
+	d.run("quoin compact", "1041", fmt.Sprint(last+1, " --yes"))
 	harness.Eventually(t, "room for a write", func(ctx context.Context) error {
 		_, err := client.Put(ctx, "k", "v")
 		return err

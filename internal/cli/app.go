@@ -86,7 +86,7 @@ func describe(err error) string {
 	for _, hint := range [][2]string{
 		{rpctypes.ErrUserEmpty.Error(), "auth is on, so give --user"},
 		{"context deadline exceeded", "no answer came in time; `quoin status` shows whether the cluster has a leader, and --command-timeout waits longer"},
-		{"unknown service quoin.", "this command needs Quoin, and the endpoint seems to be etcd"},
+		{"unknown service quoin.", "this command needs Quoin, and the endpoint seems to be etcd, or an older Quoin"},
 	} {
 		if strings.Contains(text, hint[0]) {
 			return text + ": " + hint[1]

@@ -65,7 +65,9 @@ To take a change back, give quoin undo the revision before it.`,
 	f.BoolVar(&c.deletes, "deletes", false, "list only deletions")
 	f.BoolVar(&c.all, "all", false, fmt.Sprintf("list every key of a revision, not only the first %d; --json always does", shownOfRevision))
 	conn := app.connectionFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context(), conn, prefix.text) }
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return conn.whereKnown(cmd.Context(), func(one *connection) error { return c.run(cmd.Context(), one, prefix.text) })
+	}
 	return cmd
 }
 

@@ -203,24 +203,36 @@ func (c *connection) to(endpoint string) *connection {
 	return &connection{app: c.app, commandTimeout: c.commandTimeout, resolved: &cfg}
 }
 
-// Invoke sends one request, and waits for --command-timeout at most. If it is Quoin's own and meets etcd, each endpoint is tried.
+// Invoke sends one request, and waits for --command-timeout at most.
 func (c *connection) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
-	client, err := c.dial(ctx)
-	if err != nil {
+	call := func(one *connection) error {
+		client, err := one.dial(ctx)
+		if err != nil {
+			return err
+		}
+		bounded, cancel := one.timeout(ctx)
+		defer cancel()
+		return client.ActiveConnection().Invoke(bounded, method, request, reply, opts...)
+	}
+	if strings.HasPrefix(method, "/quoin.") {
+		return c.whereKnown(ctx, call)
+	}
+	return call(c)
+}
+
+// whereKnown makes a call that etcd, or an older Quoin, may not know. If it meets one, it tries each endpoint.
+func (c *connection) whereKnown(ctx context.Context, call func(*connection) error) error {
+	err := call(c)
+	if status.Code(err) != codes.Unimplemented || len(c.resolved.Endpoints) == 1 {
 		return err
 	}
-	bounded, cancel := c.timeout(ctx)
-	defer cancel()
-	err = client.ActiveConnection().Invoke(bounded, method, request, reply, opts...)
-	if endpoints := client.Endpoints(); status.Code(err) == codes.Unimplemented && strings.HasPrefix(method, "/quoin.") && len(endpoints) > 1 {
-		for _, endpoint := range endpoints {
-			one := c.to(endpoint)
-			if _, unreachable := one.dial(ctx); unreachable != nil {
-				continue
-			}
-			if err = one.Invoke(ctx, method, request, reply, opts...); status.Code(err) != codes.Unimplemented {
-				break
-			}
+	for _, endpoint := range c.resolved.Endpoints {
+		one := c.to(endpoint)
+		if _, unreachable := one.dial(ctx); unreachable != nil {
+			continue
+		}
+		if err = call(one); status.Code(err) != codes.Unimplemented {
+			break
 		}
 	}
 	return err

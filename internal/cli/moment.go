@@ -81,12 +81,15 @@ func (c *connection) cluster(ctx context.Context) (keyset.Cluster, error) {
 }
 
 // locate asks the cluster. It has no timeout of its own, since the member may have to list its backups.
-func (c *connection) locate(ctx context.Context, m *moment) (*timelinepb.Point, error) {
-	client, err := c.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return timelinepb.NewTimelineClient(client.ActiveConnection()).Locate(ctx, m.request())
+func (c *connection) locate(ctx context.Context, m *moment) (point *timelinepb.Point, err error) {
+	err = c.whereKnown(ctx, func(one *connection) error {
+		client, err := one.dial(ctx)
+		if err == nil {
+			point, err = timelinepb.NewTimelineClient(client.ActiveConnection()).Locate(ctx, m.request())
+		}
+		return err
+	})
+	return point, err
 }
 
 // revisionAt needs Quoin only for a time. It returns zero for the present.

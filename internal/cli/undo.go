@@ -93,7 +93,7 @@ func (c *undoCommand) run(ctx context.Context) error {
 
 	plan := keyset.NewPlan(spool.Place{})
 	defer plan.Close()
-	if err := c.makePlan(ctx, cluster, plan); err != nil {
+	if err := c.conn.whereKnown(ctx, func(one *connection) error { return c.makePlan(ctx, one, plan) }); err != nil {
 		return err
 	}
 	if agreed, err := c.agree(plan, true); !agreed {
@@ -119,11 +119,11 @@ func (c *undoCommand) window(ctx context.Context, now *timelinepb.Point) (to, un
 	return to, until, err
 }
 
-func (c *undoCommand) makePlan(ctx context.Context, cluster keyset.Cluster, plan *keyset.Plan) error {
+func (c *undoCommand) makePlan(ctx context.Context, conn *connection, plan *keyset.Plan) error {
 	bar := c.app.progress("Keys compared:", 0)
 	defer bar.done()
 	span := spanOf(c.prefix.text)
-	stream, err := timelinepb.NewTimelineClient(cluster.Conn).PlanUndo(ctx, &timelinepb.UndoRequest{
+	stream, err := timelinepb.NewTimelineClient(conn).PlanUndo(ctx, &timelinepb.UndoRequest{
 		Key: span.Key, RangeEnd: span.End, ToRevision: c.result.SourceRevision, UntilRevision: c.result.UntilRevision, DropEndedLeases: c.dropEndedLeases,
 	}, keyset.AnySize)
 	for count := int64(0); err == nil; bar.set(count) {

@@ -76,7 +76,7 @@ func (d *draft) groups() []group {
 			{name: "join", value: list(&d.Join), help: "Peer URLs through which to find the cluster. A name may have many addresses."},
 			{name: "join-token-file", value: filename(&d.JoinTokenFile), security: true, help: "File with a secret that servers must prove to join, unless they have peer certificates."},
 			{name: "initial-cluster", value: members(&d.InitialCluster), help: "Every member as NAME=PEER-URL. By default this member alone. Read only while the data directory is empty."},
-			{name: "initial-cluster-state", value: choice(&d.InitialClusterState, "new", "existing"), help: "Whether to found --initial-cluster, or join it after `etcdctl member add`."},
+			{name: "initial-cluster-state", value: choice(&d.InitialClusterState, "new", "existing"), help: "Whether to found --initial-cluster, or join it after `quoin member add`."},
 			{name: "initial-cluster-token", value: text(&d.InitialClusterToken), help: "Makes a new cluster's IDs differ from an earlier one's."},
 			{name: "discovery-srv", value: text(&d.DiscoverySRV), help: "DNS domain whose SRV records list the founders."},
 			{name: "discovery-srv-name", value: text(&d.DiscoverySRVName), help: "Suffix for the service name in those records."},

@@ -69,13 +69,13 @@ func Supersede(reason error) error { return SupersededError{reason} }
 
 // LostDiskError says what to do about a member that has forgotten its log and its votes.
 func LostDiskError(id uint64, name string, peerURLs []string) error {
-	return fmt.Errorf("member %x has run before and lost its data, so it must not vote again; run `etcdctl member remove %x` and `%s`, "+
+	return fmt.Errorf("member %x has run before and lost its data, so it must not vote again; run `quoin member remove %x` and `%s`, "+
 		"then start it with an empty data directory and --initial-cluster-state=existing", id, id, AddCommand(name, peerURLs))
 }
 
 // AddCommand returns the command that adds a server to a cluster.
 func AddCommand(name string, peerURLs []string) string {
-	return fmt.Sprintf("etcdctl member add %s --peer-urls=%s", name, strings.Join(peerURLs, ","))
+	return fmt.Sprintf("quoin member add %s --peer-urls=%s", name, strings.Join(peerURLs, ","))
 }
 
 // WrongLevelError says what to do about a server that does not run the cluster's level.

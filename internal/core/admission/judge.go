@@ -66,7 +66,7 @@ func (j *Judge) Admit(peer Hello) (refusal *Refusal, stop error) {
 			"member %x has the data of another history than member %x, so one of them is from before a restore or a new start. "+
 				"If you are restoring, stop all members, and restore each from the same source with the same flags. "+
 				"To make %[1]x a member of the other's cluster instead, start it with an empty data directory and --initial-cluster-state=existing; "+
-				"if it has run in that cluster, or is not listed there, first run `etcdctl member remove %[1]x` and `%[3]s`",
+				"if it has run in that cluster, or is not listed there, first run `quoin member remove %[1]x` and `%[3]s`",
 			peer.MemberID, own.ID, AddCommand(cmp.Or(listed.Name, "NAME"), peer.PeerURLs))
 	case OtherCluster:
 		refusal.Message = fmt.Sprintf(
@@ -106,7 +106,7 @@ func (j *Judge) yield(own Standing, to Hello, sameID bool) error {
 		return SupersededError{LostDiskError(own.ID, j.Name, j.PeerURLs)}
 	}
 	return SupersededError{fmt.Errorf("%s knows %q with another data directory, so this server has run before and lost its data; "+
-		"on that cluster, run `etcdctl member remove` with the ID that `etcdctl member list` gives for it, and `%s`, "+
+		"on that cluster, run `quoin member remove` with the ID that `quoin member list` gives for it, and `%s`, "+
 		"then start this server with an empty data directory and --initial-cluster-state=existing",
 		witness, j.Name, AddCommand(j.Name, j.PeerURLs))}
 }

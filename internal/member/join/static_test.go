@@ -61,7 +61,7 @@ func TestAListedMemberWithAnEmptyDisk(t *testing.T) {
 	sites[0].memberList()
 	lost.wipe()
 	_, err := lost.form()
-	wantError(t, err, fmt.Sprintf("run `etcdctl member remove %x` and `etcdctl member add s2 --peer-urls=%s`", old, lost.url))
+	wantError(t, err, fmt.Sprintf("run `quoin member remove %x` and `quoin member add s2 --peer-urls=%s`", old, lost.url))
 
 	sites[0].change(&command.MemberChange{Kind: command.MemberChange_REMOVE, Id: old})
 	_, err = lost.form()

@@ -122,7 +122,7 @@ func (r *run) withRoot(a image.Auth) (image.Auth, error) {
 		}
 		root, a.Users, r.rootPassword = len(a.Users), append(a.Users, &authpb.User{Name: []byte(auth.Root), Password: hash}), []byte(password+"\n")
 		r.authNotes = append(r.authNotes,
-			"Auth is on, since nothing shows that it was off, and root has a new password. If it was off, run `etcdctl auth disable` as root.")
+			"Auth is on, since nothing shows that it was off, and root has a new password. If it was off, run `quoin auth disable` as root.")
 	}
 	a.Users[root].Roles = append(slices.Clip(a.Users[root].Roles), auth.Root) // root always has it while auth is on
 	return a, nil
