@@ -29,6 +29,8 @@ func (m *Machine) applyAdmin(e *entry, c *command.Command) (_ proto.Message, err
 		err = m.changeKeyring(e, op.Keyring)
 	case *command.Command_BeginHistory:
 		err = m.beginHistory(op.BeginHistory)
+	case *command.Command_Quota:
+		err = m.changeQuota(e, op.Quota)
 	default:
 		err = ErrInvalidCommand
 	}

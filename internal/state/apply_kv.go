@@ -12,12 +12,17 @@ import (
 )
 
 // Each command is checked in etcd's order: the request, the alarms, the caller, the quota, and then the keys.
+// The quotas by prefix come before the store's, so that a write which they refuse raises no alarm.
 
 func (m *Machine) put(e *entry, caller *command.Caller, req *pb.PutRequest) (proto.Message, error) {
 	if err := kv.ValidatePut(req); err != nil {
 		return nil, err
 	}
-	if err := m.admit(e, kv.PutCost(req), m.auth.MayPut(caller, req, m.keys.LeaseKeys)); err != nil {
+	denied := m.auth.MayPut(caller, req, m.keys.LeaseKeys)
+	if denied == nil {
+		denied = m.keys.PutFitsQuotas(req)
+	}
+	if err := m.admit(e, kv.PutCost(req), denied); err != nil {
 		return nil, err
 	}
 	return reply(m.keys.Put(req, m.leases, e.reply))
@@ -38,6 +43,12 @@ func (m *Machine) txn(e *entry, caller *command.Caller, req *pb.TxnRequest) (pro
 		return nil, err
 	}
 	denied := m.auth.MayTxn(caller, req, m.keys.LeaseKeys)
+	if denied == nil && !m.startsCompaction(req) {
+		denied = m.keys.TxnFitsQuotas(req)
+		if _, failed := errors.AsType[*kv.DiskError](denied); failed { // no alarm may hide it
+			return nil, denied
+		}
+	}
 	err := m.admit(e, kv.Cost(req), denied)
 	if errors.Is(err, ErrNoSpace) && denied == nil && m.startsCompaction(req) {
 		err = nil

@@ -14,6 +14,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 // builderBatchBytes is how much a Builder gathers before it commits.
@@ -33,6 +34,8 @@ type Builder struct {
 	batch   *pebblestore.Batch
 	records *kv.Importer
 	keyring *keyring.State
+	// hasQuotas is set once one has been added.
+	hasQuotas bool
 }
 
 // NewBuilder returns a builder of a state with no keys, no members and no auth, at the lowest level.
@@ -74,6 +77,12 @@ func (b *Builder) SetAuth(enabled bool, revision uint64, users []*authpb.User, r
 	return err
 }
 
+// SetQuotas sets the quotas by prefix. With any, the cluster is founded at command.QuotaLevel at least.
+func (b *Builder) SetQuotas(limits quota.Limits) error {
+	b.hasQuotas = len(limits) > 0
+	return quota.Import(b.batch, limits)
+}
+
 func (b *Builder) commitIfFull() error {
 	if b.batch.Bytes() < builderBatchBytes {
 		return nil
@@ -86,6 +95,9 @@ func (b *Builder) commitIfFull() error {
 func (b *Builder) Finish() error {
 	if b.keyring.Active() {
 		b.Level = max(b.Level, command.KeyringLevel)
+	}
+	if b.hasQuotas {
+		b.Level = max(b.Level, command.QuotaLevel)
 	}
 	cluster.Found(b.batch, b.Members, b.Level)
 	if err := b.finishKeys(); err != nil {

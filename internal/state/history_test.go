@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -17,6 +18,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 // These are as level1Log and level1Rows.
@@ -36,10 +38,11 @@ func TestLevel3IsAsRecorded(t *testing.T) {
 			t.Fatalf("entry %d gives digest %016x, and gave %016x when it was recorded", o.Index, o.Digest, digests[i])
 		}
 	}
+	quotas := f.keys.Quotas().All()
 	hash, history := f.hash(), f.cluster.History()
 	f.fs = vfs.NewCrashableMem()
 	check(t, pebblestore.Import(f.fs, "", testStore, bytes.NewReader(must(os.ReadFile(level3Rows)))))
-	if f.reopen(Options{}); f.hash() != hash || history.GetId() != 8 || f.keys.Revision() != 9001 {
+	if f.reopen(Options{}); f.hash() != hash || history.GetId() != 8 || f.keys.Revision() != 9006 || len(quotas) != 2 || !slices.Equal(f.keys.Quotas().All(), quotas) {
 		t.Fatal("the recorded state is not the one that its log gives")
 	}
 	same(t, "the history", f.cluster.History(), history)
@@ -69,6 +72,12 @@ func recordLevel3(t *testing.T) {
 	expect(kv.ErrCompacted, `compact {revision: 5000}`)
 	expect(cluster.ErrHistoryBegun, `begin_history {id: 8 cause: FOUNDED}`, `begin_history {id: 8 cause: FORKED parent {id: 6}}`)
 	expect(nil, `begin_history {id: 8 cause: FORKED start: 70 root: 7 time_ms: 2000 parent {id: 7} raises: true raised_to: 9000}`, `put {key: "c"}`)
+	expect(quota.ErrInvalid, `quota {bytes: 1}`, `quota {prefix: "q"}`, `quota {prefix: "q" keys: -1}`)
+	expect(nil, `put {key: "q/a" value: "12"}`, `quota {prefix: "q" bytes: 15 count {revision: 9001 store_bytes: 3}}`, `quota {prefix: "q/" keys: 1}`, `put {key: "q/a" value: "34"}`)
+	expect(quota.ErrExceeded, `put {key: "q/b"}`, `put {key: "q/a" value: "567"}`, `txn {success {request_put {key: "d"}} success {request_put {key: "q/b"}}}`)
+	expect(nil, `txn {success {request_put {key: "q/b"}} success {request_delete_range {key: "q/a"}}}`, `compact {revision: 9004}`,
+		`put {key: "q/b" value: "567"}`, `quota {prefix: "q" keys: 5}`, `quota {prefix: "c" bytes: 1}`,
+		`txn {success {request_put {key: "compact_rev_key" value: "9004"}}}`, `quota {prefix: "c" bytes: 0 keys: 0}`)
 	login := func(index, id int) string {
 		return fmt.Sprintf(`caller {proof: CREDENTIAL user: "root" credential_id: 1 login_index: %d login_id: %d} `, index, id)
 	}

@@ -167,10 +167,15 @@ func (h *history) checkView(t *testing.T, g *generator, v *View) {
 	}
 	var sizes, wantSizes []any
 	for key, size := range v.Sizes([]byte("k1")) {
-		sizes = append(sizes, string(key), size)
+		if size.Keys > 0 {
+			sizes = append(sizes, string(key), int(size.Current))
+		}
 	}
 	for _, x := range m.keys([]byte("k1"), []byte("k2"), m.revision()) {
 		wantSizes = append(wantSizes, string(x.Key), len(x.Key)+len(x.Value))
+	}
+	if used := v.Usage(""); used.Bytes != v.Size() || used.Keys != int64(v.KeyCount()) {
+		t.Fatalf("all keys use %+v, and the size is %d", used, v.Size())
 	}
 	if !slices.Equal(sizes, wantSizes) {
 		t.Fatalf("got sizes %v, want %v", sizes, wantSizes)

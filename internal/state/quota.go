@@ -12,7 +12,7 @@ import (
 )
 
 // admit decides whether a change of keys or leases may go ahead. Cost is the room that it needs, and denied is what
-// auth made of the caller.
+// auth made of the caller, or a quota by prefix of the write.
 //
 // A write that would pass the quota raises NOSPACE, and from then on every write that needs room is refused, however
 // small, with the one exception of [Machine.startsCompaction].
@@ -78,7 +78,7 @@ const (
 )
 
 // startsCompaction reports whether a txn is the write with which Kubernetes begins a compaction. It is admitted under
-// NOSPACE, since the compaction is what ends the alarm.
+// NOSPACE and past a quota by prefix, since the compaction is what makes room.
 func (m *Machine) startsCompaction(req *pb.TxnRequest) bool {
 	if m.cluster.Level() < command.HistoryLevel || len(req.GetSuccess()) != 1 {
 		return false

@@ -3,6 +3,7 @@ package auth
 import (
 	"bytes"
 	"iter"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -86,6 +87,16 @@ func (s *State) MayReadAll(c *command.Caller, keys iter.Seq[[]byte]) error {
 // MayWriteAll checks each of some keys. Revoking or renewing a lease needs it for the keys of that lease.
 func (s *State) MayWriteAll(c *command.Caller, keys iter.Seq[[]byte]) error {
 	return s.check(c, func(r rights) bool { return r.coverAll(write, keys) })
+}
+
+// MayWriteAny checks that the caller may write at least one key of a range.
+func (s *State) MayWriteAny(c *command.Caller, key, end []byte) error {
+	return s.check(c, func(r rights) bool {
+		return r.user != nil && slices.ContainsFunc(r.user.Roles, func(name string) bool {
+			role, exists := s.roles.Get(name)
+			return exists && role.covered[write].touches(key, end)
+		})
+	})
 }
 
 // MayPut checks a put, with its prev_kv and its lease.

@@ -44,6 +44,23 @@ func (c *coverage) reach(key []byte) (end []byte, held bool) {
 	return c.gapAfter(key, 0), true
 }
 
+// touches reports whether a range holds any key from start up to end, which is given in etcd's way.
+func (c *coverage) touches(start, end []byte) bool {
+	if _, held := c.reach(start); held {
+		return true
+	}
+	for n := c; n != nil; { // the next step is where a range starts
+		if bytes.Compare(n.key, start) <= 0 {
+			n = n.right
+		} else if openEnded(end) || bytes.Compare(n.key, end) < 0 {
+			return true
+		} else {
+			n = n.left
+		}
+	}
+	return false
+}
+
 // gapAfter returns the first key beyond key at which no range is left. Before is the sum of the steps left of c.
 func (c *coverage) gapAfter(key []byte, before int) []byte {
 	if c == nil || before+c.least > 0 {

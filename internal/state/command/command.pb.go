@@ -189,7 +189,7 @@ func (x MemberChange_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MemberChange_Kind.Descriptor instead.
 func (MemberChange_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{8, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{9, 0}
 }
 
 type EtcdOnly_Kind int32
@@ -240,7 +240,7 @@ func (x EtcdOnly_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EtcdOnly_Kind.Descriptor instead.
 func (EtcdOnly_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{14, 0}
 }
 
 type History_Cause int32
@@ -301,7 +301,7 @@ func (x History_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use History_Cause.Descriptor instead.
 func (History_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{17, 0}
 }
 
 // Entry is the data of one Raft entry: the commands that one member proposed together.
@@ -437,6 +437,7 @@ type Command struct {
 	//	*Command_Keyring
 	//	*Command_BeginHistory
 	//	*Command_EtcdOnly
+	//	*Command_Quota
 	Op            isCommand_Op `protobuf_oneof:"op"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -648,6 +649,15 @@ func (x *Command) GetEtcdOnly() *EtcdOnly {
 	return nil
 }
 
+func (x *Command) GetQuota() *QuotaChange {
+	if x != nil {
+		if x, ok := x.Op.(*Command_Quota); ok {
+			return x.Quota
+		}
+	}
+	return nil
+}
+
 type isCommand_Op interface {
 	isCommand_Op()
 }
@@ -727,6 +737,10 @@ type Command_EtcdOnly struct {
 	EtcdOnly *EtcdOnly `protobuf:"bytes,19,opt,name=etcd_only,json=etcdOnly,proto3,oneof"`
 }
 
+type Command_Quota struct {
+	Quota *QuotaChange `protobuf:"bytes,20,opt,name=quota,proto3,oneof"`
+}
+
 func (*Command_Put) isCommand_Op() {}
 
 func (*Command_DeleteRange) isCommand_Op() {}
@@ -762,6 +776,8 @@ func (*Command_Keyring) isCommand_Op() {}
 func (*Command_BeginHistory) isCommand_Op() {}
 
 func (*Command_EtcdOnly) isCommand_Op() {}
+
+func (*Command_Quota) isCommand_Op() {}
 
 // Caller is who sent a request. Apply decides what that caller may do.
 type Caller struct {
@@ -1060,6 +1076,76 @@ func (x *AlarmChange) GetCause() AlarmChange_Cause {
 	return AlarmChange_OPERATOR
 }
 
+// QuotaChange sets the limits on a prefix. One that is absent stays as it is, and zero lifts it.
+type QuotaChange struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Prefix []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Bytes  *int64                 `protobuf:"varint,2,opt,name=bytes,proto3,oneof" json:"bytes,omitempty"`
+	Keys   *int64                 `protobuf:"varint,3,opt,name=keys,proto3,oneof" json:"keys,omitempty"`
+	// Spares apply a walk over the keys of a new quota. The result is the same without it.
+	Count         *QuotaChange_Count `protobuf:"bytes,4,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuotaChange) Reset() {
+	*x = QuotaChange{}
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuotaChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuotaChange) ProtoMessage() {}
+
+func (x *QuotaChange) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuotaChange.ProtoReflect.Descriptor instead.
+func (*QuotaChange) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *QuotaChange) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *QuotaChange) GetBytes() int64 {
+	if x != nil && x.Bytes != nil {
+		return *x.Bytes
+	}
+	return 0
+}
+
+func (x *QuotaChange) GetKeys() int64 {
+	if x != nil && x.Keys != nil {
+		return *x.Keys
+	}
+	return 0
+}
+
+func (x *QuotaChange) GetCount() *QuotaChange_Count {
+	if x != nil {
+		return x.Count
+	}
+	return nil
+}
+
 type AuthChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Change:
@@ -1084,7 +1170,7 @@ type AuthChange struct {
 
 func (x *AuthChange) Reset() {
 	*x = AuthChange{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[7]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1182,7 @@ func (x *AuthChange) String() string {
 func (*AuthChange) ProtoMessage() {}
 
 func (x *AuthChange) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[7]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1195,7 @@ func (x *AuthChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthChange.ProtoReflect.Descriptor instead.
 func (*AuthChange) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{7}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AuthChange) GetChange() isAuthChange_Change {
@@ -1338,7 +1424,7 @@ type MemberChange struct {
 
 func (x *MemberChange) Reset() {
 	*x = MemberChange{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[8]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1436,7 @@ func (x *MemberChange) String() string {
 func (*MemberChange) ProtoMessage() {}
 
 func (x *MemberChange) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[8]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1449,7 @@ func (x *MemberChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberChange.ProtoReflect.Descriptor instead.
 func (*MemberChange) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{8}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MemberChange) GetKind() MemberChange_Kind {
@@ -1418,7 +1504,7 @@ type MemberUpdate struct {
 
 func (x *MemberUpdate) Reset() {
 	*x = MemberUpdate{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[9]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1516,7 @@ func (x *MemberUpdate) String() string {
 func (*MemberUpdate) ProtoMessage() {}
 
 func (x *MemberUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[9]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1529,7 @@ func (x *MemberUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberUpdate.ProtoReflect.Descriptor instead.
 func (*MemberUpdate) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{9}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MemberUpdate) GetId() uint64 {
@@ -1474,7 +1560,7 @@ type MemberPublish struct {
 
 func (x *MemberPublish) Reset() {
 	*x = MemberPublish{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[10]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1572,7 @@ func (x *MemberPublish) String() string {
 func (*MemberPublish) ProtoMessage() {}
 
 func (x *MemberPublish) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[10]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1585,7 @@ func (x *MemberPublish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberPublish.ProtoReflect.Descriptor instead.
 func (*MemberPublish) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{10}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MemberPublish) GetId() uint64 {
@@ -1544,7 +1630,7 @@ type SetLevel struct {
 
 func (x *SetLevel) Reset() {
 	*x = SetLevel{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[11]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1556,7 +1642,7 @@ func (x *SetLevel) String() string {
 func (*SetLevel) ProtoMessage() {}
 
 func (x *SetLevel) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[11]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1569,7 +1655,7 @@ func (x *SetLevel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLevel.ProtoReflect.Descriptor instead.
 func (*SetLevel) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{11}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetLevel) GetLevel() uint32 {
@@ -1605,7 +1691,7 @@ type Row struct {
 
 func (x *Row) Reset() {
 	*x = Row{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1703,7 @@ func (x *Row) String() string {
 func (*Row) ProtoMessage() {}
 
 func (x *Row) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[12]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1716,7 @@ func (x *Row) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Row.ProtoReflect.Descriptor instead.
 func (*Row) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{12}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Row) GetTable() uint32 {
@@ -1666,7 +1752,7 @@ type EtcdOnly struct {
 
 func (x *EtcdOnly) Reset() {
 	*x = EtcdOnly{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1678,7 +1764,7 @@ func (x *EtcdOnly) String() string {
 func (*EtcdOnly) ProtoMessage() {}
 
 func (x *EtcdOnly) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[13]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1691,7 +1777,7 @@ func (x *EtcdOnly) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EtcdOnly.ProtoReflect.Descriptor instead.
 func (*EtcdOnly) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{13}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EtcdOnly) GetKind() EtcdOnly_Kind {
@@ -1728,7 +1814,7 @@ type Encrypted struct {
 
 func (x *Encrypted) Reset() {
 	*x = Encrypted{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1826,7 @@ func (x *Encrypted) String() string {
 func (*Encrypted) ProtoMessage() {}
 
 func (x *Encrypted) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[14]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1839,7 @@ func (x *Encrypted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Encrypted.ProtoReflect.Descriptor instead.
 func (*Encrypted) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{14}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Encrypted) GetKey() uint32 {
@@ -1795,7 +1881,7 @@ type KeyringChange struct {
 
 func (x *KeyringChange) Reset() {
 	*x = KeyringChange{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +1893,7 @@ func (x *KeyringChange) String() string {
 func (*KeyringChange) ProtoMessage() {}
 
 func (x *KeyringChange) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[15]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +1906,7 @@ func (x *KeyringChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange.ProtoReflect.Descriptor instead.
 func (*KeyringChange) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *KeyringChange) GetChange() isKeyringChange_Change {
@@ -1946,7 +2032,7 @@ type History struct {
 
 func (x *History) Reset() {
 	*x = History{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2044,7 @@ func (x *History) String() string {
 func (*History) ProtoMessage() {}
 
 func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[16]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2057,7 @@ func (x *History) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History.ProtoReflect.Descriptor instead.
 func (*History) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *History) GetId() uint64 {
@@ -2041,7 +2127,7 @@ type LeaseCheckpoint_Mark struct {
 
 func (x *LeaseCheckpoint_Mark) Reset() {
 	*x = LeaseCheckpoint_Mark{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2139,7 @@ func (x *LeaseCheckpoint_Mark) String() string {
 func (*LeaseCheckpoint_Mark) ProtoMessage() {}
 
 func (x *LeaseCheckpoint_Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[17]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2083,6 +2169,75 @@ func (x *LeaseCheckpoint_Mark) GetRemainingMs() int64 {
 	return 0
 }
 
+// Count is what the prefix used at a revision, when the whole store had store_bytes.
+type QuotaChange_Count struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	StoreBytes    int64                  `protobuf:"varint,2,opt,name=store_bytes,json=storeBytes,proto3" json:"store_bytes,omitempty"`
+	Bytes         int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Revisions     int64                  `protobuf:"varint,4,opt,name=revisions,proto3" json:"revisions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuotaChange_Count) Reset() {
+	*x = QuotaChange_Count{}
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuotaChange_Count) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuotaChange_Count) ProtoMessage() {}
+
+func (x *QuotaChange_Count) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuotaChange_Count.ProtoReflect.Descriptor instead.
+func (*QuotaChange_Count) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{7, 0}
+}
+
+func (x *QuotaChange_Count) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *QuotaChange_Count) GetStoreBytes() int64 {
+	if x != nil {
+		return x.StoreBytes
+	}
+	return 0
+}
+
+func (x *QuotaChange_Count) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *QuotaChange_Count) GetRevisions() int64 {
+	if x != nil {
+		return x.Revisions
+	}
+	return 0
+}
+
 type AuthChange_Enable struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SigningKey    []byte                 `protobuf:"bytes,1,opt,name=signing_key,json=signingKey,proto3" json:"signing_key,omitempty"`
@@ -2092,7 +2247,7 @@ type AuthChange_Enable struct {
 
 func (x *AuthChange_Enable) Reset() {
 	*x = AuthChange_Enable{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2259,7 @@ func (x *AuthChange_Enable) String() string {
 func (*AuthChange_Enable) ProtoMessage() {}
 
 func (x *AuthChange_Enable) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[18]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2272,7 @@ func (x *AuthChange_Enable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthChange_Enable.ProtoReflect.Descriptor instead.
 func (*AuthChange_Enable) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{7, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{8, 0}
 }
 
 func (x *AuthChange_Enable) GetSigningKey() []byte {
@@ -2139,7 +2294,7 @@ type AuthChange_Credential struct {
 
 func (x *AuthChange_Credential) Reset() {
 	*x = AuthChange_Credential{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2306,7 @@ func (x *AuthChange_Credential) String() string {
 func (*AuthChange_Credential) ProtoMessage() {}
 
 func (x *AuthChange_Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[19]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2319,7 @@ func (x *AuthChange_Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthChange_Credential.ProtoReflect.Descriptor instead.
 func (*AuthChange_Credential) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{7, 1}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{8, 1}
 }
 
 func (x *AuthChange_Credential) GetUser() string {
@@ -2203,7 +2358,7 @@ type AuthChange_Logout struct {
 
 func (x *AuthChange_Logout) Reset() {
 	*x = AuthChange_Logout{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2370,7 @@ func (x *AuthChange_Logout) String() string {
 func (*AuthChange_Logout) ProtoMessage() {}
 
 func (x *AuthChange_Logout) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[20]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2383,7 @@ func (x *AuthChange_Logout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthChange_Logout.ProtoReflect.Descriptor instead.
 func (*AuthChange_Logout) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{7, 2}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{8, 2}
 }
 
 // Declare lists the key-encryption keys that a member holds, in the order of its file.
@@ -2242,7 +2397,7 @@ type KeyringChange_Declare struct {
 
 func (x *KeyringChange_Declare) Reset() {
 	*x = KeyringChange_Declare{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2409,7 @@ func (x *KeyringChange_Declare) String() string {
 func (*KeyringChange_Declare) ProtoMessage() {}
 
 func (x *KeyringChange_Declare) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[21]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2422,7 @@ func (x *KeyringChange_Declare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Declare.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Declare) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *KeyringChange_Declare) GetMember() uint64 {
@@ -2294,7 +2449,7 @@ type KeyringChange_Key struct {
 
 func (x *KeyringChange_Key) Reset() {
 	*x = KeyringChange_Key{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2461,7 @@ func (x *KeyringChange_Key) String() string {
 func (*KeyringChange_Key) ProtoMessage() {}
 
 func (x *KeyringChange_Key) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[22]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2474,7 @@ func (x *KeyringChange_Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Key.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Key) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 1}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 1}
 }
 
 func (x *KeyringChange_Key) GetId() uint32 {
@@ -2348,7 +2503,7 @@ type KeyringChange_Add struct {
 
 func (x *KeyringChange_Add) Reset() {
 	*x = KeyringChange_Add{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2360,7 +2515,7 @@ func (x *KeyringChange_Add) String() string {
 func (*KeyringChange_Add) ProtoMessage() {}
 
 func (x *KeyringChange_Add) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[23]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2373,7 +2528,7 @@ func (x *KeyringChange_Add) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Add.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Add) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 2}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 2}
 }
 
 func (x *KeyringChange_Add) GetKey() *KeyringChange_Key {
@@ -2401,7 +2556,7 @@ type KeyringChange_Rewrap struct {
 
 func (x *KeyringChange_Rewrap) Reset() {
 	*x = KeyringChange_Rewrap{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2413,7 +2568,7 @@ func (x *KeyringChange_Rewrap) String() string {
 func (*KeyringChange_Rewrap) ProtoMessage() {}
 
 func (x *KeyringChange_Rewrap) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[24]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2426,7 +2581,7 @@ func (x *KeyringChange_Rewrap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Rewrap.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Rewrap) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 3}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 3}
 }
 
 func (x *KeyringChange_Rewrap) GetKeys() []*KeyringChange_Key {
@@ -2455,7 +2610,7 @@ type KeyringChange_Reencrypt struct {
 
 func (x *KeyringChange_Reencrypt) Reset() {
 	*x = KeyringChange_Reencrypt{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2467,7 +2622,7 @@ func (x *KeyringChange_Reencrypt) String() string {
 func (*KeyringChange_Reencrypt) ProtoMessage() {}
 
 func (x *KeyringChange_Reencrypt) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[25]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +2635,7 @@ func (x *KeyringChange_Reencrypt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Reencrypt.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Reencrypt) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 4}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 4}
 }
 
 func (x *KeyringChange_Reencrypt) GetBytes() uint32 {
@@ -2508,7 +2663,7 @@ type KeyringChange_Purged struct {
 
 func (x *KeyringChange_Purged) Reset() {
 	*x = KeyringChange_Purged{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +2675,7 @@ func (x *KeyringChange_Purged) String() string {
 func (*KeyringChange_Purged) ProtoMessage() {}
 
 func (x *KeyringChange_Purged) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[26]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2533,7 +2688,7 @@ func (x *KeyringChange_Purged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Purged.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Purged) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 5}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 5}
 }
 
 func (x *KeyringChange_Purged) GetMember() uint64 {
@@ -2559,7 +2714,7 @@ type KeyringChange_Remove struct {
 
 func (x *KeyringChange_Remove) Reset() {
 	*x = KeyringChange_Remove{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[27]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2571,7 +2726,7 @@ func (x *KeyringChange_Remove) String() string {
 func (*KeyringChange_Remove) ProtoMessage() {}
 
 func (x *KeyringChange_Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[27]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2584,7 +2739,7 @@ func (x *KeyringChange_Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyringChange_Remove.ProtoReflect.Descriptor instead.
 func (*KeyringChange_Remove) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{15, 6}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 6}
 }
 
 func (x *KeyringChange_Remove) GetId() uint32 {
@@ -2609,7 +2764,7 @@ type History_Parent struct {
 
 func (x *History_Parent) Reset() {
 	*x = History_Parent{}
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[28]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +2776,7 @@ func (x *History_Parent) String() string {
 func (*History_Parent) ProtoMessage() {}
 
 func (x *History_Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_state_command_command_proto_msgTypes[28]
+	mi := &file_quoin_internal_state_command_command_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +2789,7 @@ func (x *History_Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use History_Parent.ProtoReflect.Descriptor instead.
 func (*History_Parent) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{16, 0}
+	return file_quoin_internal_state_command_command_proto_rawDescGZIP(), []int{17, 0}
 }
 
 func (x *History_Parent) GetId() uint64 {
@@ -2686,7 +2841,7 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\atime_ms\x18\x06 \x01(\x03R\x06timeMs\x12\x1f\n" +
 	"\vquota_bytes\x18\a \x01(\x03R\n" +
 	"quotaBytes\x122\n" +
-	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\x8e\t\n" +
+	"\bcommands\x18\b \x03(\v2\x16.quoin.command.CommandR\bcommands\"\xc2\t\n" +
 	"\aCommand\x12-\n" +
 	"\x06caller\x18\x01 \x01(\v2\x15.quoin.command.CallerR\x06caller\x12,\n" +
 	"\x03put\x18\x02 \x01(\v2\x18.etcdserverpb.PutRequestH\x00R\x03put\x12E\n" +
@@ -2708,7 +2863,8 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\tencrypted\x18\x10 \x01(\v2\x18.quoin.command.EncryptedH\x00R\tencrypted\x128\n" +
 	"\akeyring\x18\x11 \x01(\v2\x1c.quoin.command.KeyringChangeH\x00R\akeyring\x12=\n" +
 	"\rbegin_history\x18\x12 \x01(\v2\x16.quoin.command.HistoryH\x00R\fbeginHistory\x126\n" +
-	"\tetcd_only\x18\x13 \x01(\v2\x17.quoin.command.EtcdOnlyH\x00R\betcdOnlyB\x04\n" +
+	"\tetcd_only\x18\x13 \x01(\v2\x17.quoin.command.EtcdOnlyH\x00R\betcdOnly\x122\n" +
+	"\x05quota\x18\x14 \x01(\v2\x1a.quoin.command.QuotaChangeH\x00R\x05quotaB\x04\n" +
 	"\x02op\"\xa8\x02\n" +
 	"\x06Caller\x121\n" +
 	"\x05proof\x18\x01 \x01(\x0e2\x1b.quoin.command.Caller.ProofR\x05proof\x12\x12\n" +
@@ -2747,7 +2903,20 @@ const file_quoin_internal_state_command_command_proto_rawDesc = "" +
 	"\x04DISK\x10\x02\x12\x10\n" +
 	"\fDISAGREEMENT\x10\x03\x12\n" +
 	"\n" +
-	"\x06MEMORY\x10\x04\"\xa9\t\n" +
+	"\x06MEMORY\x10\x04\"\x9e\x02\n" +
+	"\vQuotaChange\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x19\n" +
+	"\x05bytes\x18\x02 \x01(\x03H\x00R\x05bytes\x88\x01\x01\x12\x17\n" +
+	"\x04keys\x18\x03 \x01(\x03H\x01R\x04keys\x88\x01\x01\x126\n" +
+	"\x05count\x18\x04 \x01(\v2 .quoin.command.QuotaChange.CountR\x05count\x1ax\n" +
+	"\x05Count\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1f\n" +
+	"\vstore_bytes\x18\x02 \x01(\x03R\n" +
+	"storeBytes\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1c\n" +
+	"\trevisions\x18\x04 \x01(\x03R\trevisionsB\b\n" +
+	"\x06_bytesB\a\n" +
+	"\x05_keys\"\xa9\t\n" +
 	"\n" +
 	"AuthChange\x12:\n" +
 	"\x06enable\x18\x01 \x01(\v2 .quoin.command.AuthChange.EnableH\x00R\x06enable\x12<\n" +
@@ -2887,7 +3056,7 @@ func file_quoin_internal_state_command_command_proto_rawDescGZIP() []byte {
 }
 
 var file_quoin_internal_state_command_command_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_quoin_internal_state_command_command_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_quoin_internal_state_command_command_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_quoin_internal_state_command_command_proto_goTypes = []any{
 	(Caller_Proof)(0),                                    // 0: quoin.command.Caller.Proof
 	(AlarmChange_Cause)(0),                               // 1: quoin.command.AlarmChange.Cause
@@ -2901,102 +3070,106 @@ var file_quoin_internal_state_command_command_proto_goTypes = []any{
 	(*LeaseRef)(nil),                                     // 9: quoin.command.LeaseRef
 	(*LeaseCheckpoint)(nil),                              // 10: quoin.command.LeaseCheckpoint
 	(*AlarmChange)(nil),                                  // 11: quoin.command.AlarmChange
-	(*AuthChange)(nil),                                   // 12: quoin.command.AuthChange
-	(*MemberChange)(nil),                                 // 13: quoin.command.MemberChange
-	(*MemberUpdate)(nil),                                 // 14: quoin.command.MemberUpdate
-	(*MemberPublish)(nil),                                // 15: quoin.command.MemberPublish
-	(*SetLevel)(nil),                                     // 16: quoin.command.SetLevel
-	(*Row)(nil),                                          // 17: quoin.command.Row
-	(*EtcdOnly)(nil),                                     // 18: quoin.command.EtcdOnly
-	(*Encrypted)(nil),                                    // 19: quoin.command.Encrypted
-	(*KeyringChange)(nil),                                // 20: quoin.command.KeyringChange
-	(*History)(nil),                                      // 21: quoin.command.History
-	(*LeaseCheckpoint_Mark)(nil),                         // 22: quoin.command.LeaseCheckpoint.Mark
-	(*AuthChange_Enable)(nil),                            // 23: quoin.command.AuthChange.Enable
-	(*AuthChange_Credential)(nil),                        // 24: quoin.command.AuthChange.Credential
-	(*AuthChange_Logout)(nil),                            // 25: quoin.command.AuthChange.Logout
-	(*KeyringChange_Declare)(nil),                        // 26: quoin.command.KeyringChange.Declare
-	(*KeyringChange_Key)(nil),                            // 27: quoin.command.KeyringChange.Key
-	(*KeyringChange_Add)(nil),                            // 28: quoin.command.KeyringChange.Add
-	(*KeyringChange_Rewrap)(nil),                         // 29: quoin.command.KeyringChange.Rewrap
-	(*KeyringChange_Reencrypt)(nil),                      // 30: quoin.command.KeyringChange.Reencrypt
-	(*KeyringChange_Purged)(nil),                         // 31: quoin.command.KeyringChange.Purged
-	(*KeyringChange_Remove)(nil),                         // 32: quoin.command.KeyringChange.Remove
-	(*History_Parent)(nil),                               // 33: quoin.command.History.Parent
-	(*etcdserverpb.PutRequest)(nil),                      // 34: etcdserverpb.PutRequest
-	(*etcdserverpb.DeleteRangeRequest)(nil),              // 35: etcdserverpb.DeleteRangeRequest
-	(*etcdserverpb.TxnRequest)(nil),                      // 36: etcdserverpb.TxnRequest
-	(*etcdserverpb.CompactionRequest)(nil),               // 37: etcdserverpb.CompactionRequest
-	(*etcdserverpb.LeaseGrantRequest)(nil),               // 38: etcdserverpb.LeaseGrantRequest
-	(*etcdserverpb.LeaseRevokeRequest)(nil),              // 39: etcdserverpb.LeaseRevokeRequest
-	(etcdserverpb.AlarmType)(0),                          // 40: etcdserverpb.AlarmType
-	(*etcdserverpb.AuthDisableRequest)(nil),              // 41: etcdserverpb.AuthDisableRequest
-	(*etcdserverpb.AuthUserDeleteRequest)(nil),           // 42: etcdserverpb.AuthUserDeleteRequest
-	(*etcdserverpb.AuthUserGrantRoleRequest)(nil),        // 43: etcdserverpb.AuthUserGrantRoleRequest
-	(*etcdserverpb.AuthUserRevokeRoleRequest)(nil),       // 44: etcdserverpb.AuthUserRevokeRoleRequest
-	(*etcdserverpb.AuthRoleAddRequest)(nil),              // 45: etcdserverpb.AuthRoleAddRequest
-	(*etcdserverpb.AuthRoleDeleteRequest)(nil),           // 46: etcdserverpb.AuthRoleDeleteRequest
-	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 47: etcdserverpb.AuthRoleGrantPermissionRequest
-	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 48: etcdserverpb.AuthRoleRevokePermissionRequest
+	(*QuotaChange)(nil),                                  // 12: quoin.command.QuotaChange
+	(*AuthChange)(nil),                                   // 13: quoin.command.AuthChange
+	(*MemberChange)(nil),                                 // 14: quoin.command.MemberChange
+	(*MemberUpdate)(nil),                                 // 15: quoin.command.MemberUpdate
+	(*MemberPublish)(nil),                                // 16: quoin.command.MemberPublish
+	(*SetLevel)(nil),                                     // 17: quoin.command.SetLevel
+	(*Row)(nil),                                          // 18: quoin.command.Row
+	(*EtcdOnly)(nil),                                     // 19: quoin.command.EtcdOnly
+	(*Encrypted)(nil),                                    // 20: quoin.command.Encrypted
+	(*KeyringChange)(nil),                                // 21: quoin.command.KeyringChange
+	(*History)(nil),                                      // 22: quoin.command.History
+	(*LeaseCheckpoint_Mark)(nil),                         // 23: quoin.command.LeaseCheckpoint.Mark
+	(*QuotaChange_Count)(nil),                            // 24: quoin.command.QuotaChange.Count
+	(*AuthChange_Enable)(nil),                            // 25: quoin.command.AuthChange.Enable
+	(*AuthChange_Credential)(nil),                        // 26: quoin.command.AuthChange.Credential
+	(*AuthChange_Logout)(nil),                            // 27: quoin.command.AuthChange.Logout
+	(*KeyringChange_Declare)(nil),                        // 28: quoin.command.KeyringChange.Declare
+	(*KeyringChange_Key)(nil),                            // 29: quoin.command.KeyringChange.Key
+	(*KeyringChange_Add)(nil),                            // 30: quoin.command.KeyringChange.Add
+	(*KeyringChange_Rewrap)(nil),                         // 31: quoin.command.KeyringChange.Rewrap
+	(*KeyringChange_Reencrypt)(nil),                      // 32: quoin.command.KeyringChange.Reencrypt
+	(*KeyringChange_Purged)(nil),                         // 33: quoin.command.KeyringChange.Purged
+	(*KeyringChange_Remove)(nil),                         // 34: quoin.command.KeyringChange.Remove
+	(*History_Parent)(nil),                               // 35: quoin.command.History.Parent
+	(*etcdserverpb.PutRequest)(nil),                      // 36: etcdserverpb.PutRequest
+	(*etcdserverpb.DeleteRangeRequest)(nil),              // 37: etcdserverpb.DeleteRangeRequest
+	(*etcdserverpb.TxnRequest)(nil),                      // 38: etcdserverpb.TxnRequest
+	(*etcdserverpb.CompactionRequest)(nil),               // 39: etcdserverpb.CompactionRequest
+	(*etcdserverpb.LeaseGrantRequest)(nil),               // 40: etcdserverpb.LeaseGrantRequest
+	(*etcdserverpb.LeaseRevokeRequest)(nil),              // 41: etcdserverpb.LeaseRevokeRequest
+	(etcdserverpb.AlarmType)(0),                          // 42: etcdserverpb.AlarmType
+	(*etcdserverpb.AuthDisableRequest)(nil),              // 43: etcdserverpb.AuthDisableRequest
+	(*etcdserverpb.AuthUserDeleteRequest)(nil),           // 44: etcdserverpb.AuthUserDeleteRequest
+	(*etcdserverpb.AuthUserGrantRoleRequest)(nil),        // 45: etcdserverpb.AuthUserGrantRoleRequest
+	(*etcdserverpb.AuthUserRevokeRoleRequest)(nil),       // 46: etcdserverpb.AuthUserRevokeRoleRequest
+	(*etcdserverpb.AuthRoleAddRequest)(nil),              // 47: etcdserverpb.AuthRoleAddRequest
+	(*etcdserverpb.AuthRoleDeleteRequest)(nil),           // 48: etcdserverpb.AuthRoleDeleteRequest
+	(*etcdserverpb.AuthRoleGrantPermissionRequest)(nil),  // 49: etcdserverpb.AuthRoleGrantPermissionRequest
+	(*etcdserverpb.AuthRoleRevokePermissionRequest)(nil), // 50: etcdserverpb.AuthRoleRevokePermissionRequest
 }
 var file_quoin_internal_state_command_command_proto_depIdxs = []int32{
 	6,  // 0: quoin.command.Entry.commands:type_name -> quoin.command.Command
 	7,  // 1: quoin.command.Command.caller:type_name -> quoin.command.Caller
-	34, // 2: quoin.command.Command.put:type_name -> etcdserverpb.PutRequest
-	35, // 3: quoin.command.Command.delete_range:type_name -> etcdserverpb.DeleteRangeRequest
-	36, // 4: quoin.command.Command.txn:type_name -> etcdserverpb.TxnRequest
-	37, // 5: quoin.command.Command.compact:type_name -> etcdserverpb.CompactionRequest
-	38, // 6: quoin.command.Command.lease_grant:type_name -> etcdserverpb.LeaseGrantRequest
-	39, // 7: quoin.command.Command.lease_revoke:type_name -> etcdserverpb.LeaseRevokeRequest
+	36, // 2: quoin.command.Command.put:type_name -> etcdserverpb.PutRequest
+	37, // 3: quoin.command.Command.delete_range:type_name -> etcdserverpb.DeleteRangeRequest
+	38, // 4: quoin.command.Command.txn:type_name -> etcdserverpb.TxnRequest
+	39, // 5: quoin.command.Command.compact:type_name -> etcdserverpb.CompactionRequest
+	40, // 6: quoin.command.Command.lease_grant:type_name -> etcdserverpb.LeaseGrantRequest
+	41, // 7: quoin.command.Command.lease_revoke:type_name -> etcdserverpb.LeaseRevokeRequest
 	8,  // 8: quoin.command.Command.lease_expire:type_name -> quoin.command.LeaseExpire
 	10, // 9: quoin.command.Command.lease_checkpoint:type_name -> quoin.command.LeaseCheckpoint
 	11, // 10: quoin.command.Command.alarm:type_name -> quoin.command.AlarmChange
-	12, // 11: quoin.command.Command.auth:type_name -> quoin.command.AuthChange
-	13, // 12: quoin.command.Command.member_change:type_name -> quoin.command.MemberChange
-	14, // 13: quoin.command.Command.member_update:type_name -> quoin.command.MemberUpdate
-	15, // 14: quoin.command.Command.member_publish:type_name -> quoin.command.MemberPublish
-	16, // 15: quoin.command.Command.set_level:type_name -> quoin.command.SetLevel
-	19, // 16: quoin.command.Command.encrypted:type_name -> quoin.command.Encrypted
-	20, // 17: quoin.command.Command.keyring:type_name -> quoin.command.KeyringChange
-	21, // 18: quoin.command.Command.begin_history:type_name -> quoin.command.History
-	18, // 19: quoin.command.Command.etcd_only:type_name -> quoin.command.EtcdOnly
-	0,  // 20: quoin.command.Caller.proof:type_name -> quoin.command.Caller.Proof
-	9,  // 21: quoin.command.LeaseExpire.leases:type_name -> quoin.command.LeaseRef
-	22, // 22: quoin.command.LeaseCheckpoint.marks:type_name -> quoin.command.LeaseCheckpoint.Mark
-	40, // 23: quoin.command.AlarmChange.type:type_name -> etcdserverpb.AlarmType
-	1,  // 24: quoin.command.AlarmChange.cause:type_name -> quoin.command.AlarmChange.Cause
-	23, // 25: quoin.command.AuthChange.enable:type_name -> quoin.command.AuthChange.Enable
-	41, // 26: quoin.command.AuthChange.disable:type_name -> etcdserverpb.AuthDisableRequest
-	24, // 27: quoin.command.AuthChange.user_add:type_name -> quoin.command.AuthChange.Credential
-	24, // 28: quoin.command.AuthChange.user_change_password:type_name -> quoin.command.AuthChange.Credential
-	42, // 29: quoin.command.AuthChange.user_delete:type_name -> etcdserverpb.AuthUserDeleteRequest
-	43, // 30: quoin.command.AuthChange.user_grant_role:type_name -> etcdserverpb.AuthUserGrantRoleRequest
-	44, // 31: quoin.command.AuthChange.user_revoke_role:type_name -> etcdserverpb.AuthUserRevokeRoleRequest
-	45, // 32: quoin.command.AuthChange.role_add:type_name -> etcdserverpb.AuthRoleAddRequest
-	46, // 33: quoin.command.AuthChange.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
-	47, // 34: quoin.command.AuthChange.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
-	48, // 35: quoin.command.AuthChange.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
-	23, // 36: quoin.command.AuthChange.supply_signing_key:type_name -> quoin.command.AuthChange.Enable
-	25, // 37: quoin.command.AuthChange.logout:type_name -> quoin.command.AuthChange.Logout
-	2,  // 38: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
-	17, // 39: quoin.command.SetLevel.rows:type_name -> quoin.command.Row
-	3,  // 40: quoin.command.EtcdOnly.kind:type_name -> quoin.command.EtcdOnly.Kind
-	26, // 41: quoin.command.KeyringChange.declare:type_name -> quoin.command.KeyringChange.Declare
-	28, // 42: quoin.command.KeyringChange.add:type_name -> quoin.command.KeyringChange.Add
-	29, // 43: quoin.command.KeyringChange.rewrap:type_name -> quoin.command.KeyringChange.Rewrap
-	30, // 44: quoin.command.KeyringChange.reencrypt:type_name -> quoin.command.KeyringChange.Reencrypt
-	31, // 45: quoin.command.KeyringChange.purged:type_name -> quoin.command.KeyringChange.Purged
-	32, // 46: quoin.command.KeyringChange.remove:type_name -> quoin.command.KeyringChange.Remove
-	4,  // 47: quoin.command.History.cause:type_name -> quoin.command.History.Cause
-	33, // 48: quoin.command.History.parent:type_name -> quoin.command.History.Parent
-	9,  // 49: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
-	27, // 50: quoin.command.KeyringChange.Add.key:type_name -> quoin.command.KeyringChange.Key
-	27, // 51: quoin.command.KeyringChange.Rewrap.keys:type_name -> quoin.command.KeyringChange.Key
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	13, // 11: quoin.command.Command.auth:type_name -> quoin.command.AuthChange
+	14, // 12: quoin.command.Command.member_change:type_name -> quoin.command.MemberChange
+	15, // 13: quoin.command.Command.member_update:type_name -> quoin.command.MemberUpdate
+	16, // 14: quoin.command.Command.member_publish:type_name -> quoin.command.MemberPublish
+	17, // 15: quoin.command.Command.set_level:type_name -> quoin.command.SetLevel
+	20, // 16: quoin.command.Command.encrypted:type_name -> quoin.command.Encrypted
+	21, // 17: quoin.command.Command.keyring:type_name -> quoin.command.KeyringChange
+	22, // 18: quoin.command.Command.begin_history:type_name -> quoin.command.History
+	19, // 19: quoin.command.Command.etcd_only:type_name -> quoin.command.EtcdOnly
+	12, // 20: quoin.command.Command.quota:type_name -> quoin.command.QuotaChange
+	0,  // 21: quoin.command.Caller.proof:type_name -> quoin.command.Caller.Proof
+	9,  // 22: quoin.command.LeaseExpire.leases:type_name -> quoin.command.LeaseRef
+	23, // 23: quoin.command.LeaseCheckpoint.marks:type_name -> quoin.command.LeaseCheckpoint.Mark
+	42, // 24: quoin.command.AlarmChange.type:type_name -> etcdserverpb.AlarmType
+	1,  // 25: quoin.command.AlarmChange.cause:type_name -> quoin.command.AlarmChange.Cause
+	24, // 26: quoin.command.QuotaChange.count:type_name -> quoin.command.QuotaChange.Count
+	25, // 27: quoin.command.AuthChange.enable:type_name -> quoin.command.AuthChange.Enable
+	43, // 28: quoin.command.AuthChange.disable:type_name -> etcdserverpb.AuthDisableRequest
+	26, // 29: quoin.command.AuthChange.user_add:type_name -> quoin.command.AuthChange.Credential
+	26, // 30: quoin.command.AuthChange.user_change_password:type_name -> quoin.command.AuthChange.Credential
+	44, // 31: quoin.command.AuthChange.user_delete:type_name -> etcdserverpb.AuthUserDeleteRequest
+	45, // 32: quoin.command.AuthChange.user_grant_role:type_name -> etcdserverpb.AuthUserGrantRoleRequest
+	46, // 33: quoin.command.AuthChange.user_revoke_role:type_name -> etcdserverpb.AuthUserRevokeRoleRequest
+	47, // 34: quoin.command.AuthChange.role_add:type_name -> etcdserverpb.AuthRoleAddRequest
+	48, // 35: quoin.command.AuthChange.role_delete:type_name -> etcdserverpb.AuthRoleDeleteRequest
+	49, // 36: quoin.command.AuthChange.role_grant_permission:type_name -> etcdserverpb.AuthRoleGrantPermissionRequest
+	50, // 37: quoin.command.AuthChange.role_revoke_permission:type_name -> etcdserverpb.AuthRoleRevokePermissionRequest
+	25, // 38: quoin.command.AuthChange.supply_signing_key:type_name -> quoin.command.AuthChange.Enable
+	27, // 39: quoin.command.AuthChange.logout:type_name -> quoin.command.AuthChange.Logout
+	2,  // 40: quoin.command.MemberChange.kind:type_name -> quoin.command.MemberChange.Kind
+	18, // 41: quoin.command.SetLevel.rows:type_name -> quoin.command.Row
+	3,  // 42: quoin.command.EtcdOnly.kind:type_name -> quoin.command.EtcdOnly.Kind
+	28, // 43: quoin.command.KeyringChange.declare:type_name -> quoin.command.KeyringChange.Declare
+	30, // 44: quoin.command.KeyringChange.add:type_name -> quoin.command.KeyringChange.Add
+	31, // 45: quoin.command.KeyringChange.rewrap:type_name -> quoin.command.KeyringChange.Rewrap
+	32, // 46: quoin.command.KeyringChange.reencrypt:type_name -> quoin.command.KeyringChange.Reencrypt
+	33, // 47: quoin.command.KeyringChange.purged:type_name -> quoin.command.KeyringChange.Purged
+	34, // 48: quoin.command.KeyringChange.remove:type_name -> quoin.command.KeyringChange.Remove
+	4,  // 49: quoin.command.History.cause:type_name -> quoin.command.History.Cause
+	35, // 50: quoin.command.History.parent:type_name -> quoin.command.History.Parent
+	9,  // 51: quoin.command.LeaseCheckpoint.Mark.lease:type_name -> quoin.command.LeaseRef
+	29, // 52: quoin.command.KeyringChange.Add.key:type_name -> quoin.command.KeyringChange.Key
+	29, // 53: quoin.command.KeyringChange.Rewrap.keys:type_name -> quoin.command.KeyringChange.Key
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_state_command_command_proto_init() }
@@ -3023,8 +3196,10 @@ func file_quoin_internal_state_command_command_proto_init() {
 		(*Command_Keyring)(nil),
 		(*Command_BeginHistory)(nil),
 		(*Command_EtcdOnly)(nil),
+		(*Command_Quota)(nil),
 	}
-	file_quoin_internal_state_command_command_proto_msgTypes[7].OneofWrappers = []any{
+	file_quoin_internal_state_command_command_proto_msgTypes[7].OneofWrappers = []any{}
+	file_quoin_internal_state_command_command_proto_msgTypes[8].OneofWrappers = []any{
 		(*AuthChange_Enable_)(nil),
 		(*AuthChange_Disable)(nil),
 		(*AuthChange_UserAdd)(nil),
@@ -3039,7 +3214,7 @@ func file_quoin_internal_state_command_command_proto_init() {
 		(*AuthChange_SupplySigningKey)(nil),
 		(*AuthChange_Logout_)(nil),
 	}
-	file_quoin_internal_state_command_command_proto_msgTypes[15].OneofWrappers = []any{
+	file_quoin_internal_state_command_command_proto_msgTypes[16].OneofWrappers = []any{
 		(*KeyringChange_Declare_)(nil),
 		(*KeyringChange_Add_)(nil),
 		(*KeyringChange_Rewrap_)(nil),
@@ -3053,7 +3228,7 @@ func file_quoin_internal_state_command_command_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_state_command_command_proto_rawDesc), len(file_quoin_internal_state_command_command_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

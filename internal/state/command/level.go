@@ -23,6 +23,9 @@ const HistoryLevel Level = 3
 // LogoutLevel put logouts into the log, and with them the login of each caller.
 const LogoutLevel = HistoryLevel
 
+// QuotaLevel brought quotas by prefix.
+const QuotaLevel = HistoryLevel
+
 // LevelOf returns the lowest cluster level at which c may be proposed. It is zero for one that Encode refuses.
 func LevelOf(c *Command) Level {
 	_, level, _ := EncodeInto(nil, c)

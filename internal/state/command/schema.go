@@ -82,4 +82,7 @@ var schema = []part{
 	{3, "quoin.command.Command", "etcd_only"},
 	{3, "quoin.command.EtcdOnly", "kind user secret"},
 	{3, "quoin.command.EtcdOnly.Kind", "LOGIN USER_ADD USER_CHANGE_PASSWORD"},
+	{3, "quoin.command.Command", "quota"},
+	{3, "quoin.command.QuotaChange", "prefix bytes keys count"},
+	{3, "quoin.command.QuotaChange.Count", "revision store_bytes bytes revisions"},
 }

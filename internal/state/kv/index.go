@@ -4,6 +4,8 @@ import (
 	"bytes"
 
 	"github.com/tidwall/btree"
+
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 // treeDegree keeps nodes small, because a batch copies one at each level for each key that it attaches.
@@ -38,6 +40,8 @@ type index struct {
 	liveKeyBytes int64
 	records      int64 // in memory
 	keyBytes     int64 // of live and deleted keys
+
+	quotas *quota.Table
 }
 
 func newIndex(revision, compacted int64) index {
@@ -105,8 +109,18 @@ func (x *index) each(s span, rev int64, fn func(*record) bool) {
 		}
 		return
 	}
+	n := x.turnover.len()
+	deletedSince := n > 0 && x.turnover.at(n-1).mod > rev
+	x.histories(s, deletedSince, func(h *keyHistory) bool {
+		r := x.at(h, rev)
+		return !r.live() || fn(r)
+	})
+}
+
+// histories calls fn, in order and until it returns false, with each key in s, which is not single.
+func (x *index) histories(s span, withDeleted bool, fn func(*keyHistory) bool) {
 	live, deleted := x.live.From(s.key), cursor{}
-	if n := x.turnover.len(); n > 0 && x.turnover.at(n-1).mod > rev { // else no key has been deleted since rev
+	if withDeleted {
 		deleted = x.deleted.From(s.key)
 	}
 	for nextLive, nextDeleted := live.Next(), deleted.Next(); nextLive != nil || nextDeleted != nil; {
@@ -116,10 +130,7 @@ func (x *index) each(s span, rev int64, fn func(*record) bool) {
 		} else {
 			h, nextDeleted = nextDeleted, deleted.Next()
 		}
-		if !s.reaches(h.key) {
-			return
-		}
-		if r := x.at(h, rev); r.live() && !fn(r) {
+		if !s.reaches(h.key) || !fn(h) {
 			return
 		}
 	}

@@ -3,12 +3,13 @@ package kv
 import (
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 // What the index costs in memory beyond the bytes of the keys, measured on amd64.
 const (
 	bytesPerKey    = 64
-	bytesPerRecord = 80
+	BytesPerRecord = 80
 )
 
 // largeRoundBytes is the size from which a round is measured before it is written.
@@ -58,6 +59,11 @@ func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget int64) (*
 		k.link(k.historyOf(key), r)
 		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	limits, err := quota.Load(disk)
+	k.quotas = quota.NewTable(limits, k.Usage)
 	return k, err
 }
 
@@ -93,17 +99,18 @@ func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 
 	v := k.View
 	v.live, v.deleted, v.attached = k.live.Snapshot(), k.deleted.Snapshot(), k.attached.Copy()
+	v.quotas = k.quotas.Snapshot()
 	return &v
 }
 
 // IndexBytes estimates the memory that the index takes.
 func (v *View) IndexBytes() int64 {
-	return v.keyBytes + int64(v.live.Len()+v.deleted.Len())*bytesPerKey + v.records*bytesPerRecord
+	return v.keyBytes + int64(v.live.Len()+v.deleted.Len())*bytesPerKey + v.records*BytesPerRecord
 }
 
 // DeletedBytes is the part of IndexBytes that the deleted keys and their tombstones take.
 func (v *View) DeletedBytes() int64 {
-	return v.keyBytes - v.liveKeyBytes + int64(v.deleted.Len())*(bytesPerKey+bytesPerRecord)
+	return v.keyBytes - v.liveKeyBytes + int64(v.deleted.Len())*(bytesPerKey+BytesPerRecord)
 }
 
 // WithoutDisk returns a view like v whose reads of the disk fail with pebblestore.ErrClosed.

@@ -6,10 +6,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 // Record is one change as etcd stores it.
@@ -132,6 +134,11 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte), onlyLive bool) erro
 	buf := binary.BigEndian.AppendUint64(nil, uint64(revision))
 	fold(binary.BigEndian.AppendUint64(buf, uint64(compacted)))
 
+	limits, err := quota.Load(v.disk)
+	if err != nil {
+		return err
+	}
+	recount := quota.NewTable(limits, func(string) quota.Usage { return quota.Usage{} })
 	var size int64
 	liveKeys := 0
 	err = v.scan(ctx, v.revision, func(r *record, value []byte) error {
@@ -139,6 +146,7 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte), onlyLive bool) erro
 		counts := r.mod != v.compacted || v.liveAt(r, v.compacted)
 		if counts {
 			size += r.weight()
+			recount.Add(r.of.key, quota.Usage{Bytes: r.weight(), Revisions: 1})
 		}
 		if counts || !onlyLive {
 			fold(buf)
@@ -148,6 +156,7 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte), onlyLive bool) erro
 			return nil
 		}
 		liveKeys++
+		recount.Add(r.of.key, quota.Usage{Keys: 1})
 		inMemory := known.cached()
 		if inMemory == nil {
 			inMemory = known.encode(value)
@@ -160,6 +169,9 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte), onlyLive bool) erro
 	if err == nil && (size != v.size || liveKeys != v.KeyCount()) {
 		return v.disk.Damaged("the disk has %d keys and %d bytes of history, the memory %d and %d",
 			liveKeys, size, v.KeyCount(), v.size)
+	}
+	if err == nil && !slices.Equal(recount.All(), v.quotas.All()) {
+		return v.disk.Damaged("the quotas by prefix, or their use, are not the same on disk as in memory")
 	}
 	return err
 }

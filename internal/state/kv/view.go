@@ -1,7 +1,6 @@
 package kv
 
 import (
-	"bytes"
 	"iter"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -44,15 +43,6 @@ func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] {
 	attached := v.attached
 	return func(yield func([]byte) bool) {
 		eachAttached(attached, id, func(h *keyHistory) bool { return yield(h.key) })
-	}
-}
-
-// Sizes yields, in order, each live key with that prefix, and the bytes of the key and its value.
-func (v *View) Sizes(prefix []byte) iter.Seq2[[]byte, int] {
-	return func(yield func([]byte, int) bool) {
-		v.each(span{prefix, []byte{0}}, v.revision, func(r *record) bool {
-			return bytes.HasPrefix(r.of.key, prefix) && yield(r.of.key, int(r.weight()))
-		})
 	}
 }
 

@@ -113,8 +113,13 @@ func (k *Keyspace) Compact(rev int64) error {
 		return ErrFutureRev
 	}
 	for i, end := k.changes.search(k.compacted+1), k.changes.search(rev+1); i < end; i++ {
-		k.size -= freedAt(k.changes.at(i))
+		r := k.changes.at(i)
+		freed := freedAt(r)
+		if k.size -= freed; freed > 0 && k.quotas != nil {
+			k.refund(r, freed)
+		}
 	}
+	k.foldQuotas()
 	k.compacted = rev
 	k.tally.Compactions++
 	return nil
@@ -350,7 +355,9 @@ func (k *Keyspace) change(h *keyHistory, r *record, value []byte) {
 		k.scratch = r.appendEncoded(k.scratch[:0], nil)
 		k.batch.Fold(k.scratch)
 	}
-	k.link(h, r)
+	if k.link(h, r); k.quotas != nil {
+		k.charge(r)
+	}
 
 	bytes := r.weight() + rowOverheadBytes
 	k.unwritten = append(k.unwritten, r)

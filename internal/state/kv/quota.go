@@ -1,0 +1,167 @@
+package kv
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/quota"
+)
+
+// This file keeps the quotas' use equal to what Usage would count, and holds writes to their limits.
+
+// Quotas returns the quotas by prefix.
+func (v *View) Quotas() *quota.Table { return v.quotas }
+
+// SetQuota makes, changes or removes a quota. The count may be nil.
+func (k *Keyspace) SetQuota(l quota.Limit, count *command.QuotaChange_Count) {
+	quota.Write(k.batch, l)
+	k.quotas = k.quotas.With(l, func(prefix string) quota.Usage { return k.usageFrom(count, prefix) })
+	k.foldQuotas()
+}
+
+// charge counts a record that has just been linked.
+func (k *Keyspace) charge(r *record) {
+	growth := quota.Usage{Bytes: r.weight(), Revisions: 1}
+	if !r.live() {
+		growth.Keys = -1
+	} else if r.version == 1 {
+		growth.Keys = 1
+	}
+	k.quotas.Add(r.of.key, growth)
+	for i := range k.quotas.Over(r.of.key) {
+		k.foldQuota(i)
+	}
+}
+
+// refund gives back the bytes that a compaction frees as it reaches r.
+func (k *Keyspace) refund(r *record, bytes int64) {
+	freed := quota.Usage{Bytes: -bytes}
+	if r.prev.Load().live() {
+		freed.Revisions--
+	}
+	if !r.live() {
+		freed.Revisions--
+	}
+	k.quotas.Add(r.of.key, freed)
+}
+
+// foldQuota puts a quota's use into the digest, so that a member which counts wrongly is found before it refuses wrongly.
+func (k *Keyspace) foldQuota(i int) {
+	used := k.quotas.At(i).Used
+	for _, n := range [...]int64{used.Bytes, used.Revisions, used.Keys} {
+		k.batch.FoldNumber(uint64(n))
+	}
+}
+
+func (k *Keyspace) foldQuotas() {
+	for i := range k.quotas.Limits() {
+		k.foldQuota(i)
+	}
+}
+
+// growth returns what a put adds.
+func (v *View) growth(put *pb.PutRequest) quota.Usage {
+	u := quota.Usage{Bytes: PutCost(put), Revisions: 1}
+	if prev := v.get(put.GetKey(), v.revision); !prev.live() {
+		u.Keys = 1
+	} else if put.GetIgnoreValue() {
+		u.Bytes = prev.weight()
+	}
+	return u
+}
+
+// PutFitsQuotas returns the refusal of the innermost quota that a put would pass, or nil.
+func (v *View) PutFitsQuotas(put *pb.PutRequest) error {
+	if !v.quotas.Covers(put.GetKey()) {
+		return nil
+	}
+	growth := v.growth(put)
+	for i := range v.quotas.Over(put.GetKey()) {
+		if err := v.quotas.At(i).Admit(growth); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// TxnFitsQuotas is PutFitsQuotas for all the puts on the path that a valid txn takes. The keys that it deletes make room
+// for others, and their tombstones are never held against it.
+func (v *View) TxnFitsQuotas(txn *pb.TxnRequest) error {
+	if v.quotas == nil || !v.mayPutUnderQuota(txn) {
+		return nil
+	}
+	p, err := v.choosePath(txn)
+	if err != nil {
+		return err
+	}
+	growths := map[int]quota.Usage{}
+	var deletions []span
+	_ = p.walk(func(op *pb.RequestOp) error { // which fails only if this does
+		if del := op.GetRequestDeleteRange(); del != nil {
+			deletions = append(deletions, span{del.GetKey(), del.GetRangeEnd()})
+		} else if put := op.GetRequestPut(); put != nil {
+			growth := v.growth(put)
+			for i := range v.quotas.Over(put.GetKey()) {
+				sum := growths[i]
+				sum.Add(growth)
+				growths[i] = sum
+			}
+		}
+		return nil
+	})
+	for _, i := range slices.Backward(slices.Sorted(maps.Keys(growths))) {
+		q, growth := v.quotas.At(i), growths[i]
+		if q.Keys != 0 && q.Used.Keys+growth.Keys > q.Keys {
+			growth.Keys -= v.countWithin(spanOf([]byte(q.Prefix)), deletions)
+		}
+		if err := q.Admit(growth); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *View) mayPutUnderQuota(txn *pb.TxnRequest) bool {
+	for _, branch := range branches(txn) {
+		for _, op := range branch {
+			if inner := op.GetRequestTxn(); inner != nil && v.mayPutUnderQuota(inner) || v.quotas.Covers(op.GetRequestPut().GetKey()) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// ranks is the live keys from one rank up to another.
+type ranks struct{ from, to int }
+
+func (x *index) ranksOf(s span) ranks {
+	from := x.live.Rank(s.key)
+	switch {
+	case !s.single():
+		return ranks{from, from + countIn(x.live, s)}
+	case x.live.Get(s.key) != nil:
+		return ranks{from, from + 1}
+	}
+	return ranks{}
+}
+
+// countWithin returns how many live keys of outer lie in any of some spans, which may overlap.
+func (x *index) countWithin(outer span, spans []span) (n int64) {
+	parts := make([]ranks, len(spans))
+	for i, s := range spans {
+		parts[i] = x.ranksOf(s)
+	}
+	slices.SortFunc(parts, func(a, b ranks) int { return cmp.Compare(a.from, b.from) })
+	rest := x.ranksOf(outer)
+	for _, part := range parts {
+		if from, to := max(part.from, rest.from), min(part.to, rest.to); from < to {
+			n, rest.from = n+int64(to-from), to
+		}
+	}
+	return n
+}
