@@ -95,11 +95,12 @@ type contentsResult struct {
 	Roles        int    `json:"roles"`
 	AuthEnabled  bool   `json:"auth_enabled"`
 	AuthRevision uint64 `json:"auth_revision"`
+	Quotas       int    `json:"quotas"`
 }
 
 func newContentsResult(c restore.Contents) *contentsResult {
 	return &contentsResult{
-		Revision: c.Revision, Compacted: c.Compacted, Records: c.Records, Leases: len(c.Leases),
+		Revision: c.Revision, Compacted: c.Compacted, Records: c.Records, Leases: len(c.Leases), Quotas: len(c.Quotas),
 		Users: len(c.Auth.Users), Roles: len(c.Auth.Roles), AuthEnabled: c.Auth.Enabled, AuthRevision: c.Auth.Revision,
 	}
 }
@@ -109,6 +110,10 @@ func (c *contentsResult) String() string {
 	if c.AuthEnabled {
 		auth = "on"
 	}
-	return fmt.Sprintf("%s, %s, %s, %s, auth %s",
-		plural(c.Records, "record"), plural(c.Leases, "lease"), plural(c.Users, "user"), plural(c.Roles, "role"), auth)
+	var quotas string
+	if c.Quotas > 0 {
+		quotas = ", " + plural(c.Quotas, "quota")
+	}
+	return fmt.Sprintf("%s, %s, %s, %s%s, auth %s",
+		plural(c.Records, "record"), plural(c.Leases, "lease"), plural(c.Users, "user"), plural(c.Roles, "role"), quotas, auth)
 }

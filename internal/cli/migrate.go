@@ -52,8 +52,8 @@ run on. That works until "quoin upgrade finalize".
 
 If all members converted together, stop them all. Run this on each with --dry-run,
 and then without: a member knows only of the writes that reached it. etcd's files are
-put back as they were, so it refuses if keys, auth, leases or the membership have
-changed. The way back is then "etcdctl snapshot save".
+put back as they were, so it refuses if keys, auth, leases, quotas or the membership
+have changed. The way back is then "etcdctl snapshot save".
 
 Give it the flags, variables or --config-file that the member runs with: it needs
 the data directory, any --wal-dir and key file, and the peer certificates.`,

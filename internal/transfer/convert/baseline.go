@@ -20,6 +20,8 @@ type baseline struct {
 	// Leases and Members are hashes.
 	Leases  string `json:"leases"`
 	Members string `json:"members"`
+	// quotas are counted only in a later state, since etcd has none.
+	quotas int
 }
 
 func baselineOf(s image.Summary, members []cluster.Member) *baseline {
@@ -32,7 +34,7 @@ func baselineOf(s image.Summary, members []cluster.Member) *baseline {
 	}
 	return &baseline{
 		Revision: s.Revision, AuthRevision: s.Auth.Revision, AuthEnabled: s.Auth.Enabled,
-		Leases: hex.EncodeToString(leases.Sum(nil)), Members: hex.EncodeToString(listed.Sum(nil)),
+		Leases: hex.EncodeToString(leases.Sum(nil)), Members: hex.EncodeToString(listed.Sum(nil)), quotas: len(s.Quotas),
 	}
 }
 
@@ -46,6 +48,9 @@ func (b *baseline) changes(later *baseline) (list []string) {
 	}
 	if b.Leases != later.Leases {
 		list = append(list, "leases")
+	}
+	if later.quotas > 0 {
+		list = append(list, "quotas by prefix (which etcd lacks: `quoin quota remove` gives them up)")
 	}
 	if b.Members != later.Members {
 		list = append(list, "membership")

@@ -1,5 +1,5 @@
 // Package image is the content of a store, apart from any file format and from the cluster that holds it: keys with
-// their old revisions, leases, users and roles. etcd's files, backups and a running member all give one, and all take
+// their old revisions, leases, users, roles and quotas. etcd's files, backups and a running member all give one, and all take
 // one, so that each format needs one reader and one writer.
 //
 // The keys stream; only the Summary is held in memory.
@@ -10,6 +10,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 // NeverCompacted is the compaction revision of a store that holds all its history.
@@ -45,7 +47,9 @@ type Summary struct {
 	Compacted int64
 	Leases    []Lease
 	Auth      Auth
-	// Past is nil unless the source knows of earlier leases and auth.
+	// Quotas have no place in etcd's files.
+	Quotas quota.Limits
+	// Past is nil unless the source knows of earlier leases, auth and quotas.
 	Past *Past
 }
 

@@ -22,7 +22,7 @@ func TestBump(t *testing.T) {
 
 // Every backup and restore goes through an image, so a table that it does not carry is lost.
 func TestEveryTableIsCarriedOrMadeAnew(t *testing.T) {
-	carried := []pebblestore.Table{pebblestore.Auth, pebblestore.Leases}
+	carried := []pebblestore.Table{pebblestore.Auth, pebblestore.Leases, pebblestore.Quotas}
 	madeAnew := []pebblestore.Table{pebblestore.Cluster, pebblestore.Keyring, pebblestore.History}
 	for _, table := range pebblestore.SmallTables {
 		if !slices.Contains(carried, table) && !slices.Contains(madeAnew, table) {

@@ -6,14 +6,16 @@ import (
 	"slices"
 
 	"github.com/quoinkv/quoin/internal/state"
+	"github.com/quoinkv/quoin/internal/state/command"
 )
 
-// Past is how a Summary's leases and auth came about, which the records do not tell. Each list is oldest first, and
+// Past is how a Summary's leases, auth and quotas came about, which the records do not tell. Each list is oldest first, and
 // has every change after its point.
 type Past struct {
-	Leases                 []state.LeaseUndo
-	Auth                   []AuthUndo
-	LeasesSince, AuthSince state.Point
+	Leases                              []state.LeaseUndo
+	Auth                                []AuthUndo
+	Quotas                              []state.QuotaUndo
+	LeasesSince, AuthSince, QuotasSince state.Point
 }
 
 // AuthUndo is the users and roles before a change.
@@ -43,6 +45,15 @@ func PastOf(v *state.View, after uint64, floor int64) *Past {
 			p.Auth = append(p.Auth, AuthUndo{a.Point, Auth{was.Enabled(), was.Revision(), was.Users(), was.Roles()}})
 		}
 	}
+	// Below their level there is nothing to tell, and a file stays as the first release wrote it.
+	if v.Cluster().Level() >= command.QuotaLevel {
+		p.QuotasSince = since(j.QuotasSince)
+	}
+	for _, q := range j.Quotas {
+		if q.Index > after && q.Revision >= floor {
+			p.Quotas = append(p.Quotas, q)
+		}
+	}
 	return p
 }
 
@@ -51,6 +62,11 @@ func (s Summary) undo(later func(state.Point) bool) Summary {
 	past := cmp.Or(s.Past, &Past{})
 	if i := slices.IndexFunc(past.Auth, func(a AuthUndo) bool { return later(a.Point) }); i >= 0 {
 		s.Auth = past.Auth[i].Before
+	}
+	for _, q := range slices.Backward(past.Quotas) {
+		if later(q.Point) {
+			s.Quotas = s.Quotas.With(q.Before)
+		}
 	}
 	// A checkpoint is of a later time, and would end its lease early.
 	ttls := map[int64]int64{}

@@ -44,8 +44,8 @@ type Rewind struct {
 	// leased has the lease of each key that has one.
 	leased map[string]int64
 	// before is the end of the last file that lies before the point, and at the best that is known of the point.
-	before, at             *Summary
-	leasesExact, authExact bool
+	before, at                          *Summary
+	leasesExact, authExact, quotasExact bool
 	// next is the end of the first file that reaches the point.
 	next int64
 }
@@ -103,6 +103,7 @@ func (r *Rewind) reach(s Summary) {
 	r.at, r.next = new(s.undo(later)), s.Revision
 	if s.Past != nil {
 		r.leasesExact, r.authExact = known(s.Past.LeasesSince), known(s.Past.AuthSince)
+		r.quotasExact = known(s.Past.QuotasSince)
 		// A Past that begins within the revision cannot rule out that auth went off earlier in it.
 		if r.cut.Index == 0 && s.Past.AuthSince.Revision == r.cut.Revision && !r.at.Auth.Enabled {
 			r.authExact = r.authExact && !r.authMayHaveBeenOn(s)
@@ -111,6 +112,7 @@ func (r *Rewind) reach(s Summary) {
 		// Its end is a state of this revision, which will do unless auth has gone off on the way there.
 		r.leasesExact, r.authExact = true, s.Auth.Enabled || !r.authMayHaveBeenOn(s)
 	}
+	r.quotasExact = r.quotasExact || slices.Equal(r.at.Quotas, cmp.Or(r.before, &Summary{}).Quotas)
 	// Every change but turning auth on raises its revision, which starts at 1.
 	was := Auth{Revision: 1}
 	if r.before != nil {
@@ -139,7 +141,7 @@ func (r *Rewind) lookForAuth(s Summary) {
 	for _, change := range slices.Backward(s.Past.Auth) {
 		if change.Revision == r.cut.Revision && after.Enabled {
 			then := s.undo(func(p state.Point) bool { return p.Index >= change.Index && p.Revision >= change.Revision })
-			r.at.Auth, r.at.Leases = after, then.Leases
+			r.at.Auth, r.at.Leases, r.at.Quotas = after, then.Leases, then.Quotas
 			return
 		}
 		after = change.Before
@@ -161,6 +163,9 @@ func (r *Rewind) Finish() (Summary, error) {
 			return s, r.inexact("users and roles", "with auth on if it may have been, and only the permissions that users certainly had then")
 		}
 		s.Auth = r.approximateAuth()
+	}
+	if !r.quotasExact {
+		r.cut.Note(fmt.Sprintf("The quotas may be those of revision %d: the source does not tell when they changed. `quoin quota list` shows them.", r.next))
 	}
 	return s, r.completeLeases(&s)
 }

@@ -28,7 +28,7 @@ func OfView(v *state.View) Source {
 func Summarize(v *state.View) Summary {
 	auth := v.Auth()
 	s := Summary{
-		Revision: v.Revision(), Compacted: v.Compacted(),
+		Revision: v.Revision(), Compacted: v.Compacted(), Quotas: v.Quotas().Limits(),
 		Auth: Auth{Enabled: auth.Enabled(), Revision: auth.Revision(), Users: auth.Users(), Roles: auth.Roles()},
 	}
 	for l := range v.Leases() {
@@ -51,6 +51,9 @@ func Fill(ctx context.Context, b *state.Builder, source Source) (Summary, error)
 		if err := b.AddLease(lease.Lease{ID: l.ID, TTL: l.TTL, RemainingMs: l.RemainingMs}); err != nil {
 			return s, err
 		}
+	}
+	if err := b.SetQuotas(s.Quotas); err != nil {
+		return s, err
 	}
 	return s, b.SetAuth(s.Auth.Enabled, s.Auth.Revision, s.Auth.Users, s.Auth.Roles)
 }

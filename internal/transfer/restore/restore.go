@@ -141,7 +141,7 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 		ClusterID: cluster.ClusterID(ids), MemberID: self, Members: members,
 		Replaces: len(occupants(o.Storage)) > 0, Encrypted: o.Storage.State.KeyFile != nil,
 	}
-	source = o.bumped(r.observe(source))
+	source = o.bumped(o.runnable(r.observe(source)))
 	var err error
 	if o.DryRun {
 		_, err = readAll(ctx, source)
@@ -167,6 +167,18 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 	by, _ := o.bump(r.Revision)
 	r.NewRevision = r.Revision + by
 	return r, err
+}
+
+// runnable returns a source that fails if it holds what this member's level cannot keep.
+func (o Options) runnable(source image.Source) image.Source {
+	return image.SourceFunc(func(ctx context.Context, fn func(image.Record) error) (image.Summary, error) {
+		s, err := source.Read(ctx, fn)
+		if err == nil && len(s.Quotas) > 0 && !o.runs(command.QuotaLevel) {
+			err = fmt.Errorf("the source has quotas by prefix, which need level %d, and --max-level is %d: raise that, here and for the server",
+				command.QuotaLevel, o.Storage.State.MaxLevel)
+		}
+		return s, err
+	})
 }
 
 // keySeed is what all members of the new cluster know alike before they read the source. Another backup, or another

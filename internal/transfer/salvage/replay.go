@@ -34,6 +34,8 @@ type replay struct {
 	overwritten []string
 	// diverged says that the keys, the revision or the rights may differ from what the entries met the first time.
 	diverged bool
+	// lacksHistory says that changes are lost, which a quota had counted.
+	lacksHistory bool
 	// blindThrough is the last revision after which a change to any key may be missing.
 	blindThrough int64
 	unreadable   int
@@ -96,7 +98,7 @@ func (r *run) replayRest(ctx context.Context, store *pebblestore.Store, keys *ke
 }
 
 func (r *run) newReplay(machine *state.Machine, keys *keyspace) *replay {
-	p := &replay{run: r, machine: machine, lost: keySet{}, stale: keySet{}}
+	p := &replay{run: r, machine: machine, lost: keySet{}, stale: keySet{}, lacksHistory: !keys.whole()}
 	unknown := slices.Concat(keys.unknown, keys.inferred)
 	// A missing file leaves no trace before the compaction, nor if it had only the last deletions of a revision.
 	if from := max(r.backedUpThrough()+1, firstRevision); r.remains.Unlisted && from <= r.revision {
@@ -215,6 +217,9 @@ func (p *replay) follow(e *logged, results []state.Result, before, after *state.
 			put := op.GetRequestPut()
 			if put.GetIgnoreValue() && p.lost[string(put.Key)] {
 				repeated[string(put.Key)] = true
+			}
+			if put != nil && p.quotaMayDiffer(before, put.Key) {
+				p.diverged, depends = true, true
 			}
 			compares := op.GetRequestTxn().GetCompare()
 			p.diverged = p.diverged || slices.ContainsFunc(compares, p.readsLostValue)

@@ -5,7 +5,7 @@
 // member goes on alone, in a new history. Whatever differs from the old state is in the Result.
 //
 //	founding.go  a log that still begins with the cluster is applied again, and nothing else is needed
-//	tables.go    the small tables that are left, and what stands in for the lost ones (auth.go, leases.go)
+//	tables.go    the small tables that are left, and what stands in for the lost ones (auth.go, leases.go, quotas.go)
 //	records.go   merges the records, the values and the backups (backups.go), and finds the revisions that are unknown
 //	align.go     finds the commands in the log (log.go) that made a damaged revision
 //	keyspace.go  writes the keys, and notes what they lack
@@ -82,7 +82,7 @@ type run struct {
 	ring *keyring.State
 
 	backups *Backups
-	// backedUp is the backups' last leases and auth, if a small table is damaged.
+	// backedUp is the backups' last leases, auth and quotas, if a small table is damaged.
 	backedUp image.Summary
 	log      []*logged
 	holes    keyspaceHoles
@@ -96,6 +96,8 @@ type run struct {
 	endsUnknown  bool
 	// authIsWhole says that the backups stand in for a damaged table of users and roles, with nothing missing.
 	authIsWhole bool
+	// quotasInDoubt says that the limits may not be those that the rest of the log met.
+	quotasInDoubt bool
 
 	result       Result
 	rootPassword []byte

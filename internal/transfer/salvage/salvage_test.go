@@ -71,6 +71,12 @@ func (w *world) verify(t *testing.T, disk *simdisk.Disk, r Result) content {
 		}
 	}
 	verifyAuth(t, got.Auth, want.Auth)
+	doubted := func(note string) bool {
+		return strings.HasPrefix(note, "Quotas") || strings.HasPrefix(note, "The Raft log is damaged")
+	}
+	if !slices.Equal(got.Quotas, want.Quotas) && !slices.ContainsFunc(r.Notes, doubted) {
+		t.Errorf("the quotas are %v, and were %v; the notes are %q", got.Quotas, want.Quotas, r.Notes)
+	}
 	return *got
 }
 

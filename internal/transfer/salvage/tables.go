@@ -171,6 +171,9 @@ func (r *run) writeTables(batch *pebblestore.Batch, ring *keyring.State, keys *k
 	} else {
 		r.copyTable(batch, pebblestore.Cluster)
 	}
+	if err := r.writeQuotas(batch, level); err != nil {
+		return err
+	}
 	if r.tables.damaged[pebblestore.Leases] {
 		if err := r.writeLeases(batch, keys); err != nil {
 			return err

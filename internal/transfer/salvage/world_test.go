@@ -241,6 +241,10 @@ func anything(w *world) {
 	defer view.Release()
 	c, lease := &command.Command{Caller: w.caller("app")}, w.leases-int64(w.rng.IntN(3))
 	switch n := w.rng.IntN(100); {
+	case n >= 51 && n < 55 && w.level >= command.QuotaLevel:
+		change := &command.QuotaChange{Prefix: w.key()[:2], Bytes: new(2000 * w.rng.Int64N(3))}
+		change.Count = view.Count(change.Prefix)
+		c.Caller, c.Op = w.caller("root"), &command.Command_Quota{Quota: change}
 	case n < 55:
 		put := w.put()
 		if n < 10 {

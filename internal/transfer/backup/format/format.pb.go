@@ -799,8 +799,11 @@ func (x *Auth) GetRevision() uint64 {
 type End struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The file's leases are all that exist, and not only those that changed.
-	AllLeases     bool  `protobuf:"varint,1,opt,name=all_leases,json=allLeases,proto3" json:"all_leases,omitempty"`
-	Past          *Past `protobuf:"bytes,2,opt,name=past,proto3" json:"past,omitempty"`
+	AllLeases bool  `protobuf:"varint,1,opt,name=all_leases,json=allLeases,proto3" json:"all_leases,omitempty"`
+	Past      *Past `protobuf:"bytes,2,opt,name=past,proto3" json:"past,omitempty"`
+	// Replaces all quotas. Without it there are none if all_leases is set, and otherwise they have not changed.
+	// It is no item of its own, so that the first release reads past it.
+	Quotas        *Quotas `protobuf:"bytes,3,opt,name=quotas,proto3" json:"quotas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -849,7 +852,120 @@ func (x *End) GetPast() *Past {
 	return nil
 }
 
-// Past leads back from the file's leases, users and roles to those of an earlier point.
+func (x *End) GetQuotas() *Quotas {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
+type Quotas struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of prefix.
+	All           []*Quota `protobuf:"bytes,1,rep,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Quotas) Reset() {
+	*x = Quotas{}
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Quotas) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Quotas) ProtoMessage() {}
+
+func (x *Quotas) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Quotas.ProtoReflect.Descriptor instead.
+func (*Quotas) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Quotas) GetAll() []*Quota {
+	if x != nil {
+		return x.All
+	}
+	return nil
+}
+
+// Quota is the limits on a prefix. Zero means none.
+type Quota struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prefix        []byte                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Bytes         int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Keys          int64                  `protobuf:"varint,3,opt,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Quota) Reset() {
+	*x = Quota{}
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Quota) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Quota) ProtoMessage() {}
+
+func (x *Quota) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Quota.ProtoReflect.Descriptor instead.
+func (*Quota) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Quota) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
+func (x *Quota) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Quota) GetKeys() int64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+// Past leads back from the file's leases, users, roles and quotas to those of an earlier point.
 type Past struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each list is oldest first, and has every change after its point. Zero stands for the start of a file of changes.
@@ -857,13 +973,15 @@ type Past struct {
 	Leases        []*Past_LeaseChange `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
 	AuthSince     *Past_Point         `protobuf:"bytes,3,opt,name=auth_since,json=authSince,proto3" json:"auth_since,omitempty"`
 	Auth          []*Past_AuthChange  `protobuf:"bytes,4,rep,name=auth,proto3" json:"auth,omitempty"`
+	QuotasSince   *Past_Point         `protobuf:"bytes,5,opt,name=quotas_since,json=quotasSince,proto3" json:"quotas_since,omitempty"`
+	Quotas        []*Past_QuotaChange `protobuf:"bytes,6,rep,name=quotas,proto3" json:"quotas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Past) Reset() {
 	*x = Past{}
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[8]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +993,7 @@ func (x *Past) String() string {
 func (*Past) ProtoMessage() {}
 
 func (x *Past) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[8]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +1006,7 @@ func (x *Past) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past.ProtoReflect.Descriptor instead.
 func (*Past) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{8}
+	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Past) GetLeasesSince() *Past_Point {
@@ -919,6 +1037,20 @@ func (x *Past) GetAuth() []*Past_AuthChange {
 	return nil
 }
 
+func (x *Past) GetQuotasSince() *Past_Point {
+	if x != nil {
+		return x.QuotasSince
+	}
+	return nil
+}
+
+func (x *Past) GetQuotas() []*Past_QuotaChange {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
 // Point is an entry, and the revision that was current when it began to change something.
 type Past_Point struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -930,7 +1062,7 @@ type Past_Point struct {
 
 func (x *Past_Point) Reset() {
 	*x = Past_Point{}
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[9]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1074,7 @@ func (x *Past_Point) String() string {
 func (*Past_Point) ProtoMessage() {}
 
 func (x *Past_Point) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[9]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1087,7 @@ func (x *Past_Point) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past_Point.ProtoReflect.Descriptor instead.
 func (*Past_Point) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{8, 0}
+	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *Past_Point) GetIndex() uint64 {
@@ -985,7 +1117,7 @@ type Past_LeaseChange struct {
 
 func (x *Past_LeaseChange) Reset() {
 	*x = Past_LeaseChange{}
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[10]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1129,7 @@ func (x *Past_LeaseChange) String() string {
 func (*Past_LeaseChange) ProtoMessage() {}
 
 func (x *Past_LeaseChange) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[10]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1142,7 @@ func (x *Past_LeaseChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past_LeaseChange.ProtoReflect.Descriptor instead.
 func (*Past_LeaseChange) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{8, 1}
+	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{10, 1}
 }
 
 func (x *Past_LeaseChange) GetAt() *Past_Point {
@@ -1054,7 +1186,7 @@ type Past_AuthChange struct {
 
 func (x *Past_AuthChange) Reset() {
 	*x = Past_AuthChange{}
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[11]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1198,7 @@ func (x *Past_AuthChange) String() string {
 func (*Past_AuthChange) ProtoMessage() {}
 
 func (x *Past_AuthChange) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[11]
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1211,7 @@ func (x *Past_AuthChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Past_AuthChange.ProtoReflect.Descriptor instead.
 func (*Past_AuthChange) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{8, 2}
+	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{10, 2}
 }
 
 func (x *Past_AuthChange) GetAt() *Past_Point {
@@ -1106,6 +1238,58 @@ func (x *Past_AuthChange) GetUsers() []*authpb.User {
 func (x *Past_AuthChange) GetRoles() []*authpb.Role {
 	if x != nil {
 		return x.Roles
+	}
+	return nil
+}
+
+type Past_QuotaChange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	At            *Past_Point            `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
+	Before        *Quota                 `protobuf:"bytes,2,opt,name=before,proto3" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Past_QuotaChange) Reset() {
+	*x = Past_QuotaChange{}
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Past_QuotaChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Past_QuotaChange) ProtoMessage() {}
+
+func (x *Past_QuotaChange) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_transfer_backup_format_format_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Past_QuotaChange.ProtoReflect.Descriptor instead.
+func (*Past_QuotaChange) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP(), []int{10, 3}
+}
+
+func (x *Past_QuotaChange) GetAt() *Past_Point {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *Past_QuotaChange) GetBefore() *Quota {
+	if x != nil {
+		return x.Before
 	}
 	return nil
 }
@@ -1183,17 +1367,26 @@ const file_quoin_internal_transfer_backup_format_format_proto_rawDesc = "" +
 	"\fremaining_ms\x18\x03 \x01(\x03R\vremainingMs\"<\n" +
 	"\x04Auth\x12\x18\n" +
 	"\aenabled\x18\x01 \x01(\bR\aenabled\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x04R\brevision\"L\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\"z\n" +
 	"\x03End\x12\x1d\n" +
 	"\n" +
 	"all_leases\x18\x01 \x01(\bR\tallLeases\x12&\n" +
-	"\x04past\x18\x02 \x01(\v2\x12.quoin.backup.PastR\x04past\"\xbc\x04\n" +
+	"\x04past\x18\x02 \x01(\v2\x12.quoin.backup.PastR\x04past\x12,\n" +
+	"\x06quotas\x18\x03 \x01(\v2\x14.quoin.backup.QuotasR\x06quotas\"/\n" +
+	"\x06Quotas\x12%\n" +
+	"\x03all\x18\x01 \x03(\v2\x13.quoin.backup.QuotaR\x03all\"I\n" +
+	"\x05Quota\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x12\n" +
+	"\x04keys\x18\x03 \x01(\x03R\x04keys\"\x97\x06\n" +
 	"\x04Past\x12;\n" +
 	"\fleases_since\x18\x01 \x01(\v2\x18.quoin.backup.Past.PointR\vleasesSince\x126\n" +
 	"\x06leases\x18\x02 \x03(\v2\x1e.quoin.backup.Past.LeaseChangeR\x06leases\x127\n" +
 	"\n" +
 	"auth_since\x18\x03 \x01(\v2\x18.quoin.backup.Past.PointR\tauthSince\x121\n" +
-	"\x04auth\x18\x04 \x03(\v2\x1d.quoin.backup.Past.AuthChangeR\x04auth\x1a9\n" +
+	"\x04auth\x18\x04 \x03(\v2\x1d.quoin.backup.Past.AuthChangeR\x04auth\x12;\n" +
+	"\fquotas_since\x18\x05 \x01(\v2\x18.quoin.backup.Past.PointR\vquotasSince\x126\n" +
+	"\x06quotas\x18\x06 \x03(\v2\x1e.quoin.backup.Past.QuotaChangeR\x06quotas\x1a9\n" +
 	"\x05Point\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x1ao\n" +
@@ -1207,7 +1400,10 @@ const file_quoin_internal_transfer_backup_format_format_proto_rawDesc = "" +
 	"\x02at\x18\x01 \x01(\v2\x18.quoin.backup.Past.PointR\x02at\x12&\n" +
 	"\x04auth\x18\x02 \x01(\v2\x12.quoin.backup.AuthR\x04auth\x12\"\n" +
 	"\x05users\x18\x03 \x03(\v2\f.authpb.UserR\x05users\x12\"\n" +
-	"\x05roles\x18\x04 \x03(\v2\f.authpb.RoleR\x05rolesB:Z8github.com/quoinkv/quoin/internal/transfer/backup/formatb\x06proto3"
+	"\x05roles\x18\x04 \x03(\v2\f.authpb.RoleR\x05roles\x1ad\n" +
+	"\vQuotaChange\x12(\n" +
+	"\x02at\x18\x01 \x01(\v2\x18.quoin.backup.Past.PointR\x02at\x12+\n" +
+	"\x06before\x18\x02 \x01(\v2\x13.quoin.backup.QuotaR\x06beforeB:Z8github.com/quoinkv/quoin/internal/transfer/backup/formatb\x06proto3"
 
 var (
 	file_quoin_internal_transfer_backup_format_format_proto_rawDescOnce sync.Once
@@ -1222,7 +1418,7 @@ func file_quoin_internal_transfer_backup_format_format_proto_rawDescGZIP() []byt
 }
 
 var file_quoin_internal_transfer_backup_format_format_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_quoin_internal_transfer_backup_format_format_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_quoin_internal_transfer_backup_format_format_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_quoin_internal_transfer_backup_format_format_proto_goTypes = []any{
 	(Header_Kind)(0),         // 0: quoin.backup.Header.Kind
 	(*Header)(nil),           // 1: quoin.backup.Header
@@ -1233,42 +1429,51 @@ var file_quoin_internal_transfer_backup_format_format_proto_goTypes = []any{
 	(*Lease)(nil),            // 6: quoin.backup.Lease
 	(*Auth)(nil),             // 7: quoin.backup.Auth
 	(*End)(nil),              // 8: quoin.backup.End
-	(*Past)(nil),             // 9: quoin.backup.Past
-	(*Past_Point)(nil),       // 10: quoin.backup.Past.Point
-	(*Past_LeaseChange)(nil), // 11: quoin.backup.Past.LeaseChange
-	(*Past_AuthChange)(nil),  // 12: quoin.backup.Past.AuthChange
-	(*command.History)(nil),  // 13: quoin.command.History
-	(*authpb.User)(nil),      // 14: authpb.User
-	(*authpb.Role)(nil),      // 15: authpb.Role
-	(*mvccpb.KeyValue)(nil),  // 16: mvccpb.KeyValue
+	(*Quotas)(nil),           // 9: quoin.backup.Quotas
+	(*Quota)(nil),            // 10: quoin.backup.Quota
+	(*Past)(nil),             // 11: quoin.backup.Past
+	(*Past_Point)(nil),       // 12: quoin.backup.Past.Point
+	(*Past_LeaseChange)(nil), // 13: quoin.backup.Past.LeaseChange
+	(*Past_AuthChange)(nil),  // 14: quoin.backup.Past.AuthChange
+	(*Past_QuotaChange)(nil), // 15: quoin.backup.Past.QuotaChange
+	(*command.History)(nil),  // 16: quoin.command.History
+	(*authpb.User)(nil),      // 17: authpb.User
+	(*authpb.Role)(nil),      // 18: authpb.Role
+	(*mvccpb.KeyValue)(nil),  // 19: mvccpb.KeyValue
 }
 var file_quoin_internal_transfer_backup_format_format_proto_depIdxs = []int32{
 	0,  // 0: quoin.backup.Header.kind:type_name -> quoin.backup.Header.Kind
 	3,  // 1: quoin.backup.Header.marks:type_name -> quoin.backup.Mark
-	13, // 2: quoin.backup.Header.history:type_name -> quoin.command.History
+	16, // 2: quoin.backup.Header.history:type_name -> quoin.command.History
 	2,  // 3: quoin.backup.Header.members:type_name -> quoin.backup.Member
 	5,  // 4: quoin.backup.Item.record:type_name -> quoin.backup.Record
 	6,  // 5: quoin.backup.Item.lease:type_name -> quoin.backup.Lease
 	7,  // 6: quoin.backup.Item.auth:type_name -> quoin.backup.Auth
-	14, // 7: quoin.backup.Item.user:type_name -> authpb.User
-	15, // 8: quoin.backup.Item.role:type_name -> authpb.Role
+	17, // 7: quoin.backup.Item.user:type_name -> authpb.User
+	18, // 8: quoin.backup.Item.role:type_name -> authpb.Role
 	8,  // 9: quoin.backup.Item.end:type_name -> quoin.backup.End
-	16, // 10: quoin.backup.Record.kv:type_name -> mvccpb.KeyValue
-	9,  // 11: quoin.backup.End.past:type_name -> quoin.backup.Past
-	10, // 12: quoin.backup.Past.leases_since:type_name -> quoin.backup.Past.Point
-	11, // 13: quoin.backup.Past.leases:type_name -> quoin.backup.Past.LeaseChange
-	10, // 14: quoin.backup.Past.auth_since:type_name -> quoin.backup.Past.Point
-	12, // 15: quoin.backup.Past.auth:type_name -> quoin.backup.Past.AuthChange
-	10, // 16: quoin.backup.Past.LeaseChange.at:type_name -> quoin.backup.Past.Point
-	10, // 17: quoin.backup.Past.AuthChange.at:type_name -> quoin.backup.Past.Point
-	7,  // 18: quoin.backup.Past.AuthChange.auth:type_name -> quoin.backup.Auth
-	14, // 19: quoin.backup.Past.AuthChange.users:type_name -> authpb.User
-	15, // 20: quoin.backup.Past.AuthChange.roles:type_name -> authpb.Role
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	19, // 10: quoin.backup.Record.kv:type_name -> mvccpb.KeyValue
+	11, // 11: quoin.backup.End.past:type_name -> quoin.backup.Past
+	9,  // 12: quoin.backup.End.quotas:type_name -> quoin.backup.Quotas
+	10, // 13: quoin.backup.Quotas.all:type_name -> quoin.backup.Quota
+	12, // 14: quoin.backup.Past.leases_since:type_name -> quoin.backup.Past.Point
+	13, // 15: quoin.backup.Past.leases:type_name -> quoin.backup.Past.LeaseChange
+	12, // 16: quoin.backup.Past.auth_since:type_name -> quoin.backup.Past.Point
+	14, // 17: quoin.backup.Past.auth:type_name -> quoin.backup.Past.AuthChange
+	12, // 18: quoin.backup.Past.quotas_since:type_name -> quoin.backup.Past.Point
+	15, // 19: quoin.backup.Past.quotas:type_name -> quoin.backup.Past.QuotaChange
+	12, // 20: quoin.backup.Past.LeaseChange.at:type_name -> quoin.backup.Past.Point
+	12, // 21: quoin.backup.Past.AuthChange.at:type_name -> quoin.backup.Past.Point
+	7,  // 22: quoin.backup.Past.AuthChange.auth:type_name -> quoin.backup.Auth
+	17, // 23: quoin.backup.Past.AuthChange.users:type_name -> authpb.User
+	18, // 24: quoin.backup.Past.AuthChange.roles:type_name -> authpb.Role
+	12, // 25: quoin.backup.Past.QuotaChange.at:type_name -> quoin.backup.Past.Point
+	10, // 26: quoin.backup.Past.QuotaChange.before:type_name -> quoin.backup.Quota
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_transfer_backup_format_format_proto_init() }
@@ -1291,7 +1496,7 @@ func file_quoin_internal_transfer_backup_format_format_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_transfer_backup_format_format_proto_rawDesc), len(file_quoin_internal_transfer_backup_format_format_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

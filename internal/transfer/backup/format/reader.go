@@ -149,6 +149,7 @@ func (b *body) take(item *Item) error {
 		t.Auth.Roles = append(t.Auth.Roles, it.Role)
 	case *Item_End:
 		t.AllLeases, t.Past, b.ended = it.End.AllLeases, decodePast(it.End.Past), true
+		t.Quotas = decodeQuotas(it.End.Quotas)
 		if b.header.Kind != Header_CHANGES && (!t.AllLeases || t.Auth == nil) {
 			return damaged("it lacks its leases or its users")
 		}

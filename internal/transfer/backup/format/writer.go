@@ -74,7 +74,7 @@ func (w *Writer) Finish(t Tables) error {
 			items = append(items, &Item_Role{r})
 		}
 	}
-	for _, item := range append(items, &Item_End{&End{AllLeases: t.AllLeases, Past: encodePast(t.Past)}}) {
+	for _, item := range append(items, &Item_End{&End{AllLeases: t.AllLeases, Past: encodePast(t.Past), Quotas: encodeQuotas(t.Quotas)}}) {
 		if err := w.put(item); err != nil {
 			return err
 		}
