@@ -189,7 +189,7 @@ func (w *world) checkLeases() {
 }
 
 // checkLinearizable gives porcupine the calls and their times, and not the log's order. The log only says which of the
-// unanswered writes took effect, and by when, which spares a search over all that might have.
+// unanswered writes took effect, by when and with what result, which spares a search over all that might have.
 func (w *world) checkLinearizable() {
 	hashSeed := maphash.MakeSeed() // it only speeds up the search
 	var history []porcupine.Operation
@@ -208,7 +208,7 @@ func (w *world) checkLinearizable() {
 		Step: func(before, input, _ any) (bool, any) {
 			c := input.(*call)
 			after, reply := before.(model.State).Step(c.request)
-			return !c.answered || reply == c.reply, after
+			return c.answered && reply == c.reply || !c.answered && reply == c.due, after
 		},
 		Hash: func(s any) uint64 { return maphash.Comparable(hashSeed, s.(model.State)) },
 	}, history) {
