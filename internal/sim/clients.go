@@ -28,7 +28,7 @@ type call struct {
 	index     uint64
 	appliedAt time.Duration
 	due       model.Reply
-	// voided is true if apply refused it for a reason that the model does not know: an alarm, or a removed data key.
+	// voided is true if apply refused it for a reason that the model does not know: an alarm, a quota, or a removed data key.
 	voided bool
 	// forwarded is true of an etcd member's proposal that reached a member which did not lead.
 	forwarded bool

@@ -18,10 +18,11 @@ type fault struct {
 func (f fault) String() string { return f.name }
 
 const (
-	crashAtSync  = "crash at a sync"
-	restart      = "restart"
-	divergence   = "divergence"
-	changeOfKeys = "change of keys"
+	crashAtSync   = "crash at a sync"
+	restart       = "restart"
+	divergence    = "divergence"
+	changeOfKeys  = "change of keys"
+	changeOfQuota = "change of a quota"
 )
 
 var faults = []fault{
@@ -45,6 +46,7 @@ var faults = []fault{
 	{"damaged log", 20, (*node).damageLog},
 	{"damaged logs", 8, (*node).damageLogs},
 	{"small disk", 12, (*node).shrinkDisks},
+	{changeOfQuota, 30, (*node).changeQuota},
 }
 
 func (w *world) outage() time.Duration {

@@ -26,6 +26,7 @@ type ledger struct {
 	entries   []committed
 	revisions []revision
 	state     model.State
+	quotas    quotas
 	// full says that NOSPACE refused the last put.
 	full bool
 	// firstCredential stands for the guest's first password.
@@ -55,6 +56,7 @@ type committed struct {
 	data         []byte
 	after        model.State
 	history      *command.History
+	quotas       quotas
 }
 
 type scrubResult struct{ member, hash uint64 }
@@ -126,7 +128,7 @@ func (l *ledger) commit(e *raftpb.Entry, outcome *state.Outcome) {
 	} else {
 		l.commitOwn(e, outcome)
 	}
-	l.entries = append(l.entries, committed{term: e.GetTerm(), digest: outcome.Digest, data: e.GetData(), after: l.state, history: l.history})
+	l.entries = append(l.entries, committed{term: e.GetTerm(), digest: outcome.Digest, data: e.GetData(), after: l.state, history: l.history, quotas: l.quotas})
 }
 
 func resultOf(outcome *state.Outcome, command int) error {
@@ -206,7 +208,12 @@ func (l *ledger) commitCommand(at raftlog.Position, c *command.Command, err erro
 			w.after(0, w.anyNode().rollBack) // just too late
 		}
 		l.level = command.Level(op.SetLevel.GetLevel())
+		if l.level >= command.QuotaLevel && w.hasFault(changeOfQuota) { // so that most of the run has one
+			w.after(heartbeat, w.anyNode().changeQuota)
+		}
 		l.settled = l.settled || l.level < command.HistoryLevel
+	case *command.Command_Quota:
+		l.commitQuota(op.Quota)
 	case *command.Command_Keyring:
 		w.reachIf(op.Keyring.GetAdd().GetKey().GetId() == 1 && l.state.Revision > 1, EncryptedInService)
 		w.reachIf(op.Keyring.GetAdd().GetKey().GetId() > 1, KeyRotated)
@@ -261,7 +268,7 @@ func (l *ledger) commitCall(at raftlog.Position, c *call, err error) {
 	}
 	c.index, c.appliedAt = at.Index, w.now
 	l.checkCompactor(c.request, err)
-	if isAlarm(err) || errors.Is(err, keyring.ErrKeyRemoved) {
+	if isAlarm(err) || errors.Is(err, keyring.ErrKeyRemoved) || l.refusedByQuota(c.request, err) {
 		c.due, c.voided = w.replyOf(nil, err), true
 		return
 	}
@@ -351,6 +358,7 @@ func (l *ledger) checkState(n *node, view *state.View) {
 	if got, want := view.Cluster().History(), l.entries[view.Index()].history; !proto.Equal(got, want) {
 		w.failf("%v's history at index %d is %v, and not %v", n, view.Index(), got, want)
 	}
+	l.checkQuotas(n, view)
 }
 
 // checkHash compares the hash of a state with any other at its index.

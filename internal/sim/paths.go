@@ -36,6 +36,8 @@ const (
 	WatchLoggedOut       Path = "a logout ended a watch"
 	CompactorAdmitted    Path = "the compactor wrote under NOSPACE"
 	NoSpace              Path = "the NOSPACE alarm refused a write"
+	QuotaRefused         Path = "a quota by prefix refused a write"
+	QuotaRelieved        Path = "a compaction gave a quota room back"
 	MemberAdded          Path = "a member was added"
 	MemberPromoted       Path = "a learner was promoted"
 	MemberRemoved        Path = "a member was removed"
@@ -98,6 +100,7 @@ var Paths = []Path{
 	HarmlessLogDamage, ScrubFoundLogDamage, UnappliedEntryRotted, RefilledByLeader, RefilledByPeers, LoneLossRefused, StoppedSafely,
 	ShortOfDisk, ShortOfMemory, SnapshotTooLarge, Resumed, WroteBesideFullDisk,
 	PassedBulk,
+	QuotaRefused, QuotaRelieved,
 	WatchFragmented,
 	ForwardedForEtcd, LeftMixedLevel, LateForEtcd,
 }
