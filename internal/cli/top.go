@@ -33,8 +33,11 @@ func newTopCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top [PREFIX]",
 		Short: "Show size and traffic by key prefix and by client",
-		Long: `Show stored size and traffic over all members, refreshed every interval. A
-request counts under the first key that it names, and an event under its own
+		Long: `Show stored size and traffic over all members, refreshed every interval, and the
+use of the quotas. SIZE is the current keys and values. HISTORY is the old values
+and deleted keys, which fill the store too until they are compacted.
+
+A request counts under the first key that it names, and an event under its own
 key, once for each watch that gets it. A client is a user, or an address if
 it has not logged in. With auth on, this needs root.`,
 		Example: `  quoin top
@@ -47,7 +50,7 @@ it has not logged in. With auth on, this needs root.`,
 	f.Uint32Var(&opts.limit, "limit", 15, "rows in each table")
 	f.DurationVar(&opts.interval, "interval", 2*time.Second, "length of each sample")
 	f.IntVarP(&opts.rounds, "count", "n", 0, "stop after this many samples (default: never on a terminal, else 1)")
-	f.StringVar(&opts.order, "sort", "activity", "order prefixes by activity (requests and events) or by size")
+	f.StringVar(&opts.order, "sort", "activity", "order prefixes by activity (requests and events) or by size, history included")
 	_ = cmd.RegisterFlagCompletionFunc("sort", cobra.FixedCompletions([]string{"activity", "size"}, cobra.ShellCompDirectiveNoFileComp))
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -89,6 +92,7 @@ func runTop(ctx context.Context, a *app, conn *connection, prefix string, opts t
 				fmt.Fprint(w, clearScreen)
 			}
 			showTop(a, w, result)
+			showFullestQuotas(a, w, top.Quotas, int(opts.limit))
 		}); err != nil {
 			return err
 		}
@@ -97,11 +101,12 @@ func runTop(ctx context.Context, a *app, conn *connection, prefix string, opts t
 }
 
 type topResult struct {
-	Seconds  float64     `json:"seconds"`
-	Total    topFigures  `json:"total"`
-	Prefixes []topPrefix `json:"prefixes"`
-	Clients  []topClient `json:"clients"`
-	Missing  []string    `json:"missing"`
+	Seconds  float64       `json:"seconds"`
+	Total    topFigures    `json:"total"`
+	Prefixes []topPrefix   `json:"prefixes"`
+	Clients  []topClient   `json:"clients"`
+	Missing  []string      `json:"missing"`
+	Quotas   []quotaResult `json:"quotas"`
 }
 
 type topTraffic struct {
@@ -112,8 +117,10 @@ type topTraffic struct {
 }
 
 type topFigures struct {
-	Keys      uint64 `json:"keys"`
-	SizeBytes uint64 `json:"size_bytes"`
+	Keys             uint64 `json:"keys"`
+	SizeBytes        uint64 `json:"size_bytes"`
+	HistoryBytes     uint64 `json:"history_bytes"`
+	HistoryRevisions uint64 `json:"history_revisions"`
 	topTraffic
 }
 
@@ -131,14 +138,14 @@ type topClient struct {
 }
 
 func figuresOf(r *traffic.Row) topFigures {
-	return topFigures{r.GetKeys(), r.GetSizeBytes(), topTraffic{r.GetReads(), r.GetWrites(), r.GetEvents(), r.GetTrafficBytes()}}
+	return topFigures{r.GetKeys(), r.GetSizeBytes(), r.GetHistoryBytes(), r.GetHistoryRevisions(), topTraffic{r.GetReads(), r.GetWrites(), r.GetEvents(), r.GetTrafficBytes()}}
 }
 
 func newTopResult(top *inspectpb.TopResponse, opts topOptions) topResult {
 	if opts.order == "size" {
-		slices.SortStableFunc(top.Prefixes, func(a, b *traffic.Row) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
+		slices.SortStableFunc(top.Prefixes, traffic.BySize)
 	}
-	p := topResult{top.Seconds, figuresOf(top.Total), []topPrefix{}, []topClient{}, orEmpty(top.Missing)}
+	p := topResult{top.Seconds, figuresOf(top.Total), []topPrefix{}, []topClient{}, orEmpty(top.Missing), quotaResults(top.Quotas)}
 	for _, r := range top.Prefixes[:min(len(top.Prefixes), int(opts.limit))] {
 		text, other := textOrBytes(r.Name)
 		p.Prefixes = append(p.Prefixes, topPrefix{text, other, figuresOf(r), string(r.Name)})
@@ -154,9 +161,9 @@ func showTop(a *app, w io.Writer, p topResult) {
 		rate := func(n uint64) string { return fmt.Sprintf("%.1f", float64(n)/p.Seconds) }
 		t.row(append(first, rate(r.Reads), rate(r.Writes), rate(r.Events), formatBytes(int64(float64(r.TrafficBytes)/p.Seconds))+"/s")...)
 	}
-	prefixes := a.table(w, "PREFIX", "KEYS", "SIZE", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
+	prefixes := a.table(w, "PREFIX", "KEYS", "SIZE", "HISTORY", "OLD REVISIONS", "READS/S", "WRITES/S", "EVENTS/S", "TRAFFIC")
 	prefixRow := func(name string, r topFigures) {
-		row(prefixes, r.topTraffic, name, fmt.Sprint(r.Keys), formatBytes(int64(r.SizeBytes)))
+		row(prefixes, r.topTraffic, name, fmt.Sprint(r.Keys), formatBytes(int64(r.SizeBytes)), formatBytes(int64(r.HistoryBytes)), fmt.Sprint(r.HistoryRevisions))
 	}
 	for _, r := range p.Prefixes {
 		prefixRow(cmp.Or(escape(r.raw), a.paint(dim, "(no slash)")), r.topFigures)
@@ -176,5 +183,19 @@ func showTop(a *app, w io.Writer, p topResult) {
 	}
 	if len(p.Missing) > 0 {
 		fmt.Fprintln(w, a.paint(warn, "Not counted, because they did not answer: "+escape(strings.Join(p.Missing, ", "))))
+	}
+}
+
+func showFullestQuotas(a *app, w io.Writer, quotas []*inspectpb.PrefixQuota, limit int) {
+	if len(quotas) == 0 {
+		return
+	}
+	slices.SortStableFunc(quotas, func(a, b *inspectpb.PrefixQuota) int {
+		return cmp.Compare(b.Fullest().Percent(), a.Fullest().Percent())
+	})
+	fmt.Fprintln(w)
+	showQuotas(a, w, quotas[:min(len(quotas), limit)]...)
+	if len(quotas) > limit {
+		fmt.Fprintf(w, "and %d more, which `quoin quota list` shows\n", len(quotas)-limit)
 	}
 }

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -36,7 +37,7 @@ func (s *Service) observe(ctx context.Context, request *inspectpb.TopRequest) (*
 	return s.opts.Traffic.Observe(ctx, grouping(request))
 }
 
-// Top adds up the members' traffic over a window, and this member's keys at its end.
+// Top adds up the members' traffic over a window, and this member's keys and their history at its end.
 // Its prefixes are the busiest and the largest, up to the limit of each.
 func (s *Service) Top(ctx context.Context, request *inspectpb.TopRequest) (*inspectpb.TopResponse, error) {
 	limit := int(min(cmp.Or(request.Limit, defaultTopLimit), traffic.KeptRows))
@@ -55,11 +56,14 @@ func (s *Service) Top(ctx context.Context, request *inspectpb.TopRequest) (*insp
 		return nil, err
 	}
 	traffic.Add(top.Total, total)
+	top.Quotas = slices.DeleteFunc(inspectpb.DescribeQuotas(view.Quotas()), func(q *inspectpb.PrefixQuota) bool {
+		return !bytes.HasPrefix(q.Prefix, request.Prefix) && !bytes.HasPrefix(request.Prefix, q.Prefix)
+	})
 
 	rows := slices.Concat(top.Prefixes, largest)
 	slices.SortFunc(rows, traffic.Compare)
 	busiest, rest := rows[:min(limit, len(rows))], rows[min(limit, len(rows)):]
-	bySize := slices.SortedStableFunc(slices.Values(rows), func(a, b *traffic.Row) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
+	bySize := slices.SortedStableFunc(slices.Values(rows), traffic.BySize)
 	bySize = bySize[:min(limit, len(bySize))]
 	top.Prefixes = slices.Concat(busiest, slices.DeleteFunc(rest, func(row *traffic.Row) bool { return !slices.Contains(bySize, row) }))
 	return top, nil

@@ -17,6 +17,7 @@ type inspectService struct {
 func (s inspectService) Status(ctx context.Context, r *inspectpb.StatusRequest) (*inspectpb.Cluster, error) {
 	cluster, err := s.InspectServer.Status(ctx, r)
 	if err == nil && !callOf(ctx).Access.IsRoot(s.auth()) {
+		cluster.Quotas = visibleQuotas(ctx, s.auth(), cluster.Quotas)
 		inspect.Redact(cluster)
 	}
 	return cluster, err

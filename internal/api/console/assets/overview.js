@@ -1,7 +1,7 @@
-// The members, their agreement, the findings of quoin doctor, and live charts.
+// The members, their agreement, the quotas, the findings of quoin doctor, and live charts.
 
 import {call} from './api.js';
-import {plain} from './bytes.js';
+import {fromWire, plain, show} from './bytes.js';
 import {chart, windowSeconds} from './chart.js';
 import {attempt, badge, card, empty, fill, h, sleep, table} from './dom.js';
 import {count, duration, number, plural, size} from './format.js';
@@ -9,10 +9,10 @@ import {count, duration, number, plural, size} from './format.js';
 const pollMilliseconds = 2000;
 
 export async function overviewPage(place, signal) {
-  const [failure, summary, urgent, charts, members, findings] = Array.from({length: 6}, () => h('div'));
+  const [failure, summary, urgent, charts, members, quotas, findings] = Array.from({length: 7}, () => h('div'));
   summary.className = 'tiles';
   charts.className = 'charts';
-  fill(place, failure, summary, urgent, charts, members, findings);
+  fill(place, failure, summary, urgent, charts, members, quotas, findings);
   let points = [], previous = null;
   for (;; await sleep(pollMilliseconds, signal)) {
     if (document.hidden && previous) continue;
@@ -28,6 +28,7 @@ export async function overviewPage(place, signal) {
       update(summary, tiles(cluster, own, (cluster.members ?? []).filter(m => m.facts || m.etcd_version).length));
       fill(charts, drawCharts(points));
       update(members, [memberTable(cluster)]);
+      update(quotas, cluster.quotas ? [quotaTable(cluster.quotas)] : []);
       // What is wrong must not lie below the fold.
       const list = [findingList(cluster.findings ?? [])];
       update(urgent, cluster.healthy ? [] : list);
@@ -94,6 +95,20 @@ function memberTable(cluster) {
   return card('Members', table(['Name', 'State', 'Role', 'ID', 'Version', ' Lag', ' On disk', 'Client URLs'], (cluster.members ?? []).map(m => [
     h('strong', {}, plain(m.name ?? '(not started)')), state(m), m.role === 'leader' ? badge('accent', m.role) : m.role, h('code', {}, m.id),
     plain(m.etcd_version ? `etcd ${m.etcd_version}` : m.facts?.version ?? '–'), m.facts ? count(m.lag) : '–', m.facts ? size(m.facts.disk_bytes) : '–', h('code', {}, plain((m.client_urls ?? []).join(', '))),
+  ])));
+}
+
+/**
+ * quotaTable shows the fullest first.
+ * @param {Array<{prefix: string} & Partial<Record<`${'used'|'limit'}_${'bytes'|'keys'|'revisions'}`, string>>>} quotas
+ * @returns {HTMLElement}
+ */
+function quotaTable(quotas) {
+  const resources = [['bytes', size], ['keys', count], ['revisions', count]];
+  const percent = q => Math.floor(Math.max(...resources.map(([name]) => q[`limit_${name}`] ? 100 * number(q[`used_${name}`]) / number(q[`limit_${name}`]) : 0)));
+  return card('Quotas', table(['Prefix', ' Used', ' Bytes, with history', ' Keys', ' Revisions'], quotas.toSorted((a, b) => percent(b) - percent(a)).map(q => [
+    h('code', {}, show(fromWire(q.prefix))), badge(percent(q) >= 100 ? 'bad' : percent(q) >= 80 ? 'warn' : 'good', `${percent(q)}%`),
+    ...resources.map(([name, format]) => format(q[`used_${name}`]) + (q[`limit_${name}`] ? ` of ${format(q[`limit_${name}`])}` : '')),
   ])));
 }
 
