@@ -34,7 +34,7 @@ type replay struct {
 	overwritten []string
 	// diverged says that the keys, the revision or the rights may differ from what the entries met the first time.
 	diverged bool
-	// lacksHistory says that changes are lost, which a quota had counted.
+	// lacksHistory says that changes which a quota had counted are lost, or left out of rows that are not placed.
 	lacksHistory bool
 	// blindThrough is the last revision after which a change to any key may be missing.
 	blindThrough int64
@@ -98,7 +98,7 @@ func (r *run) replayRest(ctx context.Context, store *pebblestore.Store, keys *ke
 }
 
 func (r *run) newReplay(machine *state.Machine, keys *keyspace) *replay {
-	p := &replay{run: r, machine: machine, lost: keySet{}, stale: keySet{}, lacksHistory: !keys.whole()}
+	p := &replay{run: r, machine: machine, lost: keySet{}, stale: keySet{}, lacksHistory: !keys.whole() || !r.placed}
 	unknown := slices.Concat(keys.unknown, keys.inferred)
 	// A missing file leaves no trace before the compaction, nor if it had only the last deletions of a revision.
 	if from := max(r.backedUpThrough()+1, firstRevision); r.remains.Unlisted && from <= r.revision {
