@@ -87,7 +87,7 @@ func callAny(ctx context.Context, s *stubs, method protoreflect.MethodDescriptor
 // permission, so a method that is added later must be refused here or be put on a list.
 func TestWhoMayCallEachMethod(t *testing.T) {
 	anybody := strings.Fields("Auth.Authenticate Auth.AuthStatus Health.Check Health.List Health.Watch")
-	anyUser := strings.Fields(`Maintenance.Status Maintenance.Alarm Cluster.MemberList Upgrade.Status Inspect.Status KV.Txn Session.Logout
+	anyUser := strings.Fields(`Maintenance.Status Maintenance.Alarm Cluster.MemberList Upgrade.Status Inspect.Status KV.Txn Session.Logout Quota.List
 		Lease.LeaseGrant Lease.LeaseRevoke Lease.LeaseKeepAlive Lease.LeaseTimeToLive Lease.LeaseLeases`) // these requests name no key here
 	s, _, _ := withUsers(t)
 	forged := metadata.AppendToOutgoingContext(s.ctx, "authorization", "forged")

@@ -22,6 +22,7 @@ func (s *stubs) setQuota(prefix string, bytes int64) error {
 
 func (s *stubs) mustSetQuota(prefix string, bytes int64) {
 	s.t.Helper()
+	s.await("the level has risen", func() bool { return s.metric("quoin_cluster_level") >= 3 })
 	got(0, s.setQuota(prefix, bytes))(s.t)
 }
 

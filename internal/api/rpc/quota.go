@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/auth"
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -48,6 +50,7 @@ func (s quotaService) Remove(ctx context.Context, r *quoinpb.RemoveQuotaRequest)
 }
 
 func (s quotaService) change(ctx context.Context, change *command.QuotaChange, dryRun bool) (*quoinpb.ChangeQuotaResponse, error) {
+	s.awaitFirstLevel(ctx)
 	reply, needed, err := s.plan(ctx, change, dryRun)
 	if err != nil || !needed {
 		return reply, err
@@ -57,6 +60,21 @@ func (s quotaService) change(ctx context.Context, change *command.QuotaChange, d
 	}
 	reply.After = quotaOn(flow.Peek(s.member, (*state.View).Quotas), change.Prefix)
 	return reply, nil
+}
+
+// A new cluster serves for a moment before its founders have agreed on a level, and a script sets its quotas just then.
+const (
+	firstLevelWait = 3 * time.Second
+	firstLevelPoll = 20 * time.Millisecond
+)
+
+func (s quotaService) awaitFirstLevel(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, firstLevelWait)
+	defer cancel()
+	_ = poll.Until(ctx, firstLevelPoll, func() bool { // if a founder stays away, plan refuses
+		c := s.cluster()
+		return !c.Founding() || c.Level() >= command.QuotaLevel
+	})
 }
 
 // plan returns the whole reply, unless the change needs to go through the log. It then counts a new quota's prefix.
