@@ -14,6 +14,7 @@ func TestClientKubernetesMeetsAQuota(t *testing.T) {
 	t.Parallel()
 	binary := harness.Need(t, "kube-apiserver")
 	c := harness.Start(t, harness.Options{Server: harness.Quoin, TLS: true})
+	c.WaitFounded()
 	const prefix, maps = "/registry/configmaps/team/", "/api/v1/namespaces/team/configmaps"
 	for _, full := range []string{prefix + " --bytes=100kB", "c --bytes=1"} { // the second is over the compactor's key
 		harness.Quoin.Run(t, append(strings.Fields("quota set "+full), c.ConnectionFlags()...)...).OK(t)

@@ -9,6 +9,7 @@ import (
 func TestClientConsoleShowsQuotas(t *testing.T) {
 	chromium := harness.Need(t, "chromium")
 	cluster := harness.Start(t, harness.Options{})
+	cluster.WaitFounded()
 	s := &scene{openBrowser(t, chromium, cluster.Members[0].ClientURL), cluster, cluster.Client()}
 	s.put(markup+"/k", "v")
 	harness.Quoin.Run(t, append([]string{"quota", "set", markup, "--bytes=1KiB", "--keys=1"}, cluster.ConnectionFlags()...)...).OK(t)

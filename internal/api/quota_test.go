@@ -44,7 +44,10 @@ func TestAQuotaRefusesThroughEveryMember(t *testing.T) {
 	}
 
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	response := got(client.Post(leader.member.Endpoint()+"/v3/quoin/quota/set", "application/json", strings.NewReader(`{"prefix": "L/8iCi8=", "limit_bytes": 20}`)))(t)
+	response, err := client.Post(leader.member.Endpoint()+"/v3/quoin/quota/set", "application/json", strings.NewReader(`{"prefix": "L/8iCi8=", "limit_bytes": 20}`))
+	if err != nil {
+		t.Fatal(err)
+	}
 	response.Body.Close()
 	follower.put(odd+"k", "1234")
 }
