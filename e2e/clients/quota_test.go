@@ -14,7 +14,12 @@ func TestClientKubernetesMeetsAQuota(t *testing.T) {
 	t.Parallel()
 	binary := harness.Need(t, "kube-apiserver")
 	c := harness.Start(t, harness.Options{Server: harness.Quoin, TLS: true})
-	c.WaitFounded()
+	harness.Eventually(t, "the level to rise", func(context.Context) error {
+		if level := c.Members[0].Metric("quoin_cluster_level"); level < 3 {
+			return fmt.Errorf("it is %v", level)
+		}
+		return nil
+	})
 	const prefix, maps = "/registry/configmaps/team/", "/api/v1/namespaces/team/configmaps"
 	for _, full := range []string{prefix + " --bytes=100kB", "c --bytes=1"} { // the second is over the compactor's key
 		harness.Quoin.Run(t, append(strings.Fields("quota set "+full), c.ConnectionFlags()...)...).OK(t)
