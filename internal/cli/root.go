@@ -88,7 +88,7 @@ func newRootCommand(app *app) *cobra.Command {
 	group("Run", newServeCommand(app), newDevCommand(app), newConfigCommand(app))
 	group("Keys", newGetCommand(app), newPutCommand(app), newDelCommand(app), newWatchCommand(app), newHistoryCommand(app))
 	group("Manage a cluster", newStatusCommand(app), newDoctorCommand(app), newTopCommand(app),
-		newUpgradeCommand(app), newKeyringCommand(app), newLeaveCommand(app), newBenchCommand(app))
+		newQuotaCommand(app), newUpgradeCommand(app), newKeyringCommand(app), newLeaveCommand(app), newBenchCommand(app))
 	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newCheckCommand(app), newRepairCommand(app),
 		newMigrateCommand(app))
 	root.AddCommand(newVersionCommand(app))

@@ -42,6 +42,7 @@ var results = map[string][]any{
 	"keyring list": {keyringResult{}}, "keyring rotate": {keyringResult{}}, "keyring remove": {keyringResult{}},
 	"backup save": {saveResult{}}, "backup list": {backupListing{}}, "backup verify": {verifyResult{}}, "backup inspect": {inspectResult{}},
 	"backup delete": {deleteResult{}}, "restore": {restoreResult{}}, "check": {checkResult{}}, "repair": {repairResult{}},
+	"quota set": {quotaChangeResult{}}, "quota remove": {quotaChangeResult{}}, "quota list": {quotaListResult{}},
 	"migrate check":   {migrateCheckResult{}},
 	"migrate prepare": {migratePrepareResult{}},
 	"migrate status":  {migrateStatusResult{}},
@@ -267,9 +268,10 @@ func (s surface) addRoutes(t *testing.T) {
 	endpoint := quointest.New(t).Endpoints()[0]
 	for _, route := range []string{
 		"GET /health", "GET /livez", "GET /readyz", "GET /metrics", "GET /version", "GET /ui/", "POST /v3/quoin/status", "POST /v3/quoin/top",
+		"POST /v3/quoin/quota/list", "POST /v3/quoin/quota/set", "POST /v3/quoin/quota/remove",
 	} {
 		method, path, _ := strings.Cut(route, " ")
-		body := map[string]string{"/v3/quoin/top": `{"interval_ms":1}`}[path]
+		body := map[string]string{"/v3/quoin/top": `{"interval_ms":1}`, "/v3/quoin/quota/set": `{"prefix":"YQ==","limit_keys":0}`, "/v3/quoin/quota/remove": `{"prefix":"YQ=="}`}[path]
 		request, _ := http.NewRequestWithContext(t.Context(), method, endpoint+path, strings.NewReader(body))
 		request.Close = true
 		response, err := http.DefaultClient.Do(request)

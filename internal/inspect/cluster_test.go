@@ -39,8 +39,8 @@ func TestBusyClusterFromAnyMember(t *testing.T) {
 	backups := t.TempDir()
 	cluster := quointest.NewCluster(t, 3, func(c *quoin.Config) { c.BackupURL = backups })
 	members := cluster.Members()
-	for _, key := range []string{"/cold/a", "/cold/b"} {
-		if _, err := cluster.Client().Put(t.Context(), key, string(make([]byte, 1000))); err != nil {
+	for _, key := range []string{"/cold/a", "/cold/b"} { // larger than all the history of the load
+		if _, err := cluster.Client().Put(t.Context(), key, string(make([]byte, 1<<20))); err != nil {
 			t.Fatal(err)
 		}
 	}

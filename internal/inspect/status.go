@@ -43,6 +43,7 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 		Id: logging.ID(status.ClusterID), AnsweredBy: logging.ID(status.ID), Time: time.Now().Unix(),
 		Level: uint32(state.Level()), AuthEnabled: view.Auth().Enabled(), History: logging.ID(state.History().GetId()),
 	}
+	c.Quotas = inspectpb.DescribeQuotas(view.Quotas())
 	view.Release()
 
 	for _, a := range state.Alarms() {

@@ -30,7 +30,7 @@ func newMetrics(m *Member) *metrics {
 	registerStatus(factory, m)
 	registerState(factory, m)
 	if m.opts.Metrics != nil {
-		m.opts.Metrics.MustRegister(knownPeers{m})
+		m.opts.Metrics.MustRegister(knownPeers{m}, prefixQuotas{m})
 	}
 	histogram := func(name, help string) prometheus.Histogram {
 		// etcd's buckets, which dashboards and alerts name.

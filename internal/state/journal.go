@@ -30,6 +30,9 @@ type Journal struct {
 	Leases                 []LeaseUndo
 	Auth                   []AuthUndo
 	LeasesSince, AuthSince Point
+	// Quotas has every change of a quota after QuotasSince.
+	Quotas      []QuotaUndo
+	QuotasSince Point
 
 	authBytes int
 	term      uint64
@@ -73,7 +76,7 @@ func (j Journal) From(index uint64) []Step {
 
 func newJournal(position pebblestore.Position, revision int64, clock func() time.Time) Journal {
 	at := Point{position.Index, revision}
-	j := Journal{LeasesSince: at, AuthSince: at}
+	j := Journal{LeasesSince: at, AuthSince: at, QuotasSince: at}
 	if clock != nil {
 		j.Steps = []Step{{Point: at, Digest: position.Digest}}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
@@ -168,6 +169,12 @@ func describeAdministration(t *audit.Target, request any) {
 		t.Member = logging.ID(r.ID)
 	case *pb.MoveLeaderRequest:
 		t.Member = logging.ID(r.TargetID)
+	case *quoinpb.SetQuotaRequest:
+		t.AddRange(r.Prefix, kv.PrefixEnd(r.Prefix))
+		t.LimitBytes, t.LimitKeys, t.DryRun = r.LimitBytes, r.LimitKeys, r.DryRun
+	case *quoinpb.RemoveQuotaRequest:
+		t.AddRange(r.Prefix, kv.PrefixEnd(r.Prefix))
+		t.DryRun = r.DryRun
 	case *pb.AlarmRequest:
 		t.Member, t.Alarm = logging.ID(r.MemberID), r.Action.String()+" "+r.Alarm.String()
 	}

@@ -120,6 +120,9 @@ var table = map[string]Rule{
 	"/quoin.api.Keyring/List":     {needRoot, auditRefusals},
 	"/quoin.api.Keyring/Rotate":   {needRoot, auditAll},
 	"/quoin.api.Keyring/Remove":   {needRoot, auditAll},
+	"/quoin.api.Quota/List":       {needIdentity, auditRefusals},
+	"/quoin.api.Quota/Set":        {needRoot, auditAll},
+	"/quoin.api.Quota/Remove":     {needRoot, auditAll},
 
 	"/quoin.inspect.Inspect/Status": {needIdentity, auditRefusals},
 	"/quoin.inspect.Inspect/Top":    {needRoot, auditRefusals},

@@ -29,7 +29,7 @@ var readingMethods = []string{
 	pb.Watch_Watch_FullMethodName, pb.Maintenance_Snapshot_FullMethodName,
 	pb.Lease_LeaseTimeToLive_FullMethodName, pb.Lease_LeaseLeases_FullMethodName,
 	pb.Auth_UserGet_FullMethodName, pb.Auth_UserList_FullMethodName, pb.Auth_RoleGet_FullMethodName, pb.Auth_RoleList_FullMethodName,
-	inspectpb.Inspect_Top_FullMethodName,
+	inspectpb.Inspect_Top_FullMethodName, quoinpb.Quota_List_FullMethodName,
 }
 
 // diagnosingMethods are served by a member that is fenced, halted or short of room, and by a learner. None returns a stored value.

@@ -33,16 +33,19 @@ func routes() map[string]route {
 	observe := unary[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election + "Observe")
 	observe.manyReplies = true
 	all := map[string]route{
-		"lock/lock":         unary[*lockpb.LockRequest, *lockpb.LockResponse](lock + "Lock"),
-		"lock/unlock":       unary[*lockpb.UnlockRequest, *lockpb.UnlockResponse](lock + "Unlock"),
-		"election/campaign": unary[*lockpb.CampaignRequest, *lockpb.CampaignResponse](election + "Campaign"),
-		"election/proclaim": unary[*lockpb.ProclaimRequest, *lockpb.ProclaimResponse](election + "Proclaim"),
-		"election/leader":   unary[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election + "Leader"),
-		"election/observe":  observe,
-		"election/resign":   unary[*lockpb.ResignRequest, *lockpb.ResignResponse](election + "Resign"),
-		"quoin/logout":      unary[*quoinpb.LogoutRequest, *quoinpb.LogoutResponse](quoinpb.Session_Logout_FullMethodName),
-		"quoin/status":      unary[*inspectpb.StatusRequest, *inspectpb.Cluster](inspectpb.Inspect_Status_FullMethodName),
-		"quoin/top":         unary[*inspectpb.TopRequest, *inspectpb.TopResponse](inspectpb.Inspect_Top_FullMethodName),
+		"lock/lock":          unary[*lockpb.LockRequest, *lockpb.LockResponse](lock + "Lock"),
+		"lock/unlock":        unary[*lockpb.UnlockRequest, *lockpb.UnlockResponse](lock + "Unlock"),
+		"election/campaign":  unary[*lockpb.CampaignRequest, *lockpb.CampaignResponse](election + "Campaign"),
+		"election/proclaim":  unary[*lockpb.ProclaimRequest, *lockpb.ProclaimResponse](election + "Proclaim"),
+		"election/leader":    unary[*lockpb.LeaderRequest, *lockpb.LeaderResponse](election + "Leader"),
+		"election/observe":   observe,
+		"election/resign":    unary[*lockpb.ResignRequest, *lockpb.ResignResponse](election + "Resign"),
+		"quoin/logout":       unary[*quoinpb.LogoutRequest, *quoinpb.LogoutResponse](quoinpb.Session_Logout_FullMethodName),
+		"quoin/quota/list":   unary[*quoinpb.ListQuotasRequest, *quoinpb.ListQuotasResponse](quoinpb.Quota_List_FullMethodName),
+		"quoin/quota/set":    unary[*quoinpb.SetQuotaRequest, *quoinpb.ChangeQuotaResponse](quoinpb.Quota_Set_FullMethodName),
+		"quoin/quota/remove": unary[*quoinpb.RemoveQuotaRequest, *quoinpb.ChangeQuotaResponse](quoinpb.Quota_Remove_FullMethodName),
+		"quoin/status":       unary[*inspectpb.StatusRequest, *inspectpb.Cluster](inspectpb.Inspect_Status_FullMethodName),
+		"quoin/top":          unary[*inspectpb.TopRequest, *inspectpb.TopResponse](inspectpb.Inspect_Top_FullMethodName),
 	}
 	services := pb.File_rpc_proto.Services()
 	for i := range services.Len() {

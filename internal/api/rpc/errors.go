@@ -25,6 +25,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 // The refusals that come before any service.
@@ -118,6 +119,9 @@ var ownErrors = []struct {
 	{etcdlog.ErrUnknownAlarm, codes.InvalidArgument},
 	{kv.ErrReplyDropped, codes.ResourceExhausted},
 	{lease.ErrTooMany, codes.ResourceExhausted},
+	{quota.ErrExceeded, codes.ResourceExhausted},
+	{quota.ErrTooMany, codes.ResourceExhausted},
+	{quota.ErrInvalid, codes.InvalidArgument},
 	{cluster.ErrTooManyAlarms, codes.ResourceExhausted},
 	{auth.ErrLimit, codes.InvalidArgument},
 	{auth.ErrNoLogin, codes.FailedPrecondition},

@@ -78,6 +78,7 @@ func Services(life context.Context, o Options) map[*grpc.ServiceDesc]any {
 		&quoinpb.Upgrade_ServiceDesc:   upgradeService{store: store},
 		&quoinpb.Backup_ServiceDesc:    backupService{exporter: exporter, keyFile: o.KeyFile},
 		&quoinpb.Keyring_ServiceDesc:   keyringService{store: store, leftovers: o.Leftovers},
+		&quoinpb.Quota_ServiceDesc:     quotaService{store: store},
 		&inspectpb.Inspect_ServiceDesc: inspectService{o.Inspect, store},
 	}
 }

@@ -18,10 +18,11 @@ const (
 	// that it does not know for damage.
 	History Table = 'h'
 	Leases  Table = 'l'
+	Quotas  Table = 'q'
 )
 
 // SmallTables lists them, in the order in which a scrub hashes them.
-var SmallTables = [...]Table{Auth, Cluster, Keyring, History, Leases}
+var SmallTables = [...]Table{Auth, Cluster, Keyring, History, Leases, Quotas}
 
 // The tables of the keyspace, and the store's own.
 const (

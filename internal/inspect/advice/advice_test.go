@@ -73,6 +73,12 @@ var scenarios = []struct {
 	{"one slow fsync", func(_ *pb.Cluster, m members) { m[1].Facts.Recent = &pb.Recent{Fsyncs: 3, FsyncP99Seconds: 2} }, "", 1},
 	{"no fsync", func(_ *pb.Cluster, m members) { m[1].Facts.UnsafeNoFsync = true }, "warning:no-fsync:b", 1},
 	{"disk low", func(_ *pb.Cluster, m members) { m[1].Facts.DiskFreeBytes, m[2].Facts.DiskFreeBytes = 1<<29, -1 }, "warning:disk-low:b", 1},
+	{"prefix quotas", func(c *pb.Cluster, _ members) {
+		c.Quotas = []*pb.PrefixQuota{{UsedKeys: 8, LimitKeys: 10}, {UsedBytes: 60, UsedRevisions: 2, LimitBytes: 89}, {LimitBytes: 100}}
+	}, "warning:prefix-quota-full: warning:prefix-quota-near: advice:prefix-quota-too-large:", 1},
+	{"prefix quota with room", func(c *pb.Cluster, _ members) {
+		c.Quotas = []*pb.PrefixQuota{{UsedKeys: 7, LimitKeys: 10, UsedBytes: 60, UsedRevisions: 2, LimitBytes: 90}}
+	}, "", 1},
 	{"certificates", func(_ *pb.Cluster, m members) {
 		m[0].Facts.Certificates[0].NotAfter, m[1].Facts.Certificates[0].NotAfter = now+20*day, now-day
 	}, "critical:certificate-expiry:b warning:certificate-expiry:a", 1},

@@ -129,7 +129,9 @@ type Cluster struct {
 	// Empty below level 3.
 	History string `protobuf:"bytes,15,opt,name=history,proto3" json:"history,omitempty"`
 	// Only at level 0, where HashKV stands in for the digests.
-	Migration     *Migration `protobuf:"bytes,16,opt,name=migration,proto3" json:"migration,omitempty"`
+	Migration *Migration `protobuf:"bytes,16,opt,name=migration,proto3" json:"migration,omitempty"`
+	// Those that the caller may list, as the member that answers has them.
+	Quotas        []*PrefixQuota `protobuf:"bytes,30,rep,name=quotas,proto3" json:"quotas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +274,13 @@ func (x *Cluster) GetHistory() string {
 func (x *Cluster) GetMigration() *Migration {
 	if x != nil {
 		return x.Migration
+	}
+	return nil
+}
+
+func (x *Cluster) GetQuotas() []*PrefixQuota {
+	if x != nil {
+		return x.Quotas
 	}
 	return nil
 }
@@ -1426,7 +1435,9 @@ type TopResponse struct {
 	Prefixes []*TopResponse_Row     `protobuf:"bytes,3,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
 	Clients  []*TopResponse_Row     `protobuf:"bytes,4,rep,name=clients,proto3" json:"clients,omitempty"`
 	// Members whose traffic is not counted, because they did not answer.
-	Missing       []string `protobuf:"bytes,5,rep,name=missing,proto3" json:"missing,omitempty"`
+	Missing []string `protobuf:"bytes,5,rep,name=missing,proto3" json:"missing,omitempty"`
+	// Those over any key with the request's prefix.
+	Quotas        []*PrefixQuota `protobuf:"bytes,6,rep,name=quotas,proto3" json:"quotas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1496,6 +1507,13 @@ func (x *TopResponse) GetMissing() []string {
 	return nil
 }
 
+func (x *TopResponse) GetQuotas() []*PrefixQuota {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
 type TopResponse_Row struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A key prefix, or a client's user name or address.
@@ -1508,9 +1526,12 @@ type TopResponse_Row struct {
 	Keys      uint64 `protobuf:"varint,5,opt,name=keys,proto3" json:"keys,omitempty"`
 	SizeBytes uint64 `protobuf:"varint,6,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	// Events sent to watches.
-	Events        uint64 `protobuf:"varint,7,opt,name=events,proto3" json:"events,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Events uint64 `protobuf:"varint,7,opt,name=events,proto3" json:"events,omitempty"`
+	// What its old values and deleted keys take until they are compacted, and how many revisions those are.
+	HistoryBytes     uint64 `protobuf:"varint,8,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
+	HistoryRevisions uint64 `protobuf:"varint,9,opt,name=history_revisions,json=historyRevisions,proto3" json:"history_revisions,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TopResponse_Row) Reset() {
@@ -1592,12 +1613,26 @@ func (x *TopResponse_Row) GetEvents() uint64 {
 	return 0
 }
 
+func (x *TopResponse_Row) GetHistoryBytes() uint64 {
+	if x != nil {
+		return x.HistoryBytes
+	}
+	return 0
+}
+
+func (x *TopResponse_Row) GetHistoryRevisions() uint64 {
+	if x != nil {
+		return x.HistoryRevisions
+	}
+	return 0
+}
+
 var File_quoin_internal_inspect_inspectpb_inspect_proto protoreflect.FileDescriptor
 
 const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\n" +
-	".quoin/internal/inspect/inspectpb/inspect.proto\x12\rquoin.inspect\"\x0f\n" +
-	"\rStatusRequest\"\xab\x04\n" +
+	".quoin/internal/inspect/inspectpb/inspect.proto\x12\rquoin.inspect\x1a,quoin/internal/inspect/inspectpb/quota.proto\"\x0f\n" +
+	"\rStatusRequest\"\xdf\x04\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\bR\ahealthy\x12\x16\n" +
@@ -1617,7 +1652,8 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x06alarms\x18\r \x03(\v2\x14.quoin.inspect.AlarmR\x06alarms\x122\n" +
 	"\bfindings\x18\x0e \x03(\v2\x16.quoin.inspect.FindingR\bfindings\x12\x18\n" +
 	"\ahistory\x18\x0f \x01(\tR\ahistory\x126\n" +
-	"\tmigration\x18\x10 \x01(\v2\x18.quoin.inspect.MigrationR\tmigration\"\x80\x01\n" +
+	"\tmigration\x18\x10 \x01(\v2\x18.quoin.inspect.MigrationR\tmigration\x122\n" +
+	"\x06quotas\x18\x1e \x03(\v2\x1a.quoin.inspect.PrefixQuotaR\x06quotas\"\x80\x01\n" +
 	"\tMigration\x12!\n" +
 	"\fetcd_version\x18\x01 \x01(\tR\vetcdVersion\x12+\n" +
 	"\x11compared_revision\x18\x02 \x01(\x03R\x10comparedRevision\x12#\n" +
@@ -1728,13 +1764,14 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\x1f\n" +
 	"\vinterval_ms\x18\x03 \x01(\rR\n" +
 	"intervalMs\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xa7\x03\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xad\x04\n" +
 	"\vTopResponse\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x01R\aseconds\x124\n" +
 	"\x05total\x18\x02 \x01(\v2\x1e.quoin.inspect.TopResponse.RowR\x05total\x12:\n" +
 	"\bprefixes\x18\x03 \x03(\v2\x1e.quoin.inspect.TopResponse.RowR\bprefixes\x128\n" +
 	"\aclients\x18\x04 \x03(\v2\x1e.quoin.inspect.TopResponse.RowR\aclients\x12\x18\n" +
-	"\amissing\x18\x05 \x03(\tR\amissing\x1a\xb7\x01\n" +
+	"\amissing\x18\x05 \x03(\tR\amissing\x122\n" +
+	"\x06quotas\x18\x06 \x03(\v2\x1a.quoin.inspect.PrefixQuotaR\x06quotas\x1a\x89\x02\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05reads\x18\x02 \x01(\x04R\x05reads\x12\x16\n" +
@@ -1743,7 +1780,9 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x04keys\x18\x05 \x01(\x04R\x04keys\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x06 \x01(\x04R\tsizeBytes\x12\x16\n" +
-	"\x06events\x18\a \x01(\x04R\x06events2\x87\x01\n" +
+	"\x06events\x18\a \x01(\x04R\x06events\x12#\n" +
+	"\rhistory_bytes\x18\b \x01(\x04R\fhistoryBytes\x12+\n" +
+	"\x11history_revisions\x18\t \x01(\x04R\x10historyRevisions2\x87\x01\n" +
 	"\aInspect\x12>\n" +
 	"\x06Status\x12\x1c.quoin.inspect.StatusRequest\x1a\x16.quoin.inspect.Cluster\x12<\n" +
 	"\x03Top\x12\x19.quoin.inspect.TopRequest\x1a\x1a.quoin.inspect.TopResponseB5Z3github.com/quoinkv/quoin/internal/inspect/inspectpbb\x06proto3"
@@ -1781,32 +1820,35 @@ var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
 	(*TopRequest)(nil),      // 15: quoin.inspect.TopRequest
 	(*TopResponse)(nil),     // 16: quoin.inspect.TopResponse
 	(*TopResponse_Row)(nil), // 17: quoin.inspect.TopResponse.Row
+	(*PrefixQuota)(nil),     // 18: quoin.inspect.PrefixQuota
 }
 var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
 	5,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
 	12, // 1: quoin.inspect.Cluster.alarms:type_name -> quoin.inspect.Alarm
 	13, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
 	3,  // 3: quoin.inspect.Cluster.migration:type_name -> quoin.inspect.Migration
-	6,  // 4: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
-	4,  // 5: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
-	7,  // 6: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
-	8,  // 7: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
-	9,  // 8: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
-	10, // 9: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
-	11, // 10: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
-	0,  // 11: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
-	17, // 12: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
-	17, // 13: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
-	17, // 14: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
-	1,  // 15: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
-	15, // 16: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
-	2,  // 17: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
-	16, // 18: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
-	17, // [17:19] is the sub-list for method output_type
-	15, // [15:17] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	18, // 4: quoin.inspect.Cluster.quotas:type_name -> quoin.inspect.PrefixQuota
+	6,  // 5: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
+	4,  // 6: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
+	7,  // 7: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
+	8,  // 8: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
+	9,  // 9: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
+	10, // 10: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
+	11, // 11: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
+	0,  // 12: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
+	17, // 13: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
+	17, // 14: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
+	17, // 15: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
+	18, // 16: quoin.inspect.TopResponse.quotas:type_name -> quoin.inspect.PrefixQuota
+	1,  // 17: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
+	15, // 18: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
+	2,  // 19: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
+	16, // 20: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
+	19, // [19:21] is the sub-list for method output_type
+	17, // [17:19] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_inspect_inspectpb_inspect_proto_init() }
@@ -1814,6 +1856,7 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_init() {
 	if File_quoin_internal_inspect_inspectpb_inspect_proto != nil {
 		return
 	}
+	file_quoin_internal_inspect_inspectpb_quota_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 const (
@@ -77,7 +78,12 @@ func (t *Tally) Busiest(limit int) []*Row {
 
 // Compare orders rows by calls and events, and then by size, the largest first.
 func Compare(a, b *Row) int {
-	return cmp.Or(cmp.Compare(b.Reads+b.Writes+b.Events, a.Reads+a.Writes+a.Events), cmp.Compare(b.SizeBytes, a.SizeBytes), bytes.Compare(a.Name, b.Name))
+	return cmp.Or(cmp.Compare(b.Reads+b.Writes+b.Events, a.Reads+a.Writes+a.Events), BySize(a, b), bytes.Compare(a.Name, b.Name))
+}
+
+// BySize orders rows by what they count towards the store's quota, the largest first.
+func BySize(a, b *Row) int {
+	return cmp.Compare(b.SizeBytes+b.HistoryBytes, a.SizeBytes+a.HistoryBytes)
 }
 
 // Add adds other's figures to row.
@@ -88,19 +94,22 @@ func Add(row, other *Row) {
 	row.TrafficBytes += other.GetTrafficBytes()
 	row.Keys += other.GetKeys()
 	row.SizeBytes += other.GetSizeBytes()
+	row.HistoryBytes += other.GetHistoryBytes()
+	row.HistoryRevisions += other.GetHistoryRevisions()
 }
 
 // Measure adds up keys, which come in order with their sizes. It fills in the
 // groups that are among rows, and returns the KeptRows largest of the others.
-func Measure(ctx context.Context, g Grouping, sizes iter.Seq2[[]byte, int], rows []*Row) (total *Row, largest []*Row, err error) {
+func Measure(ctx context.Context, g Grouping, sizes iter.Seq2[[]byte, kv.KeySize], rows []*Row) (total *Row, largest []*Row, err error) {
 	wanted := make(map[string]*Row, len(rows))
 	for _, row := range rows {
 		wanted[string(row.Name)] = row
 	}
 	total = new(Row)
 	var others Tally
+	seen := 0
 	for key, size := range sizes {
-		if total.Keys%4096 == 0 && ctx.Err() != nil {
+		if seen++; seen%4096 == 0 && ctx.Err() != nil {
 			return nil, nil, ctx.Err()
 		}
 		name := g.Of(key)
@@ -108,8 +117,12 @@ func Measure(ctx context.Context, g Grouping, sizes iter.Seq2[[]byte, int], rows
 		if !ok {
 			row = others.Row(name)
 		}
-		row.Keys, row.SizeBytes = row.Keys+1, row.SizeBytes+uint64(size)
-		total.Keys, total.SizeBytes = total.Keys+1, total.SizeBytes+uint64(size)
+		held := &Row{
+			Keys: uint64(size.Keys), SizeBytes: uint64(size.Current),
+			HistoryBytes: uint64(size.Bytes - size.Current), HistoryRevisions: uint64(size.Revisions - size.Keys),
+		}
+		Add(row, held)
+		Add(total, held)
 	}
 	return total, others.Busiest(KeptRows), nil
 }

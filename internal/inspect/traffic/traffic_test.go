@@ -7,6 +7,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/quoinkv/quoin/internal/state/kv"
+	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
 func TestGrouping(t *testing.T) {
@@ -81,12 +84,15 @@ func TestObserversAreBounded(t *testing.T) {
 // A directory's own keys lie before and after its many subdirectories.
 func TestMeasureIsExactAcrossPruning(t *testing.T) {
 	const crowd = 10 * KeptRows
-	sizes := func(yield func([]byte, int) bool) {
-		yield([]byte("a/0"), 1)
+	live := func(n int64) kv.KeySize {
+		return kv.KeySize{Current: n, Usage: quota.Usage{Bytes: n, Revisions: 1, Keys: 1}}
+	}
+	sizes := func(yield func([]byte, kv.KeySize) bool) {
+		yield([]byte("a/0"), live(1))
 		for i := range crowd {
-			yield(fmt.Appendf(nil, "a/1%06d/k", i), 5)
+			yield(fmt.Appendf(nil, "a/1%06d/k", i), live(5))
 		}
-		yield([]byte("a/2"), 100)
+		yield([]byte("a/2"), live(100))
 	}
 	busy := &Row{Name: []byte("a/1009000/")}
 	total, largest, err := Measure(t.Context(), Grouping{Depth: 2}, sizes, []*Row{busy})

@@ -59,6 +59,10 @@ type Target struct {
 	Member   string `json:"member,omitempty"`
 	PeerURLs Text   `json:"peer_urls,omitempty"`
 	Alarm    string `json:"alarm,omitempty"`
+
+	LimitBytes *int64 `json:"limit_bytes,omitempty"`
+	LimitKeys  *int64 `json:"limit_keys,omitempty"`
+	DryRun     bool   `json:"dry_run,omitempty"`
 }
 
 // Range is a key, or a range of keys in etcd's form.
