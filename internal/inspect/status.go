@@ -47,6 +47,7 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 		Id: logging.ID(status.ClusterID), AnsweredBy: logging.ID(status.ID), Time: time.Now().Unix(),
 		Level: uint32(state.Level()), AuthEnabled: view.Auth().Enabled(), History: logging.ID(state.History().GetId()),
 	}
+	c.Quotas = inspectpb.DescribeQuotas(view.Quotas())
 	view.Release()
 	if len(state.Members()) == 0 {
 		// It knows no users either, so it must not pass on what the others would tell it.

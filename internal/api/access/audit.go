@@ -176,6 +176,12 @@ func describeAdministration(t *audit.Target, request any) {
 		if t.MemberName, t.LogLevel = audit.Text(r.Member), audit.Text(r.Level); r.DurationMs != 0 {
 			t.LogLevel += audit.Text(" for " + (time.Duration(r.DurationMs) * time.Millisecond).String())
 		}
+	case *quoinpb.SetQuotaRequest:
+		t.AddRange(r.Prefix, kv.PrefixEnd(r.Prefix))
+		t.LimitBytes, t.LimitKeys, t.DryRun = r.LimitBytes, r.LimitKeys, r.DryRun
+	case *quoinpb.RemoveQuotaRequest:
+		t.AddRange(r.Prefix, kv.PrefixEnd(r.Prefix))
+		t.DryRun = r.DryRun
 	case *pb.AlarmRequest:
 		t.Member, t.Alarm = logging.ID(r.MemberID), r.Action.String()+" "+r.Alarm.String()
 	}

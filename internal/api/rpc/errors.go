@@ -26,6 +26,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/kv"
 	"github.com/quoinkv/quoin/internal/state/lease"
+	"github.com/quoinkv/quoin/internal/state/quota"
 	"github.com/quoinkv/quoin/internal/transfer/keyset"
 	"github.com/quoinkv/quoin/internal/transfer/timeline"
 )
@@ -121,6 +122,9 @@ var ownErrors = []struct {
 	{etcdlog.ErrUnknownAlarm, codes.InvalidArgument},
 	{kv.ErrReplyDropped, codes.ResourceExhausted},
 	{lease.ErrTooMany, codes.ResourceExhausted},
+	{quota.ErrExceeded, codes.ResourceExhausted},
+	{quota.ErrTooMany, codes.ResourceExhausted},
+	{quota.ErrInvalid, codes.InvalidArgument},
 	{cluster.ErrTooManyAlarms, codes.ResourceExhausted},
 	{auth.ErrLimit, codes.InvalidArgument},
 	{auth.ErrNoLogin, codes.FailedPrecondition},

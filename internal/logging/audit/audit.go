@@ -63,6 +63,10 @@ type Target struct {
 	LogLevel Text `json:"log_level,omitempty"`
 	// MemberName is a member's name or ID, as the caller gave it.
 	MemberName Text `json:"member_name,omitempty"`
+
+	LimitBytes *int64 `json:"limit_bytes,omitempty"`
+	LimitKeys  *int64 `json:"limit_keys,omitempty"`
+	DryRun     bool   `json:"dry_run,omitempty"`
 }
 
 // Range is a key, or a range of keys in etcd's form.
