@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -129,6 +131,31 @@ func clientTLS(t *testing.T, dir, ca, cert, key string) *tls.Config {
 	return config
 }
 
+// wantGateway requires that a certificate lets root log in to the JSON gateway, and is no login by itself.
+func wantGateway(t *testing.T, address string, config *tls.Config, password string) {
+	t.Helper()
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
+	defer client.CloseIdleConnections()
+	var login struct{ Token string }
+	post := func(path, body string) int {
+		request, err := http.NewRequestWithContext(harness.Context(t), http.MethodPost, "https://"+address+"/v3/"+path, strings.NewReader(body))
+		harness.Check(t, err)
+		request.Header.Set("Authorization", login.Token)
+		response, err := client.Do(request)
+		harness.Check(t, err)
+		defer response.Body.Close()
+		harness.Check(t, json.NewDecoder(response.Body).Decode(&login))
+		return response.StatusCode
+	}
+	if post("lease/grant", `{"TTL": 5}`) == http.StatusOK {
+		t.Error("the gateway serves a client that has not logged in")
+	}
+	post("auth/authenticate", fmt.Sprintf(`{"name": "root", "password": %q}`, password))
+	if status := post("kv/range", `{"key": "YQ=="}`); status != http.StatusOK {
+		t.Errorf("after a login the gateway says %d", status)
+	}
+}
+
 // wantServed requires that a member presents the certificate that prod has for it, and returns that.
 func (p *setupPage) wantServed(name string) *x509.Certificate {
 	p.t.Helper()
@@ -167,16 +194,22 @@ func TestTheSetupPage(t *testing.T) {
 	}
 	p.wantNoFindings()
 	p.asRoot(`etcdctl put greeting for-our-eyes-only; quoin get greeting --user root --password "$(cat prod/root-password)"; quoin keyring list --wait`)
+	wantGateway(t, p.client["a"], clientTLS(t, p.path("prod/clients/gateway"), "client-ca.crt", "client.crt", "client.key"),
+		strings.TrimSpace(read(t, p.dir, "prod/root-password")))
 	if out := p.run("quoin init kube"); !strings.Contains(out, "--etcd-certfile=") {
 		t.Errorf("for Kubernetes it printed %s", out)
 	}
 
 	p.run("quoin cert issue client")
-	p.asRoot(`etcdctl user add app --no-password; etcdctl role add app; etcdctl role grant-permission app readwrite /app/ --prefix; etcdctl user grant-role app app`)
+	p.asRoot(`quoin user add app --no-password; quoin role add app; quoin role grant-permission app readwrite /app/ --prefix; quoin user grant-role app app`)
 	p.shell("cp -r prod/clients/app \"app's copy\"; cd /; . \"$OLDPWD/app's copy/env\"; [[ $ETCDCTL_KEY = *copy* ]]; quoin put /app/a 1").Run(t).OK(t)
 	if r := p.shell(". prod/clients/app/env; quoin get greeting").Run(t); !strings.Contains(r.Stderr, "permission denied") {
 		t.Errorf("app read root's key: %v", r)
 	}
+	if r := p.shell(". prod/clients/patroni/env; quoin lease grant 5").Run(t); !strings.Contains(r.Stderr, "--user") {
+		t.Errorf("a certificate with no user is a login: %v", r)
+	}
+	p.shell(`. prod/clients/patroni/env; quoin get greeting --user root --password "$(cat prod/root-password)"`).Run(t).OK(t)
 	p.deliver("a")
 	harness.Check(t, p.wantServed("a").VerifyHostname("quoin.example.com"))
 	p.run("quoin cert list")
@@ -234,5 +267,24 @@ func TestDoctorSaysWhenInitHadNoBackupLocation(t *testing.T) {
 	p.start("a")
 	if r := p.shell(p.block("quoin doctor", "")).Run(t); r.Code != 3 || !strings.Contains(r.Stdout, "[no-backup]") {
 		t.Error(r)
+	}
+}
+
+func TestTheSecurityPagesUsers(t *testing.T) {
+	t.Parallel()
+	p, address := readSetupPage(t), harness.FreeAddress(t)
+	p.shell(fmt.Sprintf("exec quoin --data-dir data --listen-client-urls http://%[1]s --advertise-client-urls http://%[1]s --listen-peer-urls http://%s",
+		address, harness.FreeAddress(t))).Start(t, "member").WaitLog("ready to serve client requests")
+	run := func(script string) harness.Result {
+		return p.shell("export ETCDCTL_ENDPOINTS=" + address + "\n" + script).Run(t)
+	}
+	for _, line := range regexp.MustCompile(`(?m)^quoin (user|role|auth) .*`).FindAllString(read(t, harness.Root(t), "docs/security.md"), -1) {
+		run("export ETCDCTL_USER=root:secret; " + line + " <<<secret").OK(t)
+	}
+	run("quoin put /app/a 1 --user app:secret; quoin user get NAME --user root:secret").OK(t)
+	for script, words := range map[string]string{"quoin put /other 1 --user app:secret": "permission denied", "quoin get /app/a": "--user"} {
+		if r := run(script); r.Code == 0 || !strings.Contains(r.Stderr, words) {
+			t.Errorf("%s: %v", script, r)
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -69,7 +70,7 @@ func (a *app) writesCertificates(cmd *cobra.Command, prepare func(args []string)
 			return err
 		}
 		var changes []certChange
-		for _, c := range plan.Certificates {
+		for _, c := range plan.Changes {
 			changes = append(changes, certChange{c.Path, c.Action, formatMoment(c.NotAfter), *dryRun})
 		}
 		return printEach(a, changes, func(w io.Writer) {
@@ -83,6 +84,9 @@ func (a *app) writesCertificates(cmd *cobra.Command, prepare func(args []string)
 			}
 			if files.flush(); *dryRun {
 				next = "This was a dry run, so nothing was written."
+				if slices.ContainsFunc(changes, func(c certChange) bool { return c.Action == setup.Replaced }) {
+					next += " A real one overwrites the keys that are listed."
+				}
 			}
 			fmt.Fprintf(w, "\n%s\n", escape(next))
 		})
@@ -98,18 +102,27 @@ func newIssueClientCommand(app *app) *cobra.Command {
 		Short: "Write a folder with a client's certificate and settings",
 		Long: `Write DIRECTORY/clients/USER, with a certificate, its key, and a file of ETCDCTL_
 variables. Whoever has that folder is the user, with no password. The user and
-its roles must exist in the cluster.`,
-		Example: "  quoin cert issue client prod app\n  quoin cert issue client prod alice --days 30",
-		Args:    cobra.ExactArgs(2),
+its roles must exist in the cluster.
+
+With --no-user, USER names only the folder. The certificate then has no common
+name, and its holder logs in with a password. The JSON gateway takes no other.`,
+		Example: `  quoin cert issue client prod app
+  quoin cert issue client prod alice --days 30
+  quoin cert issue client prod patroni --no-user`,
+		Args: cobra.ExactArgs(2),
 	}
-	validity := validityFlag(cmd, "365")
+	validity := validityFlag(cmd, "as many as before, or 365")
+	noUser := cmd.Flags().Bool("no-user", false, "name no user in the certificate, for logins with a password")
 	return app.writesCertificates(cmd, func(args []string) (*setup.Plan, string, error) {
 		v, err := validity()
 		if err = cmp.Or(err, setup.CheckName(args[1])); err != nil {
 			return nil, "", exitError{exitUsage, err}
 		}
-		plan, err := setup.IssueClient(args[0], args[1], v)
+		plan, err := setup.IssueClient(args[0], setup.Client{Name: args[1], NoUser: *noUser}, v)
 		env := filepath.Join(setup.ClientFolder(args[0], args[1]), setup.EnvFile)
+		if *noUser {
+			return plan, "It names no user, so log in with a password. For its settings, run: . " + setup.ShellQuote(env), err
+		}
 		return plan, fmt.Sprintf("To act as the user %s, which must exist in the cluster, run: . %s", args[1], setup.ShellQuote(env)), err
 	})
 }
@@ -147,7 +160,7 @@ files to all members and clients, and no connection fails.`,
 		Args:    cobra.ExactArgs(1),
 	}, func(args []string) (*setup.Plan, string, error) {
 		plan, err := setup.IssueAuthorities(args[0], time.Now())
-		return plan, "Copy these files to all members and clients. Only then run `quoin cert renew --new-keys`.", err
+		return plan, "Copy the updated files to all members and clients, and nothing from ca. Only then run `quoin cert renew --new-keys`.", err
 	})
 }
 
@@ -177,9 +190,6 @@ up to date too.`,
 		plan, foreign, err := setup.Renew(args[0], setup.Renewal{Validity: v, Paths: args[1:], Within: left, Authorities: *authorities, NewKeys: *newKeys})
 		for _, path := range foreign {
 			fmt.Fprintf(app.stderr, "warning: %s is from another authority, and stays as it is\n", escape(path))
-		}
-		if *newKeys {
-			return plan, "Each has a new key beside it. " + copyCertificates, err
 		}
 		return plan, copyCertificates, err
 	})

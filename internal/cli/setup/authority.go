@@ -144,6 +144,24 @@ type Validity struct {
 	Lifetime time.Duration
 }
 
+func lifetimeOf(c *x509.Certificate) time.Duration {
+	return max(c.NotAfter.Sub(c.NotBefore).Round(Day), Day)
+}
+
+// differs reports whether a lifetime is asked for that the certificate does not have.
+func (v Validity) differs(c *x509.Certificate) bool {
+	return v.Lifetime != 0 && v.Lifetime != lifetimeOf(c)
+}
+
+// checkLifetime is for a certificate that is not to be signed again unasked, as its copies would keep their dates.
+func (v Validity) checkLifetime(path string, c *x509.Certificate) error {
+	if !v.differs(c) {
+		return nil
+	}
+	return fmt.Errorf("%s was issued for %d days and not %d, so nothing was written: `quoin cert renew --days` changes that, but not for its copies",
+		path, lifetimeOf(c)/Day, v.Lifetime/Day)
+}
+
 // sign refuses a certificate that would stop working before its date, when the authority does.
 func (a *authority) sign(like *x509.Certificate, v Validity) (*x509.Certificate, error) {
 	switch {
@@ -151,7 +169,7 @@ func (a *authority) sign(like *x509.Certificate, v Validity) (*x509.Certificate,
 	case like.NotAfter.IsZero():
 		v.Lifetime = DefaultLifetime
 	default:
-		v.Lifetime = max(like.NotAfter.Sub(like.NotBefore).Round(Day), Day)
+		v.Lifetime = lifetimeOf(like)
 	}
 	if v.Now.Add(v.Lifetime).After(a.cert.NotAfter) {
 		return nil, fmt.Errorf("%s expires on %s, before the certificate would: run `quoin cert renew --authorities`, or give fewer --days",
@@ -173,6 +191,8 @@ func (a *authority) issue(p *Plan, path string, files folder, pair string, like 
 	}
 	files.add(".", folder{pair + certSuffix: encode(cert), pair + keySuffix: keyFile, a.name + certSuffix: encode(a.trusted...)})
 	p.note(filepath.Join(path, pair+certSuffix), Issued, cert.NotAfter)
+	p.note(filepath.Join(path, pair+keySuffix), Issued, cert.NotAfter)
+	p.note(filepath.Join(path, a.name+certSuffix), Updated, a.cert.NotAfter)
 	return nil
 }
 

@@ -23,6 +23,9 @@ import (
 // APIServer is the client, and the user, that Kubernetes connects as.
 const APIServer = "kube-apiserver"
 
+// Gateway is the client whose certificate names no user.
+const Gateway = "gateway"
+
 // A Cluster is what an operator asks for.
 type Cluster struct {
 	Members []Member
@@ -42,7 +45,7 @@ func Init(dir string, c Cluster, v Validity) (*Plan, Cluster, error) {
 	case err != nil:
 		return nil, c, err
 	case !free:
-		c, err = compare(dir, c)
+		c, err = compare(dir, c, v)
 		return new(Plan), c, err
 	case resolve(dir) == resolve("."):
 		return nil, c, errors.New("the directory is renamed into place, so it cannot be the working directory: name a new one, such as prod")
@@ -115,8 +118,8 @@ func (c Cluster) files(p *Plan, dir string, v Validity) (folder, error) {
 		}
 		files.add(MemberFolder("", m.Name), own)
 	}
-	for _, name := range c.rootUsers() {
-		own, err := as.clientFiles(p, dir, name, c.Members, v)
+	for _, name := range append(c.rootUsers(), Gateway) {
+		own, err := as.clientFiles(p, dir, Client{Name: name, NoUser: name == Gateway}, c.Members, v)
 		if err != nil {
 			return nil, err
 		}
@@ -188,15 +191,17 @@ func read(dir string) (c Cluster, _ authorities, _ error) {
 }
 
 // lacks returns the members of wanted that c does not have. It fails if c differs from wanted in any other way.
-func (c Cluster) lacks(dir string, wanted Cluster) (missing []Member, _ error) {
+func (c Cluster) lacks(dir string, wanted Cluster, v Validity) (missing []Member, _ error) {
 	const edit = "so nothing was written: edit " + ConfigFile + " in each member's folder"
 	switch {
-	case wanted.BackupURL != "" && wanted.BackupURL != c.BackupURL:
+	case wanted.BackupURL != c.BackupURL:
 		return nil, fmt.Errorf("%s was set up with another backup-url, or none, %s", dir, edit)
-	case wanted.DataDir != "" && filepath.Clean(wanted.DataDir) != filepath.Clean(c.DataDir):
+	case filepath.Clean(wanted.DataDir) != filepath.Clean(c.DataDir):
 		return nil, fmt.Errorf("%s was set up with the data-dir %s, %s", dir, c.DataDir, edit)
 	case wanted.Kubernetes && !c.Kubernetes:
 		return nil, fmt.Errorf("%s was set up without --kubernetes, so nothing was written: name a new directory", dir)
+	case c.Kubernetes && !wanted.Kubernetes:
+		return nil, fmt.Errorf("%s was set up with --kubernetes, so nothing was written: name a new directory", dir)
 	}
 	for _, m := range wanted.Members {
 		i := slices.IndexFunc(c.Members, func(has Member) bool { return strings.EqualFold(has.Name, m.Name) })
@@ -205,21 +210,37 @@ func (c Cluster) lacks(dir string, wanted Cluster) (missing []Member, _ error) {
 		} else if has := c.Members[i]; has != m && (m.ClientPort != 0 || has.Host != m.Host || has.Name != m.Name) {
 			return nil, fmt.Errorf("%s has %s at %s, so nothing was written: to replace that member, move %s away, and use --add",
 				dir, has.Name, has.ClientURL(), MemberFolder(dir, has.Name))
+		} else if f, err := readFile(filepath.Join(MemberFolder(dir, m.Name), serverPair+certSuffix)); err != nil {
+			return nil, err
+		} else if err := v.checkLifetime(f.Path, f.Certificates[0]); err != nil {
+			return nil, err
 		}
 	}
 	return missing, nil
 }
 
-func compare(dir string, wanted Cluster) (Cluster, error) {
+// compare fails unless dir has what Init would write there: what is left open has its default.
+func compare(dir string, wanted Cluster, v Validity) (Cluster, error) {
 	c, _, err := read(dir)
 	if err != nil {
 		return c, fmt.Errorf("%s is not empty, so nothing was written; %w", dir, err)
 	}
-	missing, err := c.lacks(dir, wanted)
-	if len(missing) > 0 {
-		err = fmt.Errorf("%s has a cluster without %s, so nothing was written: give --add to add a member to it, or name a new directory", dir, missing[0].Name)
+	wanted.DataDir, v.Lifetime = cmp.Or(wanted.DataDir, defaultDataDir), cmp.Or(v.Lifetime, DefaultLifetime)
+	if wanted.Members, err = place(wanted.Members, nil); err != nil {
+		return c, err
 	}
-	return c, err
+	missing, err := c.lacks(dir, wanted, v)
+	if err != nil {
+		return c, err
+	} else if len(missing) > 0 {
+		return c, fmt.Errorf("%s has a cluster without %s, so nothing was written: give --add to add a member to it, or name a new directory", dir, missing[0].Name)
+	}
+	for _, m := range c.Members {
+		if !slices.Contains(wanted.Members, m) {
+			return c, fmt.Errorf("%s has the member %s too, so nothing was written: name all its members, or a new directory", dir, m.Name)
+		}
+	}
+	return c, nil
 }
 
 // Add plans folders for the members that the directory lacks, which join its cluster and never found one. They take
@@ -232,7 +253,9 @@ func Add(dir string, wanted Cluster, v Validity) (*Plan, Cluster, error) {
 	if err != nil {
 		return nil, c, err
 	}
-	added, err := c.lacks(dir, wanted)
+	wanted.BackupURL, wanted.DataDir = cmp.Or(wanted.BackupURL, c.BackupURL), cmp.Or(wanted.DataDir, c.DataDir)
+	wanted.Kubernetes = wanted.Kubernetes || c.Kubernetes
+	added, err := c.lacks(dir, wanted, v)
 	if err == nil {
 		added, err = place(added, c.Members)
 	}
@@ -271,9 +294,9 @@ func readShared(dir, name string) (folder, error) {
 		return nil, err
 	}
 	shared := folder{}
-	for _, path := range []string{
+	for _, path := range append(cfg.OptionFiles(),
 		filepath.Join(from, ConfigFile), cfg.JoinTokenFile, cfg.EncryptionKeyFile, cfg.InitialRootUsersFile, cfg.ClientTLS.CRLFile, cfg.PeerTLS.CRLFile,
-	} {
+	) {
 		if name, inside := strings.CutPrefix(path, from+"/"); inside {
 			if shared[name], err = os.ReadFile(path); err != nil {
 				return nil, fmt.Errorf("a new member needs a copy of this file: %w", err)

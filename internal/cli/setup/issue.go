@@ -1,7 +1,10 @@
 package setup
 
 import (
+	"cmp"
+	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -28,7 +31,7 @@ func (as authorities) memberCertificates(p *Plan, dir, name string, hosts []stri
 	return files, as.peer.issue(p, path, files, peerPair, leaf(name, hosts, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth), v)
 }
 
-// IssueMember plans a member's two certificates. If it has them, they gain the hosts that they lack.
+// IssueMember plans a member's two certificates. If it has them, they gain the hosts and the lifetime that they lack.
 func IssueMember(dir, name string, hosts []string, v Validity) (*Plan, error) {
 	as, err := loadAuthorities(dir)
 	if err != nil {
@@ -45,7 +48,7 @@ func IssueMember(dir, name string, hosts []string, v Validity) (*Plan, error) {
 	for i, pair := range []string{serverPair, peerPair} {
 		a, path := as.both()[i], filepath.Join(path, pair+certSuffix)
 		cert, err := a.readOwn(path)
-		if err == nil && addHosts(cert, hosts) {
+		if err == nil && (addHosts(cert, hosts) || v.differs(cert) || v.Now.After(cert.NotAfter)) {
 			err = a.renew(p, path, cert, v)
 		}
 		if err != nil {
@@ -66,30 +69,55 @@ func (a *authority) readOwn(path string) (*x509.Certificate, error) {
 	if !a.signed(f.Certificates[0]) {
 		return nil, fmt.Errorf("%s is not signed by this directory's %s: move its folder away, and issue it again", path, a.name)
 	}
+	if _, err := tls.LoadX509KeyPair(path, keyBeside(path)); err != nil {
+		return nil, fmt.Errorf("%s needs its key beside it: %w; put that back, or move the folder away and issue it again", path, err)
+	}
 	return f.Certificates[0], nil
 }
 
-// IssueClient plans the folder of a client that is the user of that name, unless there is one.
-func IssueClient(dir, name string, v Validity) (*Plan, error) {
+// A Client is a folder's name, and the user that its certificate names.
+type Client struct {
+	Name string
+	// NoUser is for clients that log in with a password: the JSON gateway refuses a certificate that has a common name.
+	NoUser bool
+}
+
+func (c Client) certificate() *x509.Certificate {
+	cert := leaf(c.Name, nil, x509.ExtKeyUsageClientAuth)
+	if c.NoUser {
+		cert.Subject = pkix.Name{OrganizationalUnit: []string{c.Name}}
+	}
+	return cert
+}
+
+// IssueClient plans the folder of a client. One that is there must be as asked, and is renewed if it has expired.
+func IssueClient(dir string, c Client, v Validity) (*Plan, error) {
 	as, err := loadAuthorities(dir)
 	if err != nil {
 		return nil, err
 	}
-	p, path := new(Plan), ClientFolder(dir, name)
+	p, path := new(Plan), ClientFolder(dir, c.Name)
 	if free, err := vacant(path); err != nil {
 		return nil, err
 	} else if !free {
-		cert, err := as.client.readOwn(filepath.Join(path, clientPair+certSuffix))
-		if err == nil && v.Now.After(cert.NotAfter) {
-			err = as.client.renew(p, filepath.Join(path, clientPair+certSuffix), cert, v)
+		path = filepath.Join(path, clientPair+certSuffix)
+		switch cert, err := as.client.readOwn(path); {
+		case err != nil:
+			return nil, err
+		case cert.Subject.CommonName != c.certificate().Subject.CommonName:
+			return nil, fmt.Errorf("%s is for %s, so nothing was written: choose another name, or move that folder away",
+				path, cmp.Or(cert.Subject.CommonName, "no user"))
+		case v.Now.After(cert.NotAfter):
+			return p, as.client.renew(p, path, cert, v)
+		default:
+			return p, v.checkLifetime(path, cert)
 		}
-		return p, err
 	}
 	members, err := readMembers(dir)
 	if err != nil {
 		return nil, err
 	}
-	files, err := as.clientFiles(p, dir, name, members, v)
+	files, err := as.clientFiles(p, dir, c, members, v)
 	p.create(path, files)
 	return p, err
 }
@@ -106,14 +134,14 @@ export ETCDCTL_KEY="$quoin_folder/client.key"
 unset quoin_folder ETCDCTL_USER ETCDCTL_PASSWORD
 `
 
-func (as authorities) clientFiles(p *Plan, dir, name string, members []Member, v Validity) (folder, error) {
-	path := ClientFolder(dir, name)
+func (as authorities) clientFiles(p *Plan, dir string, c Client, members []Member, v Validity) (folder, error) {
+	path := ClientFolder(dir, c.Name)
 	absolute, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
 	files := folder{EnvFile: fmt.Appendf(nil, envText, ShellQuote(absolute), ShellQuote(Endpoints(members)))}
-	return files, as.client.issue(p, path, files, clientPair, leaf(name, nil, x509.ExtKeyUsageClientAuth), v)
+	return files, as.client.issue(p, path, files, clientPair, c.certificate(), v)
 }
 
 // Endpoints lists the members' client URLs.

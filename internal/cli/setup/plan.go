@@ -29,19 +29,19 @@ func (f folder) add(dir string, other folder) {
 
 // A Plan is what a command is to write, in order.
 type Plan struct {
-	// Certificates are the files of that kind among it.
-	Certificates []Change
-	steps        []func() error
+	// Changes are the certificates and their keys among it.
+	Changes []Change
+	steps   []func() error
 }
 
-// A Change is a certificate file that a Plan writes.
+// A Change is a certificate file that a Plan writes, or a key file with the date of its certificate.
 type Change struct {
 	Path     string
 	Action   Action
 	NotAfter time.Time
 }
 
-// An Action is why a certificate file is written.
+// An Action is why a file is written.
 type Action string
 
 // The actions.
@@ -50,6 +50,8 @@ const (
 	Renewed Action = "renewed"
 	// Updated is for a file of authorities that is brought up to date.
 	Updated Action = "updated"
+	// Replaced is for a key that is overwritten with a new one.
+	Replaced Action = "replaced"
 )
 
 // Empty reports whether all is as it should be already.
@@ -66,7 +68,7 @@ func (p *Plan) Apply() error {
 }
 
 func (p *Plan) note(path string, action Action, notAfter time.Time) {
-	p.Certificates = append(p.Certificates, Change{path, action, notAfter})
+	p.Changes = append(p.Changes, Change{path, action, notAfter})
 }
 
 func (p *Plan) create(path string, files folder) {

@@ -53,10 +53,11 @@ func Renew(dir string, r Renewal) (_ *Plan, foreign []string, _ error) {
 		if own++; cert.IsCA || !due(cert) {
 			continue
 		}
+		renew := as.both()[i].renew
 		if r.NewKeys {
-			err = rekey(p, f.Path, cert)
+			renew = as.both()[i].rekey
 		}
-		if err = cmp.Or(err, as.both()[i].renew(p, f.Path, cert, r.Validity)); err != nil {
+		if err := renew(p, f.Path, cert, r.Validity); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -102,19 +103,25 @@ func (a *authority) renew(p *Plan, path string, old *x509.Certificate, v Validit
 	return nil
 }
 
-// rekey plans a new key for the certificate at path, which is to be signed next. A member that reads the files in between
-// keeps the last pair that matched.
-func rekey(p *Plan, path string, cert *x509.Certificate) error {
-	keyPath := strings.TrimSuffix(path, filepath.Ext(path)) + keySuffix
+func keyBeside(path string) string { return strings.TrimSuffix(path, filepath.Ext(path)) + keySuffix }
+
+// rekey is renew with a new key. A member that reads the two files in between keeps the last pair that matched.
+func (a *authority) rekey(p *Plan, path string, cert *x509.Certificate, v Validity) error {
+	keyPath := keyBeside(path)
 	if _, err := os.Stat(keyPath); err != nil {
 		return fmt.Errorf("the key of %s must be beside it: %w", path, err)
 	}
 	key, keyFile, err := newKey()
-	if err == nil {
-		cert.PublicKey, cert.SubjectKeyId = key.Public(), nil
-		p.replace(keyPath, keyFile)
+	if err != nil {
+		return err
 	}
-	return err
+	cert.PublicKey, cert.SubjectKeyId = key.Public(), nil
+	p.replace(keyPath, keyFile)
+	if err := a.renew(p, path, cert, v); err != nil {
+		return err
+	}
+	p.note(keyPath, Replaced, p.Changes[len(p.Changes)-1].NotAfter)
+	return nil
 }
 
 // updateCopies has each file that holds one of known hold a.trusted in its place. Others' authorities stay in it.
@@ -148,6 +155,7 @@ func IssueAuthorities(dir string, now time.Time) (*Plan, error) {
 		a.write(p, dir, Issued)
 		a.updateCopies(p, files, a.trusted)
 		p.replace(a.path(dir)+keySuffix, keyFile) // last, so that it signs nothing before it is trusted
+		p.note(a.path(dir)+keySuffix, Replaced, a.cert.NotAfter)
 	}
 	return p, nil
 }

@@ -119,6 +119,7 @@ func TestInitOverwritesNothing(t *testing.T) {
 		"another backup-url": {Members: same, BackupURL: "s3://backups"},
 		"the data-dir data":  {Members: same, DataDir: "/var/lib/quoin"},
 		"--kubernetes":       {Members: same, Kubernetes: true},
+		"the member b too":   {Members: same},
 	} {
 		_, _, err := Init(dir, c, today)
 		wantError(t, err, words)
@@ -167,7 +168,8 @@ func TestWhatInitRefuses(t *testing.T) {
 
 func TestAnAddedMemberTakesTheSettingsAsTheyAreNow(t *testing.T) {
 	dir := initialized(t, today)
-	edited := "\ufeff" + strings.ReplaceAll(contents(t, dir)["members/a/quoin.yaml"]+"backup-url: /mnt/later\n", "\n", "\r\n")
+	edited := "\ufeff" + strings.ReplaceAll(contents(t, dir)["members/a/quoin.yaml"]+"backup-url: /mnt/later\nauth-token: jwt,priv-key=keys/jwt\n", "\n", "\r\n")
+	check(t, createFolder(filepath.Join(dir, "members/a/keys"), folder{"jwt": []byte("signs")}))
 	check(t, os.WriteFile(filepath.Join(dir, "members/a/quoin.yaml"), []byte(edited), 0o600))
 	check(t, os.WriteFile(filepath.Join(dir, "members/a/encryption-key"), []byte("rotated"), 0o600))
 	before := contents(t, dir)
@@ -185,8 +187,8 @@ func TestAnAddedMemberTakesTheSettingsAsTheyAreNow(t *testing.T) {
 		t.Errorf("%+v", cfg)
 	}
 	after := contents(t, dir)
-	if after["members/007/encryption-key"] != "rotated" {
-		t.Error("it has an old key")
+	if after["members/007/encryption-key"] != "rotated" || after["members/007/keys/jwt"] != "signs" {
+		t.Error("it has an old key, or lacks one")
 	}
 	if maps.DeleteFunc(after, func(path, _ string) bool { return strings.Contains(path, "007") }); !maps.Equal(before, after) {
 		t.Error("other files have changed")
@@ -285,5 +287,29 @@ func TestReplacingTheAuthoritiesMayBeInterruptedAnywhere(t *testing.T) {
 	}
 	if reflect.DeepEqual(certificate(t, dir, "members/a/peer").PublicKey, old.PublicKey) {
 		t.Error("a has its old key")
+	}
+}
+
+func TestAPlanListsEveryKeyAndCertificateThatItWrites(t *testing.T) {
+	dir := initialized(t, today)
+	for name, prepare := range map[string]func() (*Plan, error){
+		"client":      func() (*Plan, error) { return IssueClient(dir, Client{Name: "app"}, today) },
+		"member":      func() (*Plan, error) { return IssueMember(dir, "c", []string{"c.example.com"}, today) },
+		"authorities": func() (*Plan, error) { return IssueAuthorities(dir, today.Now) },
+		"new keys": func() (*Plan, error) {
+			plan, _, err := Renew(dir, Renewal{Validity: today, NewKeys: true})
+			return plan, err
+		},
+	} {
+		before := contents(t, dir)
+		plan, err := prepare()
+		check(t, err)
+		check(t, plan.Apply())
+		for path, content := range contents(t, dir) {
+			listed := slices.ContainsFunc(plan.Changes, func(c Change) bool { return c.Path == filepath.Join(dir, path) })
+			if listed != (content != before[path]) && filepath.Base(path) != EnvFile {
+				t.Errorf("%s: %s is listed: %v", name, path, listed)
+			}
+		}
 	}
 }
