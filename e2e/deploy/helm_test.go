@@ -139,6 +139,12 @@ func TestClientHelm(t *testing.T) {
 		t.Error("peers and clients have one authority")
 	}
 	r.wantBudgetAndMonitor()
+	gateway := r.secret("quoin-gateway")
+	pair, err := tls.X509KeyPair(gateway["tls.crt"], gateway["tls.key"])
+	harness.Check(t, err)
+	config := r.rootTLS()
+	config.Certificates = []tls.Certificate{pair}
+	wantGateway(t, strings.TrimPrefix(r.portURL(r.pods["quoin-0"], "client"), "http://"), config, string(first["keys"]["root-password"]))
 
 	stop, founders := r.write(), maps.Clone(r.pods)
 	r.set("replicas=5")
@@ -247,7 +253,7 @@ func (r release) wantBudgetAndMonitor() {
 	}
 	r.do(http.MethodGet, core+"services?labelSelector="+url.QueryEscape(strings.Join(labels, ",")), "", &services)
 	endpoint := monitor.Spec.Endpoints[0]
-	if len(services.Items) != 1 || !slices.Contains(services.Items[0].Spec.Ports, reference{endpoint.Port}) {
+	if len(services.Items) != 1 || !slices.Contains(services.Items[0].Spec.Ports, reference{Name: endpoint.Port}) {
 		r.t.Fatalf("the ServiceMonitor selects %+v", services.Items)
 	}
 	harness.Check(r.t, get(harness.Context(r.t), r.portURL(r.pods["quoin-1"], endpoint.Port)+endpoint.Path))
@@ -340,6 +346,7 @@ func TestClientHelmTemplate(t *testing.T) {
 		"backup.url=s3://key:secret@backups/db": "url",
 		"backup.url=s3://backups,backup.claim=db": "not both",
 		"restore.enabled=true,backup.claim=db":    "needs stopped=true",
+		"restore.args={--to-revision=5}":          "restore.args needs restore.enabled",
 	} {
 		if r := render(ownSecrets, "--set="+values); r.Code == 0 || !strings.Contains(r.Stderr, words) {
 			t.Errorf("%s: want a refusal with %q, and got exit code %d: %s", values, words, r.Code, r.Stderr)

@@ -16,7 +16,10 @@ import (
 	"github.com/quoinkv/quoin/e2e/harness"
 )
 
-type reference struct{ Name string }
+type reference struct {
+	Name     string
+	Optional bool
+}
 
 type metadata struct {
 	Name, UID string
@@ -164,7 +167,10 @@ func (n *node) command(p *pod) harness.Command {
 			}
 			continue
 		}
-		n.do(http.MethodGet, core+"configmaps/"+from.ConfigMapRef.Name, "", &struct{ Data map[string]string }{variables})
+		err := n.try(harness.Context(n.t), http.MethodGet, core+"configmaps/"+from.ConfigMapRef.Name, "", &struct{ Data map[string]string }{variables})
+		if err != nil && (!from.ConfigMapRef.Optional || !strings.Contains(err.Error(), "404 Not Found")) {
+			n.t.Fatal(err)
+		}
 	}
 	for _, v := range c.Env {
 		if variables[v.Name] = v.Value; v.ValueFrom.FieldRef.FieldPath == "metadata.name" {

@@ -5,7 +5,7 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The number of members. Before you lower it, run `quoin leave` for the pods that are to go.
+# The number of members. Before you lower it, by a rollback too, run `quoin leave` for the pods that are to go.
 replicas: 3
 # Stops all members, and keeps their volumes.
 stopped: false
@@ -21,7 +21,7 @@ backup:
 restore:
   # With `stopped`, replaces each member's data with the latest state in the backups.
   enabled: false
-  # More flags for `quoin restore`, such as --to-time=2030-01-31T09:14:00Z.
+  # More flags for `quoin restore`, such as --to-time=2030-01-31T09:14:00Z. Only with `enabled`.
   args: []
 
 # Secrets of your own. The chart creates each one that is not named here.

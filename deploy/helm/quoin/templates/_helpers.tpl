@@ -7,8 +7,9 @@
 {{- $name -}}
 {{- end -}}
 
+{{/* Not the name quoin: the Services, budget and policy of the first release's StatefulSet select every pod that has it. */}}
 {{- define "quoin.selector" -}}
-app.kubernetes.io/name: quoin
+app.kubernetes.io/name: quoin-cluster
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 

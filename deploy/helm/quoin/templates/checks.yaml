@@ -5,6 +5,14 @@
 {{- fail "set backup.url or backup.claim, and not both" -}}
 {{- end -}}
 
+{{- if and .Values.restore.args (not .Values.restore.enabled) -}}
+{{- fail "restore.args needs restore.enabled, or a later restore would take them unseen: add --set-json 'restore.args=[]'" -}}
+{{- end -}}
+
+{{- if and (not .Values.stopped) (lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-restoring" $name)) -}}
+{{- fail (printf "a restore is unfinished, so some volumes may have the old data: run it again, with a longer --timeout if it ran out of time. Only if it has changed no volume, you can give it up: kubectl delete -n %s configmap %s-restoring" .Release.Namespace $name) -}}
+{{- end -}}
+
 {{- if .Values.restore.enabled -}}
 {{- if not (and .Values.stopped (include "quoin.backupURL" .)) -}}
 {{- fail "restore.enabled needs stopped=true, and backup.url or backup.claim" -}}

@@ -4,6 +4,31 @@
 {{- range until (int .Values.replicas) -}}
 {{- $members = append $members (printf "%s-%d=https://%s-%d.%s:2380" $name . $name . (include "quoin.domain" $)) -}}
 {{- end -}}
+{{- /* This ConfigMap lasts from before the first Job until all have succeeded in one run. No member starts meanwhile. */ -}}
+{{- if not (lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-restoring" $name)) }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}-restoring
+  labels: {{- include "quoin.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/hook: post-upgrade
+    helm.sh/hook-weight: "-1"
+data:
+  # A rollback runs none of the chart's checks, but a member exits when it cannot read this file.
+  ETCD_CONFIG_FILE: /a-restore-is-unfinished/run-it-again
+{{- end }}
+---
+# Helm deletes an object only as a hook's, so this one takes the place of the first and then goes.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}-restoring
+  annotations:
+    helm.sh/hook: post-upgrade
+    helm.sh/hook-weight: "1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- range until (int .Values.replicas) }}
 ---
 # A hook, so that Helm waits for it and reports its failure, and no rollback runs it again.

@@ -20,7 +20,7 @@ metadata:
 
 {{- /* A list is an object even when it is empty, unless there is no cluster to ask. */ -}}
 {{- if and (or $makesCertificates (not $own.keys)) (not (lookup "v1" "Service" $namespace "")) -}}
-{{- fail "without a cluster to look at, each rendering would make new keys, and the data would be unreadable under them: name your own Secrets in secrets.server, secrets.peer, secrets.root and secrets.keys, or use --dry-run=server" -}}
+{{- fail "without a cluster to look at, each rendering would make new keys, and the data would be unreadable under them: name your own Secrets in secrets.server, secrets.peer, secrets.root and secrets.keys, or use --dry-run=server, which prints keys" -}}
 {{- end -}}
 {{- if and $own.server (or .Values.tls.clients (and .Values.rootInPods (not $own.root))) -}}
 {{- fail "with secrets.server, clients need certificates from its authority: set secrets.root or rootInPods=false, and leave tls.clients empty" -}}
@@ -29,9 +29,14 @@ metadata:
 {{- fail "secrets.root needs secrets.server, from the same authority" -}}
 {{- end -}}
 
+{{- $volume := lookup "v1" "PersistentVolumeClaim" $namespace (printf "data-%s-0" $name) -}}
+{{- if eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $volume) "quoin" -}}
+{{- fail (printf "the volume data-%s-0 belongs to a StatefulSet from before this chart, which cannot adopt it: give the release another name, and copy the keys as docs/deploying.md describes" $name) -}}
+{{- end -}}
+
 {{- if not $own.keys -}}
 {{- if not (lookup "v1" "Secret" $namespace (printf "%s-keys" $name)) -}}
-{{- if lookup "v1" "PersistentVolumeClaim" $namespace (printf "data-%s-0" $name) -}}
+{{- if $volume -}}
 {{- fail (printf "the volume data-%s-0 exists, but the Secret %s-keys with its encryption key does not: put that back from your copy, or name it in secrets.keys" $name $name) -}}
 {{- end -}}
 {{- $password := randAlphaNum 32 }}
@@ -76,6 +81,8 @@ data:
 {{- if not $own.server -}}
 {{- $_ := set $wanted "server" (dict "side" "client" "subject" "quoin server" "names" (concat $services $pods .Values.tls.extraNames)) -}}
 {{- $_ := set $wanted "root" (dict "side" "client" "subject" "root" "names" list) -}}
+{{- /* The JSON gateway refuses a common name. A certificate with no subject needs another name, and this is no host's. */ -}}
+{{- $_ := set $wanted "gateway" (dict "side" "client" "subject" "" "names" (list "gateway.invalid")) -}}
 {{- end -}}
 {{- range .Values.tls.clients -}}
 {{- $_ := set $wanted (printf "client-%s" .) (dict "side" "client" "subject" . "names" list) -}}
@@ -89,7 +96,7 @@ data:
 {{- $has := dig "metadata" "annotations" dict (lookup "v1" "Secret" $namespace $secret) -}}
 {{- $stamp := "2006-01-02T15:04:05Z" -}}
 {{- if or (ne (get $has "quoin/terms") $terms) (lt (get $has "quoin/renew-after") (dateInZone $stamp now "UTC")) -}}
-{{- $cert := genSignedCertWithKey $w.subject (empty $w.names | ternary list (list "127.0.0.1" "::1")) $w.names $days $ca (genPrivateKey "ecdsa") }}
+{{- $cert := genSignedCertWithKey $w.subject (has "localhost" $w.names | ternary (list "127.0.0.1" "::1") list) $w.names $days $ca (genPrivateKey "ecdsa") }}
 {{ include "quoin.secretHead" (list $ $secret) }}
     quoin/terms: {{ $terms | quote }}
     quoin/renew-after: {{ dateInZone $stamp (dateModify (printf "%dh" (mul $days 16)) now) "UTC" | quote }}

@@ -62,6 +62,7 @@ spec:
             {{- end }}
           envFrom:
             - configMapRef: {name: {{ $name }}}
+            - configMapRef: {name: {{ $name }}-restoring, optional: true}
             {{- with .Values.backup.credentialsSecret }}
             - secretRef: {name: {{ quote . }}}
             {{- end }}
@@ -69,6 +70,8 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            # For the temporary files of `quoin copy` and `quoin undo`: nothing else can be written.
+            - {name: TMPDIR, value: /var/lib/quoin}
             {{- if .Values.rootInPods }}
             - {name: ETCDCTL_ENDPOINTS, value: "https://localhost:2379"}
             - {name: ETCDCTL_CACERT, value: /etc/quoin/server/ca.crt}
