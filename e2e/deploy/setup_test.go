@@ -131,7 +131,7 @@ func clientTLS(t *testing.T, dir, ca, cert, key string) *tls.Config {
 	return config
 }
 
-// wantGateway requires that a certificate lets root log in to the JSON gateway, and is no login by itself.
+// wantGateway requires that a certificate lets root log in to the JSON gateway, and reads no key by itself.
 func wantGateway(t *testing.T, address string, config *tls.Config, password string) {
 	t.Helper()
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
@@ -147,7 +147,7 @@ func wantGateway(t *testing.T, address string, config *tls.Config, password stri
 		harness.Check(t, json.NewDecoder(response.Body).Decode(&login))
 		return response.StatusCode
 	}
-	if post("lease/grant", `{"TTL": 5}`) == http.StatusOK {
+	if post("kv/range", `{"key": "YQ=="}`) == http.StatusOK {
 		t.Error("the gateway serves a client that has not logged in")
 	}
 	post("auth/authenticate", fmt.Sprintf(`{"name": "root", "password": %q}`, password))
@@ -206,8 +206,8 @@ func TestTheSetupPage(t *testing.T) {
 	if r := p.shell(". prod/clients/app/env; quoin get greeting").Run(t); !strings.Contains(r.Stderr, "permission denied") {
 		t.Errorf("app read root's key: %v", r)
 	}
-	if r := p.shell(". prod/clients/patroni/env; quoin lease grant 5").Run(t); !strings.Contains(r.Stderr, "--user") {
-		t.Errorf("a certificate with no user is a login: %v", r)
+	if r := p.shell(". prod/clients/patroni/env; quoin get greeting").Run(t); !strings.Contains(r.Stderr, "permission denied") {
+		t.Errorf("a certificate with no user read a key: %v", r)
 	}
 	p.shell(`. prod/clients/patroni/env; quoin get greeting --user root --password "$(cat prod/root-password)"`).Run(t).OK(t)
 	p.deliver("a")
