@@ -94,7 +94,7 @@ func newRootCommand(app *app) *cobra.Command {
 		newUpgradeCommand(app), newKeyringCommand(app), newLeaveCommand(app), newBenchCommand(app), newDebugCommand(app))
 	group("Administer", newUserCommand(app), newRoleCommand(app), newAuthCommand(app), newMemberCommand(app), newMoveLeaderCommand(app),
 		newLeaseCommand(app), newAlarmCommand(app), newCompactCommand(app))
-	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newCheckCommand(app), newRepairCommand(app),
+	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newCheckCommand(app), newRepairCommand(app), newTidyCommand(app),
 		newMigrateCommand(app))
 	root.AddCommand(newVersionCommand(app))
 	return root

@@ -46,7 +46,7 @@ var results = map[string][]any{
 	"backup save": {saveResult{}}, "backup list": {backupListing{}}, "backup verify": {verifyResult{}}, "backup inspect": {inspectResult{}},
 	"backup delete": {deleteResult{}}, "restore": {restoreResult{}}, "check": {checkResult{}}, "repair": {repairResult{}},
 	"init": {initResult{}}, "cert issue member": {certChange{}}, "cert issue client": {certChange{}}, "cert issue authority": {certChange{}},
-	"cert renew": {certChange{}}, "cert prune": {certChange{}}, "cert list": {certListing{}},
+	"cert renew": {certChange{}}, "cert prune": {certChange{}}, "cert list": {certListing{}}, "tidy": {tidyResult{}},
 	"migrate check":   {migrateCheckResult{}},
 	"migrate prepare": {migratePrepareResult{}},
 	"migrate status":  {migrateStatusResult{}},

@@ -117,7 +117,8 @@ func (s *Service) broadcast(ctx context.Context, c *candidate, contacts []contac
 		if to == (contact{}) {
 			return c.answer(req), nil
 		}
-		return s.meet(ctx, to, req)
+		r, err := s.meet(ctx, to, req)
+		return req.From.vetted(r), err
 	})
 }
 

@@ -42,6 +42,8 @@ func (a acceptor) answer(req request) (acceptor, reply) {
 		return a, reply{Exists: true}
 	case a.chosen != nil:
 		return a, reply{Chosen: a.chosen}
+	case req.Step == stepAnnounce && !a.self.sameRootUsers(req.Founders...):
+		return a, reply{Declined: otherRootUsers}
 	case req.Step == stepAnnounce:
 		a.chosen = req.Founders
 		return a, reply{Chosen: a.chosen}
@@ -49,8 +51,8 @@ func (a acceptor) answer(req request) (acceptor, reply) {
 		return a, reply{Declined: "it has no --bootstrap-expect, and waits for a cluster too"}
 	case a.self.Expect != req.From.Expect:
 		return a, reply{Declined: fmt.Sprintf("it has --bootstrap-expect=%d", a.self.Expect)}
-	case a.self.RootUsers != req.From.RootUsers:
-		return a, reply{Declined: "its --initial-root-users-file differs from this server's: give every founder the same file"}
+	case !a.self.sameRootUsers(req.From):
+		return a, reply{Declined: otherRootUsers}
 	case req.Ballot.before(a.promise.Promised):
 	case req.Step == stepPrepare:
 		a.promise.Promised = req.Ballot
@@ -58,6 +60,24 @@ func (a acceptor) answer(req request) (acceptor, reply) {
 		a.promise = promise{Promised: req.Ballot, Accepted: req.Ballot, Founders: req.Founders}
 	}
 	return a, reply{Server: &a.self, Promise: a.promise}
+}
+
+const otherRootUsers = "its --initial-root-users-file differs from this server's, or its version lacks that setting: " +
+	"give every founder the same file and version"
+
+func (s server) sameRootUsers(others ...server) bool {
+	return !slices.ContainsFunc(others, func(o server) bool { return o.RootUsers != s.RootUsers })
+}
+
+// vetted returns a reply as s must take it. The first release ignores root users, and so agrees with anybody.
+func (s server) vetted(r reply) reply {
+	switch {
+	case !s.sameRootUsers(r.Chosen...):
+		return reply{Incarnation: r.Incarnation, Exists: true, Declined: "it knows of founders with other root users: " + otherRootUsers}
+	case r.Server != nil && !s.sameRootUsers(*r.Server):
+		return reply{Incarnation: r.Incarnation, Declined: otherRootUsers}
+	}
+	return r
 }
 
 // contact is where to send a request: a peer URL, and which of its addresses. The zero value is this server.
@@ -116,7 +136,9 @@ func (t *attempt) advance(answers []answer) *outcome {
 			req.Ballot.Round = max(req.Ballot.Round, a.Promise.Promised.Round+1)
 		}
 	case stepPrepare:
-		req.Step, req.Founders = stepAccept, t.propose(agreed)
+		if req.Step, req.Founders = stepAccept, t.propose(agreed); !req.From.sameRootUsers(req.Founders...) {
+			return &outcome{lacking: "the founders that were proposed earlier to answer, with the same --initial-root-users-file"}
+		}
 	default:
 		return &outcome{chosen: req.Founders}
 	}
@@ -165,10 +187,17 @@ func (t *attempt) propose(agreed []answer) []server {
 			latest = a.Promise
 		}
 	}
-	if latest.Founders != nil {
-		return latest.Founders
-	}
 	candidates := distinctServers(agreed)
+	if latest.Founders != nil {
+		// A founder that answers has no data yet, and may have been given other root users since.
+		founders := slices.Clone(latest.Founders)
+		for i, f := range founders {
+			if isFounder(f, candidates) {
+				founders[i].RootUsers = t.request.From.RootUsers
+			}
+		}
+		return founders
+	}
 	var named, others []server
 	for _, c := range candidates {
 		if slices.ContainsFunc(agreed, func(a answer) bool { return a.Server.Incarnation == c.Incarnation && t.inSlot(a.from) }) {

@@ -46,3 +46,40 @@ func TestServersWithOtherRootUsersFoundNothingTogether(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFirstReleaseIsNoFounderBesideRootUsers(t *testing.T) {
+	self := server{PeerURLs: []string{"http://a:1"}, Incarnation: 1, Expect: 2, RootUsers: "one"}
+	// That release neither compares the fingerprint nor passes it on.
+	old := server{PeerURLs: []string{"http://b:1"}, Incarnation: 2, Expect: 2}
+	stripped := self
+	stripped.RootUsers = ""
+	for _, r := range []reply{{Server: &old}, {Chosen: []server{stripped, old}}} {
+		r = self.vetted(r)
+		try := newAttempt(self, []slot{{contacts: []contact{{}}, need: 1}})
+		end := try.advance([]answer{{reply: reply{Server: &self}}, {contact{url: "http://b:1"}, r}})
+		if end == nil || end.chosen != nil || !strings.Contains(r.Declined, "--initial-root-users-file") {
+			t.Errorf("%+v leads to %+v", r, end)
+		}
+	}
+	if next, _ := (acceptor{self: self}).answer(request{From: old, Step: stepAnnounce, Founders: []server{stripped, old}}); next.chosen != nil {
+		t.Error("it took founders that have no root users")
+	}
+}
+
+func TestAnEarlierProposalNeedsTheRootUsersOfToday(t *testing.T) {
+	self := server{PeerURLs: []string{"http://a:1"}, Incarnation: 1, Expect: 1, RootUsers: "new"}
+	for incarnation, goesOn := range map[uint64]bool{1: true, 2: false} {
+		earlier := []server{{PeerURLs: self.PeerURLs, Incarnation: incarnation, RootUsers: "old"}}
+		a := acceptor{self: self, promise: promise{Promised: ballot{1, 2}, Accepted: ballot{1, 2}, Founders: earlier}}
+		try := newAttempt(self, []slot{{contacts: []contact{{}}, need: 1}})
+		var end *outcome
+		for end == nil {
+			var r reply
+			a, r = a.answer(try.request)
+			end = try.advance([]answer{{reply: r}})
+		}
+		if (end.chosen != nil) != goesOn || !self.sameRootUsers(end.chosen...) {
+			t.Errorf("with the founder %d: %+v", incarnation, end)
+		}
+	}
+}
