@@ -72,6 +72,9 @@ func callAny(ctx context.Context, s *stubs, method protoreflect.MethodDescriptor
 	if field := method.Input().Fields().ByName("key"); field != nil {
 		request.Set(field, protoreflect.ValueOfBytes([]byte("k")))
 	}
+	if field := method.Input().Fields().ByName("window"); field != nil {
+		request.Mutable(field).Message().Set(field.Message().Fields().ByName("key"), protoreflect.ValueOfBytes([]byte("k")))
+	}
 	path := fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name())
 	stream, err := s.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, path)
 	if err != nil {
@@ -88,6 +91,7 @@ func callAny(ctx context.Context, s *stubs, method protoreflect.MethodDescriptor
 func TestWhoMayCallEachMethod(t *testing.T) {
 	anybody := strings.Fields("Auth.Authenticate Auth.AuthStatus Health.Check Health.List Health.Watch")
 	anyUser := strings.Fields(`Maintenance.Status Maintenance.Alarm Cluster.MemberList Upgrade.Status Inspect.Status KV.Txn Session.Logout Quota.List
+		Console.Charts Console.Limits Timeline.Locate Timeline.Stamps
 		Lease.LeaseGrant Lease.LeaseRevoke Lease.LeaseKeepAlive Lease.LeaseTimeToLive Lease.LeaseLeases`) // these requests name no key here
 	s, _, _ := withUsers(t)
 	forged := metadata.AppendToOutgoingContext(s.ctx, "authorization", "forged")

@@ -40,6 +40,8 @@ type changesCommand struct {
 	ofRevision int64
 	// hidden counts, by verb, those of them that were not listed.
 	hidden map[string]int64
+	// anonymous counts the changes that --by cannot judge.
+	anonymous int64
 }
 
 func newChangesCommand(app *app) *cobra.Command {
@@ -87,7 +89,11 @@ func (c *changesCommand) run(ctx context.Context, conn *connection, prefix strin
 		}
 		switch {
 		case errors.Is(err, io.EOF):
-			if c.last == nil && !c.app.json {
+			if c.anonymous > 0 {
+				fmt.Fprintf(c.app.stderr, "Not listed: %s whose user is not known, which --by leaves out.\n", plural(c.anonymous, "change"))
+				verdict = exitError{code: exitUnhealthy}
+			}
+			if c.last == nil && verdict == nil && !c.app.json {
 				fmt.Fprintf(c.app.stderr, "No change of %s was found since %s.\n", describePrefix(prefix), escape(c.since.text))
 			}
 			return verdict
@@ -106,7 +112,13 @@ func (c *changesCommand) run(ctx context.Context, conn *connection, prefix strin
 }
 
 func (c *changesCommand) show(change *timelinepb.Change) error {
-	if c.deletes && change.Version != 0 || c.user != "" && change.Stamp.GetUser() != c.user {
+	if c.deletes && change.Version != 0 {
+		return nil
+	}
+	if user := change.Stamp.GetUser(); c.user != "" && user != c.user {
+		if user == "" && !change.Stamp.GetExpired() {
+			c.anonymous++
+		}
 		return nil
 	}
 	record := changeRecord{Type: "put", ModRevision: change.Revision, Version: change.Version, stampRecord: newStampRecord(change.Stamp)}

@@ -106,13 +106,16 @@ func (c *copyCommand) run(cmd *cobra.Command) error {
 	if c.from.name == c.to.name && from != to && (strings.HasPrefix(from, to) || strings.HasPrefix(to, from)) && (c.prune || !c.from.at.isSet()) {
 		return usageErrorf("one of %q and %q lies within the other, so the copy would change its own source: give --at, and leave --prune out", from, to)
 	}
+	if strings.HasSuffix(from, "/") && to != "" && !strings.HasSuffix(to, "/") && !c.force {
+		return usageErrorf("%q would become %q: end --to-prefix with a slash too, or add --force", from+"key", to+"key")
+	}
 	conn, err := c.to.connection(ctx)
 	if err != nil {
 		return err
 	}
 	cluster, _ := conn.cluster(ctx) // it is connected
 	relative := c.from.at.ago != 0
-	if c.resume(0, strings.Join(conn.endpoints, ","), c.from.name, c.from.at.text, from, to) && relative {
+	if c.resume(relative && c.from.name == c.to.name && from == to, 0, strings.Join(conn.endpoints, ","), c.from.name, c.from.at.text, from, to) && relative {
 		c.from.at = moment{text: c.from.at.text, revision: c.kept.Source}
 	}
 	defer c.from.close()

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -50,6 +52,9 @@ exist is no error. Until the next compaction, quoin history shows what was there
 		reply, err := client.Delete(ctx, key, clientv3.WithRange(end))
 		if err != nil {
 			return err
+		}
+		if _, onScreen := terminal(app.stderr); onScreen && *prefix && reply.Deleted > 1 && !app.json {
+			defer fmt.Fprintf(app.stderr, "To take this back: %s\n", undoLine(cmd, args[0], reply.Header.Revision-1, reply.Header.Revision))
 		}
 		return app.printf(delResult{reply.Deleted, reply.Header.Revision, false}, "Deleted %s, revision %d\n", plural(reply.Deleted, "key"), reply.Header.Revision)
 	}

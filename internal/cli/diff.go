@@ -77,11 +77,11 @@ and revisions are not. The exit code is 3 if anything differs.
 func (c *diffCommand) run(ctx context.Context) error {
 	defer c.from.close()
 	defer c.to.close()
-	before, _, err := c.from.open(ctx, spanOf(c.prefix))
+	before, fromRevision, err := c.from.open(ctx, spanOf(c.prefix))
 	if err != nil {
 		return err
 	}
-	after, _, err := c.to.open(ctx, spanOf(c.toPrefix))
+	after, toRevision, err := c.to.open(ctx, spanOf(c.toPrefix))
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,8 @@ func (c *diffCommand) run(ctx context.Context) error {
 		return err
 	}
 	if !c.app.json {
-		fmt.Fprintf(c.app.stderr, "%d added, %d removed, %d changed, %d the same.\n", c.counts["added"], c.counts["removed"], c.counts["changed"], c.counts[""])
+		fmt.Fprintf(c.app.stderr, "From %s to %s: %d added, %d removed, %d changed, %d the same.\n", c.from.describe(fromRevision), c.to.describe(toRevision),
+			c.counts["added"], c.counts["removed"], c.counts["changed"], c.counts[""])
 	}
 	if delete(c.counts, ""); len(c.counts) > 0 {
 		return exitError{code: exitUnhealthy}

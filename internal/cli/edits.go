@@ -43,6 +43,8 @@ type editor struct {
 	// file keeps kept while the plan is written.
 	file unfinishedFile
 	kept unfinished
+	// relative is set if the command reads the keys that it writes, at a time that is named by how long ago it was.
+	relative bool
 }
 
 func editorFlags(a *app, cmd *cobra.Command) *editor {
@@ -50,19 +52,24 @@ func editorFlags(a *app, cmd *cobra.Command) *editor {
 	f := cmd.Flags()
 	f.BoolVar(&e.dryRun, "dry-run", false, "list every key of the plan, and write nothing")
 	f.BoolVarP(&e.yes, "yes", "y", false, "do not ask")
-	f.BoolVar(&e.force, "force", false, "allow an empty prefix, which is every key, to lose keys")
+	f.BoolVar(&e.force, "force", false, "allow a prefix that looks like a mistake, such as the empty one, which is every key")
 	f.BoolVar(&e.dropEndedLeases, "drop-ended-leases", false, "write keys whose lease has ended too, with no lease, so that they never expire")
 	f.BoolVar(&e.anew, "anew", false, "start afresh, and do not go on with an interrupted run")
 	return e
 }
 
 // resume looks for an interrupted run of the same command line, and reports whether this one goes on with it.
-func (e *editor) resume(history uint64, names ...string) bool {
+func (e *editor) resume(relative bool, history uint64, names ...string) bool {
+	e.relative = relative
 	e.file, e.kept.History = e.app.unfinishedFile(append(names, e.cmd.Name())...), history
 	was, age, found := e.file.load()
 	switch {
-	case !found || e.anew || was.History != 0 && was.History != history:
+	case !found || e.anew || was.History != 0 && was.History != history || was.Done && age > unfinishedLife:
 		return false
+	case was.Done:
+		e.note("The same command finished %s ago, so it keeps the revisions that it had then. For a new mistake, add --anew.", age.Round(time.Second))
+		e.kept = unfinished{Source: was.Source, Until: was.Until, History: history, Done: true}
+		return true
 	case age > unfinishedLife:
 		e.note("The same command was interrupted %s ago, with revision %d as its source. This run starts afresh.", age.Round(time.Minute), was.Source)
 		return false
@@ -73,12 +80,12 @@ func (e *editor) resume(history uint64, names ...string) bool {
 }
 
 // undoLine returns the command that takes back a window on the same cluster.
-func (e *editor) undoLine(prefix string, to, until int64) string {
+func undoLine(cmd *cobra.Command, prefix string, to, until int64) string {
 	line := fmt.Sprintf("quoin undo --prefix %s --to-revision %d --until-revision %d", shellWord(prefix), to, until)
 	if prefix == "" {
 		line += " --force"
 	}
-	if endpoints, _ := e.cmd.Flags().GetStringSlice("endpoints"); e.cmd.Flags().Changed("endpoints") {
+	if endpoints, _ := cmd.Flags().GetStringSlice("endpoints"); cmd.Flags().Changed("endpoints") {
 		line += " --endpoints " + shellWord(strings.Join(endpoints, ","))
 	}
 	return line
@@ -153,8 +160,8 @@ func (e *editor) agree(plan *keyset.Plan, ask bool) (bool, error) {
 	e.result.DryRun, e.result.Tally = e.dryRun, plan.Tally
 	switch {
 	case plan.Writes() == 0:
-		if !e.dryRun {
-			e.file.remove()
+		if !e.dryRun && e.kept.First != 0 {
+			e.finished()
 		}
 		return false, e.app.printf(e.result, "There is nothing to write.\n")
 	case e.dryRun:
@@ -181,6 +188,7 @@ func (e *editor) write(ctx context.Context, cluster keyset.Cluster, plan *keyset
 		return err
 	}
 	e.kept.Source, e.kept.Until, e.kept.First = e.result.SourceRevision, e.result.UntilRevision, cmp.Or(e.kept.First, writer.Tally.FirstRevision)
+	e.kept.Done = false
 	again := "the same command"
 	switch err := e.file.save(e.kept); {
 	case pinned == "":
@@ -192,7 +200,7 @@ func (e *editor) write(ctx context.Context, cluster keyset.Cluster, plan *keyset
 	}
 	err := writer.Write(ctx, plan)
 	if e.result.Tally = writer.Tally; err == nil {
-		if e.file.remove(); e.result.LastRevision != 0 {
+		if e.finished(); e.result.LastRevision != 0 {
 			e.result.FirstRevision = e.kept.First
 		} else {
 			e.result.FirstRevision = 0
@@ -203,7 +211,13 @@ func (e *editor) write(ctx context.Context, cluster keyset.Cluster, plan *keyset
 	if ctx.Err() != nil {
 		why = "interrupted"
 	}
-	return fmt.Errorf("%s after %d of %s. The writes began after revision %d. To go on, run %s", why, done, plural(plan.Writes(), "key"), e.kept.First-1, again)
+	return fmt.Errorf("%s after at least %d of %s. The writes began after revision %d. To go on, run %s", why, done, plural(plan.Writes(), "key"), e.kept.First-1, again)
+}
+
+func (e *editor) finished() {
+	if e.kept.Done = true; !e.relative || e.file.save(e.kept) != nil {
+		e.file.remove()
+	}
 }
 
 // finish prints what was written, and how to take it back if undoPrefix is not nil.
@@ -215,7 +229,7 @@ func (e *editor) finish(undoPrefix *string) error {
 			fmt.Fprintln(w, e.app.paint(warn, fmt.Sprintf("Left alone, as somebody else wrote meanwhile: %s.", plural(r.Raced, "key"))))
 		}
 		if undoPrefix != nil && r.FirstRevision != 0 {
-			fmt.Fprintf(w, "To take this back: %s\n", e.undoLine(*undoPrefix, r.FirstRevision-1, r.LastRevision))
+			fmt.Fprintf(w, "To take this back: %s\n", undoLine(e.cmd, *undoPrefix, r.FirstRevision-1, r.LastRevision))
 		}
 	})
 }

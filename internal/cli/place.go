@@ -101,6 +101,14 @@ func (p *place) String() string {
 	return target.Redact(p.name)
 }
 
+// describe names the place as it was read.
+func (p *place) describe(revision int64) string {
+	if revision == 0 {
+		return escape(p.String())
+	}
+	return fmt.Sprintf("%s at revision %d", escape(p.String()), revision)
+}
+
 // connection returns that of a place that is a cluster.
 func (p *place) connection(ctx context.Context) (*connection, error) {
 	if p.name == "" {

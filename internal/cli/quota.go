@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -57,9 +58,23 @@ needs root.`,
 		if err != nil {
 			return quotaFailure(err)
 		}
-		return printQuotaChange(app, args[0], reply, request.DryRun)
+		if err := printQuotaChange(app, args[0], reply, request.DryRun); err != nil || request.DryRun {
+			return err
+		}
+		warnIfTooLarge(cmd.Context(), app, conn)
+		return nil
 	}
 	return cmd
+}
+
+// warnIfTooLarge passes on what doctor would say of the quotas' size. The quota is set, whether or not it can ask.
+func warnIfTooLarge(ctx context.Context, a *app, conn *connection) {
+	cluster, _ := inspectpb.NewInspectClient(conn).Status(ctx, &inspectpb.StatusRequest{})
+	for _, f := range cluster.GetFindings() {
+		if f.Code == "prefix-quota-too-large" {
+			fmt.Fprintln(a.stderr, escape(f.Summary+". "+f.Cause+" "+f.Remedy))
+		}
+	}
 }
 
 // limitFlag refuses 0, which some take for no limit and others for no writes.

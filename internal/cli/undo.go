@@ -96,10 +96,19 @@ func (c *undoCommand) run(ctx context.Context) error {
 	if err := c.conn.whereKnown(ctx, func(one *connection) error { return c.makePlan(ctx, one, plan) }); err != nil {
 		return err
 	}
+	if plan.Tally == (keyset.Tally{}) {
+		// Nothing changed, and if there is nothing either, the prefix is mistyped.
+		for _, err := range keyset.NotEmpty(cluster.Keys(ctx, spanOf(prefix), now.Revision), "the cluster", []byte(prefix)) {
+			if err != nil {
+				return fmt.Errorf("no key under the prefix changed in that window, and %w", err)
+			}
+			break
+		}
+	}
 	if agreed, err := c.agree(plan, true); !agreed {
 		return err
 	}
-	if err := c.write(ctx, cluster, plan, false, c.undoLine(prefix, to.Revision, until.Revision)); err != nil { // the member has tried each key
+	if err := c.write(ctx, cluster, plan, false, undoLine(c.cmd, prefix, to.Revision, until.Revision)); err != nil { // the member has tried each key
 		return err
 	}
 	return c.finish(&prefix)
@@ -107,7 +116,7 @@ func (c *undoCommand) run(ctx context.Context) error {
 
 func (c *undoCommand) window(ctx context.Context, now *timelinepb.Point) (to, until *timelinepb.Point, err error) {
 	from, upTo := given(&c.to), given(&c.until)
-	if c.resume(now.History, formatID(now.ClusterId), c.prefix.text, from.text, upTo.text) {
+	if c.resume(from.ago != 0 || upTo.ago != 0, now.History, formatID(now.ClusterId), c.prefix.text, from.text, upTo.text) {
 		from, upTo = &moment{revision: c.kept.Source}, &moment{revision: c.kept.Until}
 	}
 	if to, err = c.conn.locate(ctx, from); err == nil {

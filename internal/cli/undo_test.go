@@ -18,6 +18,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/quoinkv/quoin"
+	"github.com/quoinkv/quoin/internal/transfer/timeline/timelinepb"
 	"github.com/quoinkv/quoin/quointest"
 )
 
@@ -211,7 +212,10 @@ func TestTimesAreFoundInTheStoreAndInTheBackups(t *testing.T) {
 	if output := r.exits(1, "undo --prefix /a --to-time -1h --yes"); !strings.Contains(output, "no full backup from before") {
 		t.Error(output)
 	}
-	if output := r.exits(3, "changes --prefix /a --since 1h"); strings.Count(output, "\t/a\n") != 4 {
+	if output := r.exits(3, "changes --prefix /a --since 1 --by somebody"); !strings.Contains(output, "4 changes whose user is not known") {
+		t.Error(output)
+	}
+	if output := r.exits(0, "changes --prefix /a --since 1h"); strings.Count(output, "\t/a\n") != 4 {
 		t.Error(output)
 	}
 	r.exits(0, "undo --prefix /a --to-time %s --yes", times[0])
@@ -416,4 +420,25 @@ func TestAnImportThatIsPermittedInPartWritesNothing(t *testing.T) {
 		t.Error(output)
 	}
 	r.exits(4, "get /000 --user w:pw")
+}
+
+func TestARelativeUndoRunTwiceDoesNotUndoItself(t *testing.T) {
+	r := newUndoRig(t)
+	r.do(clientv3.OpPut("/a", "good"))
+	r.do(clientv3.OpPut("/a", "bad"))
+	instant()
+	// As an interrupted run would leave it, since no test can make "-1ms" fall between two writes.
+	point, err := timelinepb.NewTimelineClient(r.client.ActiveConnection()).Locate(t.Context(), &timelinepb.Moment{})
+	file := newApp(nil, nil, nil, []string{"HOME=" + r.home}).unfinishedFile(formatID(point.GetClusterId()), "/a", "-1ms", "", "undo")
+	if err := errors.Join(err, file.save(unfinished{Source: 2, Until: 3})); err != nil {
+		t.Fatal(err)
+	}
+	r.exits(0, "undo --prefix /a --to-time -1ms --yes")
+	if output := r.exits(0, "undo --prefix /a --to-time -1ms --yes"); r.keys("/a")["/a"] != "good" || !strings.Contains(output, "back to revision 2 ") {
+		t.Error(output)
+	}
+	if output := r.exits(0, "undo --prefix /a --to-time -1ms --anew --dry-run"); strings.Contains(output, "back to revision 2 ") {
+		t.Error(output)
+	}
+	r.exits(4, "undo --prefix /mistyped --to-revision 2")
 }

@@ -23,6 +23,8 @@ type unfinished struct {
 	First int64 `json:"first_revision"`
 	// Prefix has all the keys that it writes.
 	Prefix *string `json:"prefix"`
+	// Done is set once it has finished. Only a run with a relative time is kept then, since another would undo it.
+	Done bool `json:"done"`
 	// History is zero if it was not known.
 	History uint64 `json:"history"`
 }

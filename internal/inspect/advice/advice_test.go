@@ -82,8 +82,20 @@ var scenarios = []struct {
 	{"prefix quotas", func(c *pb.Cluster, _ members) {
 		c.Quotas = []*pb.PrefixQuota{{UsedKeys: 8, LimitKeys: 10}, {UsedBytes: 60, UsedRevisions: 2, LimitBytes: 89}, {LimitBytes: 100}}
 	}, "warning:prefix-quota-full: warning:prefix-quota-near: advice:prefix-quota-too-large:", 1},
+	{"prefix quotas that fit only one by one", func(c *pb.Cluster, _ members) {
+		c.Quotas = []*pb.PrefixQuota{{Prefix: []byte("/a/"), LimitBytes: 30}, {Prefix: []byte("/b/"), LimitBytes: 30}}
+	}, "advice:prefix-quota-too-large:", 1},
+	{"prefix quotas within each other", func(c *pb.Cluster, _ members) {
+		c.Quotas = []*pb.PrefixQuota{{Prefix: []byte("/a/"), LimitBytes: 30}, {Prefix: []byte("/a/b/"), LimitBytes: 30}}
+	}, "", 1},
+	{"prefix quota whose keys would fill the index", func(c *pb.Cluster, m members) {
+		c.Quotas = []*pb.PrefixQuota{{LimitBytes: 30 << 20, LimitRevisions: 132_880}}
+		for _, one := range m {
+			one.Facts.QuotaBytes, one.Facts.IndexLimitBytes = 1<<30, 32<<20
+		}
+	}, "advice:prefix-quota-too-large:", 1},
 	{"prefix quota with room", func(c *pb.Cluster, _ members) {
-		c.Quotas = []*pb.PrefixQuota{{UsedKeys: 7, LimitKeys: 10, UsedBytes: 60, UsedRevisions: 2, LimitBytes: 90}}
+		c.Quotas = []*pb.PrefixQuota{{UsedKeys: 7, LimitKeys: 10, UsedBytes: 30, UsedRevisions: 2, LimitBytes: 45}}
 	}, "", 1},
 	{"certificates", func(_ *pb.Cluster, m members) {
 		m[0].Facts.Certificates[0].NotAfter, m[1].Facts.Certificates[0].NotAfter = now+20*day, now-day

@@ -1,8 +1,10 @@
 package advice
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	pb "github.com/quoinkv/quoin/internal/inspect/inspectpb"
@@ -63,24 +65,34 @@ func prefixQuotaNear(s *survey) []*pb.Finding {
 	})
 }
 
+// worstCase returns the most that the quotas with a limit on bytes let their prefixes take, in the store and in the index.
+// Each put may make a key that is then deleted, and its bytes may all be in the key.
+func worstCase(quotas []*pb.PrefixQuota) (store, index float64) {
+	var outer []byte
+	for _, q := range quotas { // in order of prefix, so an inner one follows its outer one
+		if q.LimitBytes == 0 || outer != nil && bytes.HasPrefix(q.Prefix, outer) {
+			continue
+		}
+		outer, store = q.Prefix, store+2*float64(q.LimitBytes)
+		index += float64(q.LimitBytes) + float64(q.LimitRevisions)*(kv.BytesPerKey+2*kv.BytesPerRecord)
+	}
+	return store, index
+}
+
 func prefixQuotaTooLarge(s *survey) []*pb.Finding {
 	f := s.anyFacts()
-	passesStore := func(q *pb.PrefixQuota) bool { return f.GetQuotaBytes() > 0 && q.LimitBytes >= f.QuotaBytes }
-	q, others := quotasWhere(s, func(q *pb.PrefixQuota) bool {
-		return passesStore(q) || f.GetIndexLimitBytes() > 0 && q.LimitRevisions >= f.IndexLimitBytes/kv.BytesPerRecord
-	})
-	if q == nil {
-		return nil
+	store, index := worstCase(s.Quotas)
+	taken, limit, what, flag := store, f.GetQuotaBytes(), "the store", "--quota-backend-bytes"
+	if limit <= 0 || taken <= float64(limit) {
+		taken, limit, what, flag = index, f.GetIndexLimitBytes(), "the key index", "--memory-budget"
 	}
-	cause := fmt.Sprintf("It allows %d revisions, and the key index has memory for at most %d.", q.LimitRevisions, f.IndexLimitBytes/kv.BytesPerRecord)
-	flag := "--memory-budget"
-	if passesStore(q) {
-		cause, flag = fmt.Sprintf("It allows %d bytes, and the whole store %d.", q.LimitBytes, f.QuotaBytes), "--quota-backend-bytes"
+	if limit <= 0 || taken <= float64(limit) {
+		return nil
 	}
 	return one(&pb.Finding{
 		Severity: advice,
-		Summary:  fmt.Sprintf("The quota on %q is too large to keep the cluster from NOSPACE%s", q.Prefix, others),
-		Cause:    cause,
-		Remedy:   "Lower it with `quoin quota set`, or raise `" + flag + "`.",
+		Summary:  "The quotas by prefix are too large to keep the cluster from NOSPACE",
+		Cause:    fmt.Sprintf("With long keys that are put and deleted, they let their prefixes take %.0f MiB of %s, which has %d MiB.", math.Ceil(taken/(1<<20)), what, limit>>20),
+		Remedy:   "Lower them with `quoin quota set`, or raise `" + flag + "`.",
 	})
 }

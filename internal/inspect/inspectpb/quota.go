@@ -42,7 +42,7 @@ func (r Resource) Percent() float64 {
 // Fullest returns the resource that is nearest to its limit.
 func (q *PrefixQuota) Fullest() (fullest Resource) {
 	for _, r := range q.Resources() {
-		if r.Percent() >= fullest.Percent() {
+		if r.Limit != 0 && r.Percent() >= fullest.Percent() {
 			fullest = r
 		}
 	}

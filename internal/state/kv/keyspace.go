@@ -8,7 +8,7 @@ import (
 
 // What the index costs in memory beyond the bytes of the keys, measured on amd64.
 const (
-	bytesPerKey    = 64
+	BytesPerKey    = 64
 	BytesPerRecord = 80
 )
 
@@ -104,12 +104,12 @@ func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 
 // IndexBytes estimates the memory that the index takes.
 func (v *View) IndexBytes() int64 {
-	return v.keyBytes + int64(v.live.Len()+v.deleted.Len())*bytesPerKey + v.records*BytesPerRecord
+	return v.keyBytes + int64(v.live.Len()+v.deleted.Len())*BytesPerKey + v.records*BytesPerRecord
 }
 
 // DeletedBytes is the part of IndexBytes that the deleted keys and their tombstones take.
 func (v *View) DeletedBytes() int64 {
-	return v.keyBytes - v.liveKeyBytes + int64(v.deleted.Len())*(bytesPerKey+BytesPerRecord)
+	return v.keyBytes - v.liveKeyBytes + int64(v.deleted.Len())*(BytesPerKey+BytesPerRecord)
 }
 
 // WithoutDisk returns a view like v whose reads of the disk fail with pebblestore.ErrClosed.

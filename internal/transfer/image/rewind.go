@@ -112,7 +112,7 @@ func (r *Rewind) reach(s Summary) {
 		// Its end is a state of this revision, which will do unless auth has gone off on the way there.
 		r.leasesExact, r.authExact = true, s.Auth.Enabled || !r.authMayHaveBeenOn(s)
 	}
-	r.quotasExact = r.quotasExact || slices.Equal(r.at.Quotas, cmp.Or(r.before, &Summary{}).Quotas)
+	r.quotasExact = r.quotasExact || s.Past == nil && slices.Equal(r.at.Quotas, cmp.Or(r.before, &Summary{}).Quotas)
 	// Every change but turning auth on raises its revision, which starts at 1.
 	was := Auth{Revision: 1}
 	if r.before != nil {

@@ -11,6 +11,9 @@ import (
 // with the log's changes.
 func (r *run) writeQuotas(batch *pebblestore.Batch, level command.Level) error {
 	lacksRows := r.tables.damaged[pebblestore.Quotas] || r.remains.Unlisted
+	if level >= command.QuotaLevel && r.lostWithin(r.at.Index, r.last.Index) {
+		r.note("A lost log entry may have set or removed a quota by prefix. Check them with `quoin quota list`.")
+	}
 	if level < command.QuotaLevel || r.placed && !lacksRows {
 		r.copyTable(batch, pebblestore.Quotas)
 		return nil
@@ -37,7 +40,7 @@ func (r *run) writeQuotas(batch *pebblestore.Batch, level command.Level) error {
 			}
 		}
 	}
-	if r.quotasInDoubt = !whole && (r.tables.damaged[pebblestore.Quotas] || len(limits) > 0); r.quotasInDoubt {
+	if r.quotasInDoubt = !whole && (r.tables.damaged[pebblestore.Quotas] || len(limits) > 0); r.quotasInDoubt || !whole && lacksRows {
 		r.note("Quotas by prefix may be missing, out of date or back again. Check the %d that are left with `quoin quota list`.", len(limits))
 	}
 	return quota.Import(batch, limits[:min(len(limits), quota.MaxCount)])

@@ -20,7 +20,9 @@ func (t *Timeline) Changes(ctx context.Context, r *timelinepb.ChangesRequest, fn
 		return err
 	}
 	after, err := t.revisionOf(ctx, r.Since)
-	if errors.Is(err, ErrNotHeld) || errors.Is(err, ErrBackups) {
+	if errors.Is(err, ErrNotHeld) && after <= 1 {
+		err = nil // the store was empty then
+	} else if errors.Is(err, ErrNotHeld) || errors.Is(err, ErrBackups) {
 		err = missing(fmt.Errorf("changes up to revision %d are left out, since %w", after, err))
 	} else if err == nil && after > until {
 		err = fmt.Errorf("%w: the start, at revision %d, is after the end, at %d", ErrInvalid, after, until)
@@ -74,7 +76,11 @@ func (t *Timeline) storedChanges(ctx context.Context, span keyset.Span, after, u
 // backedUpChanges is backup.Store.Changes for a span of the cluster's own history.
 func (t *Timeline) backedUpChanges(ctx context.Context, span keyset.Span, after, until int64, fn func(image.Record, int64) error, missing func(why error) error) error {
 	gap := func(first, last int64) error {
-		return missing(fmt.Errorf("the changes of revisions %d to %d have been compacted, and are in no backup", first, last))
+		yet := ""
+		if t.own != nil && t.own.Last().Revision < last {
+			yet = " yet; if they are recent, try again once they have been shipped"
+		}
+		return missing(fmt.Errorf("the changes of revisions %d to %d have been compacted, and are in no backup%s", first, last, yet))
 	}
 	h, err := t.history(ctx)
 	switch {

@@ -103,6 +103,8 @@ func (t *Timeline) plan(ctx context.Context, p backup.Point, reason string) (bac
 	}
 	plan, err := t.backups.Store.Plan(ctx, h, p)
 	switch {
+	case backup.MissesPoint(err) && p.Revision > h.Last().Revision:
+		return plan, fmt.Errorf("%w: %s, and %w. If it is recent, try again once it has been shipped", ErrNotHeld, reason, err)
 	case backup.MissesPoint(err) && h.Parent != nil:
 		return plan, fmt.Errorf("%w: %s, and %w. The cluster was restored or forced at %s: for what came before, "+
 			"use `quoin copy --from` with the backup location", ErrNotHeld, reason, err, h.Began().Format(time.RFC3339))
