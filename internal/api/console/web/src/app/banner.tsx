@@ -1,0 +1,43 @@
+import type {Failure} from '../api/failure';
+import {plain} from '../lib/bytes';
+import {useStore} from '../lib/store';
+import {Age} from '../ui/notice';
+import {others} from './contact';
+
+const advice: Partial<Record<Failure['kind'], string>> = {
+  unreachable: 'It has stopped, or the network to it is down.',
+  silent: 'It is frozen or overloaded, or the network to it drops packets.',
+};
+
+/** Banner says that the page is out of touch, since when, and where else to look. */
+export function Banner({failure, since}: {failure: Failure; since?: number}) {
+  const links = useStore(others).flatMap(({name, urls}) =>
+    urls.filter(url => /^https?:\/\//.test(url)).map(url => ({name, url})),
+  );
+  return (
+    <div class="banner">
+      <p role="alert">
+        <strong>{plain(failure.message)}</strong> {advice[failure.kind]}
+      </p>
+      <p>
+        {since && (
+          <>
+            {failure.kind === 'no-leader' ? 'Keys and leases may be stale' : 'All that is shown is stale'}: last confirmed{' '}
+            <Age since={since} /> ago.{' '}
+          </>
+        )}
+        The page keeps trying.
+      </p>
+      {links.length > 0 && (
+        <p class="row">
+          Other members:
+          {links.map(({name, url}) => (
+            <a key={url} href={`${url}/ui/${location.hash}`}>
+              {plain(name)} ({plain(url.replace(/^.*\/\//, ''))})
+            </a>
+          ))}
+        </p>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,51 @@
+// Whether the member that serves the page still answers, and has a leader. All that is shown depends on it.
+
+import {read} from '../api/client';
+import {asFailure, type Failure, noLeader} from '../api/failure';
+import {Store} from '../lib/store';
+import {sleep, visible} from '../lib/time';
+
+const pause = 1500;
+const deadline = 3500;
+const beatsPerMemberList = 10;
+
+export interface Contact {
+  /** When the member last answered and had a leader, by Date.now. */
+  at?: number;
+  /** Why it has not since. */
+  failure?: Failure;
+}
+
+export interface OtherMember {
+  name: string;
+  urls: string[];
+}
+
+export const contact = new Store<Contact>({});
+
+/** The other members, as last heard of. */
+export const others = new Store<OtherMember[]>([]);
+
+async function listOthers(own: string | undefined, signal: AbortSignal) {
+  const {members = []} = await read('cluster/member/list', {}, {signal, deadline});
+  others.set(members.filter(m => m.ID !== own).map(m => ({name: m.name ?? '', urls: m.clientURLs ?? []})));
+}
+
+/** keepContact asks the member, until the signal is aborted. */
+export async function keepContact(signal: AbortSignal) {
+  for (let beat = 0; !signal.aborted; ) {
+    try {
+      const {header, leader} = await read('maintenance/status', {}, {signal, deadline});
+      // Some states refuse the list, and the last one will do then.
+      if (beat++ % beatsPerMemberList === 0) await listOthers(header.member_id, signal).catch(() => {});
+      if (!leader) throw noLeader();
+      contact.set({at: Date.now()});
+    } catch (error) {
+      if (signal.aborted) return;
+      const failure = asFailure(error);
+      if (failure.kind !== 'login') contact.set({at: contact.value.at, failure});
+    }
+    await sleep(pause, signal);
+    await visible(signal);
+  }
+}

@@ -1,0 +1,18 @@
+// When the element with the focus goes, a browser sends the keyboard back to the top of the page.
+
+/** keepFocus gives the focus to the nearest thing around that element which is still there. */
+export function keepFocus() {
+  let around: Element[] = [];
+  addEventListener('focusin', event => {
+    around = event.composedPath().filter(target => target instanceof Element);
+  });
+  const usable = (element: Element) => element.isConnected && !element.matches(':disabled') && element.checkVisibility();
+  new MutationObserver(() => {
+    const [last] = around;
+    if (!last || usable(last) || ![document.body, last].includes(document.activeElement ?? last)) return;
+    const heir = around.find(element => element !== document.body && usable(element));
+    if (!(heir instanceof HTMLElement)) return;
+    if (heir.tabIndex < 0) heir.tabIndex = -1;
+    heir.focus({preventScroll: true});
+  }).observe(document.body, {childList: true, subtree: true, attributeFilter: ['disabled', 'hidden']});
+}

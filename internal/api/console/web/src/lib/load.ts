@@ -1,0 +1,87 @@
+// Hooks that fetch what a page shows, and know how far it can be trusted.
+
+import {type Inputs, useEffect, useMemo, useRef, useState} from 'preact/hooks';
+import {asFailure, type Failure} from '../api/failure';
+import {sleep, visible} from './time';
+
+const retryMilliseconds = 1000;
+
+/** useTask runs work until the inputs change or the component goes, which aborts its signal. */
+export function useTask(work: (signal: AbortSignal) => unknown, inputs: Inputs) {
+  useEffect(() => {
+    const controller = new AbortController();
+    work(controller.signal);
+    return () => controller.abort();
+  }, inputs);
+}
+
+export interface Loaded<T> {
+  /** The last answer for these inputs. If there is a failure too, it is stale. */
+  data?: T;
+  /** When it came, by Date.now. */
+  at?: number;
+  /** Why the last try gave no answer. */
+  failure?: Failure;
+  /** reload asks again at once, and keeps the data meanwhile. */
+  reload(): void;
+}
+
+/** usePoll calls load again after each pause, while the tab can be seen. */
+export function usePoll<T>(load: (signal: AbortSignal) => Promise<T>, pause: number | null, inputs: Inputs): Loaded<T> {
+  const subject = useMemo(() => ({}), inputs);
+  const [state, setState] = useState<Omit<Loaded<T>, 'reload'> & {subject: object}>({subject});
+  const [round, setRound] = useState(0);
+  const latest = useRef(load);
+  latest.current = load;
+  useTask(
+    async signal => {
+      while (!signal.aborted) {
+        let wait = pause;
+        try {
+          const data = await latest.current(signal);
+          if (!signal.aborted) setState({subject, data, at: Date.now()});
+        } catch (error) {
+          if (signal.aborted) return;
+          const failure = asFailure(error);
+          setState(old => ({...(old.subject === subject && old), subject, failure}));
+          if (failure.passing) wait = retryMilliseconds;
+        }
+        if (wait === null) return;
+        await sleep(wait, signal);
+        await visible(signal);
+      }
+    },
+    [subject, round, pause],
+  );
+  return {...(state.subject === subject && state), reload: () => setRound(n => n + 1)};
+}
+
+/** useLoad calls load once for these inputs, and again only after a failure that may pass. */
+export const useLoad = <T>(load: (signal: AbortSignal) => Promise<T>, inputs: Inputs) => usePoll(load, null, inputs);
+
+export interface Action {
+  busy: boolean;
+  failure?: Failure;
+  /** run does nothing while the last work still runs. Do not disable a button for that: it would lose the focus. */
+  run(work: () => Promise<unknown>): Promise<void>;
+}
+
+/** useAction keeps the state of something that the user has asked for. */
+export function useAction(): Action {
+  const [state, setState] = useState<Omit<Action, 'run'>>({busy: false});
+  const running = useRef(false);
+  const run = async (work: () => Promise<unknown>) => {
+    if (running.current) return;
+    running.current = true;
+    setState({busy: true});
+    try {
+      await work();
+      setState({busy: false});
+    } catch (error) {
+      setState({busy: false, failure: asFailure(error)});
+    } finally {
+      running.current = false;
+    }
+  };
+  return {...state, run};
+}

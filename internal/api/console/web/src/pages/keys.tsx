@@ -1,0 +1,3 @@
+import type {PageProps} from '../app/router';
+
+export const KeysPage = (_: PageProps) => null;

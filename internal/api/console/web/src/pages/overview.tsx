@@ -1,0 +1,3 @@
+import type {PageProps} from '../app/router';
+
+export const OverviewPage = (_: PageProps) => null;

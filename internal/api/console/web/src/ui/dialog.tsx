@@ -1,0 +1,67 @@
+import type {ComponentChildren} from 'preact';
+import {useLayoutEffect, useRef} from 'preact/hooks';
+import {session} from '../api/session';
+import {useAction} from '../lib/load';
+import {useStore} from '../lib/store';
+import {Button} from './controls';
+import {Problem} from './notice';
+
+interface Props {
+  title: string;
+  /** The label of the button that submits. Without it, the dialog can only be closed. */
+  action?: string;
+  cancel?: string;
+  danger?: boolean;
+  /** What it throws is shown, and the dialog stays. Otherwise onClose follows. */
+  onSubmit?(): Promise<unknown>;
+  /** It must stop rendering the dialog. */
+  onClose(): void;
+  children: ComponentChildren;
+}
+
+/** Dialog is a modal form, open for as long as it is rendered. The focus then goes back to where it was. */
+export function Dialog({title, action, cancel = 'Cancel', danger, onSubmit, onClose, children}: Props) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const {busy, failure, run} = useAction();
+  const {needed} = useStore(session);
+  useLayoutEffect(() => {
+    if (needed) return; // it would make the login form inert
+    const element = dialog.current;
+    element?.showModal();
+    return () => element?.close();
+  }, [needed]);
+
+  const submit = (event: Event) => {
+    event.preventDefault();
+    event.stopPropagation();
+    run(async () => {
+      await onSubmit?.();
+      onClose();
+    });
+  };
+  // What has been sent cannot be cancelled, so the dialog stays to tell the outcome.
+  const dismiss = (event: Event) => {
+    event.preventDefault();
+    if (!busy) onClose();
+  };
+  return (
+    <dialog ref={dialog} aria-label={title} onKeyDown={event => event.key === 'Escape' && dismiss(event)} closedby="none">
+      <form onSubmit={submit}>
+        <h2>{title}</h2>
+        {children}
+        <Problem failure={failure} />
+        <div class="row end">
+          {busy && <output class="muted">Waiting for the cluster…</output>}
+          <Button onClick={dismiss} aria-disabled={busy}>
+            {action && failure?.kind !== 'unknown-outcome' ? cancel : 'Close'}
+          </Button>
+          {action && (
+            <button type="submit" class={danger ? 'danger' : 'primary'} aria-disabled={busy}>
+              {action}
+            </button>
+          )}
+        </div>
+      </form>
+    </dialog>
+  );
+}
