@@ -49,6 +49,16 @@ var results = map[string][]any{
 	"migrate prepare": {migratePrepareResult{}},
 	"migrate status":  {migrateStatusResult{}},
 	"migrate back":    {migrateBackResult{}},
+
+	"user add": {userChangeResult{}}, "user delete": {userChangeResult{}}, "user passwd": {userChangeResult{}},
+	"user grant-role": {userChangeResult{}}, "user revoke-role": {userChangeResult{}}, "user list": {userListing{}}, "user get": {userResult{}},
+	"role add": {roleChangeResult{}}, "role delete": {roleChangeResult{}}, "role list": {roleListing{}}, "role get": {roleResult{}},
+	"role grant-permission": {roleChangeResult{}}, "role revoke-permission": {roleChangeResult{}},
+	"auth enable": {authChangeResult{}}, "auth disable": {authChangeResult{}}, "auth status": {authStatusResult{}},
+	"member list": {memberListing{}}, "member add": {memberAddResult{}}, "member remove": {memberChangeResult{}}, "member update": {memberChangeResult{}},
+	"member promote": {memberChangeResult{}}, "member move-leader": {memberChangeResult{}}, "move-leader": {memberChangeResult{}},
+	"lease grant": {leaseGrantResult{}}, "lease revoke": {leaseRevokeResult{}}, "lease list": {leaseListing{}}, "lease get": {leaseResult{}},
+	"lease keep-alive": {leaseResult{}}, "alarm list": {alarmListing{}}, "alarm disarm": {disarmResult{}}, "compact": {compactResult{}},
 }
 
 // A surface is what users build on: items, by the thing that they belong to.
@@ -231,10 +241,10 @@ func (s surface) addJSON(owner, path string, of reflect.Type) {
 	}
 }
 
-// addServices adds Quoin's own RPCs. etcd's are fixed by its module.
+// addServices adds Quoin's own RPCs. etcd's are fixed by its module, and the console's come with its pages.
 func (s surface) addServices() {
 	for file := range protoregistry.GlobalFiles.RangeFiles {
-		for i := 0; file.Package().Parent() == "quoin" && i < file.Services().Len(); i++ {
+		for i := 0; file.Package().Parent() == "quoin" && file.Package() != "quoin.console" && i < file.Services().Len(); i++ {
 			service := file.Services().Get(i)
 			for j := range service.Methods().Len() {
 				m := service.Methods().Get(j)

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-//go:generate go test -run TestTheSchemaIsThatOfKubernetes -update
+//go:generate go test -tags kubeschema -vet=off -run TestTheSchemaIsThatOfKubernetes -update
 
 // schemaText is made from the Go types of k8s.io/api. Linking those would add 20 MB to the program, and their decoders
 // trust their input, and silently drop the fields of a newer API server. Each line is a kind or a message:
