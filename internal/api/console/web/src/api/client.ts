@@ -29,7 +29,9 @@ function refusal(status: Status, token: string | undefined): Failure {
 
 /** read makes a short call that changes nothing. */
 export async function read<P extends keyof Calls>(path: P, request: Calls[P][0], options: Options = {}): Promise<Calls[P][1]> {
-  const {token} = session.value;
+  const {token, needed} = session.value;
+  // Each refusal is a line in the audit log.
+  if (needed && path !== 'auth/authenticate') throw new Failure('login', 'You are not logged in.');
   const late = AbortSignal.timeout(options.deadline ?? readDeadline);
   let response: Response;
   let body: string;

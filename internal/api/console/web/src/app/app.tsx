@@ -16,7 +16,7 @@ import {UsagePage} from '../pages/usage';
 import {UsersPage} from '../pages/users';
 import {Button} from '../ui/controls';
 import {Banner} from './banner';
-import {contact, keepContact} from './contact';
+import {contact, isGone, keepContact} from './contact';
 import {Login, logOut} from './login';
 import {link, type PageProps, route} from './router';
 import {theme, toggleTheme} from './theme';
@@ -43,7 +43,7 @@ const pages: Page[] = [
 export function App() {
   const here = useStore(route);
   const {user, token, needed} = useStore(session);
-  const {at, failure} = useStore(contact);
+  const {at, failure, dormant} = useStore(contact);
   const scheme = useStore(theme);
   const main = useRef<HTMLElement>(null);
   const page = pages.find(({name}) => name === here.page) ?? overview;
@@ -53,7 +53,7 @@ export function App() {
   }, [page]);
 
   // With no leader, the overview is as fresh as ever, and needed most.
-  const stale = failure && !(failure.kind === 'no-leader' && page === overview);
+  const stale = dormant || (page === overview ? isGone(failure) : failure);
   // An edit outlives a login that expires under it.
   const mounted = !needed || (user !== undefined && hasUnsaved());
   return (

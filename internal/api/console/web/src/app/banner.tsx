@@ -2,7 +2,7 @@ import type {Failure} from '../api/failure';
 import {plain} from '../lib/bytes';
 import {useStore} from '../lib/store';
 import {Age} from '../ui/notice';
-import {others} from './contact';
+import {isGone, others} from './contact';
 
 const advice: Partial<Record<Failure['kind'], string>> = {
   unreachable: 'It has stopped, or the network to it is down.',
@@ -22,7 +22,7 @@ export function Banner({failure, since}: {failure: Failure; since?: number}) {
       <p>
         {since && (
           <>
-            {failure.kind === 'no-leader' ? 'Keys and leases may be stale' : 'All that is shown is stale'}: last confirmed{' '}
+            {isGone(failure) ? 'All that is shown is stale' : 'Keys and leases may be stale'}: last confirmed{' '}
             <Age since={since} /> ago.{' '}
           </>
         )}

@@ -14,7 +14,12 @@ export interface Contact {
   at?: number;
   /** Why it has not since. */
   failure?: Failure;
+  /** The tab has been hidden, and nothing has been asked since. */
+  dormant?: boolean;
 }
+
+/** isGone tells a member that says nothing from one that answers, but cannot serve. */
+export const isGone = (failure: Failure | undefined) => failure?.kind === 'silent' || failure?.kind === 'unreachable';
 
 export interface OtherMember {
   name: string;
@@ -46,6 +51,7 @@ export async function keepContact(signal: AbortSignal) {
       if (failure.kind !== 'login') contact.set({at: contact.value.at, failure});
     }
     await sleep(pause, signal);
+    if (document.hidden) contact.set({...contact.value, dormant: true});
     await visible(signal);
   }
 }

@@ -1,7 +1,7 @@
 // The address says what is shown. KEY and PREFIX are bytes, percent-encoded once, and ID is a lease's, in hex.
 //
 //   #/overview
-//   #/keys                     #/keys?prefix=PREFIX
+//   #/keys                     #/keys?prefix=PREFIX   #/keys?prefix=PREFIX&view=watch
 //   #/keys/KEY                 #/keys/KEY?view=history
 //   #/timeline?prefix=PREFIX   #/timeline?key=KEY
 //   #/leases                   #/leases/ID

@@ -4,19 +4,19 @@ import {useLayoutEffect} from 'preact/hooks';
 import {Store, useStore} from '../lib/store';
 import {Dialog} from '../ui/dialog';
 
-const edits = new Set<object>();
+const edits = new Set<{sent: boolean}>();
 const question = new Store<{answer(discard: boolean): void} | null>(null);
 
 export const hasUnsaved = () => edits.size > 0;
 
-/** useUnsaved has the user asked before leaving, for as long as unsaved is true. */
-export function useUnsaved(unsaved: boolean) {
+/** useUnsaved has the user asked before leaving, for as long as unsaved is true. With sent, it may have been saved. */
+export function useUnsaved(unsaved: boolean, sent = false) {
   useLayoutEffect(() => {
     if (!unsaved) return;
-    const edit = {};
+    const edit = {sent};
     edits.add(edit);
     return () => void edits.delete(edit);
-  }, [unsaved]);
+  }, [unsaved, sent]);
 }
 
 /** mayDiscard asks, if there is anything to lose. */
@@ -44,7 +44,11 @@ export function DiscardQuestion() {
         onSubmit={async () => asked.answer(true)}
         onClose={() => asked.answer(false)}
       >
-        <p>It has not been saved.</p>
+        <p>
+          {[...edits].some(edit => edit.sent)
+            ? 'It was sent, and may be saved even if you discard it here.'
+            : 'It has not been saved.'}
+        </p>
       </Dialog>
     )
   );

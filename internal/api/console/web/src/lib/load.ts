@@ -5,6 +5,7 @@ import {asFailure, type Failure} from '../api/failure';
 import {sleep, visible} from './time';
 
 const retryMilliseconds = 1000;
+const redrawMilliseconds = 50;
 
 /** useTask runs work until the inputs change or the component goes, which aborts its signal. */
 export function useTask(work: (signal: AbortSignal) => unknown, inputs: Inputs) {
@@ -58,6 +59,40 @@ export function usePoll<T>(load: (signal: AbortSignal) => Promise<T>, pause: num
 
 /** useLoad calls load once for these inputs, and again only after a failure that may pass. */
 export const useLoad = <T>(load: (signal: AbortSignal) => Promise<T>, inputs: Inputs) => usePoll(load, null, inputs);
+
+/**
+ * useLive gives the last thing that a source has yielded. The source is that of the first render, so give the component
+ * a key. It is run again after a failure that may pass, and should yield now and then to show that it is current.
+ */
+export function useLive<T>(source: (signal: AbortSignal) => AsyncIterable<T>): Loaded<T> {
+  const [state, setState] = useState<Omit<Loaded<T>, 'reload'>>({});
+  const [round, setRound] = useState(0);
+  useTask(
+    async signal => {
+      let latest = state;
+      let timer: number | undefined;
+      const publish = (change: typeof state) => {
+        latest = {...latest, ...change};
+        if (timer) return;
+        timer = setTimeout(() => {
+          timer = undefined;
+          if (!signal.aborted) setState(latest);
+        }, redrawMilliseconds);
+      };
+      for (; !signal.aborted; await sleep(retryMilliseconds, signal)) {
+        try {
+          for await (const data of source(signal)) publish({data, at: Date.now(), failure: undefined});
+        } catch (error) {
+          const failure = asFailure(error);
+          publish({failure});
+          if (!failure.passing) return;
+        }
+      }
+    },
+    [round],
+  );
+  return {...state, reload: () => setRound(n => n + 1)};
+}
 
 export interface Action {
   busy: boolean;

@@ -16,11 +16,13 @@ interface Props {
   onSubmit?(): Promise<unknown>;
   /** It must stop rendering the dialog. */
   onClose(): void;
+  /** It comes in place of onClose when the user cancels. */
+  onCancel?(): void;
   children: ComponentChildren;
 }
 
 /** Dialog is a modal form, open for as long as it is rendered. The focus then goes back to where it was. */
-export function Dialog({title, action, cancel = 'Cancel', danger, onSubmit, onClose, children}: Props) {
+export function Dialog({title, action, cancel = 'Cancel', danger, onSubmit, onClose, onCancel = onClose, children}: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
   const {busy, failure, run} = useAction();
   const {needed} = useStore(session);
@@ -42,10 +44,15 @@ export function Dialog({title, action, cancel = 'Cancel', danger, onSubmit, onCl
   // What has been sent cannot be cancelled, so the dialog stays to tell the outcome.
   const dismiss = (event: Event) => {
     event.preventDefault();
-    if (!busy) onClose();
+    if (!busy) onCancel();
   };
   return (
-    <dialog ref={dialog} aria-label={title} onKeyDown={event => event.key === 'Escape' && dismiss(event)} closedby="none">
+    <dialog
+      ref={dialog}
+      aria-label={title}
+      onKeyDown={event => event.key === 'Escape' && !event.defaultPrevented && dismiss(event)}
+      closedby="none"
+    >
       <form onSubmit={submit}>
         <h2>{title}</h2>
         {children}

@@ -1,3 +1,0 @@
-import type {PageProps} from '../app/router';
-
-export const KeysPage = (_: PageProps) => null;
