@@ -78,7 +78,7 @@ func (n *Node) createData(ctx context.Context) error {
 	}
 	return datadir.Create(opts, plan.Identity, func(b *state.Builder) error {
 		b.Members = plan.Founders
-		return nil
+		return b.SetRootUsers(plan.RootUsers)
 	})
 }
 

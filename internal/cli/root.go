@@ -85,6 +85,7 @@ func newRootCommand(app *app) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
+	group("Set up", newInitCommand(app), newCertCommand(app))
 	group("Run", newServeCommand(app), newDevCommand(app), newConfigCommand(app))
 	group("Keys", newGetCommand(app), newPutCommand(app), newDelCommand(app), newWatchCommand(app), newHistoryCommand(app))
 	group("Undo, copy and compare", newChangesCommand(app), newUndoCommand(app), newDiffCommand(app), newExportCommand(app),

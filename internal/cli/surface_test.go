@@ -45,6 +45,8 @@ var results = map[string][]any{
 	"keyring list": {keyringResult{}}, "keyring rotate": {keyringResult{}}, "keyring remove": {keyringResult{}},
 	"backup save": {saveResult{}}, "backup list": {backupListing{}}, "backup verify": {verifyResult{}}, "backup inspect": {inspectResult{}},
 	"backup delete": {deleteResult{}}, "restore": {restoreResult{}}, "check": {checkResult{}}, "repair": {repairResult{}},
+	"init": {initResult{}}, "cert issue member": {certChange{}}, "cert issue client": {certChange{}}, "cert issue authority": {certChange{}},
+	"cert renew": {certChange{}}, "cert prune": {certChange{}}, "cert list": {certListing{}},
 	"migrate check":   {migrateCheckResult{}},
 	"migrate prepare": {migratePrepareResult{}},
 	"migrate status":  {migrateStatusResult{}},

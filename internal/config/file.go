@@ -46,7 +46,7 @@ func (l *loader) readFile(name string) ([]assignment, error) {
 	if err := r.read(data); err != nil {
 		return nil, err
 	}
-	return r.found, nil
+	return r.found, r.anchorPaths()
 }
 
 // A fileReader walks YAML's node tree, which keeps line numbers and the text

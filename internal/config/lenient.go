@@ -20,8 +20,8 @@ import (
 // ownSettings are those that no etcd has, so that no existing deployment relies on an odd value for one.
 var ownSettings = []string{
 	"audit-log", "audit-log-writes", "backup-interval", "backup-retain", "backup-ship-interval", "backup-url",
-	"bootstrap-expect", "convert-from", "encryption-key-file", "founder-wait", "join", "join-token-file", "max-level",
-	"memory-budget", "pace-floods", "remove-dead-after", "scrub-interval", "ui", "upgrade-soak",
+	"bootstrap-expect", "convert-from", "encryption-key-file", "founder-wait", "initial-root-users-file", "join", "join-token-file", "max-level",
+	"memory-budget", "pace-floods", relativePathsKey, "remove-dead-after", "scrub-interval", "ui", "upgrade-soak",
 }
 
 // tolerable is an error in a value that etcd accepts. Load warns of it, and uses another value.
