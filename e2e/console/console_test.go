@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -48,14 +49,36 @@ func (s *scene) holds(key, want string) {
 	s.t.Helper()
 	reply, err := s.etcd.Get(harness.Context(s.t), key)
 	if s.check(reply, err); len(reply.Kvs) != 1 || string(reply.Kvs[0].Value) != want {
-		s.t.Fatalf("%s is %v, want %q", key, reply.Kvs, want)
+		s.t.Fatalf("%s is %.300s, want %.300q", key, fmt.Sprint(reply.Kvs), want)
 	}
 }
 
-func TestClientConsole(t *testing.T) {
+// newScene opens the console on the first member of a new cluster.
+func newScene(t *testing.T, options harness.Options) *scene {
+	t.Parallel()
 	chromium := harness.Need(t, "chromium")
-	cluster := harness.Start(t, harness.Options{Size: 3, Flags: []string{"--bcrypt-cost=4"}})
-	s := &scene{openBrowser(t, chromium, cluster.Members[0].ClientURL), cluster, cluster.Client()}
+	options.Flags = append(options.Flags, "--bcrypt-cost=4")
+	cluster := harness.Start(t, options)
+	return &scene{openBrowser(t, chromium, cluster.Members[0].ClientURL), cluster, cluster.Client()}
+}
+
+// visit opens a key.
+func (s *scene) visit(key string) {
+	s.t.Helper()
+	s.open("#/keys/" + url.PathEscape(key))
+	s.sees(".title", key)
+}
+
+// save ends an edit, and expects the key to have that value.
+func (s *scene) save(key, want string) {
+	s.t.Helper()
+	s.click("button", "Save")
+	s.counts(".editor", 0)
+	s.holds(key, want)
+}
+
+func TestClientConsole(t *testing.T) {
+	s := newScene(t, harness.Options{Size: 3})
 	s.seed()
 	s.overview()
 	s.tree()
@@ -103,13 +126,11 @@ func (s *scene) overview() {
 			}
 		}
 	}()
-	points := 2
-	if *screenshots != "" {
-		points = 20
+	for _, series := range []int{1, 2} {
+		s.until(`parseFloat(document.querySelectorAll('.u-value')[%s]?.textContent) > 0`, series)
 	}
-	s.until(`document.querySelector('.line.series1').getAttribute('d').split('L').length >= %s`, points)
-	for _, series := range []string{".series0", ".series1"} {
-		s.until(`parseInt(document.querySelector('.legend' + %s + ' strong').textContent) > 0`, series)
+	if *screenshots != "" {
+		time.Sleep(2 * time.Minute) // to fill the charts
 	}
 	s.screenshot("overview")
 }
@@ -148,17 +169,16 @@ func (s *scene) values() {
 	s.click("a.entry", "logo")
 	s.sees(".value", "89 50 4e 47 0d 0a 1a 0a 00 ff")
 	s.click("button", "Edit")
-	s.click("button", "Save")
+	s.save("/app/logo", "\x89PNG\r\n\x1a\n\x00\xff")
 	s.sees(".facts div", "Version2")
-	s.holds("/app/logo", "\x89PNG\r\n\x1a\n\x00\xff")
 
 	s.click("a.entry", "config")
-	s.sees(".value", "{\n  \"id\": 9007199254740993,\n")
+	s.sees(".value .cm-line", `  "id": 9007199254740993,`)
 	s.screenshot("keys")
 	s.click("button", "History")
 	s.sees("del", `"replicas": 2`)
 	s.sees("ins", `"replicas": 5`)
-	s.click("#theme", "")
+	s.click("header button", "theme")
 	s.until(`getComputedStyle(document.body).colorScheme === 'dark'`)
 	s.screenshot("history")
 
@@ -168,6 +188,7 @@ func (s *scene) values() {
 	s.check(s.etcd.Compact(harness.Context(s.t), reply.Header.Revision))
 	s.cluster.WaitAgreed()
 	s.click("button", "Value")
+	s.sees(".value", "replicas")
 	s.click("button", "History")
 	s.sees(".empty", "has been compacted")
 	s.counts(".version", 1)
@@ -176,25 +197,25 @@ func (s *scene) values() {
 
 func (s *scene) edits() {
 	s.click("button", "Edit")
-	s.fill("textarea", "mine")
+	s.paste("mine")
 	s.put(configKey, "theirs")
 	s.click("button", "Save")
 	s.sees(".conflict del", "theirs")
 	s.holds(configKey, "theirs")
 	s.screenshot("conflict")
 	s.click("button", "Overwrite")
-	s.sees("pre.value", "mine")
+	s.sees(".value", "mine")
 	s.holds(configKey, "mine")
-	s.click("#theme", "")
+	s.click("header button", "theme")
 
 	s.click("button", "New key")
 	s.fill("[name=key]", configKey)
 	s.click("dialog button", "Create")
 	s.sees("dialog .notice", "exists already")
 	s.fill("[name=key]", "/app/new")
-	s.fill("[name=value]", "fresh")
+	s.paste("fresh")
 	s.click("dialog button", "Create")
-	s.sees("pre.value", "fresh")
+	s.sees(".value", "fresh")
 	s.click(".pane button", "Delete")
 	s.click("dialog button", "Delete")
 	s.sees(".pane", "does not exist now")
@@ -246,19 +267,19 @@ func (s *scene) restrictedUser() {
 
 	s.sees("form", "Log in") // the open page notices by itself
 	s.login("reader", "wrong")
-	s.sees(".notice", "Authentication failed")
+	s.sees(".notice", "password is wrong")
 	s.screenshot("login")
 	s.login("reader", "pw")
 	s.sees(".notice", "no permission") // for the leases
 	s.click("nav a", "Keys")
 	s.click("a.entry", "config")
-	s.sees("pre.value", "mine")
+	s.sees(".value", "mine")
 	for _, hidden := range []string{"secrets", "events", "Edit", "New key"} {
 		s.misses("button", hidden)
 	}
 	s.watchFor(configKey, "yours")
 	s.counts(".feed li", 1)
-	s.until(`location.hash = '#/keys/' + encodeURIComponent('/secrets/database')`)
+	s.visit("/secrets/database")
 	s.sees(".pane", "no permission")
 	s.misses("body", "hunter")
 	s.click("nav a", "Users")
@@ -267,7 +288,7 @@ func (s *scene) restrictedUser() {
 
 	s.check(s.etcd.UserChangePassword(harness.Context(s.t), "reader", "new"))
 	s.cluster.Members[0].WaitReady()
-	s.until(`location.hash = '#/overview'`) // the old token is refused there
+	s.sees(".login .notice", "your password or your user was changed")
 	s.login("root", "pw")
 	s.sees("#user", "root")
 	s.click("nav a", "Users")
@@ -279,7 +300,7 @@ func (s *scene) restrictedUser() {
 
 func (s *scene) logout() {
 	token := run(s.browser, chromedp.Evaluate[string]("sessionStorage.getItem('token')"))
-	s.click("#logout", "")
+	s.click("button", "Log out")
 	s.sees("form", "Log in")
 	for _, m := range s.cluster.Members {
 		harness.Eventually(s.t, "the token has ended on "+m.Name, func(ctx context.Context) error {
@@ -300,11 +321,12 @@ func (s *scene) trouble() {
 	s.cluster.Members[1].Kill()
 	s.cluster.Members[2].Kill()
 	s.click("nav a", "Overview")
+	s.sees(".banner", "has no leader")
 	s.sees(".tile", "Not healthy")
 	s.sees(".tile", "Only one answers")
 	s.sees(".finding", "No leader can be reached")
-	s.until(`document.querySelector('.finding').offsetTop < document.querySelector('.chart').offsetTop`)
+	s.findingsComeFirst()
 	s.screenshot("trouble")
 	s.cluster.Members[0].Kill()
-	s.sees(".notice", "cannot be reached")
+	s.sees(".banner", "cannot be reached")
 }

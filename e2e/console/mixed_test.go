@@ -7,6 +7,7 @@ import (
 )
 
 func TestClientConsoleShowsAMixedCluster(t *testing.T) {
+	t.Parallel()
 	chromium := harness.Need(t, "chromium")
 	c := harness.Start(t, harness.Options{Server: harness.Etcd, Size: 3})
 	m := c.Except(c.Leader())[0]

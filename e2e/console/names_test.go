@@ -17,6 +17,7 @@ import (
 func named(address, name string) string { return strings.Replace(address, "127.0.0.1", name, 1) }
 
 func TestClientConsoleUnderOtherNames(t *testing.T) {
+	t.Parallel()
 	chromium := harness.Need(t, "chromium")
 	proxy := httptest.NewUnstartedServer(nil)
 	defer proxy.Close()
@@ -40,7 +41,7 @@ func TestClientConsoleUnderOtherNames(t *testing.T) {
 		b := openBrowser(t, chromium, named(site.URL, "rebound.test"))
 		b.until(`Promise.all([
 			fetch('v3/kv/put', {method: 'POST', body: '{"key":"YQ=="}'}).then(reply => reply.status),
-			fetch('main.js', {referrer: '', headers: {'User-Agent': 'curl', 'Accept-Language': ''}}).then(reply => reply.status),
+			fetch('console.js', {referrer: '', headers: {'User-Agent': 'curl', 'Accept-Language': ''}}).then(reply => reply.status),
 			new Promise(end => Object.assign(new WebSocket('v3/watch'), {onopen: () => end('open'), onerror: () => end('refused')})),
 		]).then(results => window.results = results.join())`)
 		b.until(`window.results`)

@@ -69,6 +69,6 @@ export function Diff({before, after}: {before: Bytes; after: Bytes}) {
   return before === after ? (
     <Empty>{after ? 'The value is the same.' : 'The value is empty.'}</Empty>
   ) : (
-    <div ref={parent} class="code diff" />
+    <div ref={parent} class={before ? 'code diff' : 'code diff added'} />
   );
 }

@@ -13,7 +13,8 @@ interface Props {
   /** The version that the edit began from, and the key as it is now. */
   base: KeyValue;
   current: KeyValue | undefined;
-  onClose(): void;
+  /** After a save, it is given the version that was replaced. */
+  onClose(replaced?: KeyValue): void;
 }
 
 export function Edit({base, current, onClose}: Props) {
@@ -33,7 +34,7 @@ export function Edit({base, current, onClose}: Props) {
       const refused = await putOver(fromWire(base.key), over, mine);
       setConflict(refused ? {...refused, mine} : undefined);
       if (refused) return;
-      if (latest.current.bytes === mine) return onClose();
+      if (latest.current.bytes === mine) return onClose(over ?? base);
       throw new Error('The value was saved as it was when you asked. What you have typed since is not saved yet.');
     });
   const moved = current?.mod_revision !== base.mod_revision;

@@ -51,7 +51,9 @@ export function Value({name, rights, onChange}: KeyProps) {
   const [deleting, setDeleting] = useState<KeyValue>();
   const [secrets, setSecrets] = useState(false);
   const [edited, setEdited] = useState(false);
-  const finish = () => {
+  const [replaced, setReplaced] = useState<KeyValue>();
+  const finish = (old?: KeyValue) => {
+    setReplaced(old);
     setEditing(undefined);
     setEdited(true);
   };
@@ -59,6 +61,7 @@ export function Value({name, rights, onChange}: KeyProps) {
     if (await deleteOver(name, kv)) throw new Error('Nothing was deleted: this key has been changed meanwhile.');
     onChange();
   };
+  const outdated = ({kv}: Sample) => kv.mod_revision === replaced?.mod_revision;
   const writable = rights.mayWrite(keyRange(name));
   return (
     <>
@@ -68,7 +71,8 @@ export function Value({name, rights, onChange}: KeyProps) {
             {sample && <KeyFacts kv={sample.kv} />}
             {editing && <Edit base={editing} current={sample?.kv} onClose={finish} />}
             {!editing && !sample && <Empty>This key does not exist now. Its history may show what it held.</Empty>}
-            {!editing && sample && (
+            {!editing && sample && outdated(sample) && <Empty>Saved. Reading it back…</Empty>}
+            {!editing && sample && !outdated(sample) && (
               <Content
                 sample={sample}
                 secrets={secrets}
