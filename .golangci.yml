@@ -2,6 +2,8 @@ version: "2"
 
 run:
   timeout: 10m
+  build-tags:
+    - kubeschema
 
 linters:
   default: standard

@@ -91,6 +91,8 @@ func newRootCommand(app *app) *cobra.Command {
 		newImportCommand(app), newCopyCommand(app))
 	group("Manage a cluster", newStatusCommand(app), newDoctorCommand(app), newTopCommand(app),
 		newUpgradeCommand(app), newKeyringCommand(app), newLeaveCommand(app), newBenchCommand(app))
+	group("Administer", newUserCommand(app), newRoleCommand(app), newAuthCommand(app), newMemberCommand(app), newMoveLeaderCommand(app),
+		newLeaseCommand(app), newAlarmCommand(app), newCompactCommand(app))
 	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newCheckCommand(app), newRepairCommand(app),
 		newMigrateCommand(app))
 	root.AddCommand(newVersionCommand(app))
