@@ -45,6 +45,8 @@ var results = map[string][]any{
 	"keyring list": {keyringResult{}}, "keyring rotate": {keyringResult{}}, "keyring remove": {keyringResult{}},
 	"backup save": {saveResult{}}, "backup list": {backupListing{}}, "backup verify": {verifyResult{}}, "backup inspect": {inspectResult{}},
 	"backup delete": {deleteResult{}}, "restore": {restoreResult{}}, "check": {checkResult{}}, "repair": {repairResult{}},
+	"init": {initResult{}}, "cert issue member": {certChange{}}, "cert issue client": {certChange{}}, "cert issue authority": {certChange{}},
+	"cert renew": {certChange{}}, "cert prune": {certChange{}}, "cert list": {certListing{}},
 	"migrate check":   {migrateCheckResult{}},
 	"migrate prepare": {migratePrepareResult{}},
 	"migrate status":  {migrateStatusResult{}},
@@ -241,10 +243,10 @@ func (s surface) addJSON(owner, path string, of reflect.Type) {
 	}
 }
 
-// addServices adds Quoin's own RPCs. etcd's are fixed by its module.
+// addServices adds Quoin's own RPCs. etcd's are fixed by its module, and the console's come with its pages.
 func (s surface) addServices() {
 	for file := range protoregistry.GlobalFiles.RangeFiles {
-		for i := 0; file.Package().Parent() == "quoin" && i < file.Services().Len(); i++ {
+		for i := 0; file.Package().Parent() == "quoin" && file.Package() != "quoin.console" && i < file.Services().Len(); i++ {
 			service := file.Services().Get(i)
 			for j := range service.Methods().Len() {
 				m := service.Methods().Get(j)

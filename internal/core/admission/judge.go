@@ -70,7 +70,7 @@ func (j *Judge) Admit(peer Hello) (refusal *Refusal, stop error) {
 			peer.MemberID, own.ID, AddCommand(cmp.Or(listed.Name, "NAME"), peer.PeerURLs))
 	case OtherCluster:
 		refusal.Message = fmt.Sprintf(
-			"members %x and %x started from different states: give every founder the same --initial-cluster, with the same names",
+			"members %x and %x started from different states: give every founder the same --initial-cluster, with the same names, and the same --initial-root-users-file",
 			peer.MemberID, own.ID)
 	}
 	return refusal, nil

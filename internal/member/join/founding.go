@@ -49,6 +49,8 @@ func (a acceptor) answer(req request) (acceptor, reply) {
 		return a, reply{Declined: "it has no --bootstrap-expect, and waits for a cluster too"}
 	case a.self.Expect != req.From.Expect:
 		return a, reply{Declined: fmt.Sprintf("it has --bootstrap-expect=%d", a.self.Expect)}
+	case a.self.RootUsers != req.From.RootUsers:
+		return a, reply{Declined: "its --initial-root-users-file differs from this server's: give every founder the same file"}
 	case req.Ballot.before(a.promise.Promised):
 	case req.Step == stepPrepare:
 		a.promise.Promised = req.Ballot

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.etcd.io/etcd/api/v3/authpb"
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
@@ -75,6 +76,8 @@ type Plan struct {
 	Peers map[uint64][]string
 	// Series is etcd's, if the cluster is at level 0.
 	Series cluster.Series
+	// RootUsers are the users of the first state. With any, it has auth on.
+	RootUsers []*authpb.User
 }
 
 // Service is one server's part in forming and growing a cluster. It is the http.Handler for Path.
@@ -119,13 +122,23 @@ func New(o Options) (*Service, error) {
 
 // Form works out what this server is to be. It waits for as long as that takes, and logs what it waits for.
 func (s *Service) Form(ctx context.Context) (Plan, error) {
+	users, err := ReadRootUsers(s.opts.Config.InitialRootUsersFile)
+	if err != nil {
+		return Plan{}, err
+	}
+	plan, err := s.form(ctx, fingerprint(users))
+	plan.RootUsers = users
+	return plan, err
+}
+
+func (s *Service) form(ctx context.Context, rootUsers string) (Plan, error) {
 	cfg := s.opts.Config
 	if cfg.RequireData != "" {
 		return Plan{}, fmt.Errorf("%s has no data yet, so it matters how the cluster forms: %s", cfg.DataDir, cfg.RequireData)
 	}
 	self := server{
 		Name: cfg.Name, PeerURLs: cfg.AdvertisePeerURLs, Incarnation: member.RandomID(),
-		Expect: cfg.BootstrapExpect, MinLevel: s.opts.MinLevel, MaxLevel: s.opts.MaxLevel,
+		Expect: cfg.BootstrapExpect, MinLevel: s.opts.MinLevel, MaxLevel: s.opts.MaxLevel, RootUsers: rootUsers,
 	}
 	if err := self.validate(); err != nil {
 		return Plan{}, err

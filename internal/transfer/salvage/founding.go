@@ -34,6 +34,10 @@ func (r *run) replayFromFounding(ctx context.Context) (rebuilt bool, _ *datadir.
 			}
 		}
 	}
+	if r.RootUsers != nil { // the setting may be younger than the cluster
+		r.RootUsers = nil
+		return r.replayFromFounding(ctx)
+	}
 	return false, nil, nil
 }
 
@@ -57,7 +61,7 @@ func (r *run) replayFoundedBy(ctx context.Context, founder cluster.Member) (rebu
 func (r *run) applyFoundedBy(ctx context.Context, store *pebblestore.Store, founder cluster.Member) (bool, error) {
 	builder := state.NewBuilder(store, r.Storage.State)
 	builder.Members = []cluster.Member{founder}
-	if err := builder.Finish(); err != nil {
+	if err := errors.Join(builder.SetRootUsers(r.RootUsers), builder.Finish()); err != nil {
 		return false, err
 	}
 	machine, err := state.Open(store, r.Storage.State)

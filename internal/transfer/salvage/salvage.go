@@ -18,6 +18,8 @@ import (
 	"fmt"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/authpb"
+
 	"github.com/quoinkv/quoin/internal/core/datadir"
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/disk/raftlog"
@@ -51,6 +53,8 @@ type Options struct {
 	// Name and PeerURLs are from the member's settings, in case the state has lost them.
 	Name     string
 	PeerURLs []string
+	// RootUsers are those that the settings found a cluster with.
+	RootUsers []*authpb.User
 	// Backups may be nil. It is called only if something is missing.
 	Backups FindBackups
 	// EvenWithPeers says that the operator knows that no other member has a good state.
