@@ -1,0 +1,100 @@
+// An undo or an import: the member plans it, and then writes it.
+
+import {stream} from '../../api/client';
+import {Failure, silent, unknownOutcome} from '../../api/failure';
+import {session} from '../../api/session';
+import {type Range, wireRange} from '../../lib/bytes';
+import {big, count, dateTime, type Int64, number} from '../../lib/format';
+import {Store} from '../../lib/store';
+import {type Counts, type ListedKey, locate, type Point, type Progress, type UndoWindow} from './api';
+
+export interface Job {
+  name: 'undo' | 'restore' | 'import';
+  range: Range;
+  /** A sentence that says what it does. */
+  aim: string;
+  /** Only an import has none, and so cannot go on in a page that is loaded anew. */
+  window?: UndoWindow;
+  /** The cluster's revision when it first began to write. */
+  began?: Int64;
+}
+
+/** Send makes the call. It is given the plan that was agreed to, if it is to write. */
+export type Send = (agreed: Progress | undefined, signal: AbortSignal) => AsyncIterable<Progress>;
+
+export interface Plan {
+  job: Job;
+  send: Send;
+  planned: Progress;
+}
+
+export interface Outcome {
+  range: Range;
+  done: Counts;
+  leftAlone: ListedKey[];
+  /** The window that takes it back, if it wrote anything. */
+  back?: UndoWindow;
+  /** It finished what an earlier call began. */
+  resumed?: boolean;
+}
+
+export const writes = (counts: Counts = {}) => number(counts.created) + number(counts.updated) + number(counts.deleted);
+export const stopped = new Failure('refused', 'It was stopped, and nothing was changed.');
+
+export async function makePlan(job: Job, send: Send, signal: AbortSignal): Promise<Plan> {
+  for await (const planned of send(undefined, signal)) return {job, send, planned};
+  throw silent();
+}
+
+export function planWindow(job: Job, window: UndoWindow, signal: AbortSignal): Promise<Plan> {
+  const send: Send = (agreed, signal) =>
+    stream('quoin/console/undo', [{window: {...wireRange(job.range), ...window}, write: !!agreed}], {signal, writes: !!agreed});
+  return makePlan({...job, window}, send, signal);
+}
+
+const when = ({revision, written_ms}: Point) => `revision ${count(revision)}${written_ms ? ` (${dateTime(written_ms)})` : ''}`;
+
+export function planUndo(name: Job['name'], range: Range, to: Point, until: Point, dropEnded: boolean, signal: AbortSignal) {
+  const aim = `Back to ${when(to)}, by undoing the changes up to ${when(until)}.`;
+  const window = {to_revision: to.revision, until_revision: until.revision, drop_ended_leases: dropEnded};
+  return planWindow({name, range, aim}, window, signal);
+}
+
+// What has begun to write and has not finished is kept as long as the tab, for each user.
+const item = () => `unfinished ${session.value.user ?? ''}`;
+const recall = (): Job | null => JSON.parse(sessionStorage.getItem(item()) ?? 'null');
+
+export const unfinished = new Store(recall());
+unfinished.listen(job => sessionStorage.setItem(item(), JSON.stringify(job)));
+session.listen(() => unfinished.set(recall()));
+
+const isWrite = ({action}: ListedKey) => ['create', 'update', 'delete'].includes(action);
+
+/** carryOut writes a plan. Called again after a failure, it goes on. */
+export async function carryOut({job, send, planned}: Plan, report: (p: Progress) => void, signal: AbortSignal): Promise<Outcome> {
+  const [earlier, other] = [job.began, unfinished.value];
+  job.began ??= (await locate({}, signal)).revision;
+  unfinished.set({...job});
+  const leftAlone: ListedKey[] = [];
+  let last: Progress | undefined;
+  try {
+    for await (last of send(planned, signal)) {
+      leftAlone.push(...(last.keys ?? []).filter(key => !isWrite(key)));
+      report(last);
+    }
+  } catch (error) {
+    const refusedWhole = !earlier && !last && error instanceof Failure && error.kind !== 'unknown-outcome';
+    if (refusedWhole) {
+      job.began = undefined;
+      unfinished.set(other);
+    }
+    if (!last?.finished) throw error;
+  }
+  if (!last?.finished) throw unknownOutcome('The member ended the call early.');
+  // An interrupted call may have written more than it told.
+  const to = earlier ?? (last.first_revision && `${big(last.first_revision) - 1n}`);
+  const until = last.last_revision ?? (earlier && (await locate({}, signal)).revision);
+  unfinished.set(null);
+  const back = to && until ? {to_revision: to, until_revision: until} : undefined;
+  return {range: job.range, done: last.done ?? {}, leftAlone, back, resumed: !!earlier};
+}
