@@ -2,6 +2,7 @@
 //
 //   - dispatch: the way that every call takes
 //   - rpc: the services, and etcd's codes and texts
+//   - debug: the service of quoin debug
 //   - recipe: Lock and Election
 //   - access: who is calling, who may call what, and the audit log
 //   - wire: connections and messages
@@ -29,6 +30,7 @@ import (
 	"github.com/quoinkv/quoin/internal/api/access/token"
 	"github.com/quoinkv/quoin/internal/api/dispatch"
 	"github.com/quoinkv/quoin/internal/api/flow"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/api/rpc"
 	"github.com/quoinkv/quoin/internal/api/wire"
 	"github.com/quoinkv/quoin/internal/config"
@@ -37,6 +39,7 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/objects"
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 	"github.com/quoinkv/quoin/internal/logging/audit"
+	"github.com/quoinkv/quoin/internal/logging/tracing"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/backup/target"
@@ -61,6 +64,9 @@ type Options struct {
 	Inspect     inspectpb.InspectServer
 	Charts      *charts.Recorder
 	Describe    objects.Describer
+	Debug       quoinpb.DebugServer
+	// Tracer is nil unless tracing is on.
+	Tracer *tracing.Tracer
 	// Bridge is nil unless the cluster was at level 0 at this start.
 	Bridge *mixed.Bridge
 	// Backups is nil unless there is a backup location.
@@ -103,6 +109,7 @@ func New(o Options) (*Server, error) {
 		Config: cfg, Member: m, Logger: o.Logger, Metrics: o.Metrics, Budget: budget, Tokens: s.tokens, Auditor: auditor,
 		Watches: watches, Traffic: o.Traffic, Inspect: o.Inspect, KeyFile: o.KeyFile, Leftovers: o.Leftovers, Bridge: o.Bridge,
 		Backups: o.Backups, Charts: o.Charts, Describe: o.Describe,
+		Debug: o.Debug, Tracer: o.Tracer,
 	}
 	s.dispatcher = dispatch.New(stopping, parts)
 	services := rpc.Services(s.grace, parts)

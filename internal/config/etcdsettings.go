@@ -10,7 +10,7 @@ import (
 // always does. They are accepted, and named once in the log.
 var (
 	ignoredSwitches = []string{
-		"enable-distributed-tracing", "enable-v2", "initial-election-tick-advance", "memory-mlock", "pre-vote",
+		"enable-v2", "initial-election-tick-advance", "memory-mlock", "pre-vote",
 		"socket-reuse-address", "discovery-insecure-transport", "discovery-insecure-skip-tls-verify",
 		// Spelled as feature gates since etcd 3.6.
 		"initial-corrupt-check", "compact-hash-check-enabled", "enable-lease-checkpoint",
@@ -26,8 +26,7 @@ var (
 		"discovery-cert", "discovery-dial-timeout", "discovery-fallback", "discovery-keepalive-time",
 		"discovery-keepalive-timeout", "discovery-key", "discovery-password", "discovery-request-timeout",
 		"discovery-proxy", "enable-v2v3", "test.coverprofile", "test.outputdir",
-		"discovery-user", "distributed-tracing-address", "distributed-tracing-instance-id",
-		"distributed-tracing-sampling-rate", "distributed-tracing-service-name", "downgrade-check-time",
+		"discovery-user", "downgrade-check-time",
 		"log-package-levels", "logger", "max-snapshots", "max-wals", "proxy-dial-timeout", "proxy-failure-wait",
 		"proxy-read-timeout", "proxy-refresh-interval", "proxy-write-timeout", "raft-read-timeout",
 		"raft-write-timeout", "v2-deprecation", "wait-cluster-ready-timeout", "warning-apply-duration",

@@ -175,5 +175,12 @@ func (d *draft) groups() []group {
 			{name: "warning-unary-request-duration", value: duration(&d.SlowRequest), help: "Log requests that take longer than this."},
 			{name: "metrics", value: orDefault(choice(&d.metrics, "basic", "extensive")), help: "extensive adds a latency histogram for each gRPC method."},
 		}},
+		{"Tracing", []setting{
+			{name: "enable-distributed-tracing", value: boolean(&d.EnableTracing), help: "Send OpenTelemetry spans of calls to a collector."},
+			{name: "distributed-tracing-address", value: text(&d.TracingAddress), help: "HOST:PORT of the collector, for OTLP over gRPC without TLS."},
+			{name: "distributed-tracing-service-name", value: text(&d.TracingServiceName), help: "The spans' service.name, which all members should share."},
+			{name: "distributed-tracing-instance-id", value: text(&d.TracingInstanceID), help: "The spans' service.instance.id, which should differ for each member."},
+			{name: "distributed-tracing-sampling-rate", value: orDefault(number(&d.TracingSamplingRate)), help: "Calls to trace in a million. A call with a traceparent follows that instead."},
+		}},
 	}
 }

@@ -41,6 +41,7 @@ var diagnosingMethods = []string{
 	quoinpb.Upgrade_Status_FullMethodName, quoinpb.Upgrade_Finalize_FullMethodName, quoinpb.Session_Logout_FullMethodName,
 	quoinpb.Keyring_List_FullMethodName, quoinpb.Keyring_Rotate_FullMethodName, quoinpb.Keyring_Remove_FullMethodName,
 	consolepb.Console_Charts_FullMethodName, consolepb.Console_Limits_FullMethodName, consolepb.Console_Backups_FullMethodName,
+	quoinpb.Debug_Bundle_FullMethodName, quoinpb.Debug_GetLogLevel_FullMethodName, quoinpb.Debug_SetLogLevel_FullMethodName,
 }
 
 // method is what is known of an RPC before it is called, so that a call looks nothing up.

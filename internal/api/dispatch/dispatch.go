@@ -103,6 +103,7 @@ func (d *Dispatcher) begin(m *method, raw grpc.ServerStream) *call {
 	c.Context, c.ReadsState = raw.Context(), m.readsState
 	c.Wire = wire.NewStream(raw, &c.Flow, &m.metrics.messages)
 	c.Flow = d.opts.Budget.Open(c.Wire.Conn.Host, &c.Wire.Conn.Outbox)
+	c.Flow.Span = d.opts.Tracer.Start(c.Context, m.name)
 	return c
 }
 
@@ -190,6 +191,7 @@ func (c *call) finish(result *error) {
 		}
 	}
 	took := flow.Now() - c.started
+	c.endSpan(err)
 	c.method.metrics.finish(err, took)
 	if c.request != nil && !c.method.lasts {
 		d.slow.record(c, took, err)
