@@ -14,6 +14,7 @@ import (
 	"github.com/quoinkv/quoin/internal/disk/osfs"
 	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/logging/audit"
+	"github.com/quoinkv/quoin/internal/logging/tracing"
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/listen"
 	"github.com/quoinkv/quoin/internal/net/peerhttp"
@@ -30,7 +31,7 @@ func (s *Server) openLog(context.Context) error {
 		return err
 	}
 	s.onClose(log.Close)
-	s.log, s.metrics = log.Logger, prometheus.NewRegistry()
+	s.logs, s.log, s.metrics = log, log.Logger, prometheus.NewRegistry()
 	log.Register(s.metrics)
 	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return nil
@@ -49,6 +50,10 @@ func (s *Server) checkSettings(context.Context) (err error) {
 			return err
 		}
 	}
+	if s.tracer, err = tracing.New(s.cfg, s.log, s.metrics); err != nil {
+		return err
+	}
+	s.onClose(s.tracer.Close)
 	s.audit, err = audit.Open(audit.Options{Path: s.cfg.AuditLog, Writes: s.cfg.AuditLogWrites, Logger: s.log, Metrics: s.metrics})
 	if err == nil {
 		s.onClose(s.audit.Close)

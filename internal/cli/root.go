@@ -91,7 +91,7 @@ func newRootCommand(app *app) *cobra.Command {
 	group("Undo, copy and compare", newChangesCommand(app), newUndoCommand(app), newDiffCommand(app), newExportCommand(app),
 		newImportCommand(app), newCopyCommand(app))
 	group("Manage a cluster", newStatusCommand(app), newDoctorCommand(app), newTopCommand(app),
-		newUpgradeCommand(app), newKeyringCommand(app), newLeaveCommand(app), newBenchCommand(app))
+		newUpgradeCommand(app), newKeyringCommand(app), newLeaveCommand(app), newBenchCommand(app), newDebugCommand(app))
 	group("Administer", newUserCommand(app), newRoleCommand(app), newAuthCommand(app), newMemberCommand(app), newMoveLeaderCommand(app),
 		newLeaseCommand(app), newAlarmCommand(app), newCompactCommand(app))
 	group("Back up and recover", newBackupCommand(app), newRestoreCommand(app), newCheckCommand(app), newRepairCommand(app),

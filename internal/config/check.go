@@ -17,6 +17,8 @@ const (
 	maxElectionTimeout = 50 * time.Second
 	// MaxRequestLimit is the most that MaxRequestBytes may be.
 	MaxRequestLimit = 256 << 20
+	// MaxSamplingRate is the TracingSamplingRate at which every call is traced.
+	MaxSamplingRate = 1_000_000
 	minMemoryBudget = 32 << 20
 	maxCertYears    = 1000
 	forever         = time.Duration(math.MaxInt64)
@@ -53,6 +55,7 @@ func (c *Config) checkNumbers() error {
 		within("backup-interval", c.BackupInterval, time.Millisecond, forever),
 		within("backup-ship-interval", c.BackupShipInterval, 0, forever),
 		within("backup-retain", c.BackupRetain, 1, math.MaxInt32),
+		within("distributed-tracing-sampling-rate", c.TracingSamplingRate, 0, MaxSamplingRate),
 	); err != nil {
 		return err
 	}

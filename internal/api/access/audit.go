@@ -13,6 +13,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/api/flow"
 	"github.com/quoinkv/quoin/internal/api/lockpb"
+	"github.com/quoinkv/quoin/internal/api/quoinpb"
 	"github.com/quoinkv/quoin/internal/logging"
 	"github.com/quoinkv/quoin/internal/logging/audit"
 	"github.com/quoinkv/quoin/internal/member"
@@ -168,6 +169,10 @@ func describeAdministration(t *audit.Target, request any) {
 		t.Member = logging.ID(r.ID)
 	case *pb.MoveLeaderRequest:
 		t.Member = logging.ID(r.TargetID)
+	case *quoinpb.SetLogLevelRequest:
+		if t.MemberName, t.LogLevel = audit.Text(r.Member), audit.Text(r.Level); r.DurationMs != 0 {
+			t.LogLevel += audit.Text(" for " + (time.Duration(r.DurationMs) * time.Millisecond).String())
+		}
 	case *pb.AlarmRequest:
 		t.Member, t.Alarm = logging.ID(r.MemberID), r.Action.String()+" "+r.Alarm.String()
 	}

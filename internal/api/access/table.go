@@ -138,6 +138,9 @@ var table = map[string]Rule{
 	"/quoin.console.Console/Backups":  {needRoot, auditRefusals},
 	"/quoin.console.Console/Charts":   {needIdentity, auditRefusals},
 	"/quoin.console.Console/Limits":   {needIdentity, auditRefusals},
+	"/quoin.api.Debug/Bundle":         {needRoot, auditAll},
+	"/quoin.api.Debug/GetLogLevel":    {needRoot, auditRefusals},
+	"/quoin.api.Debug/SetLogLevel":    {needRoot, auditAll},
 
 	"/grpc.health.v1.Health/Check": {needNothing, auditRefusals},
 	"/grpc.health.v1.Health/List":  {needNothing, auditRefusals},
