@@ -28,7 +28,12 @@ func TestClientConsoleUnderOtherNames(t *testing.T) {
 	proxy.Config.Handler = httputil.NewSingleHostReverseProxy(member)
 	proxy.Start()
 
-	t.Run("behind a proxy", func(t *testing.T) { openBrowser(t, chromium, front).sees(".tile", "Healthy") })
+	t.Run("behind a proxy", func(t *testing.T) {
+		b := openBrowser(t, chromium, front)
+		b.sees(".tile", "Healthy")
+		b.open("#/keys?view=watch")
+		b.sees(".pane", "No change so far")
+	})
 	t.Run("rebound", func(t *testing.T) {
 		// The page comes from its owner, and then the name leads to the member.
 		mux := http.NewServeMux()

@@ -3,7 +3,8 @@
 // Over HTTP/1 a browser gives all its tabs six connections to a host, and queues the rest out of sight. So only short
 // reads use them, and all else has a WebSocket of its own. That also tells whether a write was sent.
 
-import {Failure, fromStatus, leavesDoubt, type Status, silent, unknownOutcome, unreachable} from './failure';
+import {fromText, toWire} from '../lib/bytes';
+import {Failure, fromStatus, leavesDoubt, noSocket, type Status, silent, unknownOutcome, unreachable} from './failure';
 import type {Calls, Streams} from './routes';
 import {noteRefusal, session} from './session';
 
@@ -13,12 +14,28 @@ const connectDeadline = 5000;
 
 // These are served with no leader. Other reads ask to be refused at once then, and not after a timeout.
 const leaderless =
-  /^(maintenance\/status|cluster\/member\/list|auth\/authenticate|quoin\/(status|console\/(charts|limits|backups)))$/;
+  /^(maintenance\/status|cluster\/member\/list|quoin\/(status|console\/(charts|limits|backups)))$/;
 
 export interface Options {
   signal?: AbortSignal;
   /** How many milliseconds to wait for a reply. */
   deadline?: number;
+}
+
+export interface Credentials {
+  name: string;
+  password: string;
+}
+
+interface ReadOptions extends Options {
+  /** With no quorum there is no login, but quoin/status takes a password with the call. */
+  credentials?: Credentials;
+}
+
+function identify(token: string | undefined, credentials: Credentials | undefined): Record<string, string> {
+  if (!credentials) return token ? {Authorization: token} : {};
+  const [name, password] = [toWire(fromText(credentials.name)), toWire(fromText(credentials.password))];
+  return {'Grpc-Metadata-Quoin-User-Bin': name, 'Grpc-Metadata-Quoin-Password-Bin': password};
 }
 
 function refusal(status: Status, token: string | undefined): Failure {
@@ -28,17 +45,17 @@ function refusal(status: Status, token: string | undefined): Failure {
 }
 
 /** read makes a short call that changes nothing. */
-export async function read<P extends keyof Calls>(path: P, request: Calls[P][0], options: Options = {}): Promise<Calls[P][1]> {
+export async function read<P extends keyof Calls>(path: P, request: Calls[P][0], options: ReadOptions = {}): Promise<Calls[P][1]> {
   const {token, needed} = session.value;
   // Each refusal is a line in the audit log.
-  if (needed && path !== 'auth/authenticate') throw new Failure('login', 'You are not logged in.');
+  if (needed && !options.credentials && path !== 'auth/authenticate') throw new Failure('login', 'You are not logged in.');
   const late = AbortSignal.timeout(options.deadline ?? readDeadline);
   let response: Response;
   let body: string;
   try {
     response = await fetch(`v3/${path}`, {
       method: 'POST',
-      headers: {...(token && {Authorization: token}), ...(!leaderless.test(path) && {'Grpc-Metadata-Hasleader': 'true'})},
+      headers: {...identify(token, options.credentials), ...(!leaderless.test(path) && {'Grpc-Metadata-Hasleader': 'true'})},
       body: JSON.stringify(request),
       signal: options.signal ? AbortSignal.any([options.signal, late]) : late,
     });
@@ -106,7 +123,7 @@ async function* exchange(path: string, requests: Requests<object>, {signal, dead
     progress();
     wake();
   };
-  socket.onclose = ({code}) => (code === 1000 ? finish() : lost(unreachable()));
+  socket.onclose = ({code}) => (code === 1000 ? finish() : lost(sent ? unreachable() : noSocket()));
   try {
     for (;;) {
       signal?.throwIfAborted();

@@ -33,6 +33,7 @@ export const asFailure = (error: unknown): Failure =>
   error instanceof Failure ? error : new Failure('refused', error instanceof Error ? error.message : String(error));
 
 export const unreachable = () => new Failure('unreachable', 'This member cannot be reached.');
+export const noSocket = () => new Failure('unreachable', 'No WebSocket can be opened to this member.');
 export const silent = () => new Failure('silent', 'This member does not answer.');
 export const denied = () => new Failure('denied', 'Your user has no permission for this.');
 export const noLeader = () =>

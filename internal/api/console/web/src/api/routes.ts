@@ -42,8 +42,10 @@ export type Operation =
   | {request_put: {key: Wire; value: Wire; lease?: Int64; ignore_lease?: boolean}}
   | {request_delete_range: {key: Wire; range_end?: Wire}};
 
+type Target = {target: 'MOD'; mod_revision: Int64} | {target: 'CREATE'; create_revision: Int64};
+
 export interface TxnRequest {
-  compare?: {key: Wire; range_end?: Wire; target: 'MOD'; result?: 'EQUAL' | 'LESS'; mod_revision: Int64}[];
+  compare?: ({key: Wire; range_end?: Wire; result?: 'EQUAL' | 'LESS'} & Target)[];
   success?: Operation[];
   failure?: Operation[];
 }

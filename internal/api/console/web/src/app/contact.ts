@@ -33,7 +33,12 @@ export const others = new Store<OtherMember[]>([]);
 
 async function listOthers(own: string | undefined, signal: AbortSignal) {
   const {members = []} = await read('cluster/member/list', {}, {signal, deadline});
-  others.set(members.filter(m => m.ID !== own).map(m => ({name: m.name ?? '', urls: m.clientURLs ?? []})).sort((a, b) => a.name.localeCompare(b.name)));
+  others.set(
+    members
+      .filter(m => m.ID !== own)
+      .map(m => ({name: m.name ?? '', urls: m.clientURLs ?? []}))
+      .sort((a, b) => a.name.localeCompare(b.name)),
+  );
 }
 
 /** keepContact asks the member, until the signal is aborted. */

@@ -1,7 +1,7 @@
 // One key's value, kept current by a watch.
 
 import {useLayoutEffect, useMemo, useRef, useState} from 'preact/hooks';
-import {describe, type Sample} from '../../api/describe';
+import {describe, mayBeObject, type Sample} from '../../api/describe';
 import {deleteOver, getKey} from '../../api/kv';
 import type {Rights} from '../../api/rights';
 import type {Description, KeyValue} from '../../api/routes';
@@ -157,7 +157,8 @@ interface ContentProps {
 function Content({sample, secrets, onSecrets, edited, onEdit, onDelete}: ContentProps) {
   // One version is described at a time, so that a key which changes quickly is still shown.
   const described = useLoad(async signal => ({kv: sample.kv, secrets, description: await describe(sample, secrets, signal)}), []);
-  const {data, failure} = described;
+  const ordinary = useMemo(() => (mayBeObject(sample.kv) ? undefined : {kv: sample.kv, secrets, description: {}}), [sample.kv, secrets]);
+  const {data, failure}: Partial<typeof described> = ordinary ? {data: ordinary} : described;
   const behind = data && (data.kv.mod_revision !== sample.kv.mod_revision || data.secrets !== secrets);
   useLayoutEffect(() => void (behind && described.reload()), [data, behind]);
   const [format, setFormat] = useState('');

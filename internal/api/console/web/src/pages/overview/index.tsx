@@ -1,5 +1,6 @@
 // The findings of quoin doctor, the members and their agreement, and the last hour.
 
+import type {ComponentChildren} from 'preact';
 import {read} from '../../api/client';
 import type {Cluster, Finding} from '../../api/inspect';
 import {contact, isGone} from '../../app/contact';
@@ -21,21 +22,27 @@ export function OverviewPage() {
   const stale = Boolean(status.failure) || isGone(failure);
   return (
     <Shown of={status}>
-      {cluster => {
-        if (cluster.starting) return <Notice kind="warn">This server is no member yet: {plain(cluster.starting)}</Notice>;
-        const findings = cluster.findings ?? [];
-        const urgent = findings.some(({severity = 'ADVICE'}) => severity !== 'ADVICE');
-        return (
-          <>
-            {urgent && <Findings findings={findings} />}
-            <Tiles cluster={cluster} stale={stale} />
-            <Charts members={cluster.members?.filter(m => !m.etcd_version).length ?? 0} />
-            <Members cluster={cluster} stale={stale} />
-            {!urgent && <Findings findings={findings} />}
-          </>
-        );
-      }}
+      {cluster => (
+        <Status cluster={cluster} stale={stale}>
+          <Charts members={cluster.members?.filter(m => !m.etcd_version).length ?? 0} />
+        </Status>
+      )}
     </Shown>
+  );
+}
+
+export function Status({cluster, stale, children}: {cluster: Cluster; stale: boolean; children?: ComponentChildren}) {
+  if (cluster.starting) return <Notice kind="warn">This server is no member yet: {plain(cluster.starting)}</Notice>;
+  const findings = cluster.findings ?? [];
+  const urgent = findings.some(({severity = 'ADVICE'}) => severity !== 'ADVICE');
+  return (
+    <>
+      {urgent && <Findings findings={findings} />}
+      <Tiles cluster={cluster} stale={stale} />
+      {children}
+      <Members cluster={cluster} stale={stale} />
+      {!urgent && <Findings findings={findings} />}
+    </>
   );
 }
 
