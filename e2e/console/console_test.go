@@ -111,7 +111,7 @@ func (s *scene) seed() {
 func (s *scene) overview() {
 	s.sees(".tile", "Healthy")
 	s.sees(".tile", "3 of 3 agree")
-	s.counts("tbody tr", 3)
+	s.counts(".table tbody tr", 3)
 	s.sees(".finding", "does not back itself up")
 
 	ctx, stop := context.WithCancel(s.t.Context())

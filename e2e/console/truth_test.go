@@ -109,6 +109,13 @@ const strokes = `(canvas => {
 	return inked.join('').match(/x+/g)?.length;
 })(document.querySelectorAll('.chart canvas')[2])`
 
+func TestClientConsolePutsAWarningFirst(t *testing.T) {
+	s := newScene(t, harness.Options{Flags: []string{"--unsafe-no-fsync"}})
+	s.sees(".tile", "Healthy")
+	s.sees(".finding", "fsync")
+	s.findingsComeFirst()
+}
+
 func TestClientConsoleChartsAnOutage(t *testing.T) {
 	s := newScene(t, harness.Options{})
 	s.until(strokes + " === 1")

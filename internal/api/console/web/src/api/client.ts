@@ -13,8 +13,7 @@ const writeDeadline = 10_000;
 const connectDeadline = 5000;
 
 // These are served with no leader. Other reads ask to be refused at once then, and not after a timeout.
-const leaderless =
-  /^(maintenance\/status|cluster\/member\/list|quoin\/(status|console\/(charts|limits|backups)))$/;
+const leaderless = /^(maintenance\/status|cluster\/member\/list|quoin\/(status|console\/(charts|limits|backups)))$/;
 
 export interface Options {
   signal?: AbortSignal;
@@ -45,7 +44,11 @@ function refusal(status: Status, token: string | undefined): Failure {
 }
 
 /** read makes a short call that changes nothing. */
-export async function read<P extends keyof Calls>(path: P, request: Calls[P][0], options: ReadOptions = {}): Promise<Calls[P][1]> {
+export async function read<P extends keyof Calls>(
+  path: P,
+  request: Calls[P][0],
+  options: ReadOptions = {},
+): Promise<Calls[P][1]> {
   const {token, needed} = session.value;
   // Each refusal is a line in the audit log.
   if (needed && !options.credentials && path !== 'auth/authenticate') throw new Failure('login', 'You are not logged in.');

@@ -2,11 +2,11 @@ import {useLayoutEffect, useRef, useState} from 'preact/hooks';
 import {type Credentials, read, write} from '../api/client';
 import {asFailure, type Failure} from '../api/failure';
 import {session} from '../api/session';
-import {useAction, usePoll} from '../lib/load';
 import {plain} from '../lib/bytes';
+import {useAction, usePoll} from '../lib/load';
+import {useStore} from '../lib/store';
 import {Status} from '../pages/overview';
 import {Button} from '../ui/controls';
-import {useStore} from '../lib/store';
 import {Notice, Problem, Shown} from '../ui/notice';
 
 /** logOut ends the token in the cluster. The page forgets it at once, whatever comes of that. */

@@ -157,7 +157,10 @@ interface ContentProps {
 function Content({sample, secrets, onSecrets, edited, onEdit, onDelete}: ContentProps) {
   // One version is described at a time, so that a key which changes quickly is still shown.
   const described = useLoad(async signal => ({kv: sample.kv, secrets, description: await describe(sample, secrets, signal)}), []);
-  const ordinary = useMemo(() => (mayBeObject(sample.kv) ? undefined : {kv: sample.kv, secrets, description: {}}), [sample.kv, secrets]);
+  const ordinary = useMemo(
+    () => (mayBeObject(sample.kv) ? undefined : {kv: sample.kv, secrets, description: {}}),
+    [sample.kv, secrets],
+  );
   const {data, failure}: Partial<typeof described> = ordinary ? {data: ordinary} : described;
   const behind = data && (data.kv.mod_revision !== sample.kv.mod_revision || data.secrets !== secrets);
   useLayoutEffect(() => void (behind && described.reload()), [data, behind]);
