@@ -4,17 +4,16 @@ import {useLayoutEffect, useState} from 'preact/hooks';
 import {type Rights, useRights} from '../api/rights';
 import {go, link, type PageProps, prefixLink, type Route} from '../app/router';
 import {type Bytes, END, fromText, fromWire, keyRange, prefixRange, type Range, toText} from '../lib/bytes';
-import {count} from '../lib/format';
 import {useAction} from '../lib/load';
 import {useStore} from '../lib/store';
 import {type Moment, parseKey, parseMoment, spellKey} from '../lib/typed';
 import {Button, Card} from '../ui/controls';
 import {Check, Field, Search} from '../ui/fields';
-import {Age, Notice, Problem, Shown} from '../ui/notice';
+import {Notice, Problem, Shown} from '../ui/notice';
 import {isKey, prefixOf, Span} from '../ui/span';
 import {type Change, locate} from './timeline/api';
 import {ChangeDialog} from './timeline/change';
-import {Changes, useListing} from './timeline/changes';
+import {Changes, ReadAt, useListing} from './timeline/changes';
 import {DeleteDialog} from './timeline/delete';
 import {ExportDialog, ImportDialog} from './timeline/files';
 import {type Outcome, type Plan, unfinished} from './timeline/job';
@@ -156,7 +155,7 @@ function Timeline({query, rights}: {query: Query; rights: Rights}) {
             )}
           </div>
         </div>
-        <div class="row feed">
+        <div class="row liveness">
           {past ? (
             <a href={addressOf({...query, until: {}})}>Newest changes</a>
           ) : (
@@ -164,11 +163,7 @@ function Timeline({query, rights}: {query: Query; rights: Rights}) {
               Live
             </Check>
           )}
-          {(past || !live) && listing.data && listing.at && (
-            <span class="muted">
-              Up to revision {count(listing.data.point.revision)}, as read <Age since={listing.at} /> ago
-            </span>
-          )}
+          <ReadAt listing={listing} polled={live && !past} />
           {!past && !live && (
             <Button class="small" onClick={listing.reload}>
               Refresh

@@ -3,13 +3,15 @@ import type {Stamp} from '../../api/routes';
 import {fromWire, plain, show} from '../../lib/bytes';
 import {count, dateTime, plural} from '../../lib/format';
 import {type Loaded, usePoll} from '../../lib/load';
+import {useNow} from '../../lib/time';
 import {Badge, Button, Empty, type Tone} from '../../ui/controls';
-import {Notice} from '../../ui/notice';
+import {Age, Notice} from '../../ui/notice';
 import {Table} from '../../ui/table';
 import type {Change} from './api';
 import {type Entry, type Kind, kindOf, type Listing, list, type Query} from './listing';
 
 const pause = 1500;
+const lateMilliseconds = 5000;
 const shownChanges = 4;
 
 export const tones: Record<Kind, Tone> = {create: 'good', update: 'accent', delete: 'bad'};
@@ -23,6 +25,17 @@ export function useListing(query: Query, live: boolean): Loaded<Listing> {
     return kept.listing;
   };
   return usePoll(load, live ? pause : null, inputs);
+}
+
+/** ReadAt gives the age of a listing, unless polls keep that small. */
+export function ReadAt({listing: {data, at}, polled}: {listing: Loaded<Listing>; polled: boolean}) {
+  const now = useNow();
+  if (!data || !at || (polled && now - at < lateMilliseconds)) return null;
+  return (
+    <span class={polled ? 'warn' : 'muted'}>
+      Up to revision {count(data.point.revision)}, as read <Age since={at} /> ago
+    </span>
+  );
 }
 
 interface Props {

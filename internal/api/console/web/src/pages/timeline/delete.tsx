@@ -29,7 +29,7 @@ export function DeleteDialog({prefix, onDone, onClose}: {prefix: Bytes; onDone(o
         : undefined;
     if (!reply?.succeeded) {
       setRound(round + 1);
-      throw new Error('Nothing was deleted: keys have come or gone since they were counted. Look at the new count.');
+      throw new Error('Keys have come or gone since they were counted, so this try deleted nothing. Look at the new count.');
     }
     const {revision} = reply.header;
     const deleted = reply.responses?.[0]?.response_delete_range?.deleted;

@@ -1,6 +1,7 @@
 import type {ComponentChildren} from 'preact';
 import {useState} from 'preact/hooks';
-import {write} from '../../api/client';
+import {read, write} from '../../api/client';
+import {asFailure} from '../../api/failure';
 import {permissionRange} from '../../api/rights';
 import type {Permission} from '../../api/routes';
 import {session} from '../../api/session';
@@ -29,7 +30,14 @@ interface ChangeProps extends Ending {
 }
 
 function Change({done, make, onDone, title, ...dialog}: ChangeProps) {
-  return <Dialog {...dialog} title={plain(title)} onSubmit={() => make().then(() => onDone(plain(done)))} />;
+  async function submit() {
+    await make().catch(error => {
+      const keepsRoot = dialog.danger && /invalid auth management/.test(asFailure(error).said);
+      throw keepsRoot ? new Error('While auth is on, the user root must exist and have the role root.') : error;
+    });
+    onDone(plain(done));
+  }
+  return <Dialog {...dialog} title={plain(title)} onSubmit={submit} />;
 }
 
 const isOwn = (user: string) => user === session.value.user;
@@ -74,9 +82,20 @@ export function AddUser(ending: Ending) {
 
 export function SetPassword({name, ...ending}: Ending & {name: string}) {
   const {fields, password} = usePassword();
-  const make = async () => write('auth/user/changepw', {name, password: password()});
+  async function make() {
+    const login = {name, password: password()};
+    await write('auth/user/changepw', login);
+    // That succeeds, and sets none, for a user who was added without one. Only a login tells.
+    const refusal = await read('auth/authenticate', login).then(
+      () => '',
+      error => asFailure(error).said,
+    );
+    if (refusal.includes('no password user'))
+      throw new Error('This user was added with no password, and cannot be given one. Delete it, and add it again.');
+  }
+  const done = `Set the password of ${name}${session.value.user ? '' : ', unless it was added with none: auth is off, so that cannot be checked'}.`;
   return (
-    <Change title={`Set the password of ${name}`} action="Set" done={`Set the password of ${name}.`} make={make} {...ending}>
+    <Change title={`Set the password of ${name}`} action="Set" done={done} make={make} {...ending}>
       <p>{isOwn(name) ? 'You will have to log in again, as will every client of this user.' : 'This ends the user’s logins.'}</p>
       {fields}
     </Change>
