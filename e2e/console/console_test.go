@@ -270,7 +270,7 @@ func (s *scene) restrictedUser() {
 	s.sees(".notice", "password is wrong")
 	s.screenshot("login")
 	s.login("reader", "pw")
-	s.sees(".notice", "no permission") // for the leases
+	s.sees("main", "Leases are listed only for")
 	s.click("nav a", "Keys")
 	s.click("a.entry", "config")
 	s.sees(".value", "mine")

@@ -27,6 +27,7 @@ function Browser({route, rights}: PageProps & {rights: Rights}) {
   const [folder, setFolder] = useState<Bytes | null>(null);
   const [listed, setListed] = useState(Date.now);
   const [creating, setCreating] = useState(false);
+  const opened = useRef(new Set<Bytes>()).current;
   const search = useRef<HTMLInputElement>(null);
   const pane = useRef<HTMLElement>(null);
   const typing = useRef<number>(undefined);
@@ -82,7 +83,7 @@ function Browser({route, rights}: PageProps & {rights: Rights}) {
           <Button onClick={refresh}>Refresh</Button>
           {rights.write.length > 0 && <Button onClick={() => setCreating(true)}>New key</Button>}
         </div>
-        <Tree key={prefix} prefix={prefix} rights={rights} selected={key} listed={listed} onFolder={setFolder} />
+        <Tree key={prefix} prefix={prefix} rights={rights} selected={key} opened={opened} listed={listed} onFolder={setFolder} />
         <p class="row apart muted footnote">
           <a href={timelineLink({prefix: scope})} title="Its changes, and undo, export, import and delete">
             Timeline of {scope ? <code>{show(scope)}</code> : 'all keys'}

@@ -14,6 +14,8 @@ interface TreeProps {
   prefix: Bytes;
   rights: Rights;
   selected: Bytes;
+  /** The folders that the user has opened. They stay so across searches. */
+  opened: Set<Bytes>;
   /** When this changes, all that is open is read again. */
   listed: number;
   /** It is told of the folder that the user is in. */
@@ -155,10 +157,11 @@ interface FolderProps {
 
 function Folder({tree, folder, parent, name, total, only}: FolderProps) {
   const holdsSelected = tree.selected.startsWith(folder);
-  const [open, setOpen] = useState(only || holdsSelected);
+  const [open, setOpen] = useState(only || holdsSelected || tree.opened.has(folder));
   useEffect(() => void (holdsSelected && setOpen(true)), [tree.selected]);
   const toggle = () => {
     setOpen(!open);
+    tree.opened[open ? 'delete' : 'add'](folder);
     tree.onFolder(open ? parent : folder);
   };
   return (
