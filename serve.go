@@ -13,12 +13,21 @@ import (
 	"github.com/quoinkv/quoin/internal/inspect/traffic"
 )
 
+// answerOperators tells quoin status and doctor what a server that is no member yet waits for.
+func (s *Server) answerOperators(context.Context) error {
+	starting := api.NewStarting(s.node.Join.Waiting)
+	s.onClose(starting.Stop)
+	s.ports.ServeOperators(s.tls.Client, starting)
+	return nil
+}
+
 func (s *Server) serve(ctx context.Context) error {
 	meter := new(traffic.Meter)
 	recorder := charts.Start(s.node.Member, meter)
 	s.onClose(recorder.Close)
 	inspector := inspect.New(inspect.Options{
-		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Traffic: meter, Backups: s.node.Backups, Bridge: s.node.Bridge, Metrics: s.metrics, Logger: s.log,
+		Config: s.cfg, Member: s.node.Member, TLS: s.tls, Ports: s.ports, Join: s.node.Join, Traffic: meter,
+		Backups: s.node.Backups, Bridge: s.node.Bridge, Metrics: s.metrics, Logger: s.log,
 	})
 	debugger := debug.New(bundle.Source{Config: s.cfg, Member: s.node.Member, Log: s.logs, Metrics: s.metrics})
 	s.onClose(debugger.Close)
@@ -37,6 +46,7 @@ func (s *Server) serve(ctx context.Context) error {
 	s.onClose(rpc.Close)
 	s.onClose(inspector.Close) // first, since it ends the surveys that calls wait on
 	s.probes.Finish(web.Metrics())
+	s.ports.ServeOperators(s.tls.Client, rpc.GRPC())
 
 	ready, err := s.node.AwaitReady(ctx)
 	if err != nil {

@@ -44,11 +44,15 @@ func (all endpointErrors) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// reach connects to one endpoint, and logs in.
+// reach connects to one endpoint, which needs no quorum.
 func (c *connection) reach(ctx context.Context, endpoint string) (grpc.ClientConnInterface, error) {
-	one := c.to(endpoint)
-	_, err := one.dial(ctx)
-	return one, err
+	cfg := *c.resolved
+	cfg.Context = ctx
+	one := c.contact(ctx, cfg, endpoint, false)
+	if one.conn != nil {
+		c.app.clients = append(c.app.clients, one.conn.client)
+	}
+	return one.conn, one.err
 }
 
 // throughEach calls ask on one endpoint after another, until it reports that no member is left out. In a partition, no

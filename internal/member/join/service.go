@@ -91,6 +91,8 @@ type Service struct {
 	callers chan admission.Hello
 	hasData atomic.Bool
 	asking  singleflight.Group
+	waiting atomic.Pointer[poll.Waiting]
+	refused atomic.Pointer[refusedJoin]
 
 	mu        sync.Mutex
 	candidate *candidate // while Form follows --join
@@ -132,6 +134,7 @@ func (s *Service) Form(ctx context.Context) (Plan, error) {
 }
 
 func (s *Service) form(ctx context.Context, rootUsers string) (Plan, error) {
+	defer s.waiting.Store(nil)
 	cfg := s.opts.Config
 	if cfg.RequireData != "" {
 		return Plan{}, fmt.Errorf("%s has no data yet, so it matters how the cluster forms: %s", cfg.DataDir, cfg.RequireData)
@@ -249,6 +252,7 @@ func (s *Service) backoff(wake <-chan struct{}) poll.Backoff {
 }
 
 func (s *Service) logWait(w *poll.Waiting) {
+	s.waiting.Store(w)
 	if len(w.Failures) > 0 {
 		s.log.Info(w.Reason, "errors", w.Failures)
 	} else {
