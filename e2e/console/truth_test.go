@@ -178,6 +178,7 @@ func TestClientConsoleTellsWhatBecameOfAWrite(t *testing.T) {
 	for _, m := range others {
 		m.Resume()
 	}
+	own.WaitReady()
 	s.counts(".banner, .stale", 0)
 
 	// Whatever became of it, saving again writes it once.

@@ -6,7 +6,7 @@ import {isGone, others} from './contact';
 
 const advice: Partial<Record<Failure['kind'], string>> = {
   unreachable: 'It has stopped, or the network to it is down.',
-  silent: 'It is frozen or overloaded, or the network to it drops packets.',
+  silent: 'It is frozen or overloaded, has restarted and waits for a quorum, or the network to it drops packets.',
 };
 
 /** Banner says that the page is out of touch, since when, and where else to look. */

@@ -157,9 +157,10 @@ interface ContentProps {
 function Content({sample, secrets, onSecrets, edited, onEdit, onDelete}: ContentProps) {
   // One version is described at a time, so that a key which changes quickly is still shown.
   const described = useLoad(async signal => ({kv: sample.kv, secrets, description: await describe(sample, secrets, signal)}), []);
+  const [undescribed, setUndescribed] = useState(false);
   const ordinary = useMemo(
-    () => (mayBeObject(sample.kv) ? undefined : {kv: sample.kv, secrets, description: {}}),
-    [sample.kv, secrets],
+    () => (undescribed || !mayBeObject(sample.kv) ? {kv: sample.kv, secrets, description: {}} : undefined),
+    [sample.kv, secrets, undescribed],
   );
   const {data, failure}: Partial<typeof described> = ordinary ? {data: ordinary} : described;
   const behind = data && (data.kv.mod_revision !== sample.kv.mod_revision || data.secrets !== secrets);
@@ -171,7 +172,15 @@ function Content({sample, secrets, onSecrets, edited, onEdit, onDelete}: Content
   const actions = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => void (edited && actions.current?.querySelector<HTMLElement>('[name=edit]')?.focus()), [Boolean(data)]);
 
-  if (!data || !forms) return <Problem failure={failure} />;
+  if (!data || !forms) {
+    return failure ? (
+      <>
+        <Problem failure={failure} />
+        <Button onClick={() => setUndescribed(true)}>Show its bytes, which may hold secrets</Button>
+      </>
+    ) : null;
+  }
+  const hiding = data.secrets && !secrets;
   const {kv, description} = data;
   const save = () => download(show(fromWire(kv.key)).split('/').at(-1) || 'value', [toArray(fromWire(kv.value))]);
   return (
@@ -196,7 +205,7 @@ function Content({sample, secrets, onSecrets, edited, onEdit, onDelete}: Content
         </div>
       </div>
       <Problem failure={failure} />
-      {text ? (
+      {hiding ? null : text ? (
         <Code key={chosen} label={`Value as ${chosen}`} text={text} language={forms.get(chosen)?.language} />
       ) : (
         <Empty>The value is empty.</Empty>
