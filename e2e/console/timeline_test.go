@@ -22,6 +22,7 @@ func TestClientConsoleTimeline(t *testing.T) {
 	s.restoreFromTheTimeline()
 	s.deleteWhatWasCounted()
 	s.exportAndImport()
+	s.importPastAQuota()
 	s.changedObjects()
 	s.manyChanges()
 	s.compactedChanges()
@@ -183,6 +184,27 @@ func (s *scene) exportAndImport() {
 	s.hasKeys("/files/", 3)
 }
 
+func (s *scene) importPastAQuota() {
+	s.fillPrefix("/tight/", 300)
+	file := s.quoin("export", "--prefix=/tight/", "-")
+	s.deletePrefix("/tight/")
+	s.quoin("quota", "set", "/tight/", "--keys=200")
+	s.open("#/timeline?prefix=/tight/")
+	s.sees(".title", "/tight/")
+	s.click("button", "Import")
+	s.upload(file)
+	s.submit("Show the plan")
+	s.submit("Change 300 keys")
+	s.sees("dialog .notice.bad", "quota")
+	s.sees("dialog", "At least 127 of 300 written")
+	s.quoin("quota", "remove", "/tight/")
+	s.confirm("Go on")
+	s.hasKeys("/tight/", 300)
+	s.click("button", "Take it back")
+	s.confirm("Change 300 keys")
+	s.hasKeys("/tight/", 0)
+}
+
 func (s *scene) changedObjects() {
 	const widget = `{"apiVersion":"example.com/v1","kind":"Widget","metadata":{"name":"w"},"spec":{"replicas":%d}}`
 	const secret = `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"db"},"data":{"password":"aHVudGVyMg=="}}`
@@ -224,7 +246,11 @@ func (s *scene) manyChanges() {
 	s.counts("tbody tr:first-child button.change", 200)
 	s.counts("tbody tr", 50)
 	s.click("button", "Take it back")
-	s.confirm("Change")
+	s.submit("Change")
+	for written := 50_000; written < *changes; written += 50_000 { // a million take longer than one wait
+		s.until("!document.querySelector('dialog') || document.querySelector('dialog progress')?.value >= %s", written)
+	}
+	s.counts("dialog", 0)
 	s.hasKeys("/many/", *changes)
 
 	s.click("[name=live]", "")
