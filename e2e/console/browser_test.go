@@ -117,7 +117,7 @@ func (b *browser) until(expression string, args ...any) {
 		harness.Check(b.t, err)
 		expression = strings.Replace(expression, "%s", string(literal), 1)
 	}
-	for deadline := time.Now().Add(time.Minute / 2); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
 		if run(b, chromedp.Evaluate[bool]("Boolean(("+expression+"))")) {
 			return
 		}

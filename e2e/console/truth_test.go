@@ -97,6 +97,7 @@ func TestClientConsoleWhenItsMemberFails(t *testing.T) {
 	others[1].Kill()
 	s.open("#/overview")
 	s.sees("tr", "down")
+	s.sees("[data-title=Reaches]", "not "+others[1].Name)
 	s.findingsComeFirst()
 }
 
