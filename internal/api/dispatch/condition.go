@@ -37,6 +37,7 @@ var readingMethods = []string{
 	pb.Auth_UserGet_FullMethodName, pb.Auth_UserList_FullMethodName, pb.Auth_RoleGet_FullMethodName, pb.Auth_RoleList_FullMethodName,
 	inspectpb.Inspect_Top_FullMethodName, consolepb.Console_Undo_FullMethodName, consolepb.Console_Import_FullMethodName,
 	consolepb.Console_Export_FullMethodName, consolepb.Console_Describe_FullMethodName, consolepb.Console_Access_FullMethodName,
+	quoinpb.Quota_List_FullMethodName,
 }
 
 // diagnosingMethods are served by a member that is fenced, halted or short of room, and by a learner. None returns a stored value.

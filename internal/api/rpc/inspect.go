@@ -27,6 +27,7 @@ func (s inspectService) Status(ctx context.Context, r *inspectpb.StatusRequest) 
 		return m.Facts.GetAuthRevision() > users.Revision() || m.Facts.GetAuthEnabled() && !users.Enabled()
 	}
 	if !callOf(ctx).Access.IsRoot(users) || !current && slices.ContainsFunc(cluster.Members, knowsMore) {
+		cluster.Quotas = visibleQuotas(ctx, users, cluster.Quotas)
 		inspect.Redact(cluster)
 	}
 	return cluster, nil

@@ -219,7 +219,9 @@ type Cluster struct {
 	// Absent if no member could tell: none has --backup-url, or only one that neither leads nor answers here.
 	RestorePoint *RestorePoint `protobuf:"bytes,17,opt,name=restore_point,json=restorePoint,proto3" json:"restore_point,omitempty"`
 	// Set by a server that is no member yet, and knows nothing else of the cluster: what it is waiting for.
-	Starting      string `protobuf:"bytes,18,opt,name=starting,proto3" json:"starting,omitempty"`
+	Starting string `protobuf:"bytes,18,opt,name=starting,proto3" json:"starting,omitempty"`
+	// Those that the caller may list, as the member that answers has them.
+	Quotas        []*PrefixQuota `protobuf:"bytes,30,rep,name=quotas,proto3" json:"quotas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,6 +380,13 @@ func (x *Cluster) GetStarting() string {
 		return x.Starting
 	}
 	return ""
+}
+
+func (x *Cluster) GetQuotas() []*PrefixQuota {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
 }
 
 // RestorePoint is how far a restore from --backup-url would get now.
@@ -1880,7 +1889,9 @@ type TopResponse struct {
 	Prefixes []*TopResponse_Row     `protobuf:"bytes,3,rep,name=prefixes,proto3" json:"prefixes,omitempty"`
 	Clients  []*TopResponse_Row     `protobuf:"bytes,4,rep,name=clients,proto3" json:"clients,omitempty"`
 	// Members whose traffic is not counted, because they did not answer.
-	Missing       []string `protobuf:"bytes,5,rep,name=missing,proto3" json:"missing,omitempty"`
+	Missing []string `protobuf:"bytes,5,rep,name=missing,proto3" json:"missing,omitempty"`
+	// Those over any key with the request's prefix.
+	Quotas        []*PrefixQuota `protobuf:"bytes,6,rep,name=quotas,proto3" json:"quotas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1950,6 +1961,13 @@ func (x *TopResponse) GetMissing() []string {
 	return nil
 }
 
+func (x *TopResponse) GetQuotas() []*PrefixQuota {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
 type TopResponse_Row struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A key prefix, or a client's user name or address.
@@ -1962,9 +1980,12 @@ type TopResponse_Row struct {
 	Keys      uint64 `protobuf:"varint,5,opt,name=keys,proto3" json:"keys,omitempty"`
 	SizeBytes uint64 `protobuf:"varint,6,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	// Events sent to watches.
-	Events        uint64 `protobuf:"varint,7,opt,name=events,proto3" json:"events,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Events uint64 `protobuf:"varint,7,opt,name=events,proto3" json:"events,omitempty"`
+	// What its old values and deleted keys take until they are compacted, and how many revisions those are.
+	HistoryBytes     uint64 `protobuf:"varint,8,opt,name=history_bytes,json=historyBytes,proto3" json:"history_bytes,omitempty"`
+	HistoryRevisions uint64 `protobuf:"varint,9,opt,name=history_revisions,json=historyRevisions,proto3" json:"history_revisions,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *TopResponse_Row) Reset() {
@@ -2046,12 +2067,26 @@ func (x *TopResponse_Row) GetEvents() uint64 {
 	return 0
 }
 
+func (x *TopResponse_Row) GetHistoryBytes() uint64 {
+	if x != nil {
+		return x.HistoryBytes
+	}
+	return 0
+}
+
+func (x *TopResponse_Row) GetHistoryRevisions() uint64 {
+	if x != nil {
+		return x.HistoryRevisions
+	}
+	return 0
+}
+
 var File_quoin_internal_inspect_inspectpb_inspect_proto protoreflect.FileDescriptor
 
 const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\n" +
-	".quoin/internal/inspect/inspectpb/inspect.proto\x12\rquoin.inspect\"\x0f\n" +
-	"\rStatusRequest\"\x89\x05\n" +
+	".quoin/internal/inspect/inspectpb/inspect.proto\x12\rquoin.inspect\x1a,quoin/internal/inspect/inspectpb/quota.proto\"\x0f\n" +
+	"\rStatusRequest\"\xbd\x05\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\ahealthy\x18\x02 \x01(\bR\ahealthy\x12\x16\n" +
@@ -2073,7 +2108,8 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\ahistory\x18\x0f \x01(\tR\ahistory\x126\n" +
 	"\tmigration\x18\x10 \x01(\v2\x18.quoin.inspect.MigrationR\tmigration\x12@\n" +
 	"\rrestore_point\x18\x11 \x01(\v2\x1b.quoin.inspect.RestorePointR\frestorePoint\x12\x1a\n" +
-	"\bstarting\x18\x12 \x01(\tR\bstarting\"\xc5\x01\n" +
+	"\bstarting\x18\x12 \x01(\tR\bstarting\x122\n" +
+	"\x06quotas\x18\x1e \x03(\v2\x1a.quoin.inspect.PrefixQuotaR\x06quotas\"\xc5\x01\n" +
 	"\fRestorePoint\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x1b\n" +
@@ -2236,13 +2272,14 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\x1f\n" +
 	"\vinterval_ms\x18\x03 \x01(\rR\n" +
 	"intervalMs\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xa7\x03\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"\xad\x04\n" +
 	"\vTopResponse\x12\x18\n" +
 	"\aseconds\x18\x01 \x01(\x01R\aseconds\x124\n" +
 	"\x05total\x18\x02 \x01(\v2\x1e.quoin.inspect.TopResponse.RowR\x05total\x12:\n" +
 	"\bprefixes\x18\x03 \x03(\v2\x1e.quoin.inspect.TopResponse.RowR\bprefixes\x128\n" +
 	"\aclients\x18\x04 \x03(\v2\x1e.quoin.inspect.TopResponse.RowR\aclients\x12\x18\n" +
-	"\amissing\x18\x05 \x03(\tR\amissing\x1a\xb7\x01\n" +
+	"\amissing\x18\x05 \x03(\tR\amissing\x122\n" +
+	"\x06quotas\x18\x06 \x03(\v2\x1a.quoin.inspect.PrefixQuotaR\x06quotas\x1a\x89\x02\n" +
 	"\x03Row\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
 	"\x05reads\x18\x02 \x01(\x04R\x05reads\x12\x16\n" +
@@ -2251,7 +2288,9 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x04keys\x18\x05 \x01(\x04R\x04keys\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x06 \x01(\x04R\tsizeBytes\x12\x16\n" +
-	"\x06events\x18\a \x01(\x04R\x06events2\x87\x01\n" +
+	"\x06events\x18\a \x01(\x04R\x06events\x12#\n" +
+	"\rhistory_bytes\x18\b \x01(\x04R\fhistoryBytes\x12+\n" +
+	"\x11history_revisions\x18\t \x01(\x04R\x10historyRevisions2\x87\x01\n" +
 	"\aInspect\x12>\n" +
 	"\x06Status\x12\x1c.quoin.inspect.StatusRequest\x1a\x16.quoin.inspect.Cluster\x12<\n" +
 	"\x03Top\x12\x19.quoin.inspect.TopRequest\x1a\x1a.quoin.inspect.TopResponseB5Z3github.com/quoinkv/quoin/internal/inspect/inspectpbb\x06proto3"
@@ -2292,6 +2331,7 @@ var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
 	(*TopRequest)(nil),      // 18: quoin.inspect.TopRequest
 	(*TopResponse)(nil),     // 19: quoin.inspect.TopResponse
 	(*TopResponse_Row)(nil), // 20: quoin.inspect.TopResponse.Row
+	(*PrefixQuota)(nil),     // 21: quoin.inspect.PrefixQuota
 }
 var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
 	7,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
@@ -2299,28 +2339,30 @@ var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
 	16, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
 	5,  // 3: quoin.inspect.Cluster.migration:type_name -> quoin.inspect.Migration
 	4,  // 4: quoin.inspect.Cluster.restore_point:type_name -> quoin.inspect.RestorePoint
-	9,  // 5: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
-	6,  // 6: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
-	0,  // 7: quoin.inspect.Link.fault:type_name -> quoin.inspect.Link.Fault
-	10, // 8: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
-	11, // 9: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
-	12, // 10: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
-	13, // 11: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
-	14, // 12: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
-	8,  // 13: quoin.inspect.Facts.links:type_name -> quoin.inspect.Link
-	1,  // 14: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
-	20, // 15: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
-	20, // 16: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
-	20, // 17: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
-	2,  // 18: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
-	18, // 19: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
-	3,  // 20: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
-	19, // 21: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
-	20, // [20:22] is the sub-list for method output_type
-	18, // [18:20] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	21, // 5: quoin.inspect.Cluster.quotas:type_name -> quoin.inspect.PrefixQuota
+	9,  // 6: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
+	6,  // 7: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
+	0,  // 8: quoin.inspect.Link.fault:type_name -> quoin.inspect.Link.Fault
+	10, // 9: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
+	11, // 10: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
+	12, // 11: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
+	13, // 12: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
+	14, // 13: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
+	8,  // 14: quoin.inspect.Facts.links:type_name -> quoin.inspect.Link
+	1,  // 15: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
+	20, // 16: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
+	20, // 17: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
+	20, // 18: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
+	21, // 19: quoin.inspect.TopResponse.quotas:type_name -> quoin.inspect.PrefixQuota
+	2,  // 20: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
+	18, // 21: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
+	3,  // 22: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
+	19, // 23: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
+	22, // [22:24] is the sub-list for method output_type
+	20, // [20:22] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_inspect_inspectpb_inspect_proto_init() }
@@ -2328,6 +2370,7 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_init() {
 	if File_quoin_internal_inspect_inspectpb_inspect_proto != nil {
 		return
 	}
+	file_quoin_internal_inspect_inspectpb_quota_proto_init()
 	file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

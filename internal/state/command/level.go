@@ -26,6 +26,9 @@ const LogoutLevel = HistoryLevel
 // StampLevel gave each stored change its time and its user.
 const StampLevel = HistoryLevel
 
+// QuotaLevel brought quotas by prefix.
+const QuotaLevel = HistoryLevel
+
 // LevelOf returns the lowest cluster level at which c may be proposed. It is zero for one that Encode refuses.
 func LevelOf(c *Command) Level {
 	_, level, _ := EncodeInto(nil, c)

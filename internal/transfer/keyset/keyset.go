@@ -12,7 +12,6 @@ import (
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/state/kv"
@@ -94,7 +93,7 @@ func PrefixSpan(prefix []byte) Span {
 	if len(prefix) == 0 {
 		return Span{[]byte{0}, []byte{0}}
 	}
-	return Span{prefix, []byte(clientv3.GetPrefixRangeEnd(string(prefix)))}
+	return Span{prefix, kv.PrefixEnd(prefix)}
 }
 
 // ErrEmpty means that a source has nothing to copy, which is more likely a mistyped prefix than a wish.
