@@ -32,8 +32,18 @@ func TestClientConsoleShowsUsageAndSetsQuotas(t *testing.T) {
 	s.sees("tbody tr:first-child", "/team-b/")
 	s.sees("tbody tr:first-child [data-title=History]", "1000 KiB")
 	s.sees("[aria-label='By client'] tr", "127.0.0.1")
+	// Rows change places under the keyboard.
+	for _, prefix := range []string{"/team-b/", "/team-a/"} {
+		s.tabTo("tbody a", prefix)
+		for _, order := range [][2]string{{"Busiest", "/team-a/"}, {"Largest", "/team-b/"}} {
+			s.until("(e => (e.click(), true))("+findByText+")", "button", order[0])
+			s.sees("tbody tr:first-child", order[1])
+			s.focused("a", prefix)
+		}
+	}
 	s.click("button", "Busiest")
-	s.click("tbody tr:first-child a", "/team-a/")
+	s.tabTo("tbody tr:first-child a", "/team-a/")
+	s.press(kb.Enter)
 	s.sees("tr", `/team-a/\xff/`)
 	s.focused("main *", "")
 
