@@ -40,4 +40,5 @@ func TestClientConsoleShowsBackups(t *testing.T) {
 	harness.Check(t, os.RemoveAll(location))
 	s.click("button", "Refresh")
 	s.sees(".empty", "There are no backups")
+	s.sees(".tile", "no full backup of this cluster")
 }

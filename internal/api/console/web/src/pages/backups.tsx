@@ -5,7 +5,7 @@ import type {Cluster} from '../api/inspect';
 import type {Empty as Nothing} from '../api/routes';
 import {plain} from '../lib/bytes';
 import {count, dateTime, duration, type Int64, number, plural, size} from '../lib/format';
-import {usePoll} from '../lib/load';
+import {type Loaded, usePoll} from '../lib/load';
 import {Badge, Button, Card, Empty, Tile} from '../ui/controls';
 import {Age, Notice, Shown} from '../ui/notice';
 import {usePage} from '../ui/pager';
@@ -29,9 +29,14 @@ interface History {
   backups?: Backup[];
 }
 
+interface Listing {
+  location?: string;
+  histories?: History[];
+}
+
 declare module '../api/routes' {
   interface Calls {
-    'quoin/console/backups': [Nothing, {location?: string; histories?: History[]}];
+    'quoin/console/backups': [Nothing, Listing];
   }
 }
 
@@ -42,15 +47,24 @@ const pageBackups = 20;
 
 export function BackupsPage() {
   const status = usePoll(signal => read('quoin/status', {}, {signal}), statusPause, []);
+  const lastFull = status.data?.restore_point?.full_time;
+  const listing = usePoll(signal => slowRead('quoin/console/backups', {}, {signal}), listPause, [lastFull]);
   return (
     <>
-      <Shown of={status}>{cluster => <Risk cluster={cluster} />}</Shown>
-      <Location />
+      <Shown of={status}>{cluster => <Risk cluster={cluster} doubt={doubtOf(listing)} />}</Shown>
+      <Location listing={listing} />
     </>
   );
 }
 
-function Risk({cluster: {restore_point: point, time, findings = [], members = []}}: {cluster: Cluster}) {
+/** doubtOf says why not to trust the leader, which tells what it has written and not what is still there. */
+function doubtOf({data, failure}: Loaded<Listing>): string | undefined {
+  if (failure?.kind === 'refused') return 'The location cannot be listed.';
+  const lacksOwn = data?.location && !data.histories?.some(({own, backups}) => own && backups);
+  return lacksOwn ? 'The location has no full backup of this cluster.' : undefined;
+}
+
+function Risk({cluster: {restore_point: point, time, findings = [], members = []}, doubt}: {cluster: Cluster; doubt?: string}) {
   const ago = (then?: Int64) => `${duration(number(time) - number(then))} ago`;
   const atRisk = number(point?.at_risk_revisions);
   const silent = members.filter(member => !member.facts).length;
@@ -64,11 +78,11 @@ function Risk({cluster: {restore_point: point, time, findings = [], members = []
           </Notice>
         ))}
       <div class="tiles">
-        {!point || point.error ? (
+        {!point || point.error || (point.time && doubt) ? (
           <Tile title="A restore now would lose" value="Unknown" kind="warn">
             {point?.error
               ? plain(point.error)
-              : 'No member tells of a scheduled backup. One that was saved by hand is not known here.'}
+              : (doubt ?? 'No member tells of a scheduled backup. One that was saved by hand is not known here.')}
           </Tile>
         ) : !point.time ? (
           <Tile title="A restore now would lose" value="Everything" kind="bad">
@@ -84,7 +98,7 @@ function Risk({cluster: {restore_point: point, time, findings = [], members = []
               {atRisk > 0 && `Written in ${duration(point.at_risk_seconds)}. `}
               {silent > 0
                 ? `${plural(silent, 'member')} did not answer, and may have more.`
-                : !atRisk && 'Every change is backed up.'}
+                : !atRisk && 'Every revision is backed up.'}
             </Tile>
             <Tile title="It would reach" value={`Revision ${count(point.revision)}`}>
               {dateTime(1000 * number(point.time))}, {ago(point.time)}
@@ -99,8 +113,7 @@ function Risk({cluster: {restore_point: point, time, findings = [], members = []
   );
 }
 
-function Location() {
-  const listing = usePoll(signal => slowRead('quoin/console/backups', {}, {signal}), listPause, []);
+function Location({listing}: {listing: Loaded<Listing>}) {
   if (listing.failure?.kind === 'denied') return <Notice kind="plain">Only root is shown the list of backups.</Notice>;
   return (
     <Card title="What can be restored" actions={<Button onClick={listing.reload}>Refresh</Button>}>
