@@ -7,9 +7,12 @@ export function keepFocus() {
     around = event.composedPath().filter(target => target instanceof Element);
   });
   const usable = (element: Element) => element.isConnected && !element.matches(':disabled') && element.checkVisibility();
-  new MutationObserver(() => {
+  new MutationObserver(records => {
     const [last] = around;
-    if (!last || usable(last) || ![document.body, last].includes(document.activeElement ?? last)) return;
+    if (!last || ![document.body, last].includes(document.activeElement ?? last)) return;
+    // A row that changes places is taken out and put back, which drops the focus too.
+    const moved = records.some(({removedNodes}) => [...removedNodes].some(node => node.contains(last)));
+    if (usable(last) && !moved) return;
     const heir = around.find(element => element !== document.body && usable(element));
     if (!(heir instanceof HTMLElement)) return;
     if (heir.tabIndex < 0) heir.tabIndex = -1;
