@@ -5,10 +5,15 @@ VULNDB        ?= https://vuln.go.dev
 # What the compiler optimises the binary for. Named default.pgo, it would make `go test ./...` compile everything twice.
 PROFILE := cmd/quoin/cpu.pgo
 
-.PHONY: build test race race-build lint vuln generate e2e e2e-clients e2e-full bench pgo
+.PHONY: build console-check test race race-build lint vuln generate e2e e2e-clients e2e-full bench pgo
 
 build:
 	CGO_ENABLED=0 go build -pgo=$(PROFILE) -o bin/quoin ./cmd/quoin
+
+# The console's bundle is committed, so that nothing else needs Node.
+console-check:
+	cd internal/api/console/web && npm ci && npm run typecheck && npm run lint && npm run build
+	@! git status --porcelain -- internal/api/console/assets | grep . || { echo "The console's bundle is not current: commit these files."; exit 1; }
 
 test:
 	go test ./...
