@@ -253,10 +253,9 @@ func (s *scene) manyChanges() {
 	s.counts("dialog", 0)
 	s.hasKeys("/many/", *changes)
 
-	s.click("[name=live]", "")
 	s.click("[name=deletions]", "")
-	s.click("button", "Show")
-	s.counts("tbody tr", 1)
+	s.fill("[name=prefix]", "/cache/"+kb.Enter)
+	s.counts("tbody tr", 3)
 }
 
 func (s *scene) compactedChanges() {
