@@ -101,15 +101,29 @@ func TestASnapshotThatFails(t *testing.T) {
 	t.Run("on the way", func(t *testing.T) {
 		quick := withTimeout(500 * time.Millisecond)
 		a := startNode(t, 1, quick)
-		b, p := startProxiedNode(t, 2, quick, drain)
-		connect(t, a, b)
-		err := a.SendSnapshot(t.Context(), snapshotMessage(1, 2), writerTo(func(w io.Writer) error {
-			for b.metric(t, "snapshot_receive_inflights_total") == 0 {
-				time.Sleep(time.Millisecond)
-			}
-			p.muteIn.Store(true)
-			return nil
+		var reading atomic.Bool
+		b, p := startProxiedNode(t, 2, quick, onSnapshot(func(_ *raftpb.Message, body io.Reader) error {
+			reading.Store(true)
+			_, err := io.Copy(io.Discard, body)
+			read <- err
+			return err
 		}))
+		connect(t, a, b)
+		var err error
+		// On a busy machine the short timeout can end a try before the receiver has begun to read.
+		eventually(t, "the receiver reads", func() bool {
+			err = a.SendSnapshot(t.Context(), snapshotMessage(1, 2), writerTo(func(io.Writer) error {
+				for deadline := time.Now().Add(time.Second); !reading.Load() && time.Now().Before(deadline); {
+					time.Sleep(time.Millisecond)
+				}
+				p.muteIn.Store(reading.Load())
+				if !reading.Load() {
+					return errors.New("not yet")
+				}
+				return nil
+			}))
+			return reading.Load()
+		})
 		if readErr := <-read; err == nil || readErr == nil {
 			t.Errorf("the sender got %v, and the receiver %v", err, readErr)
 		}
