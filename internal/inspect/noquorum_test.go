@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -133,6 +134,30 @@ func TestAnOldPasswordLearnsNothingNewerThanItself(t *testing.T) {
 	if !seesDigests() {
 		t.Error("root gets a redacted status")
 	}
+	// refusals counts the entries in which another member refuses to set its log level, or to give its files.
+	refusals := func() (n int) {
+		s.eventually(func(context.Context) error {
+			debug := quoinpb.NewDebugClient(s.a.conn)
+			levels, err := debug.SetLogLevel(old, &quoinpb.SetLogLevelRequest{Level: "info"})
+			s.check(err)
+			files, err := debug.Bundle(old, &quoinpb.BundleRequest{})
+			s.check(err)
+			var said string
+			for _, m := range levels.Members {
+				bundle, err := files.Recv()
+				s.check(err)
+				said += m.Error + bundle.Error
+			}
+			if n = strings.Count(said, "changes to users or roles"); strings.Contains(said, "in time") {
+				return errors.New(said)
+			}
+			return nil
+		})
+		return n
+	}
+	if n := refusals(); n != 0 {
+		t.Errorf("root is refused %d times", n)
+	}
 
 	users := pb.NewAuthClient(s.b.conn)
 	s.eventually(func(ctx context.Context) error {
@@ -148,6 +173,40 @@ func TestAnOldPasswordLearnsNothingNewerThanItself(t *testing.T) {
 	}
 	if err := s.b.save(old); !errors.Is(rpctypes.Error(err), rpctypes.ErrAuthFailed) {
 		t.Errorf("a backup with the old password, from a member that knows the new one: %v", err)
+	}
+	if err := s.c.save(old); !errors.Is(rpctypes.Error(err), rpctypes.ErrAuthFailed) { // so c has caught up too
+		t.Errorf("the same from c: %v", err)
+	}
+	if n := refusals(); n != 4 {
+		t.Errorf("b and c refuse %d of 4 requests that were let in by the old password", n)
+	}
+}
+
+func TestAJoinerWithNoStateTakesNobodyForRoot(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.run()
+	d := s.newServer("d")
+	s.eventually(func(ctx context.Context) error {
+		_, err := pb.NewClusterClient(s.a.conn).MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: d.AdvertisePeerURLs, IsLearner: true})
+		return unless(err, rpctypes.ErrPeerURLExist)
+	})
+	s.enableAuth()
+	d.InitialCluster, d.InitialClusterState = maps.Clone(s.a.InitialCluster), "existing"
+	d.InitialCluster["d"], d.ListenPeerURLs = d.AdvertisePeerURLs, s.url("typo") // so no state reaches it
+	s.start(d)
+	s.await(d, "it wait for the state", func(c *inspectpb.Cluster) bool { return strings.Contains(c.Starting, "the cluster's state") })
+
+	debug := quoinpb.NewDebugClient(d.conn)
+	_, get := debug.GetLogLevel(t.Context(), &quoinpb.GetLogLevelRequest{})
+	_, set := debug.SetLogLevel(t.Context(), &quoinpb.SetLogLevelRequest{Level: "debug"})
+	files, err := debug.Bundle(t.Context(), &quoinpb.BundleRequest{})
+	s.check(err)
+	_, bundle := files.Recv()
+	for _, err := range []error{get, set, bundle} {
+		if !strings.Contains(fmt.Sprint(err), "has yet to receive the cluster's data") {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 

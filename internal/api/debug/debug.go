@@ -84,7 +84,7 @@ func share[Q, A any, Request message[Q], Reply message[A]](
 ) question[Request, Reply] {
 	m.Peers().Handle(method, func(ctx context.Context, _ uint64, raw []byte, out io.Writer) error {
 		request := Request(new(Q))
-		if err := proto.Unmarshal(raw, request); err != nil {
+		if err := unwrap(raw, flow.Peek(m, (*state.View).Auth), request); err != nil {
 			return err
 		}
 		reply, err := answer(ctx, request)
@@ -118,7 +118,7 @@ func share[Q, A any, Request message[Q], Reply message[A]](
 }
 
 func callPeer(ctx context.Context, m *member.Member, id uint64, method string, request, reply proto.Message) error {
-	raw, err := proto.Marshal(request)
+	raw, err := wrap(ctx, request)
 	if err != nil {
 		return err
 	}

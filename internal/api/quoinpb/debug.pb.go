@@ -296,6 +296,77 @@ func (x *LogLevels) GetMembers() []*LogLevels_Member {
 	return nil
 }
 
+// RelayedRequest is one of the requests above, on its way from the member that was called to another.
+type RelayedRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Request []byte                 `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// A quorum confirmed the users and roles by which the caller was let in.
+	Confirmed bool `protobuf:"varint,2,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// If none did, these say how old they may be.
+	AuthRevision  uint64 `protobuf:"varint,3,opt,name=auth_revision,json=authRevision,proto3" json:"auth_revision,omitempty"`
+	AuthEnabled   bool   `protobuf:"varint,4,opt,name=auth_enabled,json=authEnabled,proto3" json:"auth_enabled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayedRequest) Reset() {
+	*x = RelayedRequest{}
+	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayedRequest) ProtoMessage() {}
+
+func (x *RelayedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayedRequest.ProtoReflect.Descriptor instead.
+func (*RelayedRequest) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_api_quoinpb_debug_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RelayedRequest) GetRequest() []byte {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *RelayedRequest) GetConfirmed() bool {
+	if x != nil {
+		return x.Confirmed
+	}
+	return false
+}
+
+func (x *RelayedRequest) GetAuthRevision() uint64 {
+	if x != nil {
+		return x.AuthRevision
+	}
+	return 0
+}
+
+func (x *RelayedRequest) GetAuthEnabled() bool {
+	if x != nil {
+		return x.AuthEnabled
+	}
+	return false
+}
+
 type MemberBundle_File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -308,7 +379,7 @@ type MemberBundle_File struct {
 
 func (x *MemberBundle_File) Reset() {
 	*x = MemberBundle_File{}
-	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[5]
+	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -320,7 +391,7 @@ func (x *MemberBundle_File) String() string {
 func (*MemberBundle_File) ProtoMessage() {}
 
 func (x *MemberBundle_File) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[5]
+	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +446,7 @@ type LogLevels_Member struct {
 
 func (x *LogLevels_Member) Reset() {
 	*x = LogLevels_Member{}
-	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[6]
+	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -387,7 +458,7 @@ func (x *LogLevels_Member) String() string {
 func (*LogLevels_Member) ProtoMessage() {}
 
 func (x *LogLevels_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[6]
+	mi := &file_quoin_internal_api_quoinpb_debug_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +558,12 @@ const file_quoin_internal_api_quoinpb_debug_proto_rawDesc = "" +
 	"configured\x18\x05 \x01(\tR\n" +
 	"configured\x12\x12\n" +
 	"\x04next\x18\x06 \x01(\tR\x04next\x12\x17\n" +
-	"\aleft_ms\x18\a \x01(\x03R\x06leftMs2\xce\x01\n" +
+	"\aleft_ms\x18\a \x01(\x03R\x06leftMs\"\x90\x01\n" +
+	"\x0eRelayedRequest\x12\x18\n" +
+	"\arequest\x18\x01 \x01(\fR\arequest\x12\x1c\n" +
+	"\tconfirmed\x18\x02 \x01(\bR\tconfirmed\x12#\n" +
+	"\rauth_revision\x18\x03 \x01(\x04R\fauthRevision\x12!\n" +
+	"\fauth_enabled\x18\x04 \x01(\bR\vauthEnabled2\xce\x01\n" +
 	"\x05Debug\x12=\n" +
 	"\x06Bundle\x12\x18.quoin.api.BundleRequest\x1a\x17.quoin.api.MemberBundle0\x01\x12B\n" +
 	"\vGetLogLevel\x12\x1d.quoin.api.GetLogLevelRequest\x1a\x14.quoin.api.LogLevels\x12B\n" +
@@ -505,19 +581,20 @@ func file_quoin_internal_api_quoinpb_debug_proto_rawDescGZIP() []byte {
 	return file_quoin_internal_api_quoinpb_debug_proto_rawDescData
 }
 
-var file_quoin_internal_api_quoinpb_debug_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_quoin_internal_api_quoinpb_debug_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_quoin_internal_api_quoinpb_debug_proto_goTypes = []any{
 	(*BundleRequest)(nil),      // 0: quoin.api.BundleRequest
 	(*MemberBundle)(nil),       // 1: quoin.api.MemberBundle
 	(*GetLogLevelRequest)(nil), // 2: quoin.api.GetLogLevelRequest
 	(*SetLogLevelRequest)(nil), // 3: quoin.api.SetLogLevelRequest
 	(*LogLevels)(nil),          // 4: quoin.api.LogLevels
-	(*MemberBundle_File)(nil),  // 5: quoin.api.MemberBundle.File
-	(*LogLevels_Member)(nil),   // 6: quoin.api.LogLevels.Member
+	(*RelayedRequest)(nil),     // 5: quoin.api.RelayedRequest
+	(*MemberBundle_File)(nil),  // 6: quoin.api.MemberBundle.File
+	(*LogLevels_Member)(nil),   // 7: quoin.api.LogLevels.Member
 }
 var file_quoin_internal_api_quoinpb_debug_proto_depIdxs = []int32{
-	5, // 0: quoin.api.MemberBundle.files:type_name -> quoin.api.MemberBundle.File
-	6, // 1: quoin.api.LogLevels.members:type_name -> quoin.api.LogLevels.Member
+	6, // 0: quoin.api.MemberBundle.files:type_name -> quoin.api.MemberBundle.File
+	7, // 1: quoin.api.LogLevels.members:type_name -> quoin.api.LogLevels.Member
 	0, // 2: quoin.api.Debug.Bundle:input_type -> quoin.api.BundleRequest
 	2, // 3: quoin.api.Debug.GetLogLevel:input_type -> quoin.api.GetLogLevelRequest
 	3, // 4: quoin.api.Debug.SetLogLevel:input_type -> quoin.api.SetLogLevelRequest
@@ -542,7 +619,7 @@ func file_quoin_internal_api_quoinpb_debug_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_api_quoinpb_debug_proto_rawDesc), len(file_quoin_internal_api_quoinpb_debug_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

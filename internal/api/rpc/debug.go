@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/quoinkv/quoin/internal/api/debug"
 	"github.com/quoinkv/quoin/internal/api/quoinpb"
 )
 
@@ -16,24 +17,50 @@ type debugService struct {
 	store
 }
 
-// confirmRoot checks the caller again, since another member may have acknowledged the loss of its role.
-func (s debugService) confirmRoot(ctx context.Context) error {
+// confirmRoot checks the caller again, since another member may have acknowledged the loss of its role. The context
+// that it returns lets the other members judge that check.
+func (s debugService) confirmRoot(ctx context.Context) (context.Context, error) {
 	brief, cancel := context.WithTimeout(ctx, debugCatchUp)
 	defer cancel()
 	c := callOf(ctx)
-	c.Flow.CatchUp(brief)
-	return c.Access.Check(s.auth())
+	confirmed := c.Flow.CatchUp(brief) && s.member.Status().Serves()
+	view, err := s.permittedView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer view.Release()
+	if len(view.Cluster().Members()) == 0 {
+		return nil, errNoState // it knows no users, and would take anybody for root
+	}
+	return debug.Admitted(ctx, view.Auth(), confirmed), nil
 }
 
 func (s debugService) Bundle(r *quoinpb.BundleRequest, stream quoinpb.Debug_BundleServer) error {
-	if err := s.confirmRoot(stream.Context()); err != nil {
+	ctx, err := s.confirmRoot(stream.Context())
+	if err != nil {
 		return err
 	}
-	return s.DebugServer.Bundle(r, stream)
+	return s.DebugServer.Bundle(r, admittedStream{stream, ctx})
+}
+
+type admittedStream struct {
+	quoinpb.Debug_BundleServer
+	ctx context.Context
+}
+
+func (s admittedStream) Context() context.Context { return s.ctx }
+
+func (s debugService) GetLogLevel(ctx context.Context, r *quoinpb.GetLogLevelRequest) (*quoinpb.LogLevels, error) {
+	ctx, err := s.confirmRoot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.DebugServer.GetLogLevel(ctx, r)
 }
 
 func (s debugService) SetLogLevel(ctx context.Context, r *quoinpb.SetLogLevelRequest) (*quoinpb.LogLevels, error) {
-	if err := s.confirmRoot(ctx); err != nil {
+	ctx, err := s.confirmRoot(ctx)
+	if err != nil {
 		return nil, err
 	}
 	return s.DebugServer.SetLogLevel(ctx, r)

@@ -4,8 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/quoinkv/quoin/internal/inspect"
 	"github.com/quoinkv/quoin/internal/inspect/inspectpb"
+	"github.com/quoinkv/quoin/internal/state/auth"
 )
 
 // inspectService guards package inspect's service, which knows nothing of callers.
@@ -23,14 +27,19 @@ func (s inspectService) Status(ctx context.Context, r *inspectpb.StatusRequest) 
 	}
 	own, users := s.member.Status(), s.auth()
 	current := own.Ready && own.Leader != 0 && own.Serves()
-	knowsMore := func(m *inspectpb.Member) bool {
-		return m.Facts.GetAuthRevision() > users.Revision() || m.Facts.GetAuthEnabled() && !users.Enabled()
-	}
-	if !callOf(ctx).Access.IsRoot(users) || !current && slices.ContainsFunc(cluster.Members, knowsMore) {
+	if !callOf(ctx).Access.IsRoot(users) || !current && anyKnowsMore(cluster, users) {
 		inspect.Redact(cluster)
 	}
 	return cluster, nil
 }
+
+func anyKnowsMore(cluster *inspectpb.Cluster, users *auth.State) bool {
+	return slices.ContainsFunc(cluster.Members, func(m *inspectpb.Member) bool {
+		return m.Facts.GetAuthRevision() > users.Revision() || m.Facts.GetAuthEnabled() && !users.Enabled()
+	})
+}
+
+var errOldUsers = status.Error(codes.FailedPrecondition, "quoin: this member lacks the latest changes to users or roles: ask another")
 
 // Top checks its caller at the end too: it reports on up to a minute, and from members that may be ahead of this one.
 func (s inspectService) Top(ctx context.Context, r *inspectpb.TopRequest) (*inspectpb.TopResponse, error) {
@@ -38,7 +47,16 @@ func (s inspectService) Top(ctx context.Context, r *inspectpb.TopRequest) (*insp
 	if err != nil {
 		return nil, err
 	}
-	callOf(ctx).Flow.CatchUp(ctx) // it must answer without a quorum too
+	// It must answer without a quorum too.
+	if !callOf(ctx).Flow.CatchUp(ctx) {
+		cluster, err := s.InspectServer.Status(ctx, &inspectpb.StatusRequest{})
+		if err != nil {
+			return nil, err
+		}
+		if anyKnowsMore(cluster, s.auth()) {
+			return nil, errOldUsers
+		}
+	}
 	view, err := s.permittedView(ctx)
 	if err != nil {
 		return nil, err
