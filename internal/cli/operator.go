@@ -42,23 +42,33 @@ type contact struct {
 	conn    *operatorConn // nil if it could not be reached
 	cluster *inspectpb.Cluster
 	err     error
+	// statusFailed says that err is only that of the status call, so others may work.
+	statusFailed bool
 }
 
 // survey returns the cluster as the best of the endpoints sees it.
 func (c *connection) survey(ctx context.Context) (*inspectpb.Cluster, error) {
-	best := c.contactAll(ctx, true)
+	best := c.contactAll(ctx, true, contact.rank)
 	return best.cluster, best.err
 }
 
-// bestMember returns the endpoint that has a leader, or else the one that is furthest ahead.
+// bestMember returns the endpoint that has a leader, or else the one that is furthest ahead, or else any that may serve.
 func (c *connection) bestMember(ctx context.Context) (grpc.ClientConnInterface, error) {
-	best := c.contactAll(ctx, false)
+	best := c.contactAll(ctx, false, func(one contact) int {
+		if one.statusFailed {
+			return unknownRank
+		}
+		return one.rank()
+	})
+	if best.statusFailed {
+		return best.conn, nil
+	}
 	return best.conn, best.err
 }
 
-// contactAll tries the endpoints side by side, until one turns out to have a leader. A lone one is asked for its
-// status only if that is wanted.
-func (c *connection) contactAll(ctx context.Context, wantStatus bool) contact {
+// contactAll tries the endpoints side by side, until one turns out to have a leader, and returns the highest in rank.
+// A lone one is asked for its status only if that is wanted.
+func (c *connection) contactAll(ctx context.Context, wantStatus bool, rank func(contact) int) contact {
 	cfg, err := c.config()
 	if err != nil {
 		return contact{err: err}
@@ -89,7 +99,7 @@ func (c *connection) contactAll(ctx context.Context, wantStatus bool) contact {
 		return contact{err: errors.New(strings.Join(failures, "\n"))}
 	}
 	return slices.MaxFunc(all, func(a, b contact) int {
-		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.own().GetApplied(), b.own().GetApplied()))
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.own().GetApplied(), b.own().GetApplied()))
 	})
 }
 
@@ -100,6 +110,7 @@ const (
 	failedRank
 	startingRank
 	outOfServiceRank
+	unknownRank // it may give a backup, which those above will not
 	leaderlessRank
 	ledRank
 )
@@ -143,6 +154,10 @@ func (c *connection) contact(ctx context.Context, cfg clientv3.Config, endpoint 
 	client, err := dialAnonymously(ctx, cfg)
 	if errors.Is(err, errSilent) {
 		cfg.DialOptions = append(slices.Clip(cfg.DialOptions), listen.AsOperator())
+		// With any other endpoint, settings for TLS would turn it on.
+		if cfg.TLS != nil || strings.HasPrefix(endpoint, "https://") || strings.HasPrefix(endpoint, "unixs:") {
+			cfg.TLS = listen.OperatorTLS(cfg.TLS)
+		}
 		if client, err = dialAnonymously(ctx, cfg); errors.Is(err, errSilent) {
 			err = fmt.Errorf("cannot reach %s: it does not answer. It is frozen or out of reach, or is etcd or an older Quoin that has no quorum", endpoint)
 		}
@@ -158,8 +173,10 @@ func (c *connection) contact(ctx context.Context, cfg clientv3.Config, endpoint 
 		ctx, cancel := c.timeout(ctx)
 		defer cancel()
 		result.cluster, result.err = inspectpb.NewInspectClient(result.conn).Status(ctx, &inspectpb.StatusRequest{})
+		result.statusFailed = result.err != nil && status.Code(result.err) != codes.Unimplemented
 	}
 	if slices.Contains(result.conn.proof, access.PasswordKey) && errors.Is(rpctypes.Error(result.err), rpctypes.ErrUserEmpty) {
+		result.statusFailed = false
 		result.err = fmt.Errorf("cannot log in as %q: %s runs an older Quoin, which needs a quorum for that", user, endpoint)
 	}
 	return result

@@ -2,6 +2,7 @@ package listen
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -19,11 +20,22 @@ import (
 // setting, which etcd and the first release take like any other.
 const operatorMark = 16<<20 - 2379
 
+// operatorProtocol marks an operator's ClientHello, so that nobody else's handshake need be completed: a load balancer
+// takes that for health, and an HTTP client has a timeout only until then. It is offered by ALPN, and never chosen.
+const operatorProtocol = "quoin-operator"
+
 // holdTimeout is longer than gRPC waits for a preface, so a client gives up first.
 const holdTimeout = time.Minute
 
 // AsOperator marks a client's connections as ones for ServeOperators.
 func AsOperator() grpc.DialOption { return grpc.WithMaxHeaderListSize(operatorMark) }
+
+// OperatorTLS returns a copy of a client's settings, which may be nil, that AsOperator needs over TLS.
+func OperatorTLS(settings *tls.Config) *tls.Config {
+	marked := cmp.Or(settings.Clone(), &tls.Config{})
+	marked.NextProtos = []string{"h2", operatorProtocol}
+	return marked
+}
 
 // ServeOperators has rpc serve the connections of AsOperator until ServeClients, in place of any earlier server, which it stops.
 // All other clients wait in silence meanwhile.

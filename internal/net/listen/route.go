@@ -44,9 +44,7 @@ func (p *Ports) handOver(s *socket, to *service, c *conn) error {
 	case wantsTLS && !s.secure.any():
 		return errors.New("it speaks TLS, and this address does not: use http://")
 	case wantsTLS:
-		ctx, cancel := context.WithDeadline(p.ctx, deadline)
-		defer cancel()
-		if st, onlyH2, err = secure(ctx, st, to.tls); err != nil {
+		if st, onlyH2, err = p.secure(to, c, st, deadline); err != nil {
 			return err
 		}
 		speaks = s.secure
@@ -97,12 +95,22 @@ func give(to *handoff, c *conn, st net.Conn) error {
 	return to.give(st)
 }
 
-// secure ends TLS, and returns the stream inside it.
-func secure(ctx context.Context, outer *stream, base *tls.Config) (st *stream, onlyH2 bool, err error) {
-	settings := base.Clone()
+// secure ends TLS, and returns the stream inside it. While only operators are served, others get no answer to their hello.
+func (p *Ports) secure(to *service, c *conn, outer *stream, deadline time.Time) (st *stream, onlyH2 bool, err error) {
+	if to.early() {
+		deadline = deadline.Add(holdTimeout + p.handshakeTimeout) // c's own deadline still bounds each read
+	}
+	ctx, cancel := context.WithDeadline(p.ctx, deadline)
+	defer cancel()
+	settings := to.tls.Clone()
 	settings.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		onlyH2 = !slices.Contains(hello.SupportedProtos, "http/1.1")
-		return base.GetConfigForClient(hello)
+		if to.early() && !slices.Contains(hello.SupportedProtos, operatorProtocol) {
+			if err := p.hold(to, c); err != nil {
+				return nil, err
+			}
+		}
+		return to.tls.GetConfigForClient(hello)
 	}
 	inner := tls.Server(outer, settings)
 	if err := inner.HandshakeContext(ctx); err != nil {
