@@ -44,15 +44,15 @@ type breakage struct {
 
 var breakages = []breakage{
 	{name: "a member is stopped", code: "member-down",
-		why: "c is not running", remedy: "^Start it at .*gone for good, run `quoin member remove",
+		why: "^Connections to c are refused", remedy: "^Start it at .*firewall.*gone for good, run `quoin member remove",
 		cause: func(s *site) *server { s.run(); s.c.stop(); return nil },
 		mend:  func(s *site, _ *inspectpb.Finding) { s.start(s.c) }},
 	{name: "two members are stopped", leaderless: true, code: "no-leader",
 		why: "needs 2 of the 3 voters. Known to be running: 1", forces: true,
-		remedy: "^Start b, c:.* Only if their data is gone for good.*--force-new-cluster",
+		remedy: "^Look at the machines of b, c first.*firewall.* Only if you have seen on those machines.*--force-new-cluster",
 		cause:  func(s *site) *server { s.run(); s.b.stop(); s.c.stop(); return nil }},
 	{name: "one member is restarted alone", leaderless: true, code: "no-leader",
-		why: "Known to be running: 1", remedy: "^Start b, c:", forces: true,
+		why: "Known to be running: 1", remedy: "^Look at the machines of b, c first", forces: true,
 		cause: func(s *site) *server {
 			s.run()
 			s.b.stop()
@@ -78,6 +78,17 @@ var breakages = []breakage{
 			s.await(s.a, "c's facts, by way of b", func(c *inspectpb.Cluster) bool { return c.Members[2].Facts.GetId() == s.c.id() })
 			return nil
 		}},
+	{name: "a firewall drops new connections, and keeps the open ones", code: "link-down",
+		why: "is running, but . cannot reach it.*a new one got no answer", remedy: "firewall",
+		cause: func(s *site) *server {
+			s.useRelays()
+			s.run()
+			ends := [2]string{s.b.id(), s.c.id()}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.drops = func(from, to string) bool { return ends == [2]string{from, to} }
+			return nil
+		}},
 	{name: "a member listens elsewhere than it advertises", code: "link-down",
 		why: "c is running, but a, b cannot reach it", remedy: "--listen-peer-urls` on c",
 		cause: func(s *site) *server { s.c.ListenPeerURLs = s.url("typo"); s.start(s.all()...); return nil }},
@@ -93,6 +104,17 @@ var breakages = []breakage{
 			go func() { _ = other.Serve(listener) }()
 			s.Cleanup(func() { other.Close() })
 			s.start(s.a, s.b)
+			return nil
+		}},
+	{name: "a member is down, and its namesake in another cluster has its address and so its ID", code: "member-down",
+		why: `the server there is "c" of another cluster`, remedy: "^Another server answers",
+		cause: func(s *site) *server {
+			s.run()
+			s.c.stop()
+			stranger := s.newServer("stranger")
+			stranger.moveTo("c.peer")
+			stranger.Name, stranger.InitialCluster = "c", map[string][]string{"a": s.url("x"), "b": s.url("y"), "c": s.url("c.peer")}
+			s.start(stranger)
 			return nil
 		}},
 
@@ -251,7 +273,7 @@ var breakages = []breakage{
 			return nil
 		}},
 	{name: "one key's history fills the store", code: "alarm",
-		why: "NOSPACE.*--quota-backend-bytes", remedy: "^Run `quoin compact \\d+ --yes`.*frees 0.9 MiB", tolerated: 1,
+		why: "NOSPACE.*--quota-backend-bytes", remedy: "^Raise `--quota-backend-bytes`.* Or run `quoin compact \\d+`.*frees 0.9 MiB.*quoin undo", tolerated: 1,
 		cause: func(s *site) *server { fill(s, func(int) string { return "/k" }); return nil }, mend: compact},
 	{name: "live keys fill the store", code: "alarm",
 		why: "NOSPACE", remedy: "^The current values take 1.0 MiB, so a compaction alone is not enough.*delete", tolerated: 1,
@@ -442,7 +464,7 @@ func fill(s *site, key func(int) string) {
 	})
 }
 
-var compactCommand = regexp.MustCompile("`quoin compact (\\d+) --yes`")
+var compactCommand = regexp.MustCompile("`quoin compact (\\d+)`")
 
 // compact runs the remedy's command once, which must make room for a large write.
 func compact(s *site, f *inspectpb.Finding) {

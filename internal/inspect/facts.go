@@ -58,6 +58,10 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 	}
 	self, _ := listed.Member(status.ID)
 	f.PeerUrls, f.CertificateFlaw = cfg.AdvertisePeerURLs, s.certificateFlaw(self.PeerURLs)
+	f.InitialCluster = make(map[string]string)
+	for name, urls := range cfg.InitialCluster {
+		f.InitialCluster[valid(name)] = valid(strings.Join(urls, ","))
+	}
 	if view.Cluster().Mixed() {
 		f.QuotaBytes = cfg.EtcdQuotaBytes()
 	} else if digest, ok := s.member.DigestAt(request.DigestAt); ok {

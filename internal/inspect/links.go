@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// probeTimeout is how much of answerTimeout a member may spend on dials of its own.
-	probeTimeout = 500 * time.Millisecond
+	// probeWait is how much of answerTimeout a member may wait for dials of its own.
+	probeWait = 500 * time.Millisecond
 	// Each member dials each other for a survey, so in a larger cluster the open connections have to do.
 	maxProbedMembers = 16
 	maxErrorRunes    = 1000
@@ -35,17 +35,17 @@ var pasteable = regexp.MustCompile(`^[\w.:/\[\]-]{1,200}$`)
 
 // links returns how this member stands with each of the others.
 func (s *Service) links(ctx context.Context, members []cluster.Member) []*inspectpb.Link {
-	self, timeout := s.member.Status().ID, probeTimeout
+	self, wait := s.member.Status().ID, probeWait
 	if len(members) > maxProbedMembers {
-		timeout = 0
+		wait = 0
 	}
 	others := slices.DeleteFunc(slices.Clone(members), func(m cluster.Member) bool { return m.ID == self })
-	return poll.All(ctx, probeTimeout, others, func(ctx context.Context, m cluster.Member) *inspectpb.Link {
+	return poll.All(ctx, probeWait, others, func(ctx context.Context, m cluster.Member) *inspectpb.Link {
 		if s.member.RunsEtcd(m.ID) {
 			return &inspectpb.Link{Member: logging.ID(m.ID), Connected: true}
 		}
-		r := s.member.Peers().Reach(ctx, m.ID, timeout)
-		link := &inspectpb.Link{Member: logging.ID(m.ID), Connected: r.Connected, Unlisted: r.Unlisted, Heard: r.Heard}
+		r := s.member.Peers().Reach(ctx, m.ID, wait)
+		link := &inspectpb.Link{Member: logging.ID(m.ID), Connected: r.Connected, Unlisted: r.Unlisted, Heard: r.Heard, Dialling: r.Dialling}
 		link.ClaimedUrls = slices.DeleteFunc(slices.Clone(r.Claimed), func(u string) bool { return !pasteable.MatchString(u) })
 		switch {
 		case r.Err != nil:
@@ -54,10 +54,22 @@ func (s *Service) links(ctx context.Context, members []cluster.Member) []*inspec
 			link.Fault, link.Error = inspectpb.Link_SILENT, strings.Join(m.PeerURLs, ", ")+" does not answer"
 		}
 		if link.Fault == inspectpb.Link_OTHER_CLUSTER {
-			link.Error = cmp.Or(oneLine(s.opts.Join.Difference(ctx, m.PeerURLs)), link.Error)
+			s.identify(ctx, m, link, r.Err)
 		}
 		return link
 	})
+}
+
+// identify finds out who has refused a link, since a server of another cluster refuses whichever member was dialled.
+func (s *Service) identify(ctx context.Context, m cluster.Member, link *inspectpb.Link, failure error) {
+	difference, told := s.opts.Join.Compare(ctx, m)
+	refusal, _ := errors.AsType[*admission.Refusal](failure)
+	// Within one cluster ID, only the member that was dialled gets as far as a refusal.
+	known := refusal.By.MemberID == 0 || refusal.By.ClusterID == s.member.Status().ClusterID
+	if difference.Foreign || !told && !known {
+		link.Fault = inspectpb.Link_OTHER_SERVER
+	}
+	link.Error = cmp.Or(oneLine(difference.Text), link.Error)
 }
 
 func oneLine(text string) string {

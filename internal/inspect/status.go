@@ -19,6 +19,8 @@ import (
 )
 
 const (
+	// surveyTimeout bounds all rounds of questions together, within the usual --command-timeout.
+	surveyTimeout = 4 * time.Second
 	// answerTimeout is how long a member has to say how it is.
 	answerTimeout = 2 * time.Second
 	// catchUpWait is how much of that it may spend reaching the index that it is asked about.
@@ -27,6 +29,8 @@ const (
 	redialWait   = 250 * time.Millisecond
 	relayTimeout = 1200 * time.Millisecond
 )
+
+var errSurveyOver = errors.New("the survey has run out of time")
 
 // Status asks every member how it is, and judges the answers. Callers who come
 // while that is under way share it.
@@ -40,6 +44,8 @@ func (s *Service) Status(ctx context.Context, _ *inspectpb.StatusRequest) (*insp
 }
 
 func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
+	ctx, cancel := context.WithTimeoutCause(ctx, surveyTimeout, errSurveyOver)
+	defer cancel()
 	status := s.member.Status()
 	view := s.member.View()
 	state, index := view.Cluster(), view.Index()
@@ -85,8 +91,13 @@ func (s *Service) survey(ctx context.Context) *inspectpb.Cluster {
 	applied, complete := s.askAndConfirm(ctx, asked, index)
 	if !complete {
 		for _, index := range []uint64{slices.Min(applied), slices.Max(applied)} {
-			if !complete && index != c.ComparedIndex {
+			if !complete && index != c.ComparedIndex && ctx.Err() == nil {
 				c.ComparedIndex = index
+				for _, m := range asked {
+					if m.Facts != nil {
+						m.Facts.Digest = "" // it is of another index, and its member may not answer again in time
+					}
+				}
 				_, complete = s.askAll(ctx, asked, index, answerTimeout)
 			}
 		}
@@ -126,14 +137,16 @@ type target struct {
 
 // askAndConfirm is askAll, and looks again where the answers contradict each other. A link between two members that
 // answer may be about to come up, and one to a member that does not may be about to break. If that one holds, it leads
-// to the member's answer.
+// to the member's answer. It also waits for the members' own dials to end.
 func (s *Service) askAndConfirm(ctx context.Context, members []target, index uint64) (applied []uint64, complete bool) {
 	applied, complete = s.askAll(ctx, members, index, answerTimeout)
-	if !slices.ContainsFunc(members, func(m target) bool { return contradicted(m, members) }) {
+	if !slices.ContainsFunc(members, func(m target) bool { return dialling(m) || contradicted(m, members) }) {
 		return applied, complete
 	}
 	_ = poll.Pause(ctx, redialWait) // Status sees the end of ctx
-	applied, complete = s.askAll(ctx, members, index, answerTimeout)
+	for again := true; again && ctx.Err() == nil; again = slices.ContainsFunc(members, dialling) {
+		applied, complete = s.askAll(ctx, members, index, answerTimeout)
+	}
 	var relayed []target
 	for i := range members {
 		m := &members[i]
@@ -153,6 +166,10 @@ func (s *Service) askAndConfirm(ctx context.Context, members []target, index uin
 		}
 	}
 	return append(applied, more...), complete && alsoComplete
+}
+
+func dialling(m target) bool {
+	return slices.ContainsFunc(m.Facts.GetLinks(), (*inspectpb.Link).GetDialling)
 }
 
 // contradicted reports whether some member's link to m says otherwise than the survey's own call did.
@@ -197,6 +214,7 @@ func (s *Service) askOne(ctx context.Context, m target, index uint64) {
 	}
 	facts, err := ask(ctx, s, cmp.Or(m.via, m.id), methodFacts, s.facts, request)
 	switch {
+	case m.Facts != nil && errors.Is(context.Cause(ctx), errSurveyOver): // it was not given its time, so its last answer stands
 	case err != nil:
 		m.Facts, m.Error = nil, cmp.Or(m.Error, explain(ctx, err))
 	case m.via == 0 || facts.Id == m.Id: // the first release would answer for itself

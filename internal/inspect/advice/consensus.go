@@ -20,12 +20,12 @@ func noLeader(s *survey) []*pb.Finding {
 		return nil
 	}
 	var missing []*pb.Member
-	running, allGone := 0, true
+	running, allRejected := 0, true
 	for _, m := range s.Members {
 		if m.Role != Learner && m.Running {
 			running++
 		} else if m.Role != Learner {
-			missing, allGone = append(missing, m), allGone && s.gone(m)
+			missing, allRejected = append(missing, m), allRejected && s.rejected(m)
 		}
 	}
 	together := slices.Max(append(s.followings(), 0))
@@ -40,12 +40,14 @@ func noLeader(s *survey) []*pb.Finding {
 		f.Remedy = "An election should end this within seconds. If it does not, the members' logs say why none stands."
 	case running >= s.quorum():
 		f.Remedy = "Enough voters are running, so nothing need be lost. Fix what the other findings name."
-	case !allGone:
+	case !allRejected:
 		f.Remedy = "Bring back " + names(missing) + ". They may be running out of reach, with a leader and later writes, so look at their machines first. " +
 			"For machines that you know to be lost, Quoin's recovery guide has a section, \"The quorum is lost\"."
 	default:
-		f.Remedy = "Start " + names(missing) + ": nothing listens at their peer URLs, and nothing is lost if they come back. " +
-			"Only if their data is gone for good, run `quoin backup save` here, and then restart the survivor that is furthest ahead with `--force-new-cluster`. " +
+		f.Remedy = "Look at the machines of " + names(missing) + " first. Connections to their peer URLs are refused, so either they are stopped, " +
+			"or a firewall rejects this side while they have a leader and later writes. Start them or open the firewall, and nothing is lost. " +
+			"Only if you have seen on those machines that they do not run, and their data is gone for good, run `quoin backup save` here, " +
+			"and then restart the survivor that is furthest ahead with `--force-new-cluster`. " +
 			"That loses any write which only they held."
 		if s.Migration != nil {
 			f.Remedy += " At level 0 that survivor must run etcd: `quoin migrate back` gives it its files."
@@ -105,12 +107,17 @@ func fenced(s *survey, m *pb.Member) *pb.Finding {
 	if m.Facts.Fenced == "" {
 		return nil
 	}
-	return &pb.Finding{
+	f := &pb.Finding{
 		Severity: critical,
 		Summary:  Name(m) + " is fenced, and serves no client",
 		Cause:    "It says: " + m.Facts.Fenced + ".",
 		Remedy:   s.byLevel("Stop it, run `quoin repair` with its flags, and start it again. Its old state is kept.", "Keep its files, and "+replaceRemedy),
 	}
+	if why := s.misnamed(m); why != "" {
+		f.Cause += " " + why
+		f.Remedy = "Compare its `--name` and `--initial-cluster` with the others' list, and correct them. " + f.Remedy
+	}
+	return f
 }
 
 func halted(s *survey, m *pb.Member) *pb.Finding {

@@ -123,10 +123,10 @@ func otherCluster(s *survey) (findings []*pb.Finding) {
 			Severity: severityOf(edges), Member: m.Id, Cause: edges[0].says(),
 			Summary: fmt.Sprintf("%s and %s were not founded as one cluster", Name(m), diallers(edges)),
 			Remedy: "Every founder needs the same `--initial-cluster`, names included, and the same `--initial-cluster-token`. " +
-				"Correct them on the one that is wrong, stop it, move its data directory aside, and start it again.",
+				"Correct them on the one that is wrong, stop it, move its data directory aside and keep it, and start it again.",
 		}
 		if s.leader != nil {
-			f.Remedy += " The others have a leader, so that is " + Name(m) + "."
+			f.Remedy += " The others have a leader, so that is " + Name(m) + ", the server that now runs at " + strings.Join(m.PeerUrls, ", ") + "."
 		}
 		findings = append(findings, f)
 	}
@@ -204,7 +204,7 @@ func linksDown(s *survey) (findings []*pb.Finding) {
 		}
 		// A failed callback is the other's failed dial, and is told as that if the other has answered.
 		edges := s.unexplained(func(e edge) bool {
-			return e.to == m && m.Running && e.Fault != pb.Link_NO_CALLBACK
+			return e.to == m && m.Running && e.Fault != pb.Link_NO_CALLBACK && !s.awaitsCallback(e)
 		})
 		summary := fmt.Sprintf("%s is running, but %s cannot reach it", Name(m), diallers(edges))
 		if edges == nil {
@@ -216,13 +216,22 @@ func linksDown(s *survey) (findings []*pb.Finding) {
 			summary = Name(m) + " is running, but cannot be called back at its peer URL"
 		}
 		if explained = append(explained, edges...); edges != nil {
-			findings = append(findings, &pb.Finding{
-				Severity: severityOf(edges), Member: m.Id, Summary: summary, Cause: edges[0].says(), Remedy: reachRemedy(m, edges[0].Fault),
-			})
+			f := &pb.Finding{Severity: severityOf(edges), Member: m.Id, Summary: summary, Cause: edges[0].says(), Remedy: reachRemedy(m, edges[0].Fault)}
+			if !Up(m) && edges[0].Fault == pb.Link_SILENT {
+				f.Remedy += " It may also be overloaded, or have just frozen."
+			}
+			findings = append(findings, f)
 		}
 	}
 	s.explain(explained)
 	return findings
+}
+
+// awaitsCallback reports whether a new dial on an open link may go unanswered only because the way back is down.
+func (s *survey) awaitsCallback(e edge) bool {
+	return e.Connected && e.Fault == pb.Link_SILENT && slices.ContainsFunc(s.edges, func(back edge) bool {
+		return back.from == e.to && back.to == e.from && !back.Connected && back.Fault != pb.Link_NO_CALLBACK
+	})
 }
 
 func reachRemedy(m *pb.Member, fault pb.Link_Fault) string {
@@ -236,8 +245,9 @@ func reachRemedy(m *pb.Member, fault pb.Link_Fault) string {
 	return fmt.Sprintf("Check that `--listen-peer-urls` on %s serves %s, and that no firewall or proxy is in the way. Members dial each other both ways.", Name(m), urls)
 }
 
-// gone reports whether a member is known not to run: every machine that looked was told that nothing listens there.
-func (s *survey) gone(m *pb.Member) bool {
+// rejected reports whether every dial to a member was turned away. That is what its machine does if it does not run, and
+// what a firewall may do while it does.
+func (s *survey) rejected(m *pb.Member) bool {
 	inward := s.edgesWhere(func(e edge) bool { return e.to == m })
 	return !m.Running && inward != nil && !slices.ContainsFunc(inward, func(e edge) bool { return e.Fault != pb.Link_NOT_LISTENING })
 }
@@ -272,12 +282,14 @@ func (s *survey) memberDown(m *pb.Member, inward []edge) *pb.Finding {
 	case m.Name == "":
 		f.Summary = "Member " + m.Id + " was added, and has never started"
 		f.Remedy = "Start it at " + urls + ", with `--join` or with `--initial-cluster-state=existing`."
-	case s.gone(m):
-		f.Summary, f.Remedy = Name(m)+" is not running", "Start it at "+urls+". If it exits, its log says why."
+	case s.rejected(m):
+		f.Summary = "Connections to " + Name(m) + " are refused"
+		f.Remedy = "Start it at " + urls + ". If it exits, its log says why. If it is running, look at its `--listen-peer-urls`, and for a firewall that rejects them."
 	case has(pb.Link_UNKNOWN_HOST):
 		f.Remedy = reachRemedy(m, pb.Link_UNKNOWN_HOST)
 	case has(pb.Link_OTHER_SERVER):
-		f.Remedy = "Another server answers at " + urls + ". Start " + Name(m) + " there, or wherever it is now, and run `quoin doctor` again."
+		f.Cause = inward[slices.IndexFunc(inward, func(e edge) bool { return e.Fault == pb.Link_OTHER_SERVER })].says()
+		f.Remedy = "Another server answers at " + urls + ". Start " + Name(m) + " with its own data directory, there or wherever it is now, and run `quoin doctor` again."
 	default:
 		f.Remedy = "It may be frozen, cut off, or on a machine that is down. Look at its process, and at the network to " + urls + "."
 	}

@@ -14,18 +14,20 @@ const lowWaterPercent = 90
 // A delete frees nothing until it is compacted, and its revision is not known yet.
 const deleteRemedy = "delete what `quoin top --sort size` shows to be large, and then run `quoin doctor` again for the revision to compact at."
 
+const discards = "discards the history that `quoin undo` reads"
+
 // compactCommand discards all the history that a member has now. It is empty if there is none, since the command would fail.
 func compactCommand(f *pb.Facts) string {
 	if f.GetRevision() <= max(f.GetCompacted(), 1) {
 		return ""
 	}
-	return fmt.Sprintf("`quoin compact %d --yes`", f.Revision)
+	return fmt.Sprintf("`quoin compact %d`", f.Revision)
 }
 
 // shrinkRemedy follows the remedy that loses nothing.
 func (s *survey) shrinkRemedy() string {
 	if compact := compactCommand(s.anyFacts()); compact != "" {
-		return "Or run " + compact + ", which discards the history. If that is not enough, " + deleteRemedy
+		return "Or run " + compact + ", which " + discards + ". If that is not enough, " + deleteRemedy
 	}
 	return "Or " + deleteRemedy
 }
@@ -55,7 +57,7 @@ func (s *survey) quotaRemedy(percent int64) string {
 	case f.SizeBytes < goal && freed == 0:
 		return "There is room now."
 	case f.SizeBytes-freed < goal:
-		return fmt.Sprintf("Run %s, which discards the history and frees %s. To keep the history, raise %s.", compactCommand(f), mebibytes(freed), flag)
+		return fmt.Sprintf("Raise %s, which loses nothing. Or run %s, which frees %s and %s.", flag, compactCommand(f), mebibytes(freed), discards)
 	}
 	return fmt.Sprintf("The current values take %s, so a compaction alone is not enough. Raise %s. Or %s", mebibytes(f.SizeBytes-freed), flag, deleteRemedy)
 }

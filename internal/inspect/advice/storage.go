@@ -113,7 +113,7 @@ func neverCompacted(s *survey) []*pb.Finding {
 		Severity: advice,
 		Summary:  fmt.Sprintf("The history has never been compacted, and holds %d revisions", f.Revision),
 		Cause:    "Every old value is kept, in memory and on disk, until something compacts it.",
-		Remedy:   "Restart the members with `--auto-compaction-retention=24h`, or discard the history now with " + compactCommand(f) + ".",
+		Remedy:   "Restart the members with `--auto-compaction-retention=24h`. Or run " + compactCommand(f) + ", which " + discards + ".",
 	})
 }
 

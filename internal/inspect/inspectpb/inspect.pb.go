@@ -27,7 +27,7 @@ const (
 	Link_NONE Link_Fault = 0
 	// No answer, no route, or a connection that breaks.
 	Link_SILENT Link_Fault = 1
-	// The machine says that nothing listens there.
+	// The connection is refused: nothing listens there, or a firewall rejects it.
 	Link_NOT_LISTENING Link_Fault = 2
 	Link_UNKNOWN_HOST  Link_Fault = 3
 	// Another member or another program answers.
@@ -743,8 +743,10 @@ type Link struct {
 	// It is connected at a URL that the cluster does not list.
 	Unlisted bool `protobuf:"varint,5,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
 	// The other is dialling this one. If it cannot be called back, claimed_urls are where it says that it is.
-	Heard         bool     `protobuf:"varint,6,opt,name=heard,proto3" json:"heard,omitempty"`
-	ClaimedUrls   []string `protobuf:"bytes,7,rep,name=claimed_urls,json=claimedUrls,proto3" json:"claimed_urls,omitempty"`
+	Heard       bool     `protobuf:"varint,6,opt,name=heard,proto3" json:"heard,omitempty"`
+	ClaimedUrls []string `protobuf:"bytes,7,rep,name=claimed_urls,json=claimedUrls,proto3" json:"claimed_urls,omitempty"`
+	// It is connected, and a new dial has neither ended nor had all its time yet.
+	Dialling      bool `protobuf:"varint,8,opt,name=dialling,proto3" json:"dialling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -828,6 +830,13 @@ func (x *Link) GetClaimedUrls() []string {
 	return nil
 }
 
+func (x *Link) GetDialling() bool {
+	if x != nil {
+		return x.Dialling
+	}
+	return false
+}
+
 // Facts are what one member says of itself.
 type Facts struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -891,9 +900,11 @@ type Facts struct {
 	AuthEnabled  bool   `protobuf:"varint,43,opt,name=auth_enabled,json=authEnabled,proto3" json:"auth_enabled,omitempty"`
 	AuthRevision uint64 `protobuf:"varint,44,opt,name=auth_revision,json=authRevision,proto3" json:"auth_revision,omitempty"`
 	// Some founder has yet to start, as far as it knows.
-	Founding      bool `protobuf:"varint,45,opt,name=founding,proto3" json:"founding,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Founding bool `protobuf:"varint,45,opt,name=founding,proto3" json:"founding,omitempty"`
+	// Its --initial-cluster: each name, and its peer URLs with commas between them.
+	InitialCluster map[string]string `protobuf:"bytes,46,rep,name=initial_cluster,json=initialCluster,proto3" json:"initial_cluster,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Facts) Reset() {
@@ -1239,6 +1250,13 @@ func (x *Facts) GetFounding() bool {
 		return x.Founding
 	}
 	return false
+}
+
+func (x *Facts) GetInitialCluster() map[string]string {
+	if x != nil {
+		return x.InitialCluster
+	}
+	return nil
 }
 
 // Recent covers about the last ten minutes.
@@ -1969,7 +1987,7 @@ type TopResponse_Row struct {
 
 func (x *TopResponse_Row) Reset() {
 	*x = TopResponse_Row{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1981,7 +1999,7 @@ func (x *TopResponse_Row) String() string {
 func (*TopResponse_Row) ProtoMessage() {}
 
 func (x *TopResponse_Row) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2106,7 +2124,7 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	" \x01(\v2\x19.quoin.inspect.ComparisonR\n" +
 	"comparison\x12\x18\n" +
 	"\arunning\x18\v \x01(\bR\arunning\x12$\n" +
-	"\x0eclock_ahead_ms\x18\f \x01(\x03R\fclockAheadMs\"\xa6\x03\n" +
+	"\x0eclock_ahead_ms\x18\f \x01(\x03R\fclockAheadMs\"\xc2\x03\n" +
 	"\x04Link\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\tR\x06member\x12\x1c\n" +
 	"\tconnected\x18\x02 \x01(\bR\tconnected\x12/\n" +
@@ -2114,7 +2132,8 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x1a\n" +
 	"\bunlisted\x18\x05 \x01(\bR\bunlisted\x12\x14\n" +
 	"\x05heard\x18\x06 \x01(\bR\x05heard\x12!\n" +
-	"\fclaimed_urls\x18\a \x03(\tR\vclaimedUrls\"\xcb\x01\n" +
+	"\fclaimed_urls\x18\a \x03(\tR\vclaimedUrls\x12\x1a\n" +
+	"\bdialling\x18\b \x01(\bR\bdialling\"\xcb\x01\n" +
 	"\x05Fault\x12\b\n" +
 	"\x04NONE\x10\x00\x12\n" +
 	"\n" +
@@ -2130,7 +2149,7 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\vNO_CALLBACK\x10\t\x12\x11\n" +
 	"\rOTHER_CLUSTER\x10\n" +
 	"\x12\v\n" +
-	"\aREFUSED\x10\v\"\x9f\f\n" +
+	"\aREFUSED\x10\v\"\xb5\r\n" +
 	"\x05Facts\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmax_level\x18\x02 \x01(\rR\bmaxLevel\x12\x18\n" +
@@ -2183,7 +2202,11 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\tneeds_key\x18* \x01(\bR\bneedsKey\x12!\n" +
 	"\fauth_enabled\x18+ \x01(\bR\vauthEnabled\x12#\n" +
 	"\rauth_revision\x18, \x01(\x04R\fauthRevision\x12\x1a\n" +
-	"\bfounding\x18- \x01(\bR\bfoundingB\x14\n" +
+	"\bfounding\x18- \x01(\bR\bfounding\x12Q\n" +
+	"\x0finitial_cluster\x18. \x03(\v2(.quoin.inspect.Facts.InitialClusterEntryR\x0einitialCluster\x1aA\n" +
+	"\x13InitialClusterEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x14\n" +
 	"\x12_reclaimable_bytes\"\x9f\x01\n" +
 	"\x06Recent\x12\x16\n" +
 	"\x06fsyncs\x18\x01 \x01(\rR\x06fsyncs\x12*\n" +
@@ -2269,7 +2292,7 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP() []byte {
 }
 
 var file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
 	(Link_Fault)(0),         // 0: quoin.inspect.Link.Fault
 	(Finding_Severity)(0),   // 1: quoin.inspect.Finding.Severity
@@ -2291,7 +2314,8 @@ var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
 	(*FactsRequest)(nil),    // 17: quoin.inspect.FactsRequest
 	(*TopRequest)(nil),      // 18: quoin.inspect.TopRequest
 	(*TopResponse)(nil),     // 19: quoin.inspect.TopResponse
-	(*TopResponse_Row)(nil), // 20: quoin.inspect.TopResponse.Row
+	nil,                     // 20: quoin.inspect.Facts.InitialClusterEntry
+	(*TopResponse_Row)(nil), // 21: quoin.inspect.TopResponse.Row
 }
 var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
 	7,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
@@ -2308,19 +2332,20 @@ var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
 	13, // 11: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
 	14, // 12: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
 	8,  // 13: quoin.inspect.Facts.links:type_name -> quoin.inspect.Link
-	1,  // 14: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
-	20, // 15: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
-	20, // 16: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
-	20, // 17: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
-	2,  // 18: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
-	18, // 19: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
-	3,  // 20: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
-	19, // 21: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
-	20, // [20:22] is the sub-list for method output_type
-	18, // [18:20] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	20, // 14: quoin.inspect.Facts.initial_cluster:type_name -> quoin.inspect.Facts.InitialClusterEntry
+	1,  // 15: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
+	21, // 16: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
+	21, // 17: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
+	21, // 18: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
+	2,  // 19: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
+	18, // 20: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
+	3,  // 21: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
+	19, // 22: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
+	21, // [21:23] is the sub-list for method output_type
+	19, // [19:21] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_inspect_inspectpb_inspect_proto_init() }
@@ -2335,7 +2360,7 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc), len(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -39,24 +39,49 @@ func (s *Service) noteRefusal(format string, args ...any) {
 	s.refused.Store(&refusedJoin{fmt.Sprintf(format, args...), time.Now()})
 }
 
-// Difference says how the member list of the server at some URLs differs from this member's. It returns "" if they are
-// the same, or if that server does not tell.
-func (s *Service) Difference(ctx context.Context, urls []string) string {
+// A Difference is how another server's member list differs from this member's.
+type Difference struct {
+	// Text is empty if they are the same.
+	Text string
+	// Foreign says that the server is of a cluster which has only an address in common with this one.
+	Foreign bool
+}
+
+// Compare asks the server at a member's peer URLs for its member list. It reports false if that does not tell.
+func (s *Service) Compare(ctx context.Context, with cluster.Member) (Difference, bool) {
 	_, m := s.roles()
-	answers, _ := askAll(ctx, contactsAt(urls), s.askCluster)
+	answers, _ := askAll(ctx, contactsAt(with.PeerURLs), s.askCluster)
 	a, found := freshest(answers, anyCluster)
 	if m == nil || !found {
-		return ""
+		return Difference{}, false
 	}
 	own, other := memberListOf(m), a.Cluster
-	switch ours, theirs := own.entriesNotIn(other), other.entriesNotIn(own); {
+	if self, _ := other.byID(other.Self); !own.related(other, with) {
+		return Difference{Foreign: true, Text: fmt.Sprintf("the server there is %.100q of another cluster, %x", self.Name, other.ClusterID)}, true
+	}
+	return Difference{Text: own.difference(other)}, true
+}
+
+// related reports whether the list that was found at a member's address was meant to be this one. Member IDs cannot tell,
+// since they follow from the address, and neither can a name that many clusters use.
+func (r *memberList) related(other *memberList, at cluster.Member) bool {
+	_, shared := r.find(func(m listing) bool {
+		_, listed := other.byURL(m.PeerURLs)
+		return listed && m.ID != at.ID
+	})
+	foundedAlone := len(other.Members) == 1 && other.Members[0].Name == at.Name
+	return r.ClusterID == other.ClusterID || shared || foundedAlone
+}
+
+func (r *memberList) difference(other *memberList) string {
+	switch ours, theirs := r.entriesNotIn(other), other.entriesNotIn(r); {
 	case ours != "" && theirs != "":
 		return fmt.Sprintf("it lists %s, where this member lists %s", theirs, ours)
 	case theirs != "":
 		return "it also lists " + theirs
 	case ours != "":
 		return "it does not list " + ours
-	case own.ClusterID != other.ClusterID:
+	case r.ClusterID != other.ClusterID:
 		return "it lists the same members under another cluster ID, so it had another --initial-cluster-token or was founded apart"
 	}
 	return ""

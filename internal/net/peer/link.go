@@ -43,6 +43,7 @@ type link struct {
 	up       atomic.Bool
 	failure  atomic.Pointer[error]
 	unproved atomic.Pointer[unproved]
+	probes   probes
 
 	// Transport.mu guards these. A link that is not listed lasts as long as its inbound stream.
 	listed     bool

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/quoinkv/quoin/internal/net/poll"
@@ -16,6 +17,8 @@ const (
 	probeMethod = "probe"
 	// callerMemory outlasts the pause between a peer's dials.
 	callerMemory = 3 * time.Second
+	// ProbeTimeout is how long a new dial to a connected peer may take. It outlasts a lost SYN, and a busy machine's handshakes.
+	ProbeTimeout = 2 * time.Second
 )
 
 // Some of the reasons for which a dial fails. The others are the errors of net and crypto/tls, and admission.Refusal.
@@ -27,7 +30,8 @@ var (
 	// ErrNoCallback says that the member was reached, and could not reach this one.
 	ErrNoCallback = errors.New("it answers 401")
 
-	errNoMethod = errors.New("it answers 501")
+	errNoMethod    = errors.New("it answers 501")
+	errProbeSilent = fmt.Errorf("the open connection stands, but a new one got no answer within %v", ProbeTimeout)
 )
 
 // Reach is how this member stands with one peer.
@@ -37,6 +41,8 @@ type Reach struct {
 	// Err is why the last dial failed. It may be set while Connected, since an open stream outlives its certificates
 	// and its URLs. It is nil if no dial has ended yet.
 	Err error
+	// Dialling says that the stream is up, and that it is too early to tell whether a new dial works.
+	Dialling bool
 	// Unlisted says that the stream is up, and that only a URL which the peer gave itself leads to it.
 	Unlisted bool
 	// Heard says that the peer's own stream is up, or that a server has just dialled in its name and could not be called
@@ -52,8 +58,8 @@ type unproved struct {
 }
 
 // Reach returns how this member stands with a peer. If the stream is up, it finds out whether a new dial would work
-// too. A dial that outlasts probeTimeout shows nothing, and with a zero probeTimeout none is made.
-func (t *Transport) Reach(ctx context.Context, id uint64, probeTimeout time.Duration) Reach {
+// too, and waits a while for that. A slower dial goes on, for a later call to see. With no wait, none is made.
+func (t *Transport) Reach(ctx context.Context, id uint64, wait time.Duration) Reach {
 	l, err := t.linkTo(id)
 	if err != nil {
 		return Reach{}
@@ -72,25 +78,91 @@ func (t *Transport) Reach(ctx context.Context, id uint64, probeTimeout time.Dura
 	if last := l.lastGood.Load(); last != nil && listed != nil {
 		r.Unlisted = !slices.Contains(listed, *last)
 	}
-	if probeTimeout > 0 && t.enter() {
-		defer t.requests.Done()
-		r.Err = t.probe(ctx, l, probeTimeout)
+	if wait > 0 {
+		r.Dialling, r.Err = t.awaitProbe(ctx, l, wait)
 	}
 	return r
 }
 
-func (t *Transport) probe(ctx context.Context, l *link, timeout time.Duration) error {
-	ctx, cancel := context.WithCancel(ctx)
+// A probe is a dial that only shows whether dials work. Its other fields may be read once done is closed.
+type probe struct {
+	done  chan struct{}
+	err   error
+	ended time.Time
+	took  time.Duration
+}
+
+// probes are a link's latest probe, and the one before it if that was slow and has only just ended.
+type probes struct {
+	mu           sync.Mutex
+	latest, slow *probe
+}
+
+func (p *probe) over() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitProbe returns the outcome of the probe that is under way, or of a new one. If that takes longer than wait, the
+// outcome of the last one that did so stands in.
+func (t *Transport) awaitProbe(ctx context.Context, l *link, wait time.Duration) (dialling bool, err error) {
+	l.probes.mu.Lock()
+	if last := l.probes.latest; last == nil || last.over() {
+		l.probes.latest, l.probes.slow = t.startProbe(l), nil
+		if last != nil && last.took >= wait && time.Since(last.ended) < ProbeTimeout {
+			l.probes.slow = last
+		}
+	}
+	latest, slow := l.probes.latest, l.probes.slow
+	l.probes.mu.Unlock()
+
+	select {
+	case <-latest.done:
+		return false, latest.err
+	case <-time.After(wait):
+	case <-ctx.Done():
+	}
+	if slow != nil {
+		return false, slow.err
+	}
+	return true, nil
+}
+
+func (t *Transport) startProbe(l *link) *probe {
+	p, began := &probe{done: make(chan struct{})}, time.Now()
+	if !t.enter() {
+		close(p.done)
+		return p
+	}
+	go func() {
+		defer t.requests.Done()
+		defer close(p.done)
+		p.err = t.dialAnew(l)
+		p.ended, p.took = time.Now(), time.Since(began)
+	}()
+	return p
+}
+
+// dialAnew returns nil if any of a peer's URLs works.
+func (t *Transport) dialAnew(l *link) error {
+	ctx, cancel := context.WithCancel(t.ctx)
 	defer cancel()
-	failures := poll.All(ctx, timeout, t.urlsOf(l), func(ctx context.Context, peerURL string) error {
+	failures := poll.All(ctx, ProbeTimeout, t.urlsOf(l), func(ctx context.Context, peerURL string) error {
 		w, err := t.openURL(ctx, dial{to: l.id, peerURL: peerURL, path: pathCall + probeMethod, tunnel: l.tunnels.Load()})
 		if err == nil {
 			w.close()
 		}
-		// A dial sees its deadline a moment before its context does.
-		if err == nil || errors.Is(err, errNoMethod) || ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
+		switch {
+		case err == nil, errors.Is(err, errNoMethod):
 			cancel()
 			return nil
+		// A dial sees its deadline a moment before its context does.
+		case ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
+			err = errProbeSilent
 		}
 		return fmt.Errorf("%s: %w", peerURL, err)
 	})
