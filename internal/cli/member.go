@@ -123,7 +123,7 @@ func (a *admin) quorumOf(ctx context.Context, members []*pb.Member) (text string
 	quorum := voters/2 + 1
 	text = fmt.Sprintf("The cluster then has %s, and needs %d for a quorum.", plural(voters, "voter"), quorum)
 	if len(down) > 0 {
-		text += " Not running: " + someOf(down) + "."
+		text += " Not answering: " + someOf(down) + "."
 	}
 	if lost = voters-len(down) < quorum; lost {
 		text += " So it serves nothing until more of them run."
