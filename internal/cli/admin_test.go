@@ -116,7 +116,7 @@ func TestMemberCommands(t *testing.T) {
 	}
 
 	c.Stop(stops)
-	s.run(exitUsage, "member remove "+leader.Name(), `2 voters, and needs 2 for a quorum\. Not running: `+stops.Name()+`.* serves nothing.*--yes`)
+	s.run(exitUsage, "member remove "+leader.Name(), `2 voters, and needs 2 for a quorum\. Not answering: `+stops.Name()+`.* serves nothing.*--yes`)
 	moved := "unix://" + t.TempDir() + "/moved"
 	s.run(exitOK, "member update --dry-run --peer-urls="+moved+" "+stops.Name(), "Would move")
 	s.run(exitOK, "member update --peer-urls="+moved+", "+stops.Name(), "Moved member")
