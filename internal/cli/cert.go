@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/cli/setup"
+	"github.com/quoinkv/quoin/internal/config"
 )
 
 // maxDays is far enough for any certificate, and keeps a Duration from overflowing.
@@ -71,9 +73,17 @@ func (a *app) writesCertificates(cmd *cobra.Command, prepare func(args []string)
 		}
 		var changes []certChange
 		for _, c := range plan.Changes {
-			changes = append(changes, certChange{c.Path, c.Action, formatMoment(c.NotAfter), *dryRun})
+			change := certChange{Path: c.Path, Action: c.Action, DryRun: *dryRun}
+			if c.Action != setup.Kept {
+				change.NotAfter = formatMoment(c.NotAfter)
+			}
+			changes = append(changes, change)
 		}
-		return printEach(a, changes, func(w io.Writer) {
+		skipped := errors.Join(plan.Skipped...)
+		if plan.Empty() && skipped != nil {
+			return skipped
+		}
+		err = printEach(a, changes, func(w io.Writer) {
 			if plan.Empty() {
 				fmt.Fprintln(w, "All is as asked already, so nothing was written.")
 				return
@@ -90,6 +100,7 @@ func (a *app) writesCertificates(cmd *cobra.Command, prepare func(args []string)
 			}
 			fmt.Fprintf(w, "\n%s\n", escape(next))
 		})
+		return cmp.Or(err, skipped)
 	}
 	return cmd
 }
@@ -121,26 +132,33 @@ name, and its holder logs in with a password. The JSON gateway takes no other.`,
 		plan, err := setup.IssueClient(args[0], setup.Client{Name: args[1], NoUser: *noUser}, v)
 		env := filepath.Join(setup.ClientFolder(args[0], args[1]), setup.EnvFile)
 		if *noUser {
-			return plan, "It names no user, so log in with a password. For its settings, run: . " + setup.ShellQuote(env), err
+			return plan, "It names no user, so log in with a password. For its settings, run: . " + config.ShellQuote(env), err
 		}
-		return plan, fmt.Sprintf("To act as the user %s, which must exist in the cluster, run: . %s", args[1], setup.ShellQuote(env)), err
+		return plan, fmt.Sprintf("To act as the user %s, which must exist in the cluster, run: . %s", args[1], config.ShellQuote(env)), err
 	})
 }
 
 func newIssueMemberCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "member DIRECTORY NAME HOST...",
-		Short: "Issue a member's certificates, or add names to them",
-		Long: `Give the certificates in DIRECTORY/members/NAME these DNS names and IP addresses,
-beside those that they have. If there is no such folder, write one that has only
-certificates. For a whole new member, use ` + "`quoin init --add`.",
-		Example: "  quoin cert issue member prod a quoin.example.com 192.0.2.10",
-		Args:    cobra.MinimumNArgs(3),
+		Use:   "member DIRECTORY NAME [HOST...]",
+		Short: "Give a member good certificates again, or add names to them",
+		Long: `Make the certificates, keys and authorities in DIRECTORY/members/NAME right for the
+addresses in its config file, whatever state they are in. Those that are good stay,
+and no other file is touched, so the member may be running from the folder.
+
+HOSTs are further DNS names and IP addresses. If there is no such folder, this
+writes one that has only certificates. For a whole new member, use ` + "`quoin init --add`.",
+		Example: "  quoin cert issue member prod b\n  quoin cert issue member prod a quoin.example.com 192.0.2.10",
+		Args:    cobra.MinimumNArgs(2),
 	}
 	validity := validityFlag(cmd, "as many as before, or 365")
 	return app.writesCertificates(cmd, func(args []string) (*setup.Plan, string, error) {
 		v, err := validity()
-		hosts, badHost := setup.ParseHosts(args[2:])
+		var hosts []string
+		var badHost error
+		if len(args) > 2 {
+			hosts, badHost = setup.ParseHosts(args[2:])
+		}
 		if err = cmp.Or(err, setup.CheckName(args[1]), badHost); err != nil {
 			return nil, "", exitError{exitUsage, err}
 		}
@@ -171,7 +189,8 @@ func newCertRenewCommand(app *app) *cobra.Command {
 		Long: `Sign again each certificate in DIRECTORY, or in the files and folders named, with
 its key, names and usages as they are. Each file is replaced in one step, and a
 member that runs from it needs no restart. Copies of the authorities are brought
-up to date too.`,
+up to date too. One that is in the wrong place, or has the wrong key, is left out,
+and the exit code is then 1.`,
 		Example: `  quoin cert renew prod
   quoin cert renew prod prod/members/a /etc/quoin --within-days 60
   quoin cert renew prod --authorities`,

@@ -33,9 +33,10 @@ func newCertListCommand(app *app) *cobra.Command {
 		Use:   "list FILE|DIRECTORY...",
 		Short: "Show when certificates expire, with their names and usages",
 		Long: `List the certificates in PEM files, and in the .crt and .pem files of folders.
-They need not be Quoin's.
+They need not be Quoin's. Each is checked against the .key file beside it.
 
-The exit code is 3 if one has expired, expires soon, or is not valid yet.`,
+The exit code is 3 if one has expired, expires soon, is not valid yet, or has the
+wrong key, or none in a member's or a client's folder.`,
 		Example: "  quoin cert list prod\n  quoin cert list /etc/quoin --within-days 60 --json",
 		Args:    cobra.MinimumNArgs(1),
 	}
@@ -51,8 +52,14 @@ The exit code is 3 if one has expired, expires soon, or is not valid yet.`,
 		}
 		var listings []certListing
 		for _, f := range files {
+			first := len(listings)
 			for _, cert := range f.Certificates {
 				listings = append(listings, listCertificate(f.Path, cert, time.Now(), soon))
+			}
+			if state := f.KeyState(); state == setup.KeyUnreadable {
+				fmt.Fprintf(app.stderr, "warning: this account may not read the key of %s, so that is not checked\n", escape(f.Path))
+			} else if state != "" {
+				listings[first].State = string(state)
 			}
 		}
 		err = printEach(app, listings, func(w io.Writer) { showCertificates(app, w, listings) })

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/quoinkv/quoin/internal/cli/setup"
+	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/state/auth"
 )
 
@@ -107,7 +108,7 @@ func describeInit(dir string, c setup.Cluster, asked []setup.Member, added bool)
 }
 
 func (r initResult) show(a *app, w io.Writer) {
-	word := func(s string) string { return escape(setup.ShellQuote(s)) }
+	word := func(s string) string { return escape(config.ShellQuote(s)) }
 	switch {
 	case !r.Changed:
 		fmt.Fprintf(w, "%s has all this already, so nothing was written.\n\n", escape(r.Directory))

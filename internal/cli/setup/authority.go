@@ -43,6 +43,10 @@ type authorities struct{ client, peer *authority }
 
 func (as authorities) both() []*authority { return []*authority{as.client, as.peer} }
 
+func (as authorities) signed(c *x509.Certificate) bool {
+	return as.client.signed(c) || as.peer.signed(c)
+}
+
 func newKey() (crypto.Signer, []byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

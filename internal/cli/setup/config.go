@@ -101,8 +101,10 @@ func indexOfKey(mapping *yaml.Node, key string) int {
 	return -1
 }
 
-func readConfig(dir, name string) (config.Config, error) {
-	loaded, err := config.Load([]string{"--config-file=" + filepath.Join(MemberFolder(dir, name), ConfigFile)}, nil)
+func readConfig(dir, name string) (config.Config, error) { return configIn(MemberFolder(dir, name)) }
+
+func configIn(folder string) (config.Config, error) {
+	loaded, err := config.Load([]string{"--config-file=" + filepath.Join(folder, ConfigFile)}, nil)
 	if err != nil {
 		return config.Config{}, err
 	}

@@ -8,8 +8,8 @@
 // The files are the only record: the members are those that have a folder with a config file.
 //
 // No function here changes anything. Each returns a Plan, so that a dry run takes the same path as a real one. A folder
-// appears whole or not at all, and a file is replaced in one step. Unless a new key is asked for, a certificate keeps its
-// key when it is signed again, so the two match at every moment.
+// appears whole or not at all, and a file is replaced in one step. Unless a new key is asked for, a sound certificate keeps
+// its key when it is signed again, so the two match at every moment.
 package setup
 
 const (

@@ -37,6 +37,40 @@ func (f File) checkReplaceable() error {
 	return nil
 }
 
+// A KeyState is what is wrong with the key of a File, or empty.
+type KeyState string
+
+// The states of a key.
+const (
+	KeyMismatch   KeyState = "key-mismatch"
+	KeyMissing    KeyState = "key-missing"
+	KeyUnreadable KeyState = "key-unreadable"
+)
+
+// KeyState checks the key in the file or beside it. Only in a member's or a client's folder must there be one.
+func (f File) KeyState() KeyState {
+	keyFile, first := keyBeside(f.Path), f.Certificates[0]
+	if _, err := os.Stat(keyFile); err != nil && f.holdsKey {
+		keyFile = f.Path
+	}
+	has := func(name string) bool {
+		_, err := os.Stat(filepath.Join(filepath.Dir(f.Path), name))
+		return err == nil
+	}
+	ours := slices.Contains([]string{serverPair + certSuffix, peerPair + certSuffix, clientPair + certSuffix}, filepath.Base(f.Path))
+	switch err := tlsconf.CheckKey(first, keyFile); {
+	case errors.Is(err, fs.ErrNotExist) && ours && (has(ConfigFile) || has(EnvFile)):
+		return KeyMissing
+	case err == nil, errors.Is(err, fs.ErrNotExist):
+		return ""
+	case errors.Is(err, fs.ErrPermission):
+		return KeyUnreadable
+	case first.IsCA && slices.ContainsFunc(f.Certificates, func(c *x509.Certificate) bool { return tlsconf.CheckKey(c, keyFile) == nil }):
+		return ""
+	}
+	return KeyMismatch
+}
+
 // Find reads the files that paths name, and the .crt and .pem files in the folders that they name, each once.
 func Find(paths []string) ([]File, error) {
 	var all []File

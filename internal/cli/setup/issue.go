@@ -2,13 +2,15 @@ package setup
 
 import (
 	"cmp"
-	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/quoinkv/quoin/internal/config"
+	"github.com/quoinkv/quoin/internal/net/tlsconf"
 )
 
 // MemberFolder returns where a member's files are.
@@ -31,33 +33,6 @@ func (as authorities) memberCertificates(p *Plan, dir, name string, hosts []stri
 	return files, as.peer.issue(p, path, files, peerPair, leaf(name, hosts, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth), v)
 }
 
-// IssueMember plans a member's two certificates. If it has them, they gain the hosts and the lifetime that they lack.
-func IssueMember(dir, name string, hosts []string, v Validity) (*Plan, error) {
-	as, err := loadAuthorities(dir)
-	if err != nil {
-		return nil, err
-	}
-	p, path := new(Plan), MemberFolder(dir, name)
-	if free, err := vacant(path); err != nil {
-		return nil, err
-	} else if free {
-		files, err := as.memberCertificates(p, dir, name, hosts, v)
-		p.create(path, files)
-		return p, err
-	}
-	for i, pair := range []string{serverPair, peerPair} {
-		a, path := as.both()[i], filepath.Join(path, pair+certSuffix)
-		cert, err := a.readOwn(path)
-		if err == nil && (addHosts(cert, hosts) || v.differs(cert) || v.Now.After(cert.NotAfter)) {
-			err = a.renew(p, path, cert, v)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return p, nil
-}
-
 func (a *authority) readOwn(path string) (*x509.Certificate, error) {
 	f, err := readFile(path)
 	if err == nil {
@@ -69,7 +44,7 @@ func (a *authority) readOwn(path string) (*x509.Certificate, error) {
 	if !a.signed(f.Certificates[0]) {
 		return nil, fmt.Errorf("%s is not signed by this directory's %s: move its folder away, and issue it again", path, a.name)
 	}
-	if _, err := tls.LoadX509KeyPair(path, keyBeside(path)); err != nil {
+	if err := tlsconf.CheckKey(f.Certificates[0], keyBeside(path)); err != nil {
 		return nil, fmt.Errorf("%s needs its key beside it: %w; put that back, or move the folder away and issue it again", path, err)
 	}
 	return f.Certificates[0], nil
@@ -140,7 +115,7 @@ func (as authorities) clientFiles(p *Plan, dir string, c Client, members []Membe
 	if err != nil {
 		return nil, err
 	}
-	files := folder{EnvFile: fmt.Appendf(nil, envText, ShellQuote(absolute), ShellQuote(Endpoints(members)))}
+	files := folder{EnvFile: fmt.Appendf(nil, envText, config.ShellQuote(absolute), config.ShellQuote(Endpoints(members)))}
 	return files, as.client.issue(p, path, files, clientPair, c.certificate(), v)
 }
 
@@ -151,13 +126,4 @@ func Endpoints(members []Member) string {
 		urls = append(urls, m.ClientURL())
 	}
 	return strings.Join(urls, ",")
-}
-
-// ShellQuote returns a word as a shell must be given it.
-func ShellQuote(word string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@%+=:,./_-"
-	if word != "" && strings.Trim(word, plain) == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -31,6 +31,8 @@ func (f folder) add(dir string, other folder) {
 type Plan struct {
 	// Changes are the certificates and their keys among it.
 	Changes []Change
+	// Skipped has the reasons for what was asked for, and is left out.
+	Skipped []error
 	steps   []func() error
 }
 
@@ -52,6 +54,8 @@ const (
 	Updated Action = "updated"
 	// Replaced is for a key that is overwritten with a new one.
 	Replaced Action = "replaced"
+	// Kept is for the copy of a file that is overwritten, and that Quoin could not make again. It has no date.
+	Kept Action = "kept"
 )
 
 // Empty reports whether all is as it should be already.
@@ -77,6 +81,32 @@ func (p *Plan) create(path string, files folder) {
 
 func (p *Plan) replace(path string, content []byte) {
 	p.steps = append(p.steps, func() error { return replaceFile(path, content) })
+}
+
+// put writes a file that may be missing. It takes the place of a link, which may lead to another member's file.
+func (p *Plan) put(path string, content []byte) {
+	p.steps = append(p.steps, func() error {
+		owner, err := os.Lstat(path)
+		mode := modeOf(path)
+		if err == nil && owner.Mode().IsRegular() {
+			mode |= owner.Mode().Perm() & 0o040 // the member may read it by its group
+		} else if owner, err = os.Stat(filepath.Dir(path)); err != nil {
+			return err
+		}
+		return install(path, content, mode, owner)
+	})
+}
+
+// keep copies a file, if it is there, to a name that nothing reads.
+func (p *Plan) keep(path string) error {
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(content) == 0 {
+		return nil
+	}
+	kept := path + ".old-" + rand.Text()[:6]
+	p.put(kept, content)
+	p.note(kept, Kept, time.Time{})
+	return err
 }
 
 // unfinished is in the name of what has yet to be renamed into place.
@@ -163,10 +193,15 @@ func replaceFile(path string, content []byte) error {
 	if err != nil {
 		return err
 	}
+	return install(path, content, old.Mode().Perm(), old)
+}
+
+// install puts a file in place in one step, with the owner of old.
+func install(path string, content []byte, mode fs.FileMode, old fs.FileInfo) error {
 	removeUnfinished(path)
 	staging := stagingPath(path)
 	defer os.Remove(staging)
-	if err := writeNew(staging, content, old.Mode().Perm()); err != nil {
+	if err := writeNew(staging, content, mode); err != nil {
 		return err
 	}
 	if owner, ok := old.Sys().(*syscall.Stat_t); ok {

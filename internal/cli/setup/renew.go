@@ -50,7 +50,13 @@ func Renew(dir string, r Renewal) (_ *Plan, foreign []string, _ error) {
 			foreign = append(foreign, f.Path)
 			continue
 		}
-		if own++; cert.IsCA || !due(cert) {
+		if own++; cert.IsCA {
+			continue
+		}
+		if err := as.checkRenewable(dir, f, r.NewKeys && due(cert)); err != nil {
+			p.Skipped = append(p.Skipped, err)
+			continue
+		} else if !due(cert) {
 			continue
 		}
 		renew := as.both()[i].renew

@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"time"
 )
 
 // PeerFlaw returns why a member with this one's own authorities would refuse its peer certificates, or nil. hosts are
@@ -28,19 +27,13 @@ func (s *Set) PeerFlaw(hosts []string) error {
 }
 
 func (s *Side) flaw(from *source[*tls.Certificate], usage x509.ExtKeyUsage, usageName string) error {
-	pair, file, chain := from.current(), from.files[0], x509.NewCertPool()
-	for _, der := range pair.Certificate[1:] {
-		if cert, err := x509.ParseCertificate(der); err == nil {
-			chain.AddCert(cert)
-		}
+	pair, file := from.current(), from.files[0]
+	if err := checkDates(file, pair.Leaf); err != nil {
+		return err
 	}
-	_, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: s.pool(), Intermediates: chain, KeyUsages: []x509.ExtKeyUsage{usage}})
+	_, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: s.pool(), Intermediates: intermediates(pair), KeyUsages: []x509.ExtKeyUsage{usage}})
 	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
-	switch now := time.Now(); {
-	case now.After(pair.Leaf.NotAfter):
-		return fmt.Errorf("%s expired at %s", file, pair.Leaf.NotAfter.UTC().Format(time.RFC3339))
-	case now.Before(pair.Leaf.NotBefore):
-		return fmt.Errorf("%s is not valid before %s, so the clock here or at its issuer is wrong", file, pair.Leaf.NotBefore.UTC().Format(time.RFC3339))
+	switch {
 	case isInvalid && invalid.Reason == x509.IncompatibleUsage:
 		return fmt.Errorf("%s lacks the extended key usage %s", file, usageName)
 	case errors.As(err, new(x509.UnknownAuthorityError)):
@@ -52,6 +45,16 @@ func (s *Side) flaw(from *source[*tls.Certificate], usage x509.ExtKeyUsage, usag
 		return fmt.Errorf("%s: %w", file, err)
 	}
 	return nil
+}
+
+func intermediates(pair *tls.Certificate) *x509.CertPool {
+	chain := x509.NewCertPool()
+	for _, der := range pair.Certificate[1:] {
+		if cert, err := x509.ParseCertificate(der); err == nil {
+			chain.AddCert(cert)
+		}
+	}
+	return chain
 }
 
 // asRefusal gives one of this package's own refusals of a certificate the type that crypto/tls gives its.

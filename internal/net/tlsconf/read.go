@@ -2,7 +2,9 @@ package tlsconf
 
 import (
 	"bytes"
+	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 )
 
@@ -35,4 +37,13 @@ func ReadPEM(path, kind string) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return blocks[0], nil
+}
+
+// CheckKey fails unless keyFile holds the key of a certificate.
+func CheckKey(cert *x509.Certificate, keyFile string) error {
+	key, err := readFile(keyFile)
+	if err == nil {
+		_, err = tls.X509KeyPair(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw}), key)
+	}
+	return err
 }
