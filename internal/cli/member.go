@@ -163,6 +163,17 @@ func checkPeerURLsAreFree(urls []string, members []*pb.Member, self *pb.Member) 
 	return nil
 }
 
+// riskOfPlainURL has sentences, and a space after them, if urls would be the cluster's first without TLS.
+func riskOfPlainURL(urls []string, members []*pb.Member) string {
+	plain := func(u config.URL) bool { return !u.TLS }
+	given := config.URLs(urls)
+	i := slices.IndexFunc(given, plain)
+	if i < 0 || slices.ContainsFunc(members, func(m *pb.Member) bool { return slices.ContainsFunc(config.URLs(m.PeerURLs), plain) }) {
+		return ""
+	}
+	return fmt.Sprintf("Every peer URL has TLS, and %s does not. A member that expects TLS there is cut off, and any other gets all data unencrypted. ", given[i])
+}
+
 func (a *admin) memberList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -227,9 +238,10 @@ The member's process then exits, and its data directory cannot be used again.`,
 }
 
 func (a *admin) memberUpdate() *cobra.Command {
-	cmd := a.changing(&cobra.Command{
+	cmd := a.asking(&cobra.Command{
 		Use:     "update NAME|ID --peer-urls=URL",
 		Short:   "Change where the other members reach a member",
+		Long:    "Change where the other members reach a member. It asks first for a URL without TLS, if all members have TLS.",
 		Example: "  quoin member update node2 --peer-urls=https://10.0.1.2:2380",
 		Args:    cobra.ExactArgs(1),
 	})
@@ -251,9 +263,10 @@ func (a *admin) memberUpdate() *cobra.Command {
 		if err := checkPeerURLsAreFree(urls, members, m); err != nil {
 			return err
 		}
+		risk := riskOfPlainURL(urls, members)
 		return a.report(result, adminStep{
 			verb: "move", past: "Moved", what: fmt.Sprintf("member %s from %s to %s", labelOfMember(m), strings.Join(m.PeerURLs, ","), strings.Join(urls, ",")),
-			effect: "Unless it listens there already, restart it with those URLs.",
+			effect: risk + "Unless it listens there already, restart it with those URLs.", ask: risk != "",
 			do: func() error {
 				return errorOf(a.cluster().MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: m.ID, PeerURLs: urls}))
 			},

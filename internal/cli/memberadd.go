@@ -25,7 +25,8 @@ func (a *admin) memberAdd() *cobra.Command {
 --join needs none of this.
 
 A new voter counts toward the quorum before it runs, so --learner is safer. If the
-cluster would stop until the new member runs, this asks first.`,
+cluster would stop until the new member runs, or its URL would be the only one without
+TLS, this asks first.`,
 		Example: `  quoin member add node4 --learner --peer-urls=http://10.0.0.4:2380
   quoin member add node3 --peer-urls=http://10.0.0.3:2380 --dry-run`,
 		Args: cobra.ExactArgs(1),
@@ -74,6 +75,9 @@ cluster would stop until the new member runs, this asks first.`,
 			if !*learner {
 				step.what = "voter " + name
 				step.effect, step.ask = a.quorumOf(ctx, append(slices.Clip(members), added))
+			}
+			if risk := riskOfPlainURL(urls, members); risk != "" {
+				step.effect, step.ask = strings.TrimSpace(risk+step.effect), true
 			}
 			if err := a.perform(&outcome, step); err != nil {
 				return err
