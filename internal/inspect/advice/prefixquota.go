@@ -4,15 +4,29 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
+	"github.com/quoinkv/quoin/internal/config"
 	pb "github.com/quoinkv/quoin/internal/inspect/inspectpb"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // None of these is critical: a full prefix is its own team's trouble, and the cluster serves on.
 
-const prefixQuotaRemedy = "See what is there, and how much of it is history, with `quoin top PREFIX --sort size`. " +
-	"Deleting gives keys back, and a compaction the bytes and revisions of old values and deleted keys. Or raise the quota with `quoin quota set`."
+func prefixQuotaRemedy(q *pb.PrefixQuota) string {
+	// What cannot be typed is left off, which only widens the view.
+	prefix := string(q.Prefix)
+	if i := strings.IndexFunc(prefix, func(r rune) bool { return r == utf8.RuneError || r == '`' || r == '\\' || !unicode.IsPrint(r) }); i >= 0 {
+		prefix = prefix[:i]
+	}
+	if prefix = config.ShellQuote(prefix); strings.HasPrefix(prefix, "-") || strings.HasPrefix(prefix, "'-") {
+		prefix = "-- " + prefix
+	}
+	return "As root, see what is there, and how much of it is history, with `quoin top --sort size " + prefix + "`. " +
+		"Deleting gives keys back, and a compaction the bytes and revisions of old values and deleted keys. Or raise the quota with `quoin quota set`."
+}
 
 // isFull reports whether a quota refuses a write of its prefix's usual size. Bytes seldom reach their limit exactly.
 func isFull(q *pb.PrefixQuota) bool {
@@ -46,7 +60,7 @@ func prefixQuotaFull(s *survey) []*pb.Finding {
 		Severity: warning,
 		Summary:  fmt.Sprintf("The quota on %q is used up%s", q.Prefix, others),
 		Cause:    describeUse(q) + " Writes that would pass that are refused. Deletes and other prefixes are not affected.",
-		Remedy:   prefixQuotaRemedy,
+		Remedy:   prefixQuotaRemedy(q),
 	})
 }
 
@@ -59,7 +73,7 @@ func prefixQuotaNear(s *survey) []*pb.Finding {
 		Severity: warning,
 		Summary:  fmt.Sprintf("The prefix %q has reached %d%% of its quota%s", q.Prefix, int(q.Fullest().Percent()), others),
 		Cause:    describeUse(q) + " Writes that would pass that are refused.",
-		Remedy:   prefixQuotaRemedy,
+		Remedy:   prefixQuotaRemedy(q),
 	})
 }
 
