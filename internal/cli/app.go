@@ -37,6 +37,7 @@ type app struct {
 	results *bufio.Writer
 	// clients are closed when the command ends.
 	clients []*clientv3.Client
+	denial  denial
 }
 
 func newApp(stdin io.Reader, stdout, stderr io.Writer, environ []string) *app {

@@ -102,6 +102,7 @@ func (c *connection) config() (clientv3.Config, error) {
 	cfg := clientv3.Config{
 		DialTimeout: c.dialTimeout, DialKeepAliveTime: c.keepaliveTime, DialKeepAliveTimeout: c.keepaliveTimeout,
 		MaxCallSendMsgSize: c.maxSend, MaxCallRecvMsgSize: c.maxReceive, Token: c.token, Logger: zap.NewNop(),
+		DialOptions: []grpc.DialOption{grpc.WithStatsHandler(&c.app.denial)},
 	}
 	var err error
 	if cfg.Endpoints, err = c.findEndpoints(); err != nil {

@@ -30,7 +30,7 @@ The exit code is 3 if a finding is critical, or with --strict if there is any.`,
 	strict := cmd.Flags().Bool("strict", false, "exit with 3 for warnings and advice too")
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := conn.survey(cmd.Context())
+		c, err := conn.examine(cmd.Context())
 		if err != nil {
 			return err
 		}

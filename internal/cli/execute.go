@@ -60,7 +60,7 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string) i
 	case !ok:
 		exit.code = exitUsage
 	}
-	fmt.Fprintf(a.stderr, "quoin: %s\n", escapeLines(strings.TrimPrefix(describe(err), "quoin: ")))
+	fmt.Fprintf(a.stderr, "quoin: %s\n", escapeLines(strings.TrimPrefix(a.denial.explain(describe(err)), "quoin: ")))
 	if exit.code == exitUsage {
 		fmt.Fprintf(a.stderr, "Try: %s --help\n", cmd.CommandPath())
 	}

@@ -20,8 +20,9 @@ func newStatusCommand(app *app) *cobra.Command {
 		Long: `Show every member, and whether they hold the same data at one common index.
 
 The exit code is 0 when there is a leader, all members answer, agree and reach each
-other, and no alarm is active. It is 3 when that is not so, and 1 when no endpoint
-answers. It needs no quorum, and reaches a member that is still waiting for one.`,
+other, no alarm is active, and none has a certificate that clients refuse. It is 3
+when that is not so, and 1 when no endpoint answers. It needs no quorum, and
+reaches a member that is still waiting for one.`,
 		Example: `  quoin status
   quoin status --endpoints https://10.0.0.1:2379 --cacert ca.pem --user root
   quoin status --json | jq -r '.members[] | select(.role == "leader") | .name'`,
@@ -29,7 +30,7 @@ answers. It needs no quorum, and reaches a member that is still waiting for one.
 	}
 	conn := app.connectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := conn.survey(cmd.Context())
+		c, err := conn.examine(cmd.Context())
 		if err != nil {
 			return err
 		}

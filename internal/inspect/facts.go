@@ -78,6 +78,7 @@ func (s *Service) facts(ctx context.Context, request *inspectpb.FactsRequest) (*
 	if damage := s.member.Dir().LogDamage(); damage != nil {
 		f.LogDamage = valid(damage.Error())
 	}
+	f.Tls = s.tlsFacts()
 	for _, c := range s.opts.TLS.Certificates() {
 		f.Certificates = append(f.Certificates, &inspectpb.Certificate{Use: c.Use, File: valid(c.File), NotAfter: c.NotAfter.Unix()})
 	}

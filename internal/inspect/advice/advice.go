@@ -67,6 +67,8 @@ var rules = []rule{
 	{code: "prefix-quota-full", cluster: prefixQuotaFull},
 	{code: "prefix-quota-near", cluster: prefixQuotaNear},
 	{code: "prefix-quota-too-large", cluster: prefixQuotaTooLarge},
+	{code: "client-certificate", member: clientCertificate},
+	{code: "tls-reload", member: tlsReload},
 	{code: "certificate-expiry", member: certificateExpiry},
 	{code: "auth-off", cluster: authOff},
 	{code: "client-tls-off", member: clientTLSOff},

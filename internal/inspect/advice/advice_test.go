@@ -88,6 +88,11 @@ var scenarios = []struct {
 	{"certificates", func(_ *pb.Cluster, m members) {
 		m[0].Facts.Certificates[0].NotAfter, m[1].Facts.Certificates[0].NotAfter = now+20*day, now-day
 	}, "critical:certificate-expiry:b warning:certificate-expiry:a", 1},
+	{"client certificate flawed", func(_ *pb.Cluster, m members) { m[1].Facts.Tls = &pb.TLSFacts{ClientFlaw: "why"} }, "unhealthy critical:client-certificate:b", 1},
+	{"client certificates from three authorities", func(_ *pb.Cluster, m members) {
+		m[0].Facts.Tls, m[1].Facts.Tls, m[2].Facts.Tls = &pb.TLSFacts{SignedForClients: true}, &pb.TLSFacts{SignedForPeers: true}, &pb.TLSFacts{}
+	}, "warning:client-certificate:b", 1},
+	{"TLS file unusable", func(_ *pb.Cluster, m members) { m[1].Facts.Tls = &pb.TLSFacts{ReloadFailures: []string{"why"}} }, "warning:tls-reload:b", 1},
 	{"open to all", func(_ *pb.Cluster, m members) {
 		urls := []string{"http://0.0.0.0:2379"}
 		m[0].Facts.Exposure = &pb.Exposure{ClearClientUrls: urls, OpenClientUrls: urls, OpenPeerUrls: urls}

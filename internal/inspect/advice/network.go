@@ -79,7 +79,7 @@ func peerCertificates(s *survey) (findings []*pb.Finding) {
 		if own != nil {
 			s.explain(edges)
 			f := certificateFinding(m, own[0])
-			f.Member, f.Severity = m.Id, severityOf(edges)
+			f.Member, f.Severity, f.Remedy = m.Id, severityOf(edges), f.Remedy+" "+reissue(s.Cluster, m)
 			findings = append(findings, f)
 		}
 	}
@@ -98,7 +98,7 @@ func certificateFinding(m *pb.Member, d dispute) *pb.Finding {
 		f.Summary = fmt.Sprintf("A certificate keeps %s from talking to %s", Name(m), Name(d.holder))
 	}
 	f.Remedy = fmt.Sprintf("Give %s a peer certificate from the authority in `--peer-trusted-ca-file`, for both serverAuth and clientAuth, "+
-		"that names the host in its peer URL: `quoin cert issue` makes one.", Name(m))
+		"that names the host in its peer URL.", Name(m))
 	switch {
 	case flaw == "" && m == d.judge:
 		f.Summary = fmt.Sprintf("%s refuses the peer certificate of %s, which another member accepts", Name(m), Name(d.holder))

@@ -152,7 +152,7 @@ func (x Finding_Severity) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Finding_Severity.Descriptor instead.
 func (Finding_Severity) EnumDescriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{14, 0}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type StatusRequest struct {
@@ -900,7 +900,8 @@ type Facts struct {
 	AuthEnabled  bool   `protobuf:"varint,43,opt,name=auth_enabled,json=authEnabled,proto3" json:"auth_enabled,omitempty"`
 	AuthRevision uint64 `protobuf:"varint,44,opt,name=auth_revision,json=authRevision,proto3" json:"auth_revision,omitempty"`
 	// Some founder has yet to start, as far as it knows.
-	Founding      bool `protobuf:"varint,45,opt,name=founding,proto3" json:"founding,omitempty"`
+	Founding      bool      `protobuf:"varint,45,opt,name=founding,proto3" json:"founding,omitempty"`
+	Tls           *TLSFacts `protobuf:"bytes,50,opt,name=tls,proto3" json:"tls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1250,6 +1251,13 @@ func (x *Facts) GetFounding() bool {
 	return false
 }
 
+func (x *Facts) GetTls() *TLSFacts {
+	if x != nil {
+		return x.Tls
+	}
+	return nil
+}
+
 // Recent covers about the last ten minutes.
 type Recent struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1449,6 +1457,86 @@ func (x *Certificate) GetNotAfter() int64 {
 	return 0
 }
 
+type TLSFacts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why files in use cannot be read again.
+	ReloadFailures []string `protobuf:"bytes,1,rep,name=reload_failures,json=reloadFailures,proto3" json:"reload_failures,omitempty"`
+	// Why any client would refuse the certificate of the client port.
+	ClientFlaw string `protobuf:"bytes,2,opt,name=client_flaw,json=clientFlaw,proto3" json:"client_flaw,omitempty"`
+	// Whether that one is from an authority in --trusted-ca-file, and in --peer-trusted-ca-file.
+	SignedForClients bool `protobuf:"varint,3,opt,name=signed_for_clients,json=signedForClients,proto3" json:"signed_for_clients,omitempty"`
+	SignedForPeers   bool `protobuf:"varint,4,opt,name=signed_for_peers,json=signedForPeers,proto3" json:"signed_for_peers,omitempty"`
+	// That of quoin init, if the member runs from its folder there.
+	SetupDirectory string `protobuf:"bytes,5,opt,name=setup_directory,json=setupDirectory,proto3" json:"setup_directory,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *TLSFacts) Reset() {
+	*x = TLSFacts{}
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TLSFacts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TLSFacts) ProtoMessage() {}
+
+func (x *TLSFacts) ProtoReflect() protoreflect.Message {
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TLSFacts.ProtoReflect.Descriptor instead.
+func (*TLSFacts) Descriptor() ([]byte, []int) {
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *TLSFacts) GetReloadFailures() []string {
+	if x != nil {
+		return x.ReloadFailures
+	}
+	return nil
+}
+
+func (x *TLSFacts) GetClientFlaw() string {
+	if x != nil {
+		return x.ClientFlaw
+	}
+	return ""
+}
+
+func (x *TLSFacts) GetSignedForClients() bool {
+	if x != nil {
+		return x.SignedForClients
+	}
+	return false
+}
+
+func (x *TLSFacts) GetSignedForPeers() bool {
+	if x != nil {
+		return x.SignedForPeers
+	}
+	return false
+}
+
+func (x *TLSFacts) GetSetupDirectory() string {
+	if x != nil {
+		return x.SetupDirectory
+	}
+	return ""
+}
+
 // Exposure lists listen URLs that other machines can reach.
 type Exposure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1465,7 +1553,7 @@ type Exposure struct {
 
 func (x *Exposure) Reset() {
 	*x = Exposure{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1477,7 +1565,7 @@ func (x *Exposure) String() string {
 func (*Exposure) ProtoMessage() {}
 
 func (x *Exposure) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[11]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1490,7 +1578,7 @@ func (x *Exposure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exposure.ProtoReflect.Descriptor instead.
 func (*Exposure) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{11}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Exposure) GetClearClientUrls() []string {
@@ -1538,7 +1626,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1550,7 +1638,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[12]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1563,7 +1651,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{12}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Backup) GetIntervalSeconds() float64 {
@@ -1621,7 +1709,7 @@ type Alarm struct {
 
 func (x *Alarm) Reset() {
 	*x = Alarm{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1721,7 @@ func (x *Alarm) String() string {
 func (*Alarm) ProtoMessage() {}
 
 func (x *Alarm) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[13]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1734,7 @@ func (x *Alarm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Alarm.ProtoReflect.Descriptor instead.
 func (*Alarm) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{13}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Alarm) GetMember() string {
@@ -1686,7 +1774,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1786,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[14]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1799,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{14}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Finding) GetCode() string {
@@ -1768,7 +1856,7 @@ type FactsRequest struct {
 
 func (x *FactsRequest) Reset() {
 	*x = FactsRequest{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1780,7 +1868,7 @@ func (x *FactsRequest) String() string {
 func (*FactsRequest) ProtoMessage() {}
 
 func (x *FactsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[15]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1793,7 +1881,7 @@ func (x *FactsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FactsRequest.ProtoReflect.Descriptor instead.
 func (*FactsRequest) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{15}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FactsRequest) GetDigestAt() uint64 {
@@ -1826,7 +1914,7 @@ type TopRequest struct {
 
 func (x *TopRequest) Reset() {
 	*x = TopRequest{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +1926,7 @@ func (x *TopRequest) String() string {
 func (*TopRequest) ProtoMessage() {}
 
 func (x *TopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[16]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +1939,7 @@ func (x *TopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopRequest.ProtoReflect.Descriptor instead.
 func (*TopRequest) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{16}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TopRequest) GetPrefix() []byte {
@@ -1898,7 +1986,7 @@ type TopResponse struct {
 
 func (x *TopResponse) Reset() {
 	*x = TopResponse{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[17]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1910,7 +1998,7 @@ func (x *TopResponse) String() string {
 func (*TopResponse) ProtoMessage() {}
 
 func (x *TopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[17]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1923,7 +2011,7 @@ func (x *TopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse.ProtoReflect.Descriptor instead.
 func (*TopResponse) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{17}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TopResponse) GetSeconds() float64 {
@@ -1990,7 +2078,7 @@ type TopResponse_Row struct {
 
 func (x *TopResponse_Row) Reset() {
 	*x = TopResponse_Row{}
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2090,7 @@ func (x *TopResponse_Row) String() string {
 func (*TopResponse_Row) ProtoMessage() {}
 
 func (x *TopResponse_Row) ProtoReflect() protoreflect.Message {
-	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[18]
+	mi := &file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2103,7 @@ func (x *TopResponse_Row) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopResponse_Row.ProtoReflect.Descriptor instead.
 func (*TopResponse_Row) Descriptor() ([]byte, []int) {
-	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{17, 0}
+	return file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP(), []int{18, 0}
 }
 
 func (x *TopResponse_Row) GetName() []byte {
@@ -2166,7 +2254,7 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\vNO_CALLBACK\x10\t\x12\x11\n" +
 	"\rOTHER_CLUSTER\x10\n" +
 	"\x12\v\n" +
-	"\aREFUSED\x10\v\"\x9f\f\n" +
+	"\aREFUSED\x10\v\"\xca\f\n" +
 	"\x05Facts\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tmax_level\x18\x02 \x01(\rR\bmaxLevel\x12\x18\n" +
@@ -2219,7 +2307,8 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\tneeds_key\x18* \x01(\bR\bneedsKey\x12!\n" +
 	"\fauth_enabled\x18+ \x01(\bR\vauthEnabled\x12#\n" +
 	"\rauth_revision\x18, \x01(\x04R\fauthRevision\x12\x1a\n" +
-	"\bfounding\x18- \x01(\bR\bfoundingB\x14\n" +
+	"\bfounding\x18- \x01(\bR\bfounding\x12)\n" +
+	"\x03tls\x182 \x01(\v2\x17.quoin.inspect.TLSFactsR\x03tlsB\x14\n" +
 	"\x12_reclaimable_bytes\"\x9f\x01\n" +
 	"\x06Recent\x12\x16\n" +
 	"\x06fsyncs\x18\x01 \x01(\rR\x06fsyncs\x12*\n" +
@@ -2234,7 +2323,14 @@ const file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc = "" +
 	"\vCertificate\x12\x10\n" +
 	"\x03use\x18\x01 \x01(\tR\x03use\x12\x12\n" +
 	"\x04file\x18\x02 \x01(\tR\x04file\x12\x1b\n" +
-	"\tnot_after\x18\x03 \x01(\x03R\bnotAfter\"\xae\x01\n" +
+	"\tnot_after\x18\x03 \x01(\x03R\bnotAfter\"\xd5\x01\n" +
+	"\bTLSFacts\x12'\n" +
+	"\x0freload_failures\x18\x01 \x03(\tR\x0ereloadFailures\x12\x1f\n" +
+	"\vclient_flaw\x18\x02 \x01(\tR\n" +
+	"clientFlaw\x12,\n" +
+	"\x12signed_for_clients\x18\x03 \x01(\bR\x10signedForClients\x12(\n" +
+	"\x10signed_for_peers\x18\x04 \x01(\bR\x0esignedForPeers\x12'\n" +
+	"\x0fsetup_directory\x18\x05 \x01(\tR\x0esetupDirectory\"\xae\x01\n" +
 	"\bExposure\x12*\n" +
 	"\x11clear_client_urls\x18\x01 \x03(\tR\x0fclearClientUrls\x12&\n" +
 	"\x0fclear_peer_urls\x18\x02 \x03(\tR\rclearPeerUrls\x12(\n" +
@@ -2308,7 +2404,7 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_rawDescGZIP() []byte {
 }
 
 var file_quoin_internal_inspect_inspectpb_inspect_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_quoin_internal_inspect_inspectpb_inspect_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
 	(Link_Fault)(0),         // 0: quoin.inspect.Link.Fault
 	(Finding_Severity)(0),   // 1: quoin.inspect.Finding.Severity
@@ -2323,46 +2419,48 @@ var file_quoin_internal_inspect_inspectpb_inspect_proto_goTypes = []any{
 	(*Recent)(nil),          // 10: quoin.inspect.Recent
 	(*Requests)(nil),        // 11: quoin.inspect.Requests
 	(*Certificate)(nil),     // 12: quoin.inspect.Certificate
-	(*Exposure)(nil),        // 13: quoin.inspect.Exposure
-	(*Backup)(nil),          // 14: quoin.inspect.Backup
-	(*Alarm)(nil),           // 15: quoin.inspect.Alarm
-	(*Finding)(nil),         // 16: quoin.inspect.Finding
-	(*FactsRequest)(nil),    // 17: quoin.inspect.FactsRequest
-	(*TopRequest)(nil),      // 18: quoin.inspect.TopRequest
-	(*TopResponse)(nil),     // 19: quoin.inspect.TopResponse
-	(*TopResponse_Row)(nil), // 20: quoin.inspect.TopResponse.Row
-	(*PrefixQuota)(nil),     // 21: quoin.inspect.PrefixQuota
+	(*TLSFacts)(nil),        // 13: quoin.inspect.TLSFacts
+	(*Exposure)(nil),        // 14: quoin.inspect.Exposure
+	(*Backup)(nil),          // 15: quoin.inspect.Backup
+	(*Alarm)(nil),           // 16: quoin.inspect.Alarm
+	(*Finding)(nil),         // 17: quoin.inspect.Finding
+	(*FactsRequest)(nil),    // 18: quoin.inspect.FactsRequest
+	(*TopRequest)(nil),      // 19: quoin.inspect.TopRequest
+	(*TopResponse)(nil),     // 20: quoin.inspect.TopResponse
+	(*TopResponse_Row)(nil), // 21: quoin.inspect.TopResponse.Row
+	(*PrefixQuota)(nil),     // 22: quoin.inspect.PrefixQuota
 }
 var file_quoin_internal_inspect_inspectpb_inspect_proto_depIdxs = []int32{
 	7,  // 0: quoin.inspect.Cluster.members:type_name -> quoin.inspect.Member
-	15, // 1: quoin.inspect.Cluster.alarms:type_name -> quoin.inspect.Alarm
-	16, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
+	16, // 1: quoin.inspect.Cluster.alarms:type_name -> quoin.inspect.Alarm
+	17, // 2: quoin.inspect.Cluster.findings:type_name -> quoin.inspect.Finding
 	5,  // 3: quoin.inspect.Cluster.migration:type_name -> quoin.inspect.Migration
 	4,  // 4: quoin.inspect.Cluster.restore_point:type_name -> quoin.inspect.RestorePoint
-	21, // 5: quoin.inspect.Cluster.quotas:type_name -> quoin.inspect.PrefixQuota
+	22, // 5: quoin.inspect.Cluster.quotas:type_name -> quoin.inspect.PrefixQuota
 	9,  // 6: quoin.inspect.Member.facts:type_name -> quoin.inspect.Facts
 	6,  // 7: quoin.inspect.Member.comparison:type_name -> quoin.inspect.Comparison
 	0,  // 8: quoin.inspect.Link.fault:type_name -> quoin.inspect.Link.Fault
 	10, // 9: quoin.inspect.Facts.recent:type_name -> quoin.inspect.Recent
 	11, // 10: quoin.inspect.Facts.requests:type_name -> quoin.inspect.Requests
 	12, // 11: quoin.inspect.Facts.certificates:type_name -> quoin.inspect.Certificate
-	13, // 12: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
-	14, // 13: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
+	14, // 12: quoin.inspect.Facts.exposure:type_name -> quoin.inspect.Exposure
+	15, // 13: quoin.inspect.Facts.backup:type_name -> quoin.inspect.Backup
 	8,  // 14: quoin.inspect.Facts.links:type_name -> quoin.inspect.Link
-	1,  // 15: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
-	20, // 16: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
-	20, // 17: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
-	20, // 18: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
-	21, // 19: quoin.inspect.TopResponse.quotas:type_name -> quoin.inspect.PrefixQuota
-	2,  // 20: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
-	18, // 21: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
-	3,  // 22: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
-	19, // 23: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
-	22, // [22:24] is the sub-list for method output_type
-	20, // [20:22] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	13, // 15: quoin.inspect.Facts.tls:type_name -> quoin.inspect.TLSFacts
+	1,  // 16: quoin.inspect.Finding.severity:type_name -> quoin.inspect.Finding.Severity
+	21, // 17: quoin.inspect.TopResponse.total:type_name -> quoin.inspect.TopResponse.Row
+	21, // 18: quoin.inspect.TopResponse.prefixes:type_name -> quoin.inspect.TopResponse.Row
+	21, // 19: quoin.inspect.TopResponse.clients:type_name -> quoin.inspect.TopResponse.Row
+	22, // 20: quoin.inspect.TopResponse.quotas:type_name -> quoin.inspect.PrefixQuota
+	2,  // 21: quoin.inspect.Inspect.Status:input_type -> quoin.inspect.StatusRequest
+	19, // 22: quoin.inspect.Inspect.Top:input_type -> quoin.inspect.TopRequest
+	3,  // 23: quoin.inspect.Inspect.Status:output_type -> quoin.inspect.Cluster
+	20, // 24: quoin.inspect.Inspect.Top:output_type -> quoin.inspect.TopResponse
+	23, // [23:25] is the sub-list for method output_type
+	21, // [21:23] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_quoin_internal_inspect_inspectpb_inspect_proto_init() }
@@ -2378,7 +2476,7 @@ func file_quoin_internal_inspect_inspectpb_inspect_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc), len(file_quoin_internal_inspect_inspectpb_inspect_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
