@@ -2,10 +2,11 @@ package cli
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/quoinkv/quoin/internal/config"
 )
 
 func formatBytes(n int64) string {
@@ -59,15 +60,10 @@ func memberLabel(name, id string) string {
 	return name + " (" + id + ")"
 }
 
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_/.:@%+=,-]+$`)
-
-// shellWord quotes text for a command line that is to be pasted.
+// shellWord quotes text for a command line that is to be pasted, and so must be shown as it is typed.
 func shellWord(text string) string {
-	switch {
-	case plainWord.MatchString(text):
-		return text
-	case escape(text) == text:
-		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	if escape(text) == text {
+		return config.ShellQuote(text)
 	}
 	return "$'" + escape(strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(text)) + "'"
 }
