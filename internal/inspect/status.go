@@ -146,7 +146,7 @@ func (s *Service) askAndConfirm(ctx context.Context, members []target, index uin
 	}
 	_ = poll.Pause(ctx, redialWait) // Status sees the end of ctx
 	for again := true; again && ctx.Err() == nil; again = slices.ContainsFunc(members, dialling) {
-	applied, complete = s.askAll(ctx, members, index, answerTimeout)
+		applied, complete = s.askAll(ctx, members, index, answerTimeout)
 	}
 	var relayed []target
 	for i := range members {

@@ -96,9 +96,9 @@ type Quota struct {
 
 // Admit returns why the prefix may not grow by so much, or nil. A prefix that has too many keys may still rewrite them.
 func (q Quota) Admit(growth Usage) error {
-	const makeRoom = "compact, or delete keys and then compact"
+	const makeRoom = "compact, which ends the history that an undo reads, after deleting keys if need be"
 	refuse := func(used, limit, more int64, unit, remedy string) error {
-		return fmt.Errorf("%w: prefix %q uses %d of its %d %s, and this write adds %d: %s, or have the quota raised",
+		return fmt.Errorf("%w: prefix %q uses %d of its %d %s, and this write adds %d: have the quota raised, or %s",
 			ErrExceeded, q.Prefix, used, limit, unit, more, remedy)
 	}
 	switch {
