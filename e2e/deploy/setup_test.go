@@ -212,6 +212,10 @@ func TestTheSetupPage(t *testing.T) {
 	p.shell(`. prod/clients/patroni/env; quoin get greeting --user root --password "$(cat prod/root-password)"`).Run(t).OK(t)
 	p.deliver("a")
 	harness.Check(t, p.wantServed("a").VerifyHostname("quoin.example.com"))
+	p.shell("cp prod/members/a/peer.crt prod/members/b/server.crt; ! quoin cert list prod/members/b").Run(t).OK(t)
+	p.run("quoin cert issue member prod b")
+	p.deliver("b")
+	p.wantServed("b")
 	p.run("quoin cert list")
 	p.asRoot("etcdctl user passwd root --interactive=false <<<changed")
 
