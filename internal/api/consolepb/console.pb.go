@@ -453,7 +453,7 @@ func (x *DescribeRequest) GetCompareRevision() int64 {
 	return 0
 }
 
-// DescribeResponse is empty unless the value is a Kubernetes object. It always is in a program that embeds Quoin.
+// DescribeResponse is empty unless the value is a Kubernetes object. A program that embeds Quoin only masks Secrets.
 type DescribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Yaml  string                 `protobuf:"bytes,1,opt,name=yaml,proto3" json:"yaml,omitempty"`

@@ -168,3 +168,25 @@ func TestTheConsoleKeepsToItsCallersRights(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmbeddedMemberMasksSecrets(t *testing.T) {
+	client, ctx := quointest.New(t), t.Context()
+	for _, c := range []struct {
+		key, value string
+		masked     bool
+	}{
+		{"/registry/secrets/shop/db", "hunter2", true},
+		{"/copy/protobuf", "k8s\x00\n\x0c\n\x02v1\x12\x06Secret\x12\x07hunter2", true},
+		{"/copy/json", `{"apiVersion": "v1", "kind": "Secret", "stringData": {"password": "hunter2"}}`, true},
+		{"/app/secrets/colour", "green", false},
+	} {
+		succeed[*clientv3.PutResponse](t)(client.Put(ctx, c.key, c.value))
+		for _, show := range []bool{false, true} {
+			request := &consolepb.DescribeRequest{Key: []byte(c.key), ShowSecrets: show}
+			got := succeed[*consolepb.DescribeResponse](t)(consolepb.NewConsoleClient(client.ActiveConnection()).Describe(ctx, request))
+			if want := c.masked && !show; got.Masked != want || (got.Yaml != "") != want || strings.Contains(got.Yaml, "hunter2") {
+				t.Errorf("%v gives %v", request, got)
+			}
+		}
+	}
+}

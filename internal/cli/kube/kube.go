@@ -17,6 +17,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/quoinkv/quoin/internal/inspect/objects"
 )
 
 // The first bytes of a value.
@@ -52,7 +54,7 @@ func Decode(key, value []byte, showSecrets bool) (Object, bool) {
 	if err == nil {
 		err = checkSize(o.fields)
 	}
-	if !showSecrets && holdsSecret(key, value) && !isSecret(o.APIVersion, o.Kind) && !bytes.HasPrefix(value, []byte(encryptedPrefix)) {
+	if !showSecrets && objects.HoldsSecret(key, value) && !isSecret(o.APIVersion, o.Kind) && !bytes.HasPrefix(value, []byte(encryptedPrefix)) {
 		o, err = Object{APIVersion: "v1", Kind: "Secret"}, errDamaged
 	}
 	switch {

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bytes"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,15 +13,6 @@ type masked struct{ value any }
 
 func (masked) MarshalYAML() (any, error) { return maskedText, nil }
 func (masked) String() string            { return maskedText }
-
-// secretKey matches under the usual --etcd-prefix, and under OpenShift's.
-var secretKey = regexp.MustCompile(`^/(registry|kubernetes\.io)/secrets/[^/]+/[^/]+$`)
-
-// holdsSecret needs no more of the value than its first bytes.
-func holdsSecret(key, value []byte) bool {
-	return len(value) > 0 && secretKey.Match(key) || bytes.Contains(key, []byte("/secrets/")) &&
-		(bytes.HasPrefix(value, []byte(`{"kind":"Secret","apiVersion":"v1"`)) || bytes.Contains(value[:min(len(value), 20)], []byte("\x02v1\x12\x06Secret")))
-}
 
 func isSecret(apiVersion, kind string) bool { return apiVersion == "v1" && kind == "Secret" }
 

@@ -26,10 +26,10 @@ func With(ctx context.Context, d Describer) context.Context {
 	return context.WithValue(ctx, contextKey{}, d)
 }
 
-// From returns the context's Describer, or one that knows no object.
+// From returns the context's Describer, or one that only hides Secrets.
 func From(ctx context.Context) Describer {
 	if d, ok := ctx.Value(contextKey{}).(Describer); ok {
 		return d
 	}
-	return func(_, _, _ []byte, _ bool) Description { return Description{} }
+	return hideSecrets
 }
