@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -166,9 +167,18 @@ func (s consoleService) txn(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnRes
 	reply, err := s.kv.Txn(ctx, txn)
 	s.auditor.Call(&c.Access, c.Wire.Conn.Remote, pb.KV_Txn_FullMethodName, txn, err)
 	if err != nil {
-		return nil, c.Failure(err)
+		return nil, txnFailure{status.Convert(c.Failure(err))}
 	}
 	return reply, nil
+}
+
+// A txnFailure is a status error whose text can end another's sentence.
+type txnFailure struct{ status *status.Status }
+
+func (f txnFailure) GRPCStatus() *status.Status { return f.status }
+
+func (f txnFailure) Error() string {
+	return strings.TrimPrefix(strings.TrimPrefix(f.status.Message(), "quoin: "), "etcdserver: ")
 }
 
 type editReport struct {
