@@ -40,8 +40,6 @@ type changesCommand struct {
 	ofRevision int64
 	// hidden counts, by verb, those of them that were not listed.
 	hidden map[string]int64
-	// anonymous counts the changes that --by cannot judge.
-	anonymous int64
 }
 
 func newChangesCommand(app *app) *cobra.Command {
@@ -75,24 +73,21 @@ To take a change back, give quoin undo the revision before it.`,
 
 func (c *changesCommand) run(ctx context.Context, conn *connection, prefix string) error {
 	span := spanOf(prefix)
-	stream, err := timelinepb.NewTimelineClient(conn).Changes(ctx,
-		&timelinepb.ChangesRequest{Key: span.Key, RangeEnd: span.End, Since: c.since.request(), Until: c.until.request()}, keyset.AnySize)
+	stream, err := timelinepb.NewTimelineClient(conn).Changes(ctx, &timelinepb.ChangesRequest{
+		Key: span.Key, RangeEnd: span.End, Since: c.since.request(), Until: c.until.request(), User: c.user, OnlyDeletions: c.deletes,
+	}, keyset.AnySize)
 	if err != nil {
 		return err
 	}
 	var verdict error
 	for {
 		part, err := stream.Recv()
-		if err != nil || part.Missing != "" {
+		if err != nil || part.Missing != "" || part.UnknownUser > 0 {
 			c.endRevision(c.app.results)
 			err = cmp.Or(c.app.results.Flush(), err)
 		}
 		switch {
 		case errors.Is(err, io.EOF):
-			if c.anonymous > 0 {
-				fmt.Fprintf(c.app.stderr, "Not listed: %s whose user is not known, which --by leaves out.\n", plural(c.anonymous, "change"))
-				verdict = exitError{code: exitUnhealthy}
-			}
 			if c.last == nil && verdict == nil && !c.app.json {
 				fmt.Fprintf(c.app.stderr, "No change of %s was found since %s.\n", describePrefix(prefix), escape(c.since.text))
 			}
@@ -101,6 +96,9 @@ func (c *changesCommand) run(ctx context.Context, conn *connection, prefix strin
 			return err
 		case part.Missing != "":
 			fmt.Fprintf(c.app.stderr, "Not listed: %s.\n", escape(part.Missing))
+			verdict = exitError{code: exitUnhealthy}
+		case part.UnknownUser > 0:
+			fmt.Fprintf(c.app.stderr, "Not listed: %s whose user is not known, which --by leaves out.\n", plural(part.UnknownUser, "change"))
 			verdict = exitError{code: exitUnhealthy}
 		}
 		for _, change := range part.Changes {
@@ -112,15 +110,6 @@ func (c *changesCommand) run(ctx context.Context, conn *connection, prefix strin
 }
 
 func (c *changesCommand) show(change *timelinepb.Change) error {
-	if c.deletes && change.Version != 0 {
-		return nil
-	}
-	if user := change.Stamp.GetUser(); c.user != "" && user != c.user {
-		if user == "" && !change.Stamp.GetExpired() {
-			c.anonymous++
-		}
-		return nil
-	}
 	record := changeRecord{Type: "put", ModRevision: change.Revision, Version: change.Version, stampRecord: newStampRecord(change.Stamp)}
 	record.Key, record.KeyBase64 = textOrBytes(change.Key)
 	verb, s := "update", bold

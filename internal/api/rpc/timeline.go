@@ -130,12 +130,16 @@ func (s timelineService) Changes(r *timelinepb.ChangesRequest, stream timelinepb
 		list := parts[*timelinepb.Change]{send: func(changes []*timelinepb.Change) error {
 			return out.send(&timelinepb.ChangesResponse{Changes: changes})
 		}}
-		return list.finish(t.Changes(ctx, r, list.add, func(why error) error {
+		unknownUser, err := t.Changes(ctx, r, list.add, func(why error) error {
 			if err := list.finish(nil); err != nil {
 				return err
 			}
 			return out.send(&timelinepb.ChangesResponse{Missing: strings.ToValidUTF8(s.redact(ctx, why).Error(), "?")})
-		}))
+		})
+		if err = list.finish(err); err != nil || unknownUser == 0 {
+			return err
+		}
+		return out.send(&timelinepb.ChangesResponse{UnknownUser: unknownUser})
 	})
 }
 

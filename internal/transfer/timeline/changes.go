@@ -14,7 +14,21 @@ import (
 
 // Changes calls fn with each change that a request asks for, oldest first. Where some cannot be listed, it tells
 // missing, and goes on. So does a failure of the backups, as the store's part is worth having by itself.
-func (t *Timeline) Changes(ctx context.Context, r *timelinepb.ChangesRequest, fn func(*timelinepb.Change) error, missing func(why error) error) error {
+// It counts the changes that may be the request's user's, but do not name one.
+func (t *Timeline) Changes(ctx context.Context, r *timelinepb.ChangesRequest, fn func(*timelinepb.Change) error, missing func(why error) error) (unknownUser int64, _ error) {
+	err := t.changesByAnyone(ctx, r, func(c *timelinepb.Change) error {
+		switch user := c.Stamp.GetUser(); {
+		case r.User == "" || user == r.User:
+			return fn(c)
+		case user == "" && !c.Stamp.GetExpired():
+			unknownUser++
+		}
+		return nil
+	}, missing)
+	return unknownUser, err
+}
+
+func (t *Timeline) changesByAnyone(ctx context.Context, r *timelinepb.ChangesRequest, fn func(*timelinepb.Change) error, missing func(why error) error) error {
 	until, err := t.revisionOf(ctx, r.Until)
 	if err != nil {
 		return err
@@ -38,8 +52,10 @@ func (t *Timeline) Changes(ctx context.Context, r *timelinepb.ChangesRequest, fn
 	}
 	if after < inStore {
 		var refused error
-		err := t.backedUpChanges(ctx, span, after, min(until, inStore), func(r image.Record, timeMs int64) error {
-			refused = fn(&timelinepb.Change{Key: r.KV.Key, Revision: r.Revision, Version: r.Stored().Version, Stamp: &timelinepb.Stamp{TimeMs: timeMs}})
+		err := t.backedUpChanges(ctx, span, after, min(until, inStore), func(record image.Record, timeMs int64) error {
+			if version := record.Stored().Version; version == 0 || !r.OnlyDeletions {
+				refused = fn(&timelinepb.Change{Key: record.KV.Key, Revision: record.Revision, Version: version, Stamp: &timelinepb.Stamp{TimeMs: timeMs}})
+			}
 			return refused
 		}, func(why error) error {
 			refused = missing(why)
@@ -52,13 +68,13 @@ func (t *Timeline) Changes(ctx context.Context, r *timelinepb.ChangesRequest, fn
 			return err
 		}
 	}
-	return t.storedChanges(ctx, span, max(after, inStore), until, fn)
+	return t.storedChanges(ctx, span, max(after, inStore), until, r.OnlyDeletions, fn)
 }
 
-func (t *Timeline) storedChanges(ctx context.Context, span keyset.Span, after, until int64, fn func(*timelinepb.Change) error) (failure error) {
+func (t *Timeline) storedChanges(ctx context.Context, span keyset.Span, after, until int64, onlyDeletions bool, fn func(*timelinepb.Change) error) (failure error) {
 	var last *timelinepb.Change
 	err := t.view.Changes(after+1, until, func(c kv.Change) bool {
-		if failure = ctx.Err(); failure != nil || !span.Has(c.Key()) {
+		if failure = ctx.Err(); failure != nil || !span.Has(c.Key()) || onlyDeletions && c.Version() != 0 {
 			return failure == nil
 		}
 		change := &timelinepb.Change{Key: c.Key(), Revision: c.Revision(), Version: c.Version(), Stamp: last.GetStamp()}

@@ -499,8 +499,11 @@ type ChangesRequest struct {
 	Key      []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	RangeEnd []byte                 `protobuf:"bytes,2,opt,name=range_end,json=rangeEnd,proto3" json:"range_end,omitempty"`
 	// The changes after one moment, up to and including another.
-	Since         *Moment `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
-	Until         *Moment `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	Since *Moment `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	Until *Moment `protobuf:"bytes,4,opt,name=until,proto3" json:"until,omitempty"`
+	// If set, only the changes that this user is known to have made.
+	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	OnlyDeletions bool   `protobuf:"varint,6,opt,name=only_deletions,json=onlyDeletions,proto3" json:"only_deletions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -563,11 +566,27 @@ func (x *ChangesRequest) GetUntil() *Moment {
 	return nil
 }
 
+func (x *ChangesRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ChangesRequest) GetOnlyDeletions() bool {
+	if x != nil {
+		return x.OnlyDeletions
+	}
+	return false
+}
+
 type ChangesResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Changes []*Change              `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
 	// Says which changes, after those of this message, cannot be listed.
-	Missing       string `protobuf:"bytes,2,opt,name=missing,proto3" json:"missing,omitempty"`
+	Missing string `protobuf:"bytes,2,opt,name=missing,proto3" json:"missing,omitempty"`
+	// In the last message: how many changes a request for one user's has left out because their user is unknown.
+	UnknownUser   int64 `protobuf:"varint,3,opt,name=unknown_user,json=unknownUser,proto3" json:"unknown_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -614,6 +633,13 @@ func (x *ChangesResponse) GetMissing() string {
 		return x.Missing
 	}
 	return ""
+}
+
+func (x *ChangesResponse) GetUnknownUser() int64 {
+	if x != nil {
+		return x.UnknownUser
+	}
+	return 0
 }
 
 type ReadRequest struct {
@@ -952,15 +978,18 @@ const file_quoin_internal_transfer_timeline_timelinepb_timeline_proto_rawDesc = 
 	"\rStampsRequest\x120\n" +
 	"\achanges\x18\x01 \x03(\v2\x16.quoin.timeline.ChangeR\achanges\"?\n" +
 	"\x0eStampsResponse\x12-\n" +
-	"\x06stamps\x18\x01 \x03(\v2\x15.quoin.timeline.StampR\x06stamps\"\x9b\x01\n" +
+	"\x06stamps\x18\x01 \x03(\v2\x15.quoin.timeline.StampR\x06stamps\"\xd6\x01\n" +
 	"\x0eChangesRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1b\n" +
 	"\trange_end\x18\x02 \x01(\fR\brangeEnd\x12,\n" +
 	"\x05since\x18\x03 \x01(\v2\x16.quoin.timeline.MomentR\x05since\x12,\n" +
-	"\x05until\x18\x04 \x01(\v2\x16.quoin.timeline.MomentR\x05until\"]\n" +
+	"\x05until\x18\x04 \x01(\v2\x16.quoin.timeline.MomentR\x05until\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12%\n" +
+	"\x0eonly_deletions\x18\x06 \x01(\bR\ronlyDeletions\"\x80\x01\n" +
 	"\x0fChangesResponse\x120\n" +
 	"\achanges\x18\x01 \x03(\v2\x16.quoin.timeline.ChangeR\achanges\x12\x18\n" +
-	"\amissing\x18\x02 \x01(\tR\amissing\"X\n" +
+	"\amissing\x18\x02 \x01(\tR\amissing\x12!\n" +
+	"\funknown_user\x18\x03 \x01(\x03R\vunknownUser\"X\n" +
 	"\vReadRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1b\n" +
 	"\trange_end\x18\x02 \x01(\fR\brangeEnd\x12\x1a\n" +
