@@ -208,6 +208,38 @@ func (b *browser) offline(down bool) {
 	b.until(`window.online ??= fetch, window.fetch = %s ? () => Promise.reject(new TypeError('offline')) : online`, down)
 }
 
+// cut has the tab's sockets for a call break: "before" they send, "after" they seem to have, or "never".
+func (b *browser) cut(call, when string) {
+	b.t.Helper()
+	b.until(`window.Uncut ??= WebSocket, window.WebSocket = class extends Uncut {
+		constructor(url, protocols) {
+			super(url, protocols);
+			const when = this.url.endsWith(%s) && %s;
+			if (when === 'before') this.close();
+			if (when === 'after') this.send = () => this.close(4000);
+		}
+	}`, call, when)
+}
+
+// leaveWhileItReads submits a dialog that reads before it writes, and leaves the page before that read is answered.
+func (b *browser) leaveWhileItReads(label string) {
+	b.t.Helper()
+	b.sees("dialog [type=submit]", label)
+	b.until(`(plain => {
+		const {promise, resolve} = Promise.withResolvers(), held = [];
+		window.fetch = (...call) => held[held.push(promise.then(() => plain(...call))) - 1];
+		return window.release = () => (window.fetch = plain, resolve(), Promise.allSettled(held).then(() => window.release = null));
+	})(fetch)`)
+	b.submit(label)
+	b.sees("dialog output", "Waiting")
+	b.open("#/upgrade")
+	b.click("dialog button", "Leave")
+	b.counts("dialog", 0)
+	b.until("release()")
+	b.until("!release")
+	b.sees(".tile", "1 of 1 answer")
+}
+
 // focused waits until the focus is on such an element.
 func (b *browser) focused(selector, text string) {
 	b.t.Helper()

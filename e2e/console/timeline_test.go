@@ -3,6 +3,7 @@ package console
 import (
 	"flag"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -118,6 +119,9 @@ func (s *scene) deleteWhatWasCounted() {
 	s.open("#/timeline?prefix=/cache/")
 	s.sees("tr", "10 keys: 10 created")
 	s.click("button", "Delete…")
+	s.leaveWhileItReads("Delete 10 keys")
+	s.open("#/timeline?prefix=/cache/")
+	s.click("button", "Delete…")
 	s.sees("dialog", "10 keys")
 
 	// The count is the same, and the keys are not.
@@ -196,6 +200,8 @@ func (s *scene) importPastAQuota() {
 	s.submit("Show the plan")
 	s.submit("Change 300 keys")
 	s.sees("dialog .notice.bad", "quota")
+	s.misses("dialog .notice", "rpc error")
+	s.misses("dialog .notice", "quoin:")
 	s.sees("dialog", "At least 127 of 300 written")
 	s.quoin("quota", "remove", "/tight/")
 	s.confirm("Go on")
@@ -210,19 +216,31 @@ func (s *scene) changedObjects() {
 	const secret = `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"db"},"data":{"password":"aHVudGVyMg=="}}`
 	s.put("/registry/example.com/widgets/shop/w", fmt.Sprintf(widget, 2))
 	s.put("/registry/example.com/widgets/shop/w", fmt.Sprintf(widget, 5))
+	s.put("/registry/secrets/shop/db", strings.Replace(secret, "aHVudGVyMg", "aHVudGVyMQ", 1))
 	s.put("/registry/secrets/shop/db", secret)
+	s.put("/registry/configmaps/shop/sealed", "k8s:enc:aescbc:v1:key:first")
+	s.put("/registry/configmaps/shop/sealed", "k8s:enc:aescbc:v1:key:second")
 	s.deletePrefix("/registry/secrets/")
 	s.open("#/timeline?prefix=/registry/")
 	s.click("button.change", "update /registry/example.com")
-	s.sees("dialog tr", "spec.replicas25")
+	s.sees("dialog .fields", "spec.replicas: 2 → 5")
 	s.sees("dialog .diff", "replicas: 5")
 	s.looks("change")
+	s.dismiss()
+
+	s.click("button.change", "update /registry/configmaps")
+	s.sees("dialog .diff", "second")
+	s.dismiss()
+	s.click("button.change", "update /registry/secrets")
+	s.sees("dialog .fields", "data.password")
+	s.sees("dialog", "has changed, in what is hidden")
+	s.misses("dialog", "aHVudGVy")
 	s.dismiss()
 
 	s.click("button.change", "delete /registry/secrets")
 	s.sees("dialog .diff", "kind: Secret")
 	s.misses("dialog", "aHVudGVyMg==")
-	s.click("[name=secrets]", "")
+	s.click("dialog button", "Show secrets")
 	s.sees("dialog .diff", "aHVudGVyMg==")
 	s.dismiss()
 }
@@ -256,6 +274,9 @@ func (s *scene) manyChanges() {
 	s.click("[name=deletions]", "")
 	s.fill("[name=prefix]", "/cache/"+kb.Enter)
 	s.counts("tbody tr", 3)
+	s.fill("[name=by]", "ada"+kb.Enter)
+	s.sees(".notice", "leaves out 11 changes whose user is unknown")
+	s.counts("tbody tr", 0)
 }
 
 func (s *scene) compactedChanges() {
@@ -288,8 +309,12 @@ func TestClientConsoleGoesOnWithAnUndo(t *testing.T) {
 	written := s.etcd.Watch(harness.Context(t), "/app/", clientv3.WithPrefix(), clientv3.WithRev(deleted+1))
 	s.submit("Change 10,000 keys")
 	<-written
-	m.Kill()
+	m.Pause()
+	s.open("#/overview")
+	s.sees("dialog", "may be saved")
+	s.click("dialog button", "Stay")
 	s.sees("dialog .notice", "The outcome is unknown")
+	m.Kill()
 	s.sees("dialog button", "Go on")
 	s.looks("undo-interrupted")
 	s.dismiss()
@@ -299,6 +324,7 @@ func TestClientConsoleGoesOnWithAnUndo(t *testing.T) {
 	m.Start()
 	run(s.browser, chromedp.Reload())
 	s.sees(".notice", "how much of it was written is unknown")
+	remembered := run(s.browser, chromedp.Evaluate[string](`sessionStorage.getItem('unfinished ')`))
 	s.click("button", "Plan the rest")
 	s.sees("dialog", "Already as wanted")
 	s.confirm("Go on")
@@ -306,4 +332,19 @@ func TestClientConsoleGoesOnWithAnUndo(t *testing.T) {
 	s.misses(".notice", "interrupted")
 	s.click("button", "Take it back")
 	s.sees("summary", "10,000 keys will be deleted")
+
+	// Another history, at the same address, has revisions of the same numbers.
+	m.Kill()
+	harness.Check(t, os.RemoveAll(m.DataDir))
+	m.Start()
+	s.fillPrefix("/app/", keys+200)
+	s.submit("Change 10,000 keys")
+	s.sees("dialog .notice", "restored or replaced")
+	for _, button := range []string{"Plan the rest", "Undo all since"} {
+		s.until(`sessionStorage.setItem('unfinished ', %s), true`, remembered)
+		run(s.browser, chromedp.Reload())
+		s.click("button", button)
+		s.sees(".notice", "restored or replaced")
+	}
+	s.hasKeys("/app/", keys+200)
 }

@@ -23,6 +23,7 @@ func TestClientConsoleKeepsValues(t *testing.T) {
 	s.largeValues()
 	s.lateChanges()
 	s.unsavedEdits()
+	s.writesInDoubt()
 	s.oddKeys()
 	s.restoreAVersion()
 	s.kubernetesObjects()
@@ -138,6 +139,42 @@ func (s *scene) unsavedEdits() {
 	s.click("dialog button", "Discard")
 	s.sees(".value", "other")
 	s.holds("/edits/a", "saved")
+}
+
+func (s *scene) writesInDoubt() {
+	tryTwice := func(button string) {
+		s.t.Helper()
+		s.cut("kv/txn", "after")
+		s.click(button, "")
+		s.sees(".notice", "The outcome is unknown")
+		s.cut("kv/txn", "before")
+		s.click(button, "")
+		s.sees(".notice.warn", "an earlier try is still unknown")
+		s.misses("button", "Cancel")
+		s.cut("kv/txn", "never")
+	}
+	s.put("/doubt", "old")
+	s.visit("/doubt")
+	s.click("button", "Edit")
+	s.paste("new")
+	tryTwice(".edit .primary")
+	s.save("/doubt", "new")
+
+	s.click("button", "Delete")
+	tryTwice("dialog [type=submit]")
+	s.open("#/overview")
+	s.click("dialog button", "Stay")
+	s.confirm("Delete")
+	s.hasKeys("/doubt", 0)
+
+	s.click("button", "New key")
+	s.fill("dialog [name=key]", "/doubt")
+	s.paste("newer")
+	tryTwice("dialog [type=submit]")
+	s.click("dialog button", "Close")
+	s.sees("dialog", "may be saved")
+	s.click("dialog button", "Discard")
+	s.counts("dialog", 0)
 }
 
 func (s *scene) oddKeys() {

@@ -4,7 +4,7 @@
 // reads use them, and all else has a WebSocket of its own. That also tells whether a write was sent.
 
 import {fromText, toWire} from '../lib/bytes';
-import {Failure, fromStatus, leavesDoubt, noSocket, type Status, silent, unknownOutcome, unreachable} from './failure';
+import {asFailure, Failure, fromStatus, leavesDoubt, noSocket, type Status, silent, unknownOutcome, unreachable} from './failure';
 import type {Calls, Streams} from './routes';
 import {noteRefusal, session} from './session';
 
@@ -105,7 +105,7 @@ async function* exchange(path: string, requests: Requests<object>, {signal, dead
     clearTimeout(timer);
     if (deadline) timer = setTimeout(() => lost(silent()), deadline);
   };
-  const abort = () => finish(signal?.reason);
+  const abort = () => lost(asFailure(signal?.reason));
 
   signal?.addEventListener('abort', abort);
   socket.onopen = async () => {
@@ -129,7 +129,7 @@ async function* exchange(path: string, requests: Requests<object>, {signal, dead
   socket.onclose = ({code}) => (code === 1000 ? finish() : lost(sent ? unreachable() : noSocket()));
   try {
     for (;;) {
-      signal?.throwIfAborted();
+      if (!writes) signal?.throwIfAborted();
       const text = inbox.shift();
       if (text !== undefined) {
         const message: {error?: Status | string} = JSON.parse(text);
@@ -163,9 +163,9 @@ async function once(path: string, request: object, options: StreamOptions): Prom
 export const slowRead = <P extends keyof Calls>(path: P, request: Calls[P][0], options: Options = {}) =>
   once(path, request, {deadline: 6 * readDeadline, ...options}) as Promise<Calls[P][1]>;
 
-/** write makes a call that changes something. It has no signal: what has been sent cannot be called back. */
-export const write = <P extends keyof Calls>(path: P, request: Calls[P][0]) =>
-  once(path, request, {deadline: writeDeadline, writes: true}) as Promise<Calls[P][1]>;
+/** write makes a call that changes something. Its signal keeps it from being sent, but calls nothing back. */
+export const write = <P extends keyof Calls>(path: P, request: Calls[P][0], signal: AbortSignal | undefined) =>
+  once(path, request, {signal, deadline: writeDeadline, writes: true}) as Promise<Calls[P][1]>;
 
 /** stream yields the replies to its requests. It has no deadline unless one is given, which then holds for each reply. */
 export async function* stream<P extends keyof Streams>(

@@ -41,6 +41,14 @@ export const noLeader = () =>
 export const unknownOutcome = (why: string) =>
   new Failure('unknown-outcome', `The outcome is unknown: the change was sent, and may have been made or may yet be. ${why}`);
 
+/** afterDoubt words the failure of a try that came after one whose outcome is unknown. */
+export const afterDoubt = ({message, said}: Failure) =>
+  new Failure(
+    'unknown-outcome',
+    `The outcome of an earlier try is still unknown: it may have been made, or may yet be. This try: ${message}`,
+    said,
+  );
+
 /** Status is gRPC's. */
 export interface Status {
   code?: number;

@@ -13,27 +13,41 @@ export interface Conflict {
   theirs: KeyValue | null;
 }
 
-async function ifUnchanged(key: Bytes, base: KeyValue | null, operation: Operation): Promise<Conflict | null> {
-  const {succeeded, responses} = await write('kv/txn', {
-    compare: [{key: toWire(key), target: 'MOD', mod_revision: base?.mod_revision ?? '0'}],
-    success: [operation],
-    failure: [{request_range: {key: toWire(key)}}],
-  });
+async function ifUnchanged(
+  key: Bytes,
+  base: KeyValue | null,
+  operation: Operation,
+  signal: AbortSignal,
+): Promise<Conflict | null> {
+  const {succeeded, responses} = await write(
+    'kv/txn',
+    {
+      compare: [{key: toWire(key), target: 'MOD', mod_revision: base?.mod_revision ?? '0'}],
+      success: [operation],
+      failure: [{request_range: {key: toWire(key)}}],
+    },
+    signal,
+  );
   return succeeded ? null : {theirs: responses?.[0]?.response_range?.kvs?.[0] ?? null};
 }
 
 /** putOver replaces base, or with null creates the key. A key keeps its lease. */
-export async function putOver(key: Bytes, base: KeyValue | null, value: Bytes): Promise<Conflict | null> {
+export async function putOver(key: Bytes, base: KeyValue | null, value: Bytes, signal: AbortSignal): Promise<Conflict | null> {
   await checkSize(value.length);
-  const conflict = await ifUnchanged(key, base, {
-    request_put: {key: toWire(key), value: toWire(value), ignore_lease: base !== null},
-  });
+  const conflict = await ifUnchanged(
+    key,
+    base,
+    {
+      request_put: {key: toWire(key), value: toWire(value), ignore_lease: base !== null},
+    },
+    signal,
+  );
   // An earlier try, whose outcome was unknown, may be what has changed it.
   return conflict?.theirs && fromWire(conflict.theirs.value) === value ? null : conflict;
 }
 
-export async function deleteOver(key: Bytes, base: KeyValue): Promise<Conflict | null> {
-  const conflict = await ifUnchanged(key, base, {request_delete_range: {key: toWire(key)}});
+export async function deleteOver(key: Bytes, base: KeyValue, signal: AbortSignal): Promise<Conflict | null> {
+  const conflict = await ifUnchanged(key, base, {request_delete_range: {key: toWire(key)}}, signal);
   return conflict?.theirs ? conflict : null;
 }
 

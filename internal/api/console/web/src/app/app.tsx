@@ -6,6 +6,7 @@ import {session} from '../api/session';
 import {plain} from '../lib/bytes';
 import {useTask} from '../lib/load';
 import {useStore} from '../lib/store';
+import {hasUnsaved, mayDiscard} from '../lib/unsaved';
 import {BackupsPage} from '../pages/backups';
 import {KeysPage} from '../pages/keys';
 import {LeasesPage} from '../pages/leases';
@@ -20,7 +21,7 @@ import {contact, isGone, keepContact} from './contact';
 import {Login, logOut} from './login';
 import {link, type PageProps, route} from './router';
 import {theme, toggleTheme} from './theme';
-import {DiscardQuestion, hasUnsaved, mayDiscard} from './unsaved';
+import {DiscardQuestion} from './unsaved';
 
 interface Page {
   name: string;

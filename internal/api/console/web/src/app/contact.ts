@@ -28,6 +28,18 @@ export interface OtherMember {
 
 export const contact = new Store<Contact>({});
 
+/** whenGone tells if the member misses two calls in a row, which takes 10 s at most. It returns the function that stops it. */
+export function whenGone(tell: (why: Failure) => void): () => void {
+  let last = contact.value.failure;
+  let missed = 0;
+  return contact.listen(({failure}) => {
+    if (failure === last) return;
+    last = failure;
+    missed = isGone(failure) ? missed + 1 : 0;
+    if (failure && missed >= 2) tell(failure);
+  });
+}
+
 /** The other members, as last heard of. */
 export const others = new Store<OtherMember[]>([]);
 

@@ -11,7 +11,7 @@ import {Notice, Problem, Shown} from '../ui/notice';
 
 /** logOut ends the token in the cluster. The page forgets it at once, whatever comes of that. */
 export async function logOut() {
-  const ending = write('quoin/logout', {});
+  const ending = write('quoin/logout', {}, undefined);
   session.set({needed: true});
   const tell = (notice: string) => session.value.needed && session.set({needed: true, notice});
   try {

@@ -13,7 +13,7 @@
 import {type Bytes, fromText, hexByte} from '../lib/bytes';
 import {type Int64, leaseID} from '../lib/format';
 import {Store} from '../lib/store';
-import {mayDiscard} from './unsaved';
+import {mayDiscard} from '../lib/unsaved';
 
 export interface Route {
   page: string;

@@ -1,57 +1,23 @@
-// Work that would be lost by leaving, and the question that comes first.
+// The question that comes before an edit or a write is left.
 
-import {useLayoutEffect} from 'preact/hooks';
-import {Store, useStore} from '../lib/store';
+import {useStore} from '../lib/store';
+import {question} from '../lib/unsaved';
 import {Dialog} from '../ui/dialog';
 
-const edits = new Set<{sent: boolean}>();
-const question = new Store<{answer(discard: boolean): void} | null>(null);
-
-export const hasUnsaved = () => edits.size > 0;
-
-/** useUnsaved has the user asked before leaving, for as long as unsaved is true. With sent, it may have been saved. */
-export function useUnsaved(unsaved: boolean, sent = false) {
-  useLayoutEffect(() => {
-    if (!unsaved) return;
-    const edit = {sent};
-    edits.add(edit);
-    return () => void edits.delete(edit);
-  }, [unsaved, sent]);
-}
-
-/** mayDiscard asks, if there is anything to lose. */
-export function mayDiscard(): Promise<boolean> {
-  if (!hasUnsaved()) return Promise.resolve(true);
-  return new Promise(resolve => {
-    question.set({
-      answer(discard) {
-        question.set(null);
-        resolve(discard);
-      },
-    });
-  });
-}
+const ofEdit = {title: 'Discard your edit?', action: 'Discard', cancel: 'Keep editing'};
+const ofWrite = {title: 'Leave before the outcome is known?', action: 'Leave', cancel: 'Stay'};
 
 export function DiscardQuestion() {
   const asked = useStore(question);
+  if (!asked) return null;
+  const {edit, write, answer} = asked;
   return (
-    asked && (
-      <Dialog
-        title="Discard your edit?"
-        action="Discard"
-        cancel="Keep editing"
-        danger
-        onSubmit={async () => asked.answer(true)}
-        onClose={() => asked.answer(false)}
-      >
-        <p>
-          {[...edits].some(edit => edit.sent)
-            ? 'It was sent, and may be saved even if you discard it here.'
-            : 'It has not been saved.'}
-        </p>
-      </Dialog>
-    )
+    <Dialog {...(edit ? ofEdit : ofWrite)} danger readOnly onSubmit={async () => answer(true)} onClose={() => answer(false)}>
+      <p>
+        {write
+          ? 'What has been sent may be saved even if you leave. Nothing more is sent once you have left.'
+          : 'It has not been saved.'}
+      </p>
+    </Dialog>
   );
 }
-
-addEventListener('beforeunload', event => hasUnsaved() && event.preventDefault());

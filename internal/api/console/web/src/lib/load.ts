@@ -1,7 +1,7 @@
 // Hooks that fetch what a page shows, and know how far it can be trusted.
 
-import {type Inputs, useEffect, useMemo, useRef, useState} from 'preact/hooks';
-import {asFailure, type Failure} from '../api/failure';
+import {type Inputs, useEffect, useLayoutEffect, useMemo, useRef, useState} from 'preact/hooks';
+import {afterDoubt, asFailure, type Failure} from '../api/failure';
 import {sleep, visible} from './time';
 
 const retryMilliseconds = 1000;
@@ -97,25 +97,33 @@ export function useLive<T>(source: (signal: AbortSignal) => AsyncIterable<T>): L
 export interface Action {
   busy: boolean;
   failure?: Failure;
-  /** run does nothing while the last work still runs. Do not disable a button for that: it would lose the focus. */
-  run(work: () => Promise<unknown>): Promise<void>;
+  /** The outcome of some try is unknown, and none has succeeded since. */
+  doubt?: boolean;
+  /**
+   * run does nothing while the last work still runs. Do not disable a button for that: it would lose the focus.
+   * The signal is aborted when the component goes.
+   */
+  run(work: (signal: AbortSignal) => Promise<unknown>): Promise<void>;
 }
 
 /** useAction keeps the state of something that the user has asked for. */
 export function useAction(): Action {
   const [state, setState] = useState<Omit<Action, 'run'>>({busy: false});
-  const running = useRef(false);
-  const run = async (work: () => Promise<unknown>) => {
+  const running = useRef<AbortController>(null);
+  useLayoutEffect(() => () => running.current?.abort(), []);
+  const run: Action['run'] = async work => {
     if (running.current) return;
-    running.current = true;
-    setState({busy: true});
+    running.current = new AbortController();
+    setState(({doubt}) => ({busy: true, doubt}));
     try {
-      await work();
+      await work(running.current.signal);
       setState({busy: false});
     } catch (error) {
-      setState({busy: false, failure: asFailure(error)});
+      const failure = asFailure(error);
+      const unknown = failure.kind === 'unknown-outcome';
+      setState(({doubt}) => ({busy: false, doubt: doubt || unknown, failure: doubt && !unknown ? afterDoubt(failure) : failure}));
     } finally {
-      running.current = false;
+      running.current = null;
     }
   };
   return {...state, run};

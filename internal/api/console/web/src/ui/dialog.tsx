@@ -3,6 +3,7 @@ import {useLayoutEffect, useRef} from 'preact/hooks';
 import {session} from '../api/session';
 import {useAction} from '../lib/load';
 import {useStore} from '../lib/store';
+import {useUnsettled} from '../lib/unsaved';
 import {Button} from './controls';
 import {Problem} from './notice';
 
@@ -12,8 +13,10 @@ interface Props {
   action?: string;
   cancel?: string;
   danger?: boolean;
-  /** What it throws is shown, and the dialog stays. Otherwise onClose follows. */
-  onSubmit?(): Promise<unknown>;
+  /** Submitting writes nothing, so the page may be left meanwhile with no question. */
+  readOnly?: boolean;
+  /** What it throws is shown, and the dialog stays. Otherwise onClose follows. The signal is aborted when the dialog goes. */
+  onSubmit?(signal: AbortSignal): Promise<unknown>;
   /** It must stop rendering the dialog. */
   onClose(): void;
   /** It comes in place of onClose when the user cancels. */
@@ -22,9 +25,21 @@ interface Props {
 }
 
 /** Dialog is a modal form, open for as long as it is rendered. The focus then goes back to where it was. */
-export function Dialog({title, action, cancel = 'Cancel', danger, onSubmit, onClose, onCancel = onClose, children}: Props) {
+export function Dialog({
+  title,
+  action,
+  cancel = 'Cancel',
+  danger,
+  readOnly,
+  onSubmit,
+  onClose,
+  onCancel = onClose,
+  children,
+}: Props) {
   const dialog = useRef<HTMLDialogElement>(null);
-  const {busy, failure, run} = useAction();
+  const submission = useAction();
+  const {busy, failure, doubt, run} = submission;
+  useUnsettled(readOnly ? undefined : submission);
   const {needed} = useStore(session);
   useLayoutEffect(() => {
     if (needed) return; // it would make the login form inert
@@ -36,8 +51,8 @@ export function Dialog({title, action, cancel = 'Cancel', danger, onSubmit, onCl
   const submit = (event: Event) => {
     event.preventDefault();
     event.stopPropagation();
-    run(async () => {
-      await onSubmit?.();
+    run(async signal => {
+      await onSubmit?.(signal);
       onClose();
     });
   };
@@ -60,7 +75,7 @@ export function Dialog({title, action, cancel = 'Cancel', danger, onSubmit, onCl
         <div class="row end">
           {busy && <output class="muted">Waiting for the cluster…</output>}
           <Button onClick={dismiss} aria-disabled={busy}>
-            {action && failure?.kind !== 'unknown-outcome' ? cancel : 'Close'}
+            {action && !doubt ? cancel : 'Close'}
           </Button>
           {action && (
             <button type="submit" class={danger ? 'danger' : 'primary'} aria-disabled={busy}>

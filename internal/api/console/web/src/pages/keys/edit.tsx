@@ -1,9 +1,9 @@
 import {useRef, useState} from 'preact/hooks';
 import {type Conflict, putOver} from '../../api/kv';
 import type {KeyValue} from '../../api/routes';
-import {mayDiscard, useUnsaved} from '../../app/unsaved';
 import {fromWire} from '../../lib/bytes';
 import {useAction} from '../../lib/load';
+import {mayDiscard, useUnsaved, useUnsettled} from '../../lib/unsaved';
 import {Button} from '../../ui/controls';
 import {Diff} from '../../ui/diff';
 import {Notice, Problem} from '../../ui/notice';
@@ -19,23 +19,25 @@ interface Props {
 
 export function Edit({base, current, onClose}: Props) {
   const draft = useDraft(fromWire(base.value));
-  const {busy, failure, run} = useAction();
+  const saving = useAction();
+  const {busy, failure, doubt, run} = saving;
   const [conflict, setConflict] = useState<Conflict & {mine: string}>();
-  const [doubt, setDoubt] = useState(false);
-  if (failure?.kind === 'unknown-outcome') setDoubt(true);
-  useUnsaved(draft.changed, busy || doubt);
+  const [outrun, setOutrun] = useState(false);
+  useUnsaved(draft.changed);
+  useUnsettled(saving);
   const latest = useRef(draft);
   latest.current = draft;
 
   // What is typed while a save is under way is not in it, so the editor then stays.
   const save = (over: KeyValue | null) =>
-    run(async () => {
+    run(async signal => {
+      setOutrun(false);
       const mine = bytesOf(draft);
-      const refused = await putOver(fromWire(base.key), over, mine);
+      const refused = await putOver(fromWire(base.key), over, mine, signal);
       setConflict(refused ? {...refused, mine} : undefined);
-      if (refused) return;
+      if (refused) throw new Error(`Nothing was saved: this key has been ${refused.theirs ? 'changed' : 'deleted'} meanwhile.`);
       if (latest.current.bytes === mine) return onClose(over ?? base);
-      throw new Error('The value was saved as it was when you asked. What you have typed since is not saved yet.');
+      setOutrun(true);
     });
   const moved = current?.mod_revision !== base.mod_revision;
   const landed = moved && current !== undefined && fromWire(current.value) === draft.bytes;
@@ -53,15 +55,15 @@ export function Edit({base, current, onClose}: Props) {
         </Button>
       </div>
       {landed ? !busy && <Notice kind="good">The key now holds this value.</Notice> : <Problem failure={failure} />}
+      {outrun && !landed && (
+        <Notice kind="warn">The value was saved as it was when you asked. What you have typed since is not saved yet.</Notice>
+      )}
       {moved && !landed && !conflict && !busy && (
         <Notice kind="warn">This key has been {current ? 'changed' : 'deleted'} since you began to edit it.</Notice>
       )}
       {conflict && (
         <div class="conflict">
-          <Notice kind="warn">
-            Nothing was saved: this key has been {conflict.theirs ? 'changed' : 'deleted'} meanwhile. Yours differs from theirs
-            like this:
-          </Notice>
+          <p>Yours differs from theirs like this:</p>
           <Diff before={fromWire(conflict.theirs?.value)} after={conflict.mine} />
           <div class="row">
             <Button class="danger" onClick={() => save(conflict.theirs)} aria-disabled={busy}>

@@ -6,13 +6,12 @@ import {asFailure} from '../../api/failure';
 import {getKey, putOver} from '../../api/kv';
 import {Compacted, watch} from '../../api/watch';
 import {timelineLink} from '../../app/router';
-import {type Bytes, fromText, fromWire, keyRange, plain, show} from '../../lib/bytes';
+import {type Bytes, fromWire, keyRange, show} from '../../lib/bytes';
 import {big, count} from '../../lib/format';
-import {useLive, useLoad} from '../../lib/load';
-import {Code} from '../../ui/code';
+import {useLive} from '../../lib/load';
+import {Comparison, type Sides} from '../../ui/comparison';
 import {Badge, Button, Empty} from '../../ui/controls';
 import {Dialog} from '../../ui/dialog';
-import {Diff} from '../../ui/diff';
 import {Shown} from '../../ui/notice';
 import {stampText, useStamps} from './stamps';
 import type {KeyProps} from './value';
@@ -114,46 +113,16 @@ function Versions({name, rights, onChange, versions, from}: KeyProps & Past) {
   );
 }
 
-/** Change compares two versions: objects by their fields, and all else by its bytes. */
 function Change({before, after}: {before?: Sample; after: Sample}) {
-  const [secrets, setSecrets] = useState(false);
-  const described = useLoad(
-    signal => Promise.all([before && describe(before, secrets, signal), describe(after, secrets, signal, before)]),
-    [before?.revision, after.revision, secrets],
-  );
-  const masked = described.data?.some(description => description?.masked);
-  return (
-    <>
-      <Shown of={described}>
-        {([old, {yaml, fields = []}]) => {
-          if (yaml && !before) return <Code label="Value as YAML" text={yaml} language="yaml" />;
-          if (!yaml || !old?.yaml || fields.length === 0) {
-            const side = (sample?: Sample, text?: string) => (text ? fromText(text) : fromWire(sample?.kv.value));
-            // Bytes can differ where objects do not.
-            const raw = !masked && yaml === old?.yaml;
-            return <Diff before={side(before, raw ? '' : old?.yaml)} after={side(after, raw ? '' : yaml)} />;
-          }
-          return (
-            <ul class="fields">
-              {fields.map(({path, from, to}) => (
-                <li key={path}>
-                  {plain(path)}: {from && <del>{plain(from)}</del>}
-                  {from && to && ' → '}
-                  {to && <ins>{plain(to)}</ins>}
-                  {!(from && to) && <span class="muted"> ({to ? 'added' : 'removed'})</span>}
-                </li>
-              ))}
-            </ul>
-          );
-        }}
-      </Shown>
-      {(masked || secrets) && (
-        <Button class="quiet" onClick={() => setSecrets(!secrets)}>
-          {secrets ? 'Hide secrets' : 'Show secrets'}
-        </Button>
-      )}
-    </>
-  );
+  async function load(secrets: boolean, signal: AbortSignal): Promise<Sides> {
+    const side = async (sample: Sample, earlier?: Sample) => ({
+      bytes: fromWire(sample.kv.value),
+      ...(await describe(sample, secrets, signal, earlier)),
+    });
+    const [was, is] = await Promise.all([before && side(before), side(after, before)]);
+    return {before: was, after: is};
+  }
+  return <Comparison load={load} inputs={[before?.revision, after.revision]} />;
 }
 
 interface RestoreProps {
@@ -165,8 +134,8 @@ interface RestoreProps {
 }
 
 function Restore({name, version, present, onChange, onClose}: RestoreProps) {
-  const restore = async () => {
-    if (await putOver(name, present?.kv ?? null, fromWire(version.kv.value))) {
+  const restore = async (signal: AbortSignal) => {
+    if (await putOver(name, present?.kv ?? null, fromWire(version.kv.value), signal)) {
       throw new Error('Nothing was restored: this key has been changed meanwhile.');
     }
     onChange();

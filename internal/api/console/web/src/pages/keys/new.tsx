@@ -1,8 +1,8 @@
 import {useLayoutEffect, useRef, useState} from 'preact/hooks';
 import {putOver} from '../../api/kv';
 import {go, keyLink} from '../../app/router';
-import {mayDiscard, useUnsaved} from '../../app/unsaved';
 import {type Bytes, fromText, plain, toText} from '../../lib/bytes';
+import {mayDiscard, useUnsaved} from '../../lib/unsaved';
 import {Dialog} from '../../ui/dialog';
 import {bytesOf, DraftEditor, useDraft} from './draft';
 
@@ -17,8 +17,8 @@ export function NewKey({prefix, onCreate, onClose}: {prefix: Bytes; onCreate(): 
   useUnsaved(draft.changed);
   useLayoutEffect(() => field.current?.setSelectionRange(name.length, name.length), []);
 
-  const create = async () => {
-    if (await putOver(fromText(name), null, bytesOf(draft))) throw new Error('This key exists already.');
+  const create = async (signal: AbortSignal) => {
+    if (await putOver(fromText(name), null, bytesOf(draft), signal)) throw new Error('This key exists already.');
     go(keyLink(fromText(name)));
     onCreate();
   };

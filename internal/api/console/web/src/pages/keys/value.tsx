@@ -57,8 +57,8 @@ export function Value({name, rights, onChange}: KeyProps) {
     setEditing(undefined);
     setEdited(true);
   };
-  const remove = async (kv: KeyValue) => {
-    if (await deleteOver(name, kv)) throw new Error('Nothing was deleted: this key has been changed meanwhile.');
+  const remove = async (kv: KeyValue, signal: AbortSignal) => {
+    if (await deleteOver(name, kv, signal)) throw new Error('Nothing was deleted: this key has been changed meanwhile.');
     onChange();
   };
   const outdated = ({kv}: Sample) => kv.mod_revision === replaced?.mod_revision;
@@ -94,7 +94,7 @@ export function Value({name, rights, onChange}: KeyProps) {
           title="Delete 1 key?"
           action="Delete"
           danger
-          onSubmit={() => remove(deleting)}
+          onSubmit={signal => remove(deleting, signal)}
           onClose={() => setDeleting(undefined)}
         >
           <code>{show(name)}</code>

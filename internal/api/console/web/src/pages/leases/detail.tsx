@@ -96,16 +96,16 @@ interface RevokeProps {
 }
 
 function RevokeDialog({id, keys, onChanged, onDone, onClose}: RevokeProps) {
-  async function revoke() {
+  async function revoke(signal: AbortSignal) {
     // A revocation takes no compare, so this is the last look that can be had.
-    const lease = await getLease(id);
+    const lease = await getLease(id, signal);
     if (!lease) throw new Error('The lease has ended already.');
     if (!lease.keys) throw new Error('Nothing was revoked: the lease now has keys that your user may not read.');
     if (lease.keys.length !== keys.length || lease.keys.some((key, i) => key !== keys[i])) {
       onChanged(lease.keys);
       throw new Error('Nothing was revoked: its keys have changed. Look at the new count.');
     }
-    await write('lease/revoke', {ID: id});
+    await write('lease/revoke', {ID: id}, signal);
     onDone(keys);
   }
   return (

@@ -6,13 +6,19 @@ import type {Wire} from '../../lib/bytes';
 import type {Int64} from '../../lib/format';
 import type {Moment} from '../../lib/typed';
 
-export interface Point {
+/** A revision's number means the same only where both of these are the same. */
+export interface Origin {
+  cluster_id?: Int64;
+  history?: Int64;
+}
+
+export const sameOrigin = (a: Origin, b: Origin) => a.cluster_id === b.cluster_id && a.history === b.history;
+
+export interface Point extends Origin {
   revision: Int64;
   written_ms?: Int64;
   current_revision: Int64;
   compacted?: Int64;
-  cluster_id?: Int64;
-  history?: Int64;
 }
 
 export interface Change {
@@ -67,7 +73,10 @@ declare module '../../api/routes' {
     'quoin/timeline/locate': [Moment, Point];
   }
   interface Streams {
-    'quoin/timeline/changes': [WireRange & {since: Moment; until: Moment}, {changes?: Change[]; missing?: string}];
+    'quoin/timeline/changes': [
+      WireRange & {since: Moment; until: Moment; user: string; only_deletions: boolean},
+      {changes?: Change[]; missing?: string; unknown_user?: Int64},
+    ];
     'quoin/timeline/read': [WireRange & {revision: Int64}, {kvs?: KeyValue[]}];
     'quoin/console/undo': [{window: WireRange & UndoWindow; write: boolean}, Progress];
     'quoin/console/import': [ImportRequest, Progress];

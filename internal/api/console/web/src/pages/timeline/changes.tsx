@@ -46,7 +46,8 @@ interface Props {
   onUndo?(revision: bigint): void;
 }
 
-export function Changes({listing: {entries, missing, after, atCompaction, point}, pageLink, onOpen, onUndo}: Props) {
+export function Changes({listing, pageLink, onOpen, onUndo}: Props) {
+  const {entries, missing, unknownUser, searched, after, atCompaction, point} = listing;
   const unknown = <span class="muted">unknown</span>;
   const undo = ({revision}: Entry) => (
     <Button class="small" aria-label={`Undo revision ${revision}`} onClick={() => onUndo?.(revision)}>
@@ -60,6 +61,12 @@ export function Changes({listing: {entries, missing, after, atCompaction, point}
           Not all could be listed: {plain(why)}.
         </Notice>
       ))}
+      {unknownUser > 0 && (
+        <Notice kind="warn">
+          “By” leaves out {plural(unknownUser, 'change')} whose user is unknown
+          {searched > 1n && `, after revision ${count(searched)}`}.
+        </Notice>
+      )}
       {entries.length === 0 ? (
         <Empty>
           No change was found{after > 1n && ` after revision ${count(after)}`}, up to revision {count(point.revision)}.

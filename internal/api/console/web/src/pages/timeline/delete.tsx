@@ -7,6 +7,7 @@ import {Dialog} from '../../ui/dialog';
 import {Check} from '../../ui/fields';
 import {Shown} from '../../ui/notice';
 import {Span} from '../../ui/span';
+import {locate} from './api';
 import type {Outcome} from './job';
 
 export function DeleteDialog({prefix, onDone, onClose}: {prefix: Bytes; onDone(outcome: Outcome): void; onClose(): void}) {
@@ -14,18 +15,19 @@ export function DeleteDialog({prefix, onDone, onClose}: {prefix: Bytes; onDone(o
   const keys = wireRange(range);
   const [round, setRound] = useState(0);
   const [meant, setMeant] = useState(prefix !== '');
-  const countKeys = (signal?: AbortSignal) => read('kv/range', {...keys, count_only: true}, {signal});
+  const countKeys = (signal: AbortSignal) => read('kv/range', {...keys, count_only: true}, {signal});
   const counted = useLoad(countKeys, [prefix, round]);
 
-  async function submit() {
+  async function submit(signal: AbortSignal) {
     const shown = counted.data;
     if (!shown) throw new Error('The keys have not been counted yet.');
     if (!meant) throw new Error('This is every key of the cluster. Tick the box if that is meant.');
+    const origin = await locate({}, signal);
     // The compare sees a key that was created since the count, and only a second count sees one that was deleted.
     const noneNew = {...keys, target: 'CREATE', result: 'LESS', create_revision: `${big(shown.header.revision) + 1n}`} as const;
     const reply =
-      (await countKeys()).count === shown.count
-        ? await write('kv/txn', {compare: [noneNew], success: [{request_delete_range: keys}]})
+      (await countKeys(signal)).count === shown.count
+        ? await write('kv/txn', {compare: [noneNew], success: [{request_delete_range: keys}]}, signal)
         : undefined;
     if (!reply?.succeeded) {
       setRound(round + 1);
@@ -34,7 +36,7 @@ export function DeleteDialog({prefix, onDone, onClose}: {prefix: Bytes; onDone(o
     const {revision} = reply.header;
     const deleted = reply.responses?.[0]?.response_delete_range?.deleted;
     const back = deleted ? {to_revision: `${big(revision) - 1n}`, until_revision: revision} : undefined;
-    onDone({range, done: {deleted}, leftAlone: [], back});
+    onDone({range, origin, done: {deleted}, leftAlone: [], back});
   }
 
   const total = number(counted.data?.count);

@@ -11,7 +11,7 @@ import {Dialog} from '../../ui/dialog';
 import {Check, Field} from '../../ui/fields';
 import {Span} from '../../ui/span';
 import {type ImportRequest, locate} from './api';
-import {makePlan, type Plan, type Send, stopped} from './job';
+import {makePlan, type Plan, type Send} from './job';
 import {useStoppable} from './stoppable';
 import {DropEnded, momentHint} from './undo';
 
@@ -24,7 +24,7 @@ const tooLarge = (command: string) => new Error(`The console takes files of up t
 export function ExportDialog({prefix, onSaved, onClose}: {prefix: Bytes; onSaved(words: string): void; onClose(): void}) {
   const [at, setAt] = useState('');
   const [received, setReceived] = useState(0);
-  const {run, running, control} = useStoppable(stopped);
+  const {run, running, control} = useStoppable();
 
   async function save(signal: AbortSignal) {
     const {revision} = await locate(parseMoment(at), signal);
@@ -49,7 +49,7 @@ export function ExportDialog({prefix, onSaved, onClose}: {prefix: Bytes; onSaved
       throw new Failure(kind, `No file was saved. ${message}`);
     });
   return (
-    <Dialog title="Export" action="Download" onSubmit={submit} onClose={onClose}>
+    <Dialog title="Export" action="Download" readOnly onSubmit={submit} onClose={onClose}>
       <p class="name">
         Saves <Span range={prefixRange(prefix)} />, as of one revision. The file is not encrypted, and masks nothing.
       </p>
@@ -77,7 +77,7 @@ export function ImportDialog({prefix, onPlan, onClose}: {prefix: Bytes; onPlan(p
   const [file, setFile] = useState<File>();
   const [prune, setPrune] = useState(false);
   const [dropEnded, setDropEnded] = useState(false);
-  const {run, control} = useStoppable(stopped);
+  const {run, control} = useStoppable();
   const range = prefixRange(prefix);
 
   async function plan(signal: AbortSignal) {
@@ -87,10 +87,14 @@ export function ImportDialog({prefix, onPlan, onClose}: {prefix: Bytes; onPlan(p
       const first = {prefix: toWire(prefix), prune, drop_ended_leases: dropEnded, write: !!agreed, revision: agreed?.revision};
       return stream('quoin/console/import', upload(first, file), {signal, writes: !!agreed});
     };
-    return makePlan({name: 'import', range, aim: `From the file ${plain(file.name)}.`}, send, signal);
+    return makePlan(
+      {name: 'import', range, origin: await locate({}, signal), aim: `From the file ${plain(file.name)}.`},
+      send,
+      signal,
+    );
   }
   return (
-    <Dialog title="Import" action="Show the plan" onSubmit={async () => onPlan(await run(plan))} onClose={onClose}>
+    <Dialog title="Import" action="Show the plan" readOnly onSubmit={async () => onPlan(await run(plan))} onClose={onClose}>
       <p class="name">
         Takes <Span range={range} /> from an export{prefix && ', and passes over its other keys'}.
       </p>

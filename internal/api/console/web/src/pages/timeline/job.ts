@@ -6,11 +6,12 @@ import {session} from '../../api/session';
 import {type Range, wireRange} from '../../lib/bytes';
 import {big, count, dateTime, type Int64, number} from '../../lib/format';
 import {Store} from '../../lib/store';
-import {type Counts, type ListedKey, locate, type Point, type Progress, type UndoWindow} from './api';
+import {type Counts, type ListedKey, locate, type Origin, type Point, type Progress, sameOrigin, type UndoWindow} from './api';
 
 export interface Job {
   name: 'undo' | 'restore' | 'import';
   range: Range;
+  origin: Origin;
   /** A sentence that says what it does. */
   aim: string;
   /** Only an import has none, and so cannot go on in a page that is loaded anew. */
@@ -30,6 +31,7 @@ export interface Plan {
 
 export interface Outcome {
   range: Range;
+  origin: Origin;
   done: Counts;
   leftAlone: ListedKey[];
   /** The window that takes it back, if it wrote anything. */
@@ -39,14 +41,24 @@ export interface Outcome {
 }
 
 export const writes = (counts: Counts = {}) => number(counts.created) + number(counts.updated) + number(counts.deleted);
-export const stopped = new Failure('refused', 'It was stopped, and nothing was changed.');
+
+/** presentOf gives the cluster's revision, unless the revisions of that origin mean something else here. */
+export async function presentOf(origin: Origin, signal: AbortSignal): Promise<Int64> {
+  const now = await locate({}, signal);
+  if (sameOrigin(now, origin)) return now.revision;
+  throw new Failure(
+    'refused',
+    'The cluster has been restored or replaced since, so those revisions no longer mean the same. Nothing was changed.',
+  );
+}
 
 export async function makePlan(job: Job, send: Send, signal: AbortSignal): Promise<Plan> {
   for await (const planned of send(undefined, signal)) return {job, send, planned};
   throw silent();
 }
 
-export function planWindow(job: Job, window: UndoWindow, signal: AbortSignal): Promise<Plan> {
+export async function planWindow(job: Job, window: UndoWindow, signal: AbortSignal): Promise<Plan> {
+  await presentOf(job.origin, signal);
   const send: Send = (agreed, signal) =>
     stream('quoin/console/undo', [{window: {...wireRange(job.range), ...window}, write: !!agreed}], {signal, writes: !!agreed});
   return makePlan({...job, window}, send, signal);
@@ -57,7 +69,7 @@ const when = ({revision, written_ms}: Point) => `revision ${count(revision)}${wr
 export function planUndo(name: Job['name'], range: Range, to: Point, until: Point, dropEnded: boolean, signal: AbortSignal) {
   const aim = `Back to ${when(to)}, by undoing the changes up to ${when(until)}.`;
   const window = {to_revision: to.revision, until_revision: until.revision, drop_ended_leases: dropEnded};
-  return planWindow({name, range, aim}, window, signal);
+  return planWindow({name, range, origin: to, aim}, window, signal);
 }
 
 // What has begun to write and has not finished is kept as long as the tab, for each user.
@@ -73,7 +85,8 @@ const isWrite = ({action}: ListedKey) => ['create', 'update', 'delete'].includes
 /** carryOut writes a plan. Called again after a failure, it goes on. */
 export async function carryOut({job, send, planned}: Plan, report: (p: Progress) => void, signal: AbortSignal): Promise<Outcome> {
   const [earlier, other] = [job.began, unfinished.value];
-  job.began ??= (await locate({}, signal)).revision;
+  const present = await presentOf(job.origin, signal);
+  job.began ??= present;
   unfinished.set({...job});
   const leftAlone: ListedKey[] = [];
   let last: Progress | undefined;
@@ -96,5 +109,5 @@ export async function carryOut({job, send, planned}: Plan, report: (p: Progress)
   const until = last.last_revision ?? (earlier && (await locate({}, signal)).revision);
   unfinished.set(null);
   const back = to && until ? {to_revision: to, until_revision: until} : undefined;
-  return {range: job.range, done: last.done ?? {}, leftAlone, back, resumed: !!earlier};
+  return {range: job.range, origin: job.origin, done: last.done ?? {}, leftAlone, back, resumed: !!earlier};
 }

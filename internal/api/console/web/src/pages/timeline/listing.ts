@@ -3,9 +3,9 @@
 import {read, stream} from '../../api/client';
 import type {Stamp} from '../../api/routes';
 import {type Range, wireRange} from '../../lib/bytes';
-import {big} from '../../lib/format';
+import {big, number} from '../../lib/format';
 import type {Moment} from '../../lib/typed';
-import {type Change, locate, type Point} from './api';
+import {type Change, locate, type Point, sameOrigin} from './api';
 
 const pageRevisions = 50;
 const keptChanges = 200;
@@ -39,6 +39,9 @@ interface Found {
   missing: string[];
   /** The revisions up to this one are left for the next page. */
   after: bigint;
+  /** How many changes the filter by user could not judge, in the revisions after searched. */
+  unknownUser: number;
+  searched: bigint;
 }
 
 export interface Listing extends Found {
@@ -56,16 +59,22 @@ function join(newer: Found, older: Found): Found {
     entries: entries.slice(0, pageRevisions),
     missing: [...newer.missing, ...older.missing],
     after: entries[pageRevisions]?.revision ?? older.after,
+    unknownUser: newer.unknownUser + older.unknownUser,
+    searched: older.searched,
   };
 }
 
 async function scan(query: Query, after: bigint, until: bigint, signal: AbortSignal): Promise<Found> {
-  const found: Found = {entries: [], missing: [], after};
-  const request = {...wireRange(query.range), since: {revision: `${after}`}, until: {revision: `${until}`}};
-  for await (const {changes = [], missing} of stream('quoin/timeline/changes', [request], {signal})) {
+  const found: Found = {entries: [], missing: [], after, unknownUser: 0, searched: after};
+  const request = {
+    ...wireRange(query.range),
+    since: {revision: `${after}`},
+    until: {revision: `${until}`},
+    user: query.user,
+    only_deletions: query.onlyDeletions,
+  };
+  for await (const {changes = [], missing, unknown_user} of stream('quoin/timeline/changes', [request], {signal})) {
     for (const change of changes) {
-      const kind = kindOf(change);
-      if ((query.onlyDeletions && kind !== 'delete') || (query.user && change.stamp?.user !== query.user)) continue;
       let [entry] = found.entries;
       if (entry?.changes[0]?.revision !== change.revision) {
         entry = {
@@ -76,16 +85,17 @@ async function scan(query: Query, after: bigint, until: bigint, signal: AbortSig
         };
         if (found.entries.unshift(entry) > pageRevisions) found.after = found.entries.pop()?.revision ?? after;
       }
-      entry.counts[kind]++;
+      entry.counts[kindOf(change)]++;
       if (entry.changes.length < keptChanges) entry.changes.push(change);
     }
     if (missing) found.missing.push(missing);
+    found.unknownUser += number(unknown_user);
   }
   return found;
 }
 
 async function scanBack(query: Query, floor: bigint, until: bigint, signal: AbortSignal): Promise<Found> {
-  let found: Found = {entries: [], missing: [], after: until};
+  let found: Found = {entries: [], missing: [], after: until, unknownUser: 0, searched: until};
   for (let span = firstWindow; found.after > floor && found.entries.length < pageRevisions; span *= growth) {
     const after = max(floor, found.after - span);
     const older = await scan(query, after, found.after, signal);
@@ -102,7 +112,7 @@ export async function list(query: Query, last: Listing | undefined, signal: Abor
   const until = big(point.revision);
   // The store still has the changes of the revision that it was compacted at.
   const compacted = max(1n, big(point.compacted) - 1n);
-  const same = last && last.point.cluster_id === point.cluster_id && last.point.history === point.history;
+  const same = last && sameOrigin(last.point, point);
   const known = same && big(last.point.revision) <= until ? last : undefined;
   const floor = known ? big(known.point.revision) : until > compacted ? compacted : 1n;
   let found = await scanBack(query, floor, until, signal);

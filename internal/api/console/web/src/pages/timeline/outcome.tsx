@@ -1,5 +1,4 @@
 import {useEffect, useRef} from 'preact/hooks';
-import type {Range} from '../../lib/bytes';
 import {count, type Int64, number} from '../../lib/format';
 import {useAction} from '../../lib/load';
 import type {Moment} from '../../lib/typed';
@@ -7,14 +6,14 @@ import {Button} from '../../ui/controls';
 import {Notice, Problem} from '../../ui/notice';
 import {Span} from '../../ui/span';
 import {locate} from './api';
-import {type Job, type Outcome, type Plan, planUndo, planWindow, stopped, unfinished} from './job';
+import {type Job, type Outcome, type Plan, planUndo, planWindow, presentOf, unfinished} from './job';
 import {Groups, leftAlone} from './plan';
 import {useStoppable} from './stoppable';
 
 /** usePlanner gives the handlers of buttons that lead to a plan, and what to show beside them. */
 function usePlanner(onPlan: (plan: Plan) => void) {
   const action = useAction();
-  const {run, control} = useStoppable(stopped);
+  const {run, control} = useStoppable();
   const plans = (make: (signal: AbortSignal) => Promise<Plan>) => () => action.run(async () => onPlan(await run(make)));
   const state = (
     <>
@@ -26,8 +25,12 @@ function usePlanner(onPlan: (plan: Plan) => void) {
   return {plans, state};
 }
 
-const takeBack = (range: Range, to: Int64, until: Moment) => async (signal: AbortSignal) =>
-  planUndo('undo', range, await locate({revision: to}, signal), await locate(until, signal), false, signal);
+const takeBack =
+  ({range, origin}: Job | Outcome, to: Int64, until: Moment) =>
+  async (signal: AbortSignal) => {
+    await presentOf(origin, signal);
+    return planUndo('undo', range, await locate({revision: to}, signal), await locate(until, signal), false, signal);
+  };
 
 export function Finished({outcome, onPlan}: {outcome: Outcome; onPlan(plan: Plan): void}) {
   const {range, done, back, resumed} = outcome;
@@ -45,7 +48,7 @@ export function Finished({outcome, onPlan}: {outcome: Outcome; onPlan(plan: Plan
         <Groups groups={leftAlone} counts={done} keys={outcome.leftAlone} />
         {back && (
           <div class="row">
-            <Button onClick={plans(takeBack(range, back.to_revision, {revision: back.until_revision}))}>Take it back…</Button>
+            <Button onClick={plans(takeBack(outcome, back.to_revision, {revision: back.until_revision}))}>Take it back…</Button>
             {state}
           </div>
         )}
@@ -65,7 +68,7 @@ export function Interrupted({job, onPlan}: {job: Job; onPlan(plan: Plan): void})
       </p>
       <div class="row">
         {window && <Button onClick={plans(signal => planWindow(job, window, signal))}>Plan the rest…</Button>}
-        {began && <Button onClick={plans(takeBack(job.range, began, {}))}>Undo all since it began…</Button>}
+        {began && <Button onClick={plans(takeBack(job, began, {}))}>Undo all since it began…</Button>}
         <Button onClick={() => unfinished.set(null)}>Leave it</Button>
         {state}
       </div>

@@ -1,6 +1,4 @@
 import {useState} from 'preact/hooks';
-import {unknownOutcome} from '../../api/failure';
-import {useUnsaved} from '../../app/unsaved';
 import {fromWire} from '../../lib/bytes';
 import {count, number, plural} from '../../lib/format';
 import {Badge, type Tone} from '../../ui/controls';
@@ -58,8 +56,7 @@ export function Groups({groups, counts = {}, keys = []}: {groups: Group[]; count
 export function PlanDialog({plan, onDone, onClose}: {plan: Plan; onDone(outcome: Outcome): void; onClose(): void}) {
   const {job, planned} = plan;
   const [progress, setProgress] = useState<Progress>();
-  const {run, running, control} = useStoppable(unknownOutcome('It was stopped.'));
-  useUnsaved(running);
+  const {run, running, control} = useStoppable();
   const total = writes(planned.planned);
   const unchanged = number(planned.planned?.unchanged);
   const resumes = job.began !== undefined;

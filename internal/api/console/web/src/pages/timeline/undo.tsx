@@ -5,7 +5,7 @@ import {Dialog} from '../../ui/dialog';
 import {Check, Field} from '../../ui/fields';
 import {Span} from '../../ui/span';
 import {locate} from './api';
-import {type Plan, planUndo, stopped} from './job';
+import {type Plan, planUndo} from './job';
 import {useStoppable} from './stoppable';
 
 export const momentHint = 'A revision, how long ago, or a time: 1041, -10m, 2030-01-31 09:14:00.';
@@ -28,13 +28,13 @@ export function UndoDialog({range, revision, onPlan, onClose}: Props) {
   const [to, setTo] = useState(revision ? `${revision - 1n}` : '');
   const [until, setUntil] = useState(`${revision ?? ''}`);
   const [dropEnded, setDropEnded] = useState(false);
-  const {run, control} = useStoppable(stopped);
+  const {run, control} = useStoppable();
   async function plan(signal: AbortSignal) {
     const [start, end] = [parseMoment(to), parseMoment(until)];
     return planUndo('undo', range, await locate(start, signal), await locate(end, signal), dropEnded, signal);
   }
   return (
-    <Dialog title="Undo" action="Show the plan" onSubmit={async () => onPlan(await run(plan))} onClose={onClose}>
+    <Dialog title="Undo" action="Show the plan" readOnly onSubmit={async () => onPlan(await run(plan))} onClose={onClose}>
       <p class="name">
         Takes back the changes to <Span range={range} />, by new writes.
       </p>

@@ -94,11 +94,11 @@ function SetDialog({quota, here, onClose}: {quota?: Quota; here: Bytes; onClose(
   const [keys, setKeys] = useState(quota?.limit_keys ?? '');
   const [warned, setWarned] = useState('');
   const typed = JSON.stringify([text, bytes, keys]);
-  async function set() {
+  async function set(signal: AbortSignal) {
     const request = {prefix: toWire(parseKey(text)), limit_bytes: parseSize(bytes), limit_keys: parseCount(keys)};
     if (request.limit_bytes === '0' && request.limit_keys === '0')
       throw new Error('Give a limit for the size, for the keys, or both.');
-    const {before, after = {}} = await slowRead('quoin/quota/set', {...request, dry_run: true}, {deadline: 10_000});
+    const {before, after = {}} = await slowRead('quoin/quota/set', {...request, dry_run: true}, {signal, deadline: 10_000});
     const doubts = [
       before && !quota && 'This prefix has a quota, whose limits would be replaced.',
       fullness(after) >= 1 &&
@@ -108,7 +108,7 @@ function SetDialog({quota, here, onClose}: {quota?: Quota; here: Bytes; onClose(
       setWarned(typed);
       throw new Error(`Not set yet. ${doubts.join(' ')}`);
     }
-    await write('quoin/quota/set', request);
+    await write('quoin/quota/set', request, signal);
   }
   return (
     <Dialog title="Set a quota" action={warned === typed ? 'Set it anyway' : 'Set'} onSubmit={set} onClose={onClose}>
@@ -133,7 +133,7 @@ function SetDialog({quota, here, onClose}: {quota?: Quota; here: Bytes; onClose(
 }
 
 function RemoveDialog({prefix, onClose}: {prefix: Bytes; onClose(): void}) {
-  const remove = () => write('quoin/quota/remove', {prefix: toWire(prefix)});
+  const remove = (signal: AbortSignal) => write('quoin/quota/remove', {prefix: toWire(prefix)}, signal);
   return (
     <Dialog title="Remove the quota?" action="Remove" danger onSubmit={remove} onClose={onClose}>
       <p class="name">

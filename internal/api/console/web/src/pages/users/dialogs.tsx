@@ -25,13 +25,13 @@ interface ChangeProps extends Ending {
   action: string;
   danger?: boolean;
   done: string;
-  make(): Promise<unknown>;
+  make(signal: AbortSignal): Promise<unknown>;
   children: ComponentChildren;
 }
 
 function Change({done, make, onDone, title, ...dialog}: ChangeProps) {
-  async function submit() {
-    await make().catch(error => {
+  async function submit(signal: AbortSignal) {
+    await make(signal).catch(error => {
       const keepsRoot = dialog.danger && /invalid auth management/.test(asFailure(error).said);
       throw keepsRoot ? new Error('While auth is on, the user root must exist and have the role root.') : error;
     });
@@ -67,8 +67,8 @@ export function AddUser(ending: Ending) {
   const [name, setName] = useState('');
   const [none, setNone] = useState(false);
   const {fields, password} = usePassword();
-  const make = async () =>
-    write('auth/user/add', {name: named(name), ...(none ? {options: {no_password: true}} : {password: password()})});
+  const make = async (signal: AbortSignal) =>
+    write('auth/user/add', {name: named(name), ...(none ? {options: {no_password: true}} : {password: password()})}, signal);
   return (
     <Change title="Add a user" action="Add" done={`Added the user ${name.trim()}.`} make={make} {...ending}>
       <Field label="Name" name="name" required value={name} onChange={setName} />
@@ -82,9 +82,9 @@ export function AddUser(ending: Ending) {
 
 export function SetPassword({name, ...ending}: Ending & {name: string}) {
   const {fields, password} = usePassword();
-  async function make() {
+  async function make(signal: AbortSignal) {
     const login = {name, password: password()};
-    await write('auth/user/changepw', login);
+    await write('auth/user/changepw', login, signal);
     // That succeeds, and sets none, for a user who was added without one. Only a login tells.
     const refusal = await read('auth/authenticate', login).then(
       () => '',
@@ -103,7 +103,7 @@ export function SetPassword({name, ...ending}: Ending & {name: string}) {
 }
 
 export function DeleteUser({name, ...ending}: Ending & {name: string}) {
-  const make = () => write('auth/user/delete', {name});
+  const make = (signal: AbortSignal) => write('auth/user/delete', {name}, signal);
   return (
     <Change title={`Delete the user ${name}?`} action="Delete" danger done={`Deleted the user ${name}.`} make={make} {...ending}>
       <p>Its clients are refused from then on. No key is deleted.</p>
@@ -114,7 +114,7 @@ export function DeleteUser({name, ...ending}: Ending & {name: string}) {
 
 export function GrantRole({user, roles, ...ending}: Ending & {user: string; roles: string[]}) {
   const [role, setRole] = useState('');
-  const make = () => write('auth/user/grant', {user, role});
+  const make = (signal: AbortSignal) => write('auth/user/grant', {user, role}, signal);
   return (
     <Change title={`Grant a role to ${user}`} action="Grant" done={`Granted ${role} to ${user}.`} make={make} {...ending}>
       <label>
@@ -134,7 +134,7 @@ export function GrantRole({user, roles, ...ending}: Ending & {user: string; role
 }
 
 export function RevokeRole({name, role, ...ending}: Ending & {name: string; role: string}) {
-  const make = () => write('auth/user/revoke', {name, role});
+  const make = (signal: AbortSignal) => write('auth/user/revoke', {name, role}, signal);
   return (
     <Change
       title={`Revoke ${role} from ${name}?`}
@@ -152,7 +152,7 @@ export function RevokeRole({name, role, ...ending}: Ending & {name: string; role
 
 export function AddRole(ending: Ending) {
   const [name, setName] = useState('');
-  const make = async () => write('auth/role/add', {name: named(name)});
+  const make = async (signal: AbortSignal) => write('auth/role/add', {name: named(name)}, signal);
   return (
     <Change title="Add a role" action="Add" done={`Added the role ${name.trim()}.`} make={make} {...ending}>
       <Field label="Name" name="name" required value={name} onChange={setName} />
@@ -161,7 +161,7 @@ export function AddRole(ending: Ending) {
 }
 
 export function DeleteRole({role, ...ending}: Ending & {role: string}) {
-  const make = () => write('auth/role/delete', {role});
+  const make = (signal: AbortSignal) => write('auth/role/delete', {role}, signal);
   return (
     <Change title={`Delete the role ${role}?`} action="Delete" danger done={`Deleted the role ${role}.`} make={make} {...ending}>
       <p>Every user who has it loses what only this role allows, at once. No key is deleted.</p>
@@ -188,9 +188,13 @@ export function GrantPermission({role, held, ...ending}: Ending & {role: string;
   const filled = key !== '' || scope === 'Every key';
   const keys = scope === 'Key' ? {key: toWire(key)} : wireRange(range);
   const replaced = held.find(p => p.key === keys.key && p.range_end === ('range_end' in keys ? keys.range_end : undefined));
-  async function make() {
+  async function make(signal: AbortSignal) {
     if (range[0] >= range[1]) throw new Error('The range is empty: its end must sort after its start.');
-    await write('auth/role/grant', {name: role, perm: {permType: rights.find(type => rightNames[type] === right), ...keys}});
+    await write(
+      'auth/role/grant',
+      {name: role, perm: {permType: rights.find(type => rightNames[type] === right), ...keys}},
+      signal,
+    );
   }
   return (
     <Change
@@ -223,7 +227,8 @@ export function GrantPermission({role, held, ...ending}: Ending & {role: string;
 }
 
 export function RevokePermission({role, permission, ...ending}: Ending & {role: string; permission: Permission}) {
-  const make = () => write('auth/role/revoke', {role, key: permission.key, range_end: permission.range_end});
+  const make = (signal: AbortSignal) =>
+    write('auth/role/revoke', {role, key: permission.key, range_end: permission.range_end}, signal);
   const done = `Revoked the permission from ${role}.`;
   return (
     <Change title={`Revoke a permission from ${role}?`} action="Revoke" danger done={done} make={make} {...ending}>
