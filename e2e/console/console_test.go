@@ -169,7 +169,9 @@ func (s *scene) values() {
 	s.click("a.entry", "logo")
 	s.sees(".value", "89 50 4e 47 0d 0a 1a 0a 00 ff")
 	s.click("button", "Edit")
-	s.save("/app/logo", "\x89PNG\r\n\x1a\n\x00\xff")
+	s.focused(".editor .cm-content", "")
+	s.press("01")
+	s.save("/app/logo", "\x01\x89PNG\r\n\x1a\n\x00\xff")
 	s.sees(".facts div", "Version2")
 
 	s.click("a.entry", "config")

@@ -27,7 +27,7 @@ func (s *scene) compact() {
 }
 
 func TestClientConsoleWhenItsMemberFails(t *testing.T) {
-	s := newScene(t, harness.Options{Size: 3})
+	s := newScene(t, harness.Options{Size: 3, Flags: []string{"--backup-url=" + t.TempDir(), "--backup-ship-interval=1s"}})
 	own, others := s.cluster.Members[0], s.cluster.Members[1:]
 	s.etcd = others[0].Client()
 	put := func(key, value string) {
@@ -62,7 +62,7 @@ func TestClientConsoleWhenItsMemberFails(t *testing.T) {
 	feed.sees(".pane .staleness", "Stale")
 	s.counts(".banner a", 2)
 	for _, m := range others {
-		s.until(`[...document.querySelectorAll('.banner a')].some(a => a.href === %s)`, m.ClientURL+"/ui/#/keys/%2Fapp%2Fa")
+		s.until(`[...document.querySelectorAll('.banner a')].some(a => a.href === %s && a.target === '_blank')`, m.ClientURL+"/ui/#/keys/%2Fapp%2Fa")
 	}
 	put("/app/a", "meanwhile")
 	own.Start()
@@ -97,6 +97,7 @@ func TestClientConsoleWhenItsMemberFails(t *testing.T) {
 	others[1].Kill()
 	s.open("#/overview")
 	s.sees("tr", "down")
+	s.sees(".tile", "1 member did not answer, and may have more")
 	s.sees("[data-title=Reaches]", "not "+others[1].Name)
 	s.findingsComeFirst()
 }

@@ -49,7 +49,7 @@ func TestClientConsoleShowsUsageAndSetsQuotas(t *testing.T) {
 
 	s.click("button", "Set a quota")
 	s.fill("[name=bytes]", "500M"+kb.Enter)
-	s.sees("dialog .notice", "is no limit")
+	s.sees("dialog .notice", "cannot be read as a limit")
 	s.fill("[name=bytes]", "1.5 MiB")
 	s.fill("[name=keys]", "100"+kb.Enter)
 	s.sees("dialog .notice", "It holds 201 keys")

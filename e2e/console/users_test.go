@@ -94,10 +94,8 @@ func TestClientConsoleManagesUsers(t *testing.T) {
 	s.sees("dialog .notice", "cannot be given one")
 	s.dismiss()
 
-	s.labelled("Delete: root")
-	s.submit("Delete")
-	s.sees("dialog .notice.bad", "root must exist")
-	s.dismiss()
+	s.sees("button[aria-label='Set the password: root']", "")
+	s.counts("[aria-label='Delete: root'], [aria-label='Revoke: root from root']", 0)
 	for _, name := range []string{"ann", markup} {
 		s.labelled("Delete: " + name)
 		s.confirm("Delete")

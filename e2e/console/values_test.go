@@ -45,6 +45,14 @@ func (s *scene) exactBytes() {
 	s.press("new")
 	s.save(key, strings.Replace(pasted, "one\r\n", "one\r\nnew\r\n", 1))
 
+	s.put(key, "one\r\ntwo")
+	s.sees(".facts", "8 B")
+	s.click("button", "Edit")
+	s.focused(".editor .cm-content", "")
+	s.press(kb.ArrowDown + kb.End)
+	s.until(`!document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {key: 'Enter', cancelable: true}))`)
+	s.save(key, "one\r\ntwo\r\n")
+
 	var all []byte
 	for b := range 256 {
 		all = append(all, byte(b))
@@ -85,6 +93,8 @@ func (s *scene) largeValues() {
 	s.click("button", "Edit")
 	s.upload(string(noise) + string(noise))
 	s.sees(".notice", "1.5 MiB at most")
+	s.click("button", "Save")
+	s.sees(".notice", "nothing was saved")
 	s.upload(string(noise))
 	s.sees(".draft", "1,571,840 bytes")
 	s.save(key, string(noise))
@@ -115,7 +125,7 @@ func (s *scene) lateChanges() {
 	s.put("/diff/space", "{\"a\":1}\r\n")
 	s.visit("/diff/space")
 	s.click("button", "History")
-	s.sees(".version:first-of-type .cm-changedLine", "␍")
+	s.sees(".version:first-of-type .cm-changedLine", "CR")
 }
 
 func (s *scene) unsavedEdits() {

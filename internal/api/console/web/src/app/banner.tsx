@@ -32,7 +32,7 @@ export function Banner({failure, since}: {failure: Failure; since?: number}) {
         <p class="row">
           Other members:
           {links.map(({name, url}) => (
-            <a key={url} href={`${url}/ui/${location.hash}`}>
+            <a key={url} href={`${url}/ui/${location.hash}`} target="_blank" rel="noopener">
               {plain(name)} ({plain(url.replace(/^.*\/\//, ''))})
             </a>
           ))}

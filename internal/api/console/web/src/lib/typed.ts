@@ -63,7 +63,8 @@ export function leaseIDs(typed: string): Int64[] {
 const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
 
 function limit(n: number, text: string, example: string): Int64 {
-  if (!Number.isSafeInteger(n)) throw new Error(`“${text}” is no limit. Write it as ${example}.`);
+  if (!Number.isSafeInteger(n))
+    throw new Error(`“${text}” cannot be read as a limit. Write it as ${example}, or leave it empty for none.`);
   return String(n);
 }
 

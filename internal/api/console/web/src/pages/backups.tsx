@@ -4,12 +4,13 @@ import {read, slowRead} from '../api/client';
 import type {Cluster} from '../api/inspect';
 import type {Empty as Nothing} from '../api/routes';
 import {plain} from '../lib/bytes';
-import {count, dateTime, duration, type Int64, number, plural, size} from '../lib/format';
+import {count, dateTime, duration, type Int64, number, size} from '../lib/format';
 import {type Loaded, usePoll} from '../lib/load';
 import {Badge, Button, Card, Empty, Tile} from '../ui/controls';
 import {Age, Notice, Shown} from '../ui/notice';
 import {usePage} from '../ui/pager';
 import {Table} from '../ui/table';
+import {lossOf} from './backups/loss';
 
 interface Backup {
   name: string;
@@ -64,10 +65,10 @@ function doubtOf({data, failure}: Loaded<Listing>): string | undefined {
   return lacksOwn ? 'The location has no full backup of this cluster.' : undefined;
 }
 
-function Risk({cluster: {restore_point: point, time, findings = [], members = []}, doubt}: {cluster: Cluster; doubt?: string}) {
+function Risk({cluster, doubt}: {cluster: Cluster; doubt?: string}) {
+  const {restore_point: point, time, findings = []} = cluster;
   const ago = (then?: Int64) => `${duration(number(time) - number(then))} ago`;
-  const atRisk = number(point?.at_risk_revisions);
-  const silent = members.filter(member => !member.facts).length;
+  const loss = lossOf(cluster);
   return (
     <>
       {findings
@@ -90,15 +91,8 @@ function Risk({cluster: {restore_point: point, time, findings = [], members = []
           </Tile>
         ) : (
           <>
-            <Tile
-              title="A restore now would lose"
-              value={atRisk ? plural(atRisk, 'revision') : silent ? 'Nothing known' : 'Nothing'}
-              kind={atRisk || silent ? 'warn' : 'good'}
-            >
-              {atRisk > 0 && `Written in ${duration(point.at_risk_seconds)}. `}
-              {silent > 0
-                ? `${plural(silent, 'member')} did not answer, and may have more.`
-                : !atRisk && 'Every revision is backed up.'}
+            <Tile title="A restore now would lose" value={loss.amount} kind={loss.kind}>
+              {loss.detail} {loss.caveat}
             </Tile>
             <Tile title="It would reach" value={`Revision ${count(point.revision)}`}>
               {dateTime(1000 * number(point.time))}, {ago(point.time)}

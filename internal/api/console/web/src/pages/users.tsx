@@ -54,7 +54,7 @@ export function UsersPage({route}: PageProps) {
             {!root && key && (
               <Notice kind="plain">Only root is told who can read or write a key. These are your own rights.</Notice>
             )}
-            <Users users={users} roles={roles} round={round} ask={root ? ask : undefined} />
+            <Users enabled={enabled} users={users} roles={roles} round={round} ask={root ? ask : undefined} />
             <Roles users={users} roles={roles} round={round} ask={root ? ask : undefined} />
           </>
         )}

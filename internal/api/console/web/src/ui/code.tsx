@@ -9,6 +9,7 @@ import {Compartment, EditorState, type Extension} from '@codemirror/state';
 import {type Command, EditorView, highlightSpecialChars, keymap} from '@codemirror/view';
 import {classHighlighter} from '@lezer/highlight';
 import {useLayoutEffect, useRef} from 'preact/hooks';
+import {plain} from '../lib/bytes';
 import './code.css';
 
 const languages = {json: jsonLanguage, yaml: yamlLanguage};
@@ -16,11 +17,18 @@ export type Language = keyof typeof languages;
 
 const nonce = document.querySelector<HTMLElement>('meta[property=csp-nonce]')?.nonce ?? '';
 
+// Few fonts have the pictures of control characters that CodeMirror would draw.
+function spelled(code: number): HTMLElement {
+  const text = String.fromCodePoint(code);
+  const textContent = text === '\r' ? 'CR' : plain(text);
+  return Object.assign(document.createElement('span'), {className: 'cm-specialChar', textContent});
+}
+
 export const basics: Extension = [
   EditorView.cspNonce.of(nonce),
   // By default CR and CRLF become LF. This way a CR is a character like any other, and is shown.
   EditorState.lineSeparator.of('\n'),
-  highlightSpecialChars({addSpecialChars: /[\u202a-\u202e\u2060-\u2069]/}),
+  highlightSpecialChars({render: spelled, addSpecialChars: /[\u202a-\u202e\u2060-\u2069]/}),
   EditorView.lineWrapping,
   syntaxHighlighting(classHighlighter),
   keymap.of(searchKeymap),
@@ -29,12 +37,14 @@ export const basics: Extension = [
 export const labelled = (label: string) => EditorView.contentAttributes.of({'aria-label': label, tabindex: '0'});
 export const readOnly: Extension = [EditorState.readOnly.of(true), EditorView.contentAttributes.of({inputmode: 'none'})];
 
-/** newLine ends a line as the one that it splits is ended, and adds or removes no indentation. */
+/** newLine ends a line as the one that it splits is ended, or the last as the one before. It adds or removes no indentation. */
 const newLine: Command = view => {
   const {from, to} = view.state.selection.main;
-  const line = view.state.doc.lineAt(to);
-  const crlf = line.text.endsWith('\r');
-  const afterCR = crlf && from === line.to;
+  const {doc} = view.state;
+  const line = doc.lineAt(to);
+  const ended = line.number > 1 && line.number === doc.lines ? doc.line(line.number - 1) : line;
+  const crlf = ended.text.endsWith('\r');
+  const afterCR = line.text.endsWith('\r') && from === line.to;
   const insert = afterCR ? '\n\r' : crlf ? '\r\n' : '\n';
   view.dispatch({
     changes: {from, to, insert},

@@ -27,19 +27,20 @@ export function Edit({base, current, onClose}: Props) {
   useUnsettled(saving);
   const latest = useRef(draft);
   latest.current = draft;
+  const moved = current?.mod_revision !== base.mod_revision;
 
   // What is typed while a save is under way is not in it, so the editor then stays.
   const save = (over: KeyValue | null) =>
     run(async signal => {
       setOutrun(false);
       const mine = bytesOf(draft);
+      if (!draft.changed && !moved && !doubt) throw new Error('The value is unchanged, so nothing was saved.');
       const refused = await putOver(fromWire(base.key), over, mine, signal);
       setConflict(refused ? {...refused, mine} : undefined);
       if (refused) throw new Error(`Nothing was saved: this key has been ${refused.theirs ? 'changed' : 'deleted'} meanwhile.`);
       if (latest.current.bytes === mine) return onClose(over ?? base);
       setOutrun(true);
     });
-  const moved = current?.mod_revision !== base.mod_revision;
   const landed = moved && current !== undefined && fromWire(current.value) === draft.bytes;
   const cancel = async () => busy || ((landed || (await mayDiscard())) && onClose());
   return (

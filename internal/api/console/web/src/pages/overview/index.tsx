@@ -10,6 +10,7 @@ import {usePoll} from '../../lib/load';
 import {useStore} from '../../lib/store';
 import {Badge, Card, Empty, Tile, type Tone} from '../../ui/controls';
 import {Notice, Shown} from '../../ui/notice';
+import {lossOf} from '../backups/loss';
 import {Charts} from './charts';
 import {Members} from './members';
 import './overview.css';
@@ -82,12 +83,14 @@ function Tiles({cluster, stale}: {cluster: Cluster; stale: boolean}) {
   );
 }
 
-function BackupTile({cluster: {restore_point: point, last_backup, time}}: {cluster: Cluster}) {
+function BackupTile({cluster}: {cluster: Cluster}) {
+  const {restore_point: point, last_backup, time} = cluster;
+  const {amount, caveat} = lossOf(cluster);
   const last = point?.time ?? last_backup;
   let detail = 'that a member knows of';
   if (point?.error) detail = 'the location cannot be read';
-  else if (point?.at_risk_revisions) detail = `a restore would lose ${plural(point.at_risk_revisions, 'revision')}`;
-  else if (last) detail = point ? 'a restore would lose nothing' : 'read back and verified';
+  else if (point?.time) detail = `a restore would lose ${amount.toLowerCase()}${caveat ? `. ${caveat}` : ''}`;
+  else if (last) detail = 'read back and verified';
   const none = point?.error ? 'Unknown' : 'None';
   return (
     <Tile

@@ -7,6 +7,7 @@ import {Dialog} from '../../ui/dialog';
 import {Check} from '../../ui/fields';
 import {Shown} from '../../ui/notice';
 import {Span} from '../../ui/span';
+import {UndoRoom} from '../usage/quotas';
 import {locate} from './api';
 import type {Outcome} from './job';
 
@@ -56,6 +57,7 @@ export function DeleteDialog({prefix, onDone, onClose}: {prefix: Bytes; onDone(o
           </p>
         )}
       </Shown>
+      {total > 0 && <UndoRoom range={range} keys={total} />}
       {prefix === '' && (
         <Check name="all" checked={meant} onChange={setMeant}>
           I mean every key of the cluster.

@@ -1,7 +1,7 @@
 // An undo or an import: the member plans it, and then writes it.
 
 import {stream} from '../../api/client';
-import {Failure, silent, unknownOutcome} from '../../api/failure';
+import {asFailure, Failure, silent, unknownOutcome} from '../../api/failure';
 import {session} from '../../api/session';
 import {type Range, wireRange} from '../../lib/bytes';
 import {big, count, dateTime, type Int64, number} from '../../lib/format';
@@ -18,6 +18,8 @@ export interface Job {
   window?: UndoWindow;
   /** The cluster's revision when it first began to write. */
   began?: Int64;
+  /** Why the cluster refused the rest, if no write's outcome is unknown. */
+  refusal?: string;
 }
 
 /** Send makes the call. It is given the plan that was agreed to, if it is to write. */
@@ -86,7 +88,9 @@ const isWrite = ({action}: ListedKey) => ['create', 'update', 'delete'].includes
 export async function carryOut({job, send, planned}: Plan, report: (p: Progress) => void, signal: AbortSignal): Promise<Outcome> {
   const [earlier, other] = [job.began, unfinished.value];
   const present = await presentOf(job.origin, signal);
+  const certain = !earlier || job.refusal !== undefined;
   job.began ??= present;
+  job.refusal = undefined;
   unfinished.set({...job});
   const leftAlone: ListedKey[] = [];
   let last: Progress | undefined;
@@ -96,10 +100,12 @@ export async function carryOut({job, send, planned}: Plan, report: (p: Progress)
       report(last);
     }
   } catch (error) {
-    const refusedWhole = !earlier && !last && error instanceof Failure && error.kind !== 'unknown-outcome';
-    if (refusedWhole) {
-      job.began = undefined;
-      unfinished.set(other);
+    // The member tells how far it got before it refuses.
+    const {kind, message} = asFailure(error);
+    if (certain && kind !== 'unknown-outcome') {
+      if (earlier || writes(last?.done) > 0) job.refusal = message;
+      else job.began = undefined;
+      unfinished.set(job.began ? {...job} : other);
     }
     if (!last?.finished) throw error;
   }

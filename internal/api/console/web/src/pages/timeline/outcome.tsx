@@ -1,4 +1,5 @@
 import {useEffect, useRef} from 'preact/hooks';
+import {plain} from '../../lib/bytes';
 import {count, type Int64, number} from '../../lib/format';
 import {useAction} from '../../lib/load';
 import type {Moment} from '../../lib/typed';
@@ -63,8 +64,11 @@ export function Interrupted({job, onPlan}: {job: Job; onPlan(plan: Plan): void})
   return (
     <Notice kind="warn">
       <p>
-        The {job.name} of <Span range={job.range} /> was interrupted, and how much of it was written is unknown. {job.aim}{' '}
-        {!window && 'To finish it, import the file again.'}
+        The {job.name} of <Span range={job.range} />{' '}
+        {job.refusal
+          ? `was written in part, and the rest was refused. ${plain(job.refusal)}`
+          : 'was interrupted, and how much of it was written is unknown.'}{' '}
+        {job.aim} {!window && 'To finish it, import the file again.'}
       </p>
       <div class="row">
         {window && <Button onClick={plans(signal => planWindow(job, window, signal))}>Plan the rest…</Button>}

@@ -79,11 +79,16 @@ export function PlanDialog({plan, onDone, onClose}: {plan: Plan; onDone(outcome:
       {progress && (
         <p class="row">
           <progress aria-label="Written" value={writes(progress.done)} max={writes(progress.planned) || 1} />
-          {!running && 'At least '}
+          {!running && resumes && !job.refusal && 'At least '}
           {count(writes(progress.done))} of {count(writes(progress.planned))} written
         </p>
       )}
-      {resumes && !running && <Notice kind="warn">It was interrupted. Going on writes only what is left.</Notice>}
+      {resumes && !running && (
+        <Notice kind="warn">
+          {job.refusal ? 'The rest was refused, and what was written stays.' : 'It was interrupted.'} Going on writes only what is
+          left.
+        </Notice>
+      )}
       {control}
     </Dialog>
   );

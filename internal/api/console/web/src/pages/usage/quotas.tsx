@@ -1,13 +1,13 @@
 import {useState} from 'preact/hooks';
 import {read, slowRead, write} from '../../api/client';
-import {type Bytes, fromWire, prefixRange, toWire} from '../../lib/bytes';
+import {type Bytes, fromWire, prefixRange, type Range, toWire} from '../../lib/bytes';
 import {count, type Int64, number, plural, size} from '../../lib/format';
-import {usePoll} from '../../lib/load';
+import {useLoad, usePoll} from '../../lib/load';
 import {parseCount, parseKey, parseSize, spellKey, spellSize} from '../../lib/typed';
 import {Badge, Button, Card, Empty} from '../../ui/controls';
 import {Dialog} from '../../ui/dialog';
 import {Field, keyHint} from '../../ui/fields';
-import {Shown} from '../../ui/notice';
+import {Notice, Shown} from '../../ui/notice';
 import {usePage} from '../../ui/pager';
 import {Key, Span} from '../../ui/span';
 import {Table} from '../../ui/table';
@@ -26,6 +26,29 @@ const fullness = (q: Quota) =>
 export function Fullness({quota}: {quota: Quota}) {
   const full = fullness(quota);
   return <Badge kind={full >= 1 ? 'bad' : full >= nearlyFull ? 'warn' : 'plain'}>{Math.floor(100 * full)}% used</Badge>;
+}
+
+/**
+ * UndoRoom warns of the quotas that may refuse to take back the deletion of so many keys. Their versions count until
+ * they are compacted, so at worst the deletion and its undo each add as many bytes as are used now.
+ */
+export function UndoRoom({range: [start, end], keys}: {range: Range; keys: number}) {
+  const {data} = useLoad(signal => read('quoin/quota/list', {}, {signal}), []);
+  const tight = data?.quotas?.find(quota => {
+    const [from, to] = prefixRange(fromWire(quota.prefix));
+    const worst = {
+      ...quota,
+      used_bytes: `${3 * number(quota.used_bytes)}`,
+      used_revisions: `${number(quota.used_revisions) + 2 * keys}`,
+    };
+    return from < end && start < to && fullness(worst) > 1;
+  });
+  return tight ? (
+    <Notice kind="warn">
+      The quota on <Key name={fromWire(tight.prefix)} /> (<Fullness quota={tight} />) may have no room for an undo until it is
+      raised. History counts against it.
+    </Notice>
+  ) : null;
 }
 
 const of = (write: (n?: Int64) => string, used?: Int64, limit?: Int64) => (

@@ -31,10 +31,7 @@ interface ChangeProps extends Ending {
 
 function Change({done, make, onDone, title, ...dialog}: ChangeProps) {
   async function submit(signal: AbortSignal) {
-    await make(signal).catch(error => {
-      const keepsRoot = dialog.danger && /invalid auth management/.test(asFailure(error).said);
-      throw keepsRoot ? new Error('While auth is on, the user root must exist and have the role root.') : error;
-    });
+    await make(signal);
     onDone(plain(done));
   }
   return <Dialog {...dialog} title={plain(title)} onSubmit={submit} />;

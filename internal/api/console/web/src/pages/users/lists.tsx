@@ -108,7 +108,9 @@ const asker = (ask: Props['ask']) => (label: string, subject: string, question: 
     </Button>
   );
 
-export function Users({users, roles, round, ask}: Props) {
+export function Users({users, roles, round, ask, enabled}: Props & {enabled?: boolean}) {
+  // While auth is on, the user root must exist and have the role root.
+  const needed = (name: string) => enabled && name === 'root';
   const button = asker(ask);
   const actions = (name: string, held: string[]) => (
     <div class="row actions">
@@ -118,9 +120,7 @@ export function Users({users, roles, round, ask}: Props) {
       {button('Set the password', name, ending => (
         <SetPassword name={name} {...ending} />
       ))}
-      {button('Delete', name, ending => (
-        <DeleteUser name={name} {...ending} />
-      ))}
+      {!needed(name) && button('Delete', name, ending => <DeleteUser name={name} {...ending} />)}
     </div>
   );
   return (
@@ -134,9 +134,8 @@ export function Users({users, roles, round, ask}: Props) {
       item={(name, role) => (
         <span key={role} class="row">
           <Badge kind={role === 'root' ? 'accent' : 'plain'}>{plain(role)}</Badge>
-          {button('Revoke', `${role} from ${name}`, ending => (
-            <RevokeRole name={name} role={role} {...ending} />
-          ))}
+          {!(needed(name) && role === 'root') &&
+            button('Revoke', `${role} from ${name}`, ending => <RevokeRole name={name} role={role} {...ending} />)}
         </span>
       )}
       actions={ask && actions}
