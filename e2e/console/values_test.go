@@ -23,6 +23,7 @@ func TestClientConsoleKeepsValues(t *testing.T) {
 	s.largeValues()
 	s.lateChanges()
 	s.unsavedEdits()
+	s.writesInDoubt()
 	s.oddKeys()
 	s.restoreAVersion()
 	s.kubernetesObjects()
@@ -43,6 +44,14 @@ func (s *scene) exactBytes() {
 	s.until(`!document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {key: 'Enter', cancelable: true}))`)
 	s.press("new")
 	s.save(key, strings.Replace(pasted, "one\r\n", "one\r\nnew\r\n", 1))
+
+	s.put(key, "one\r\ntwo")
+	s.sees(".facts", "8 B")
+	s.click("button", "Edit")
+	s.focused(".editor .cm-content", "")
+	s.press(kb.ArrowDown + kb.End)
+	s.until(`!document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {key: 'Enter', cancelable: true}))`)
+	s.save(key, "one\r\ntwo\r\n")
 
 	var all []byte
 	for b := range 256 {
@@ -84,6 +93,8 @@ func (s *scene) largeValues() {
 	s.click("button", "Edit")
 	s.upload(string(noise) + string(noise))
 	s.sees(".notice", "1.5 MiB at most")
+	s.click("button", "Save")
+	s.sees(".notice", "nothing was saved")
 	s.upload(string(noise))
 	s.sees(".draft", "1,571,840 bytes")
 	s.save(key, string(noise))
@@ -114,7 +125,7 @@ func (s *scene) lateChanges() {
 	s.put("/diff/space", "{\"a\":1}\r\n")
 	s.visit("/diff/space")
 	s.click("button", "History")
-	s.sees(".version:first-of-type .cm-changedLine", "␍")
+	s.sees(".version:first-of-type .cm-changedLine", "CR")
 }
 
 func (s *scene) unsavedEdits() {
@@ -138,6 +149,42 @@ func (s *scene) unsavedEdits() {
 	s.click("dialog button", "Discard")
 	s.sees(".value", "other")
 	s.holds("/edits/a", "saved")
+}
+
+func (s *scene) writesInDoubt() {
+	tryTwice := func(button string) {
+		s.t.Helper()
+		s.cut("kv/txn", "after")
+		s.click(button, "")
+		s.sees(".notice", "The outcome is unknown")
+		s.cut("kv/txn", "before")
+		s.click(button, "")
+		s.sees(".notice.warn", "an earlier try is still unknown")
+		s.misses("button", "Cancel")
+		s.cut("kv/txn", "never")
+	}
+	s.put("/doubt", "old")
+	s.visit("/doubt")
+	s.click("button", "Edit")
+	s.paste("new")
+	tryTwice(".edit .primary")
+	s.save("/doubt", "new")
+
+	s.click("button", "Delete")
+	tryTwice("dialog [type=submit]")
+	s.open("#/overview")
+	s.click("dialog button", "Stay")
+	s.confirm("Delete")
+	s.hasKeys("/doubt", 0)
+
+	s.click("button", "New key")
+	s.fill("dialog [name=key]", "/doubt")
+	s.paste("newer")
+	tryTwice("dialog [type=submit]")
+	s.click("dialog button", "Close")
+	s.sees("dialog", "may be saved")
+	s.click("dialog button", "Discard")
+	s.counts("dialog", 0)
 }
 
 func (s *scene) oddKeys() {
