@@ -29,6 +29,7 @@ func (w *world) segments(t *testing.T, disk *simdisk.Disk) (paths []string) {
 }
 
 func TestALogThatHasLostEntries(t *testing.T) {
+	t.Parallel()
 	for _, founded := range []bool{false, true} {
 		step := 0
 		w := newWorld(t, 1, shape{level: 3, auth: true, encrypted: !founded, founded: founded, killed: true}, func(w *world) {
@@ -92,6 +93,7 @@ func TestALogThatHasLostEntries(t *testing.T) {
 }
 
 func TestNoCrashHidesLostEntries(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, 1, shape{level: 3, killed: true}, onlyPuts)
 	base := w.copyDisk()
 	check(t, durable.Remove(base, w.segments(t, base)[2]))
@@ -116,6 +118,7 @@ func TestNoCrashHidesLostEntries(t *testing.T) {
 }
 
 func TestAnyDamageToTheLogToo(t *testing.T) {
+	t.Parallel()
 	for seed := range *worlds / 4 {
 		s := shape{level: 3, auth: seed%2 == 0, encrypted: seed%3 == 0, founded: seed%6 == 2, killed: seed%4 != 3, catchup: 1 + seed%3*60}
 		w := newWorld(t, seed, s, anything)

@@ -120,6 +120,7 @@ func damage(t *testing.T, disk *simdisk.Disk, rng *rand.Rand) string {
 }
 
 func TestAnyDamage(t *testing.T) {
+	t.Parallel()
 	outcomes := map[string]int{}
 	for seed := range *worlds {
 		rng := rand.New(rand.NewPCG(seed, 1))
@@ -317,6 +318,7 @@ func TestAMemberWithPeersIsSalvagedOnlyOnRequest(t *testing.T) {
 }
 
 func TestCrashAtEverySync(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		shape
 		backup bool
