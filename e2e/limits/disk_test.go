@@ -61,14 +61,22 @@ func TestTheIndexReachesItsShareOfMemory(t *testing.T) {
 			t.Fatal("a million keys were taken")
 		}
 	}
+	// A deletion is taken under the alarm, and follows whatever writes are still on their way.
+	_, err := m.Stubs().KV.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte("absent")})
+	harness.Check(t, err)
+	before := m.Status().RaftAppliedIndex
 	m.Restart()
 	m.WaitLog("the key index has reached")
+	// Only the new term's entry may follow. More would be the alarm going down and up again.
+	if after := m.Status().RaftAppliedIndex; after != before+1 {
+		t.Errorf("the restart took the log from index %d to %d", before, after)
+	}
 	if doctor := harness.Quoin.Run(t, "doctor", "--endpoints="+m.ClientURL); !strings.Contains(doctor.Stdout, "half of --memory-budget on member") {
 		t.Errorf("the cause is not named: %v", doctor)
 	}
 
 	key, end := prefix("k")
-	_, err := m.Stubs().KV.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key, RangeEnd: end}, grpc.WaitForReady(true))
+	_, err = m.Stubs().KV.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key, RangeEnd: end}, grpc.WaitForReady(true))
 	harness.Check(t, err)
 	harness.Check(t, compactAll(ctx, m.Stubs().KV))
 	harness.Eventually(t, "writes work again", func(ctx context.Context) error { return put(ctx, m.Stubs().KV, "k") })

@@ -123,7 +123,6 @@ func (c *Core) tick() {
 	}
 	c.refill.Tick()
 	c.leases.Tick()
-	c.room.MeasureIndex()
 	v := c.stepRoom()
 	if c.self.Fenced == "" && !c.self.Mixed() { // at level 0 the driver compares the members
 		if verdict := c.agreement.Judge(v); verdict != nil {
@@ -224,6 +223,8 @@ func (c *Core) observeRaft() {
 		c.leases.AskAgain()
 	}
 	if now.Leader != before.Leader || now.Leading != before.Leading {
+		c.room.MeasureIndex() // a replay may have brought an alarm and its cause since the last tick
+		c.room.Judge(c.ViewCluster())
 		c.policies.Step(c.ViewCluster()) // so that a start or a new leader does not wait for a tick
 	}
 }

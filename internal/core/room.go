@@ -7,6 +7,7 @@ import (
 
 // stepRoom has the member hold or resume, and returns the cluster as it then is.
 func (c *Core) stepRoom() *roster.View {
+	c.room.MeasureIndex()
 	was := c.self.Short
 	if c.self.Short = c.room.Step(c.ViewCluster(), c.cfg.Dir.LastIndex()); c.self.Short != "" && was == "" {
 		c.readiness.suspend()

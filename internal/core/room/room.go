@@ -72,7 +72,6 @@ func New(self *roster.Self, indexLimit int64, tasks *task.Queue, changed func(),
 	for _, alarm := range self.State.Cluster().Alarms() {
 		if alarm.Member == self.ID && alarm.Type == pb.AlarmType_NOSPACE {
 			k.disk.low, k.index.low = alarm.Cause == command.AlarmChange_DISK, alarm.Cause == command.AlarmChange_MEMORY
-			k.scarce = k.low() // or a member that leads before its first Step would clear the alarm
 		}
 	}
 	k.index.measure(self.State)
@@ -109,9 +108,12 @@ func (k *Keeper) exhausted(leader *control.Room) bool {
 // MeasureIndex looks at the applied state.
 func (k *Keeper) MeasureIndex() { k.index.measure(k.self.State) }
 
+// Judge decides whether a quorum has room. The policies must not see an older verdict, or they would clear the alarm.
+func (k *Keeper) Judge(v *roster.View) { k.scarce = scarce(v) }
+
 // Step decides whether the member holds, and returns what its Health.Short should be. last is where its log ends.
 func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
-	k.scarce = scarce(v)
+	k.Judge(v)
 	warned := k.warned
 	// With no leader, the others may only be unheard as yet.
 	if k.warned = k.scarce && k.low() && (warned || v.Raft.Leader != raft.None); k.warned && !warned {
