@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -49,11 +48,8 @@ For a file that etcd can restore, use "etcdctl snapshot save".`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, location, name := cmd.Context(), args[0], ""
 		if !isLocation(location) && !strings.HasSuffix(location, "/") {
-			// The file is replaced by a rename, which must never happen to a device.
-			if info, err := os.Stat(location); err == nil && !info.Mode().IsRegular() {
-				return fmt.Errorf("%s is not a regular file", location)
-			} else if err == nil && !*force {
-				return fmt.Errorf("%s exists: choose another name, or replace it with --force", location)
+			if err := checkNewFile(location, *force); err != nil {
+				return err
 			}
 			location, name = filepath.Dir(location), filepath.Base(location)
 		}

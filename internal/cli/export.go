@@ -53,7 +53,7 @@ is not encrypted. The exit code is 4 if there is no such key.
 	return cmd
 }
 
-// checkNewFile refuses a path that a finished file must not be renamed to.
+// checkNewFile refuses a path that a finished file must not be renamed to: a device, or without force any file.
 func checkNewFile(path string, force bool) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", path)
