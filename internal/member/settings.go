@@ -65,6 +65,7 @@ func StorageOptions(cfg config.Config, log *slog.Logger) datadir.Options {
 	// The rest of the budget is for requests, for the garbage collector, and for an index that outgrows its part.
 	budget := cfg.MemoryBudget
 	opts.State.MemoryBudget = min(budget/3, max(budget/32, ampleStateMemory))
+	opts.State.RequestMemory = IndexLimit(budget)
 	opts.Store.MemTableBytes = min(budget/32, 16<<20)
 	opts.Store.CacheBytes = min(budget/32, max(budget/128, 16<<20))
 	opts.Store.OpenFiles = listen.StoreFiles()

@@ -37,6 +37,7 @@ type config struct {
 	SegmentBytes                  int
 	LogCacheBytes, MemoryBudget   int64
 	CollectStep                   int
+	MinSavedRecords               int64
 	Linger                        bool
 	Upkeep                        time.Duration
 
@@ -75,14 +76,15 @@ func (w *world) drawConfig() config {
 		OneSmallIndex:   w.chance(50),
 		RemoveDeadAfter: pick(w, 0, 0, 2*time.Second),
 
-		SnapshotCount:  pick[uint64](w, 3, 10, 10, 25, 25, 10_000),
-		CatchupEntries: pick[uint64](w, 1, 1, 4, 20),
-		SegmentBytes:   pick(w, 300, 2000, 2000, 16_000),
-		LogCacheBytes:  pick[int64](w, 1, 1000, 0),
-		MemoryBudget:   pick[int64](w, 1, 4000, 0),
-		CollectStep:    pick(w, 2, 0),
-		Linger:         w.chance(50),
-		Upkeep:         pick(w, 100*ms, 300*ms),
+		SnapshotCount:   pick[uint64](w, 3, 10, 10, 25, 25, 10_000),
+		CatchupEntries:  pick[uint64](w, 1, 1, 4, 20),
+		SegmentBytes:    pick(w, 300, 2000, 2000, 16_000),
+		LogCacheBytes:   pick[int64](w, 1, 1000, 0),
+		MemoryBudget:    pick[int64](w, 1, 4000, 0),
+		CollectStep:     pick(w, 2, 0),
+		MinSavedRecords: pick[int64](w, 2, 16, 0),
+		Linger:          w.chance(50),
+		Upkeep:          pick(w, 100*ms, 300*ms),
 
 		Latency:          pick(w, ms/5, 2*ms, 20*ms),
 		DiskLatency:      pick(w, ms/5, 2*ms, 20*ms),

@@ -116,7 +116,7 @@ func (n *node) storageOptions() datadir.Options {
 			MemoryBudget: n.cfg.MemoryBudget, CollectStep: n.cfg.CollectStep, Linger: n.cfg.Linger,
 		},
 		SnapshotCount: n.cfg.SnapshotCount, CatchupEntries: n.cfg.CatchupEntries,
-		SegmentBytes: n.cfg.SegmentBytes, LogCacheBytes: n.cfg.LogCacheBytes,
+		SegmentBytes: n.cfg.SegmentBytes, LogCacheBytes: n.cfg.LogCacheBytes, MinSavedRecords: n.cfg.MinSavedRecords,
 		Logger: n.logger(),
 	}
 }

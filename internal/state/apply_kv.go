@@ -43,10 +43,13 @@ func (m *Machine) txn(e *entry, caller *command.Caller, req *pb.TxnRequest) (pro
 		return nil, err
 	}
 	denied := m.auth.MayTxn(caller, req, m.keys.LeaseKeys)
-	if denied == nil && !m.startsCompaction(req) {
+	if denied == nil {
 		denied = m.keys.TxnFitsQuotas(req)
 		if _, failed := errors.AsType[*kv.DiskError](denied); failed { // no alarm may hide it
 			return nil, denied
+		}
+		if denied != nil && m.startsCompaction(req) {
+			denied = nil
 		}
 	}
 	err := m.admit(e, kv.Cost(req), denied)

@@ -40,7 +40,7 @@ func newCollector(keys *kv.Keyspace, store *pebblestore.Store) collector {
 		keys: keys, store: store, epoch: new(atomic.Int64), previousEpoch: new(atomic.Int64),
 		lingered: keys.OldestChange(), lingering: keys.OldestChange(),
 		// The last run may have stopped between deleting and reclaiming.
-		unreclaimed: max(store.DiskBytes()-keys.Size()-keys.IndexBytes(), 0),
+		unreclaimed: max(store.DiskBytes()-keys.StoredBytes(), 0),
 	}
 }
 
@@ -90,11 +90,11 @@ func (c *collector) raiseFloor(linger bool) bool {
 // step outruns Apply, by taking two more changes than usual for each that has been applied since the last step.
 func (c *collector) step(usual int) {
 	if c.changesLeft > 0 {
-		c.overdue += 2 * (c.keys.Changes() - c.changesLeft)
+		c.overdue += 2 * (c.keys.Backlog() - c.changesLeft)
 	}
 	extra := min(c.overdue, maxStepGrowth*usual)
 	c.unreclaimed += c.keys.Collect(usual + extra)
-	c.changesLeft, c.overdue = c.keys.Changes(), c.overdue-extra
+	c.changesLeft, c.overdue = c.keys.Backlog(), c.overdue-extra
 	if !c.keys.HasGarbage() {
 		c.changesLeft, c.overdue = 0, 0
 	}

@@ -128,7 +128,7 @@ func TestCollectOutrunsEntriesThatAreLargerThanItsStep(t *testing.T) {
 		f.run(puts...)
 		f.do(fmt.Sprintf("compact: {revision: %d}", f.keys.Revision()))
 		must(f.Collect())
-		if kept := f.keys.Changes(); kept > 5*perEntry {
+		if kept := f.keys.Backlog(); kept > 5*perEntry {
 			t.Fatalf("%d changes are kept at revision %d", kept, f.keys.Revision())
 		}
 	}
@@ -139,14 +139,14 @@ func TestAHugeEntryMakesNoHugeStep(t *testing.T) {
 	puts := slices.Repeat([]*command.Command{putOf("key", nil)}, 4*maxStepGrowth)
 	f.run(puts...)
 	f.do(fmt.Sprintf("compact: {revision: %d}", f.keys.Revision()))
-	for before := f.keys.Changes(); f.keys.Changes() == before; {
+	for before := f.keys.Backlog(); f.keys.Backlog() == before; {
 		must(f.Collect())
 	}
 	f.run(puts...)
 	for range 2 {
-		before := f.keys.Changes()
-		if must(f.Collect()); before-f.keys.Changes() != 1+maxStepGrowth {
-			t.Errorf("a step took %d changes", before-f.keys.Changes())
+		before := f.keys.Backlog()
+		if must(f.Collect()); before-f.keys.Backlog() != 1+maxStepGrowth {
+			t.Errorf("a step took %d changes", before-f.keys.Backlog())
 		}
 	}
 }

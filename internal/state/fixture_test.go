@@ -1,7 +1,9 @@
 package state
 
 import (
+	"bytes"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -13,6 +15,7 @@ import (
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 const (
@@ -28,6 +31,8 @@ type fixture struct {
 	t     testing.TB
 	fs    *vfs.MemFS
 	quota int64
+	// saved is what saveIndex wrote last.
+	saved []byte
 }
 
 func check(t testing.TB, err error) {
@@ -73,11 +78,30 @@ func (f *fixture) stop() {
 	}
 }
 
-// reopen loses all that was not flushed.
+func (f *fixture) saveIndex() {
+	var file bytes.Buffer
+	f.view(func(v *View) { check(f.t, v.SavedIndex().Write(&file)) })
+	check(f.t, f.store.Flush())
+	f.saved = file.Bytes()
+}
+
+// reopen loses all that was not flushed. It starts from the saved index, unless a compaction has outdated that.
 func (f *fixture) reopen(opts Options) {
 	f.stop()
 	f.fs = f.fs.CrashClone(vfs.CrashCloneCfg{})
-	f.Machine = must(Open(must(pebblestore.Open(f.fs, "", testStore)), opts))
+	s := must(pebblestore.Open(f.fs, "", testStore))
+	var saved *kv.SavedIndex
+	if f.saved != nil {
+		saved = must(kv.ReadSavedIndex(bytes.NewReader(f.saved), int64(len(f.saved))))
+		disk := must(s.Snapshot())
+		if err := saved.Fit(disk); err != nil {
+			if saved, f.saved = nil, nil; !strings.Contains(err.Error(), "has since been compacted") {
+				f.t.Errorf("the saved index does not fit: %v", err)
+			}
+		}
+		check(f.t, disk.Close())
+	}
+	f.Machine = must(OpenFrom(s, opts, saved))
 }
 
 func (f *fixture) restart() {

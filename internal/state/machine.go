@@ -43,6 +43,8 @@ type Options struct {
 	// MemoryBudget is for the key index and the cached values together. The index is always whole; values get what
 	// it leaves, and at least an eighth. Zero means 256 MiB.
 	MemoryBudget int64
+	// RequestMemory is for the keys that one request deletes or sorts. Zero means no limit.
+	RequestMemory int64
 	// Linger keeps compacted changes readable until the second call of Age, so that a watch which is a moment behind
 	// is not cancelled by a compaction at the current revision.
 	Linger bool
@@ -83,7 +85,10 @@ type Machine struct {
 }
 
 // Open loads the state: at the first start, at a restart and after a snapshot alike. An empty store is at index 0.
-func Open(s *pebblestore.Store, opts Options) (*Machine, error) {
+func Open(s *pebblestore.Store, opts Options) (*Machine, error) { return OpenFrom(s, opts, nil) }
+
+// OpenFrom is Open from a saved index, which must Fit the store. The result is the same, and comes sooner.
+func OpenFrom(s *pebblestore.Store, opts Options, saved *kv.SavedIndex) (*Machine, error) {
 	opts.MaxLevel = cmp.Or(opts.MaxLevel, command.MaxLevel)
 	opts.MemoryBudget = cmp.Or(opts.MemoryBudget, defaultMemoryBudget)
 	opts.CollectStep = cmp.Or(opts.CollectStep, defaultCollectStep)
@@ -92,7 +97,7 @@ func Open(s *pebblestore.Store, opts Options) (*Machine, error) {
 		return nil, err
 	}
 	m := &Machine{opts: opts, store: s, batch: s.NewBatch()}
-	if err := m.load(disk); err != nil {
+	if err := m.load(disk, saved); err != nil {
 		return nil, errors.Join(fmt.Errorf("load the state: %w", err), disk.Close())
 	}
 	m.collector = newCollector(m.keys, s)
@@ -101,7 +106,7 @@ func Open(s *pebblestore.Store, opts Options) (*Machine, error) {
 	return m, nil
 }
 
-func (m *Machine) load(disk *pebblestore.Snapshot) (err error) {
+func (m *Machine) load(disk *pebblestore.Snapshot, saved *kv.SavedIndex) (err error) {
 	if m.position, err = disk.Position(); err != nil {
 		return err
 	}
@@ -120,7 +125,7 @@ func (m *Machine) load(disk *pebblestore.Snapshot) (err error) {
 	if m.leases, err = lease.Load(disk); err != nil {
 		return err
 	}
-	if m.keys, err = kv.Load(disk, m.batch, m.opts.MemoryBudget); err != nil {
+	if m.keys, err = kv.Load(disk, m.batch, kv.Budget{Shared: m.opts.MemoryBudget, Request: m.opts.RequestMemory}, saved); err != nil {
 		return err
 	}
 	m.keys.EncryptWith(m.keyring)

@@ -54,7 +54,8 @@ func drawHistory(t *testing.T, g *generator, length int) *history {
 	return h
 }
 
-// The machine agrees with the model, whatever the batching, the budget, the collecting, the crashes and the snapshots.
+// The machine agrees with the model, whatever the batching, the budget, the collecting, the crashes, the saved indexes
+// and the snapshots.
 func TestMachineFollowsModel(t *testing.T) {
 	n := *seeds
 	if testing.Short() {
@@ -85,9 +86,11 @@ func TestMachineFollowsModel(t *testing.T) {
 					held = append(held, f.View())
 				case 2, 3, 4:
 					release()
-				case 5, 6:
+				case 5:
 					check(t, f.store.Flush())
-				case 7:
+				case 6, 9, 10:
+					f.saveIndex()
+				case 7, 11:
 					release()
 					check(t, f.store.Flush())
 					f.reopen(g.options())
@@ -116,9 +119,13 @@ func checkNoGarbage(t *testing.T, f *fixture, kept []kv.Record) {
 	if r, v := f.rows(pebblestore.Records), f.rows(pebblestore.Values); r != len(kept) || v != len(values) {
 		t.Fatalf("the disk has %d records and %d values, want %d and %d", r, v, len(kept), len(values))
 	}
-	before := f.keys.IndexBytes()
-	if f.restart(); f.keys.IndexBytes() != before {
-		t.Fatalf("the index took %d bytes, and %d after a restart", before, f.keys.IndexBytes())
+	held := func() string {
+		return fmt.Sprintf("%d records, keys %+v", f.keys.RecordCount(), f.keys.Extent([]byte{0}, []byte{0}, kv.MaxRevision))
+	}
+	before := held()
+	f.saved = nil
+	if f.restart(); held() != before {
+		t.Fatalf("the index had %s, and %s after a restart", before, held())
 	}
 }
 
@@ -129,7 +136,7 @@ func (f *fixture) replaceBySnapshot(opts Options) {
 		must(snap.WriteTo(&stream))
 		check(f.t, snap.Close())
 	})
-	f.fs = vfs.NewCrashableMem()
+	f.fs, f.saved = vfs.NewCrashableMem(), nil
 	check(f.t, pebblestore.Import(f.fs, "", testStore, &stream))
 	f.reopen(opts)
 }

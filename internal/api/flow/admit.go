@@ -173,6 +173,9 @@ func AdmitWrite(ctx context.Context, a *Account, caller *command.Caller, f Footp
 	if a.RequestBytes > a.budget.maxRequestBytes {
 		return ErrRequestTooLarge
 	}
+	if err := f.checkDeletions(a.budget.member, caller); err != nil {
+		return err
+	}
 	for range maxWriteAttempts {
 		// An entry fills up only if values have grown since they were measured. Nothing was applied.
 		if err = a.tryWrite(ctx, f.repeatedBytes(a.budget.member), propose); !errors.Is(err, kv.ErrEntryFull) {

@@ -25,8 +25,9 @@ const (
 // write: that reads inside apply, where nothing can wait for memory.
 type Footprint struct {
 	returned []*pb.RangeRequest
-	compared []*pb.Compare // those of more than one key
-	repeated [][]byte      // the keys of puts with ignore_value
+	compared []*pb.Compare            // those of more than one key
+	repeated [][]byte                 // the keys of puts with ignore_value
+	deleted  []*pb.DeleteRangeRequest // those of more than one key
 }
 
 // FootprintOf returns the footprint of a request of the KV service.
@@ -36,7 +37,9 @@ func FootprintOf(request proto.Message) (f Footprint) {
 }
 
 // WithoutReply returns the footprint of the same write, if its result is not sent to the client.
-func (f Footprint) WithoutReply() Footprint { return Footprint{repeated: f.repeated} }
+func (f Footprint) WithoutReply() Footprint {
+	return Footprint{repeated: f.repeated, deleted: f.deleted}
+}
 
 func (f *Footprint) add(request proto.Message) {
 	switch r := request.(type) {
@@ -50,6 +53,9 @@ func (f *Footprint) add(request proto.Message) {
 			f.repeated = append(f.repeated, r.Key)
 		}
 	case *pb.DeleteRangeRequest:
+		if len(r.RangeEnd) > 0 {
+			f.deleted = append(f.deleted, r)
+		}
 		if r.PrevKv {
 			f.returned = append(f.returned, &pb.RangeRequest{Key: r.Key, RangeEnd: r.RangeEnd})
 		}
@@ -123,6 +129,22 @@ func (f *Footprint) repeatedBytes(m *member.Member) (bytes int) {
 		}
 	}
 	return bytes
+}
+
+// checkDeletions refuses a command whose tombstones would not fit in memory.
+func (f *Footprint) checkDeletions(m *member.Member, caller *command.Caller) error {
+	if len(f.deleted) == 0 {
+		return nil
+	}
+	view := m.View()
+	defer view.Release()
+	var keys int64
+	for _, r := range f.deleted {
+		if view.Auth().MayDelete(caller, r) == nil { // any other is for apply to refuse, and its keys are not to be told
+			keys += view.Extent(r.Key, r.RangeEnd, 0).Live
+		}
+	}
+	return view.CheckDeletion(min(keys, int64(view.KeyCount())))
 }
 
 // KeysVisited returns about how many keys a read of a range walks over, without walking over them.

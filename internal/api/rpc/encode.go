@@ -85,7 +85,7 @@ func (s kvService) encodeRange(c *Call, revision int64, keys *kv.Selection) (*wi
 // appendKeys is keys.AppendTo, for values that may lie all over the disk. Once reads prove to take longer than slow,
 // they overlap. Until then they use one processor, as a turn among the scans allows.
 func appendKeys(b []byte, keys *kv.Selection, slow time.Duration) ([]byte, error) {
-	if !keys.OnDisk() || keys.Len() < minGatherKeys {
+	if keys.Len() < minGatherKeys || !keys.OnDisk() {
 		return keys.AppendTo(b)
 	}
 	b = slices.Grow(b, keys.Size())

@@ -113,6 +113,7 @@ var ownErrors = []struct {
 	{kv.ErrWriteTooLarge, codes.InvalidArgument},
 	{kv.ErrRepeatsTooMuch, codes.InvalidArgument},
 	{kv.ErrSortTooLarge, codes.ResourceExhausted},
+	{kv.ErrTooManyAtOnce, codes.ResourceExhausted},
 	{flow.ErrReplyTooLarge, codes.ResourceExhausted},
 	{kv.ErrReplaced, codes.Unavailable},
 	{flow.ErrTooManyVisits, codes.ResourceExhausted},

@@ -129,7 +129,7 @@ func (d *directory) checkLog(log *raftlog.Log, stored storedState) error {
 }
 
 func (d *directory) checkState(ctx context.Context, generation uint64) (*StateReport, error) {
-	l, err := d.load(generation, true)
+	l, err := d.load(generation, readOnly)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 // ErrLevel marks a state or a snapshot that this binary cannot run.
@@ -25,7 +26,8 @@ type loaded struct {
 	// flushed is an index that is known to be durable in the store.
 	flushed atomic.Uint64
 	// diskBytes is the store's size when it was last asked.
-	diskBytes atomic.Int64
+	diskBytes  atomic.Int64
+	savedIndex atomic.Pointer[savedIndex]
 }
 
 func (d *directory) openStore(generation uint64, readOnly bool) (*pebblestore.Store, error) {
@@ -34,19 +36,35 @@ func (d *directory) openStore(generation uint64, readOnly bool) (*pebblestore.St
 	return pebblestore.Open(unlockedFS{orderedFS{d.FS}}, d.statePath(generation), opts)
 }
 
+// loading says how a state is opened.
+type loading int
+
+const (
+	readOnly loading = iota
+	fromStore
+	// fromSavedIndex is for a member's own start. Whatever looks into damage trusts only the store.
+	fromSavedIndex
+)
+
 // load is the one way in which a state comes into memory.
-func (d *directory) load(generation uint64, readOnly bool) (*loaded, error) {
-	st, err := d.openStore(generation, readOnly)
+func (d *directory) load(generation uint64, how loading) (*loaded, error) {
+	st, err := d.openStore(generation, how == readOnly)
 	if err != nil {
 		return nil, err
 	}
-	machine, err := state.Open(st, d.State)
+	var index *kv.SavedIndex
+	var saved savedIndex
+	if how == fromSavedIndex {
+		index, saved = d.takeIndex(generation, st)
+	}
+	machine, err := state.OpenFrom(st, d.State, index)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", d.statePath(generation), err), st.Close())
 	}
 	l := &loaded{generation: generation, store: st, machine: machine}
 	l.flushed.Store(l.position().Index)
-	l.diskBytes.Store(st.DiskBytes())
+	l.diskBytes.Store(st.DiskBytes() + saved.bytes)
+	l.savedIndex.Store(&saved)
 	return l, nil
 }
 

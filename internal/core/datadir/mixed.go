@@ -97,7 +97,7 @@ var ErrPledged = errors.New("`quoin upgrade finalize` has been run, so the log m
 // It changes no file. Unless shared, nobody else can read them meanwhile.
 func ReadMixed(opts Options, shared bool, use func(Identity, *state.View, Log) error) error {
 	return withLog(opts, shared, func(d *directory, log *raftlog.Log) error {
-		l, err := d.load(log.Generation(), true)
+		l, err := d.load(log.Generation(), readOnly)
 		if err != nil {
 			return err
 		}

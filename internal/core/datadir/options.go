@@ -17,6 +17,9 @@ const (
 	defaultCatchupEntries = 5_000
 )
 
+// defaultMinSavedRecords are read from the store in a twentieth of a second.
+const defaultMinSavedRecords = 1 << 16
+
 // Options say where a member's files are, and how they are kept. Only Dir is required.
 type Options struct {
 	FS vfs.FS
@@ -37,6 +40,8 @@ type Options struct {
 	SnapshotCount uint64
 	// CatchupEntries is how many applied entries stay in the log, for members that lag.
 	CatchupEntries uint64
+	// MinSavedRecords is how many records make the key index worth saving.
+	MinSavedRecords int64
 	// SegmentBytes and LogCacheBytes are raftlog's.
 	SegmentBytes  int
 	LogCacheBytes int64
@@ -58,5 +63,6 @@ func (o Options) withDefaults() Options {
 	o.State.MaxLevel = cmp.Or(o.State.MaxLevel, command.MaxLevel)
 	o.SnapshotCount = cmp.Or(o.SnapshotCount, defaultSnapshotCount)
 	o.CatchupEntries = cmp.Or(o.CatchupEntries, defaultCatchupEntries)
+	o.MinSavedRecords = cmp.Or(o.MinSavedRecords, defaultMinSavedRecords)
 	return o
 }

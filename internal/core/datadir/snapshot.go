@@ -146,7 +146,7 @@ func (d *directory) takeIn(generation uint64, write func(path string) (snapshotH
 			}
 		}
 	}
-	if l, err = candidate.load(generation, false); isMachines(err) {
+	if l, err = candidate.load(generation, fromStore); isMachines(err) {
 		return nil, fmt.Errorf("take in a snapshot: %w", err)
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadSnapshot, err)

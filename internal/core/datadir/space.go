@@ -64,7 +64,7 @@ func (d *Dir) Survey() {
 	l := d.state()
 	l.store.AdjustPace()
 	size := l.store.DiskBytes()
-	l.diskBytes.Store(size)
+	l.diskBytes.Store(size + l.savedIndex.Load().bytes)
 	if s := d.space.last.Load(); s != nil {
 		l.store.SetRoom(s.State.Free, size)
 	}
@@ -107,7 +107,7 @@ func (d *Dir) Measure() (Space, error) {
 		d.files.adjustBallast(s.Log, &d.space.logBallast)
 	}
 	// The files hold garbage, and the rows are not compressed, so either figure is too high.
-	s.Copy = min(l.diskBytes.Load()+s.Owed, view.Size()+view.IndexBytes())
+	s.Copy = min(l.diskBytes.Load()+s.Owed, view.StoredBytes())
 	d.space.last.Store(&s)
 	d.log.LimitSegments(int(d.logLimit(maxUnflushedBytes, 32)))
 	d.files.adjustBallast(s.State, &d.space.ballast)

@@ -51,7 +51,7 @@ func LogEnd(opts Options) (id Identity, end uint64, err error) {
 // a repair, for which the state may well be unreadable: then it returns none.
 func OtherPeerURLs(opts Options) (urls []string) {
 	_ = withLog(opts, true, func(d *directory, log *raftlog.Log) error {
-		l, err := d.load(log.Generation(), true)
+		l, err := d.load(log.Generation(), readOnly)
 		if err != nil {
 			return err
 		}

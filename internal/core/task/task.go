@@ -39,6 +39,7 @@ const (
 	Prune        Kind = "delete old files"
 	Measure      Kind = "measure the disk"
 	Survey       Kind = "measure the state"
+	SaveIndex    Kind = "save the key index"
 	SyncProof    Kind = "sync the proof of the Raft log"
 	Release      Kind = "close a replaced state"
 	Discard      Kind = "discard a snapshot"

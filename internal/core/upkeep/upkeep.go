@@ -18,6 +18,14 @@ const (
 	proofShare         = 50
 )
 
+// A save of the key index is followed by a pause of so many times its length: before one that many changes have made
+// due, and before one that only a compaction has. After a failure the pause is savePatience.
+const (
+	duePause      = 2
+	outdatedPause = 100
+	savePatience  = 10 * time.Second
+)
+
 // Options configure a Schedule.
 type Options struct {
 	// Maintain is the pause between steps of datadir.Dir.Maintain, unless there is more to do. Compacted history
@@ -33,6 +41,7 @@ type Schedule struct {
 
 	maintain, prune, survey, prove timer
 	ageAt                          time.Time
+	saveDue, saveOutdated          timer
 	// unproven is true if the log has been synced since its proof last was.
 	unproven bool
 }
@@ -83,7 +92,9 @@ func (s *Schedule) Step(applying bool, keepFrom func() uint64) {
 		s.queue(task.Prune, &s.prune, (*datadir.Dir).Prune, func(time.Duration) time.Duration { return s.opts.Prune })
 	}
 	if s.survey.fires(now) {
-		s.queue(task.Survey, &s.survey, func(dir *datadir.Dir) error { dir.Survey(); return nil }, func(time.Duration) time.Duration { return s.opts.Prune })
+		var need datadir.IndexNeed
+		survey := func(dir *datadir.Dir) error { dir.Survey(); need = dir.IndexNeed(); return nil }
+		s.queue(task.Survey, &s.survey, survey, func(time.Duration) time.Duration { s.saveIndex(need); return s.opts.Prune })
 	}
 	if s.unproven && s.prove.fires(now) {
 		s.unproven = false
@@ -91,6 +102,27 @@ func (s *Schedule) Step(applying bool, keepFrom func() uint64) {
 			return min(max(s.self.Heartbeat/proofsPerHeartbeat, proofShare*took), s.self.ElectionTimeout)
 		})
 	}
+}
+
+func (s *Schedule) saveIndex(need datadir.IndexNeed) {
+	began := s.self.Now
+	if (need != datadir.IndexDue || !s.saveDue.fires(began)) && (need != datadir.IndexOutdated || !s.saveOutdated.fires(began)) {
+		return
+	}
+	s.saveDue.stopped, s.saveOutdated.stopped = true, true
+	var saved bool
+	s.tasks.Add(&task.Func{
+		Kind: task.SaveIndex,
+		Do:   func(ctx context.Context, dir *datadir.Dir) error { saved = dir.SaveIndex(ctx); return nil },
+		Done: func(error) error {
+			now := s.self.Now
+			s.saveDue = timer{at: now.Add(duePause * now.Sub(began))}
+			if s.saveOutdated = (timer{at: now.Add(max(outdatedPause*now.Sub(began), savePatience))}); !saved {
+				s.saveDue.at = now.Add(savePatience)
+			}
+			return nil
+		},
+	})
 }
 
 // Maintained takes a Maintain that has run.

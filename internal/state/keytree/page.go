@@ -9,6 +9,9 @@ import (
 // value. The varints are how many bytes the key shares with the one before it, and the lengths of those two parts.
 type Page []byte
 
+// MaxHeaderBytes is the most that an entry takes beside its key and value.
+const MaxHeaderBytes = 3 * binary.MaxVarintLen32
+
 // entry is an entry of a page, by offsets.
 type entry struct{ shared, suffix, value, end int }
 

@@ -1,7 +1,7 @@
 package kv
 
 import (
-	"sort"
+	"math"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 )
@@ -14,40 +14,49 @@ type Change struct {
 }
 
 // Changes calls fn, in order and until it returns false, with each change of the revisions from from to to. It fails
-// with ErrCompacted if from is below OldestChange.
+// with ErrCompacted if from is below OldestChange. All but the latest changes are read from disk.
 func (v *View) Changes(from, to int64, fn func(Change) bool) error {
 	if from < v.floor {
 		return ErrCompacted
 	}
-	for i := v.changes.search(from); i < v.changes.len(); i++ {
-		if r := v.changes.at(i); r.mod > to || !fn(Change{v, r}) {
-			break
+	return v.changesBetween(recordID{mod: from}, recordID{to, math.MaxInt64}, fn)
+}
+
+// ChangesWithin is Changes for the sub-revisions from first to last of one revision, which is not below OldestChange.
+func (v *View) ChangesWithin(revision, first, last int64, fn func(Change) bool) error {
+	return v.changesBetween(recordID{revision, first}, recordID{revision, last}, fn)
+}
+
+func (v *View) changesBetween(first, last recordID, fn func(Change) bool) error {
+	if first.mod = max(first.mod, 0); first.compare(last) > 0 {
+		return nil
+	}
+	if v.recent.has(first) {
+		v.recent.each(first, func(r *record) bool { return r.compare(last) <= 0 && fn(Change{v, r}) })
+		return nil
+	}
+	var copies recordArena
+	from := first.rowKey()
+	err := v.scanRows(from[:], last.mod, func(r *record, _ *reader) error {
+		if r.compare(last) > 0 || !fn(Change{v, copies.copyOf(r)}) {
+			return errEndScan
 		}
+		return nil
+	})
+	if err != nil {
+		return &DiskError{err}
 	}
 	return nil
 }
 
-// ChangesWithin is Changes for the sub-revisions from first to last of one revision, which is not below OldestChange.
-func (v *View) ChangesWithin(revision, first, last int64, fn func(Change) bool) {
-	start := sort.Search(v.changes.len(), func(i int) bool {
-		r := v.changes.at(i)
-		return r.mod > revision || r.mod == revision && int64(r.sub) >= first
-	})
-	for i := start; i < v.changes.len(); i++ {
-		if r := v.changes.at(i); r.mod > revision || int64(r.sub) > last || !fn(Change{v, r}) {
-			break
-		}
-	}
-}
-
 // Key returns the key that changed.
-func (c Change) Key() []byte { return c.rec.of.key }
+func (c Change) Key() []byte { return c.rec.key }
 
 // Revision returns the revision of the change.
 func (c Change) Revision() int64 { return c.rec.mod }
 
 // Sub returns the change's sub-revision.
-func (c Change) Sub() int64 { return int64(c.rec.sub) }
+func (c Change) Sub() int64 { return c.rec.sub }
 
 // Deleted reports whether the change deleted its key.
 func (c Change) Deleted() bool { return !c.rec.live() }
@@ -56,29 +65,33 @@ func (c Change) Deleted() bool { return !c.rec.live() }
 func (c Change) Size() int { return c.rec.encodedSize() }
 
 // Encoded returns KeyValue in protobuf's encoding.
-func (c Change) Encoded() ([]byte, error) { return c.view.encoded(c.rec) }
+func (c Change) Encoded() ([]byte, error) { return c.view.encodedOnce(c.rec) }
 
 // KeyValue returns the key as the change left it. That of a deletion has only the key and the revision.
-func (c Change) KeyValue() (*mvccpb.KeyValue, error) { return c.view.keyValue(c.rec) }
+func (c Change) KeyValue() (*mvccpb.KeyValue, error) {
+	encoded, err := c.Encoded()
+	if err != nil {
+		return nil, err
+	}
+	return c.rec.fillFrom(new(mvccpb.KeyValue), encoded), nil
+}
 
-// prev returns the key's live record at the revision before the change, or nil.
-func (c Change) prev() *record {
-	if c.rec.mod <= c.view.floor || c.rec.version == 1 {
-		return nil
+// prev returns the key's record at the revision before the change. It is not live if that is compacted.
+func (c Change) prev() record {
+	prev := *c.rec
+	switch {
+	case prev.mod <= c.view.floor || prev.version == 1:
+		return record{}
+	case prev.undo == 0:
+		return c.view.get(prev.key, prev.mod-1)
 	}
-	prev := c.rec.prev.Load()
-	for prev != nil && prev.mod == c.rec.mod { // imported history can change a key twice in a revision
-		prev = prev.prev.Load()
-	}
-	if !prev.live() {
-		return nil
-	}
+	c.view.undo.rewind(&prev.numbers, prev.mod-1)
 	return prev
 }
 
 // PrevSize returns the length of PrevEncoded.
 func (c Change) PrevSize() int {
-	if prev := c.prev(); prev != nil {
+	if prev := c.prev(); prev.live() {
 		return prev.encodedSize()
 	}
 	return 0
@@ -86,8 +99,8 @@ func (c Change) PrevSize() int {
 
 // PrevEncoded is Encoded for the key as it was before the change. It is nil if there was none, or that is compacted.
 func (c Change) PrevEncoded() ([]byte, error) {
-	if prev := c.prev(); prev != nil {
-		return c.view.encoded(prev)
+	if prev := c.prev(); prev.live() {
+		return c.view.encodedOnce(&prev)
 	}
 	return nil, nil
 }

@@ -1,24 +1,40 @@
 package kv
 
+import (
+	"bytes"
+
+	"github.com/quoinkv/quoin/internal/state/keytree"
+)
+
+// keysPerChange is how many deleted keys Collect looks at in the time that it takes for one change.
+const keysPerChange = 8
+
 // RaiseFloor lets the history up to a compaction go: later views no longer offer its changes.
-func (k *Keyspace) RaiseFloor(compacted int64) {
-	k.floor, k.swept, k.shortcuts = compacted, 0, new(shortcuts)
-	k.turnover.dropFirst(k.turnover.search(compacted + 1))
-}
+func (k *Keyspace) RaiseFloor(compacted int64) { k.floor = compacted }
 
 // FloorKey returns the row key below which Collect deletes.
 func (k *Keyspace) FloorKey() []byte {
-	key := (&record{mod: max(k.floor, 0)}).rowKey()
+	key := recordID{mod: max(k.floor, 0)}.rowKey()
 	return key[:]
 }
 
 // HasGarbage reports whether Collect has work to do.
 func (k *Keyspace) HasGarbage() bool {
-	return k.swept < k.changes.len() && k.changes.at(k.swept).mod <= k.floor
+	var e undoEntry
+	return k.readBelow(k.undo.start, k.floor, &e) || k.readBelow(k.swept, k.floor+1, &e) || k.forgetFrom != nil
 }
 
-// Changes returns how many are kept, garbage included.
-func (k *Keyspace) Changes() int { return k.changes.len() }
+// readBelow reads the undo entry at a position, and reports whether there is one and it is of a revision below rev.
+func (x *index) readBelow(at undoPosition, rev int64, e *undoEntry) bool {
+	if at == x.undo.end {
+		return false
+	}
+	x.undo.read(at, e)
+	return e.mod < rev
+}
+
+// Backlog returns how many changes Collect will have to deal with, once they are compacted.
+func (k *Keyspace) Backlog() int { return k.undo.entries }
 
 // Collect deletes, from memory and in the batch, what up to limit changes have made obsolete. It returns the bytes of
 // keys and values deleted. No view whose OldestChange is below the Keyspace's may be open.
@@ -26,46 +42,54 @@ func (k *Keyspace) Changes() int { return k.changes.len() }
 // What stays is each record at or after the floor, and each earlier one that was live at it. A record is deleted no
 // later than the tombstone that follows it, so a crash midway brings no key back.
 func (k *Keyspace) Collect(limit int) (bytes int64) {
-	done := 0
-	for ; done < limit && done < k.changes.len() && k.changes.at(done).mod < k.floor; done++ {
-		r := k.changes.at(done)
-		bytes += k.dropPrev(r)
-		if !r.live() {
-			bytes += k.dropTombstone(r)
+	var e undoEntry
+	for ; limit > 0 && k.readBelow(k.undo.start, k.floor, &e); limit-- {
+		// A tombstone goes in its own turn.
+		if e.prev.live() && (k.undo.start >= k.swept || e.prev.mod == e.mod) {
+			bytes += k.drop(&e, &e.prev)
+		}
+		if e.deletes {
+			bytes += k.drop(&e, &numbers{recordID: e.recordID})
+			k.tombstoneBytes, k.forgetFrom = k.tombstoneBytes-int64(e.next-k.undo.start), []byte{}
+		}
+		k.undo.dropFirst(&e)
+		k.swept = max(k.swept, e.next)
+	}
+	// A watch may start at the floor, so the changes there stay. What they replaced can go.
+	for ; limit > 0 && k.readBelow(k.swept, k.floor+1, &e); limit-- {
+		if k.swept = e.next; e.prev.live() && e.prev.mod < e.mod {
+			bytes += k.drop(&e, &e.prev)
 		}
 	}
-	k.changes.dropFirst(done)
-
-	// A watch may start at the floor, so the changes there stay in the log. What they replaced can go.
-	for ; done < limit && k.HasGarbage(); done++ {
-		r := k.changes.at(k.swept)
-		if prev := r.prev.Load(); prev != nil && prev.mod < k.floor {
-			bytes += k.dropPrev(r)
-		}
-		k.swept++
+	if limit > 0 && k.forgetFrom != nil {
+		k.forgetDeleted(limit * keysPerChange)
 	}
 	return bytes
 }
 
-func (k *Keyspace) dropPrev(r *record) int64 {
-	prev := r.prev.Swap(nil)
-	if !prev.live() {
-		return 0 // a tombstone goes in its own turn
+func (k *Keyspace) drop(e *undoEntry, r *numbers) int64 {
+	if dropRecord(k.batch, r.recordID, e.keyLen, r.valueLen); r.valueLen > 0 {
+		k.values.forget(r.recordID)
 	}
-	return k.drop(prev)
+	k.lastDropped, k.records = r.recordID, k.records-1
+	return e.weightOf(r) + rowOverheadBytes
 }
 
-func (k *Keyspace) dropTombstone(r *record) int64 {
-	if h := r.of; h.newest.Load() == r {
-		k.deleted.Remove(h)
-		k.keyBytes -= int64(len(h.key))
+// forgetDeleted looks at so many more deleted keys, and takes out those whose tombstones are gone. The undo log could
+// not name them without holding every key again.
+func (k *Keyspace) forgetDeleted(limit int) {
+	var c keytree.Cursor
+	var gone keytree.Builder
+	var r numbers
+	c.Seek(&k.deleted, k.forgetFrom, keytree.Every)
+	for k.forgetFrom = nil; c.Next(); limit-- {
+		if limit == 0 {
+			k.forgetFrom = bytes.Clone(c.Key)
+			break
+		}
+		if r.unpack(c.Value); r.undo < k.undo.start {
+			gone.Add(c.Key, nil)
+		}
 	}
-	return k.drop(r)
-}
-
-func (k *Keyspace) drop(r *record) int64 {
-	dropRecord(k.batch, r)
-	k.values.forget(r)
-	k.records--
-	return r.weight() + rowOverheadBytes
+	k.deleted.RemoveAll(gone.Page)
 }

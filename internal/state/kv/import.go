@@ -26,22 +26,26 @@ func (im *Importer) Add(in Record) error {
 	if in.Revision < im.revision || in.Revision == im.revision && in.Sub < im.nextSub || in.Sub < 0 || in.Sub > math.MaxUint32 {
 		return fmt.Errorf("the record of revision %d.%d is out of order", in.Revision, in.Sub)
 	}
-	r := &record{of: &keyHistory{key: in.KV.GetKey()}, mod: in.Revision, sub: uint32(in.Sub)}
-	var value []byte
+	r, value := in.split()
+	if !in.Tombstone && in.KV.GetModRevision() != in.Revision {
+		return fmt.Errorf("the record of revision %d.%d says that it is of revision %d", in.Revision, in.Sub, in.KV.GetModRevision())
+	}
+	if err := r.check(r.key, uint64(len(value)), in.Tombstone); err != nil {
+		return fmt.Errorf("the record of revision %d.%d %w", in.Revision, in.Sub, err)
+	}
+	writeRecord(im.batch, &r, nil)
+	writeValue(im.batch, r.recordID, value, im.ring)
+	im.revision, im.nextSub = in.Revision, in.Sub+1
+	return nil
+}
+
+func (in Record) split() (r record, value []byte) {
+	r.key, r.recordID = in.KV.GetKey(), recordID{in.Revision, in.Sub}
 	if !in.Tombstone {
-		if in.KV.GetModRevision() != in.Revision {
-			return fmt.Errorf("the record of revision %d.%d says that it is of revision %d", in.Revision, in.Sub, in.KV.GetModRevision())
-		}
 		value = in.KV.GetValue()
 		r.create, r.version, r.lease, r.valueLen = in.KV.GetCreateRevision(), in.KV.GetVersion(), in.KV.GetLease(), uint32(len(value))
 	}
-	if err := r.check(r.of.key, uint64(len(value)), in.Tombstone); err != nil {
-		return fmt.Errorf("the record of revision %d.%d %w", in.Revision, in.Sub, err)
-	}
-	writeRecord(im.batch, r, nil)
-	writeValue(im.batch, r, value, im.ring)
-	im.revision, im.nextSub = in.Revision, in.Sub+1
-	return nil
+	return r, value
 }
 
 // Finish writes the revisions. The current one is raised, if need be, to the last record and to the compaction.

@@ -2,253 +2,170 @@ package kv
 
 import (
 	"bytes"
+	"encoding/binary"
 
-	"github.com/tidwall/btree"
-
+	"github.com/quoinkv/quoin/internal/state/keytree"
 	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
-// treeDegree keeps nodes small, because a batch copies one at each level for each key that it attaches.
-const treeDegree = 16
-
-// attachment ties a live key to its lease.
-type attachment struct {
-	lease int64
-	key   *keyHistory
-}
-
 // index is all that is known of the keyspace without reading the disk.
 type index struct {
-	live, deleted keyTree
-	attached      *btree.BTreeG[attachment]
-
-	// changes holds every record from floor on, and the earlier ones that Collect has yet to deal with.
-	changes recordLog
-	// turnover holds those of the changes that created or deleted a key.
-	turnover recordLog
+	// live and deleted give each key's newest record. A key's stamp is the revision at which it entered its tree.
+	live, deleted keytree.Tree
+	// attached has the attachment of each live key that has a lease.
+	attached keytree.Tree
+	undo     undoLog
 
 	revision  int64
 	compacted int64
 	// floor is the compaction that Collect may carry out. It follows compacted, and differs between members.
 	floor int64
-	// swept is how many of the first changes, all of which lie at floor, have had their previous records collected.
-	swept int
-	// shortcuts lead only to records above floor, and so are replaced when it rises.
-	shortcuts *shortcuts
+	// uncompacted is the first entry of the undo log after compacted, and swept the first whose previous record Collect
+	// has not dealt with.
+	uncompacted, swept undoPosition
+	// lastDropped is the record that Collect deleted last.
+	lastDropped recordID
 
-	size         int64 // the weight of the records after compacted, and of those that were live at it
-	liveKeyBytes int64
-	records      int64 // in memory
-	keyBytes     int64 // of live and deleted keys
+	size                         int64 // the weight of the records after compacted, and of those that were live at it
+	liveKeyBytes, liveValueBytes int64
+	tombstoneBytes               int64 // of the undo log
+	records, linked              int64 // those that it has, and those that it has had since it was built
 
 	quotas *quota.Table
+	// quotasSince is the first entry of the undo log that was written with the same prefixes in quotas.
+	quotasSince undoPosition
 }
 
 func newIndex(revision, compacted int64) index {
-	opts := btree.Options{NoLocks: true, Degree: treeDegree}
-	byLease := func(a, b attachment) bool {
-		if a.lease != b.lease {
-			return a.lease < b.lease
-		}
-		return bytes.Compare(a.key.key, b.key.key) < 0
-	}
-	return index{
-		attached:  btree.NewBTreeGOptions(byLease, opts),
-		revision:  revision,
-		compacted: compacted,
-		floor:     compacted,
-		shortcuts: new(shortcuts),
-	}
+	undo := newUndoLog()
+	return index{undo: undo, revision: revision, compacted: compacted, floor: compacted, uncompacted: undo.end, swept: undo.end}
 }
 
-// span is a request's key and range end.
-type span struct{ key, end []byte }
-
-func (s span) single() bool { return len(s.end) == 0 }
-
-// endless reports whether s has every key from its first on.
-func (s span) endless() bool { return len(s.end) == 1 && s.end[0] == 0 }
-
-// reaches reports whether s, which is not single, goes on as far as key.
-func (s span) reaches(key []byte) bool { return s.endless() || bytes.Compare(key, s.end) < 0 }
-
-// find returns key's history, or nil.
-func (x *index) find(key []byte) *keyHistory {
-	if h := x.live.Get(key); h != nil {
-		return h
-	}
-	return x.deleted.Get(key)
+// snapshot returns the index as it is now, for any goroutine to read.
+func (x *index) snapshot() index {
+	s := *x
+	s.live, s.deleted, s.attached, s.quotas = x.live.Snapshot(), x.deleted.Snapshot(), x.attached.Snapshot(), x.quotas.Snapshot()
+	return s
 }
 
-// get returns key's last record at or before rev, which may be a tombstone, or nil.
-func (x *index) get(key []byte, rev int64) *record {
-	h := x.find(key)
-	if h == nil {
-		return nil
+// place is a key's newest record, and where the key is or belongs in the trees. It is valid until the index changes.
+type place struct {
+	newest        numbers
+	live, deleted keytree.Place // the second only for a key that is not live
+}
+
+func (x *index) locate(key []byte) (p place) {
+	if p.live = x.live.Find(key); p.live.Found() {
+		p.newest.unpack(p.live.Value)
+	} else if p.deleted = x.deleted.Find(key); p.deleted.Found() {
+		p.newest.unpack(p.deleted.Value)
 	}
-	return x.at(h, rev)
+	return p
+}
+
+// get returns key's last record at or before rev, which may be a tombstone or none. It shares key.
+func (x *index) get(key []byte, rev int64) record {
+	r := record{key, x.locate(key).newest}
+	x.undo.rewind(&r.numbers, rev)
+	return r
 }
 
 // Uncompacted counts the changes of key that came after the last compaction, up to most.
 func (x *index) Uncompacted(key []byte, most int) (n int) {
-	h := x.find(key)
-	if h == nil {
-		return 0
-	}
-	for r := h.newest.Load(); r != nil && r.mod > x.compacted && n < most; r = r.prev.Load() {
+	for r := x.locate(key).newest; r.exists() && r.mod > x.compacted && n < most; x.undo.stepBack(&r) {
 		n++
 	}
 	return n
 }
 
-// each calls fn, in key order and until it returns false, with the record of each key in s that is live at rev.
-func (x *index) each(s span, rev int64, fn func(*record) bool) {
-	if s.single() {
-		if r := x.get(s.key, rev); r.live() {
-			fn(r)
+// link makes r the newest record of its key, which was found at a place.
+func (x *index) link(r *record, at *place) {
+	x.succeed(r, &at.newest)
+	var room [maxNumbersBytes]byte
+	packed, stamp := r.pack(room[:0]), r.mod
+	switch wasLive := at.newest.live(); {
+	case r.live() && wasLive:
+		x.live.Set(&at.live, r.key, packed, keytree.Every)
+	case r.live():
+		if x.live.Set(&at.live, r.key, packed, stamp); at.deleted.Found() {
+			x.deleted.Remove(&at.deleted)
 		}
-		return
+	case wasLive:
+		x.live.Remove(&at.live)
+		at.deleted = x.deleted.Find(r.key)
+		fallthrough
+	default:
+		x.deleted.Set(&at.deleted, r.key, packed, stamp)
 	}
-	n := x.turnover.len()
-	deletedSince := n > 0 && x.turnover.at(n-1).mod > rev
-	x.histories(s, deletedSince, func(h *keyHistory) bool {
-		r := x.at(h, rev)
-		return !r.live() || fn(r)
-	})
 }
 
-// histories calls fn, in order and until it returns false, with each key in s, which is not single.
-func (x *index) histories(s span, withDeleted bool, fn func(*keyHistory) bool) {
-	live, deleted := x.live.From(s.key), cursor{}
-	if withDeleted {
-		deleted = x.deleted.From(s.key)
+// succeed does all of link but what concerns the trees of keys. Every record enters the index here, whether it is
+// loaded or applied.
+func (x *index) succeed(r *record, prev *numbers) {
+	x.records, x.linked = x.records+1, x.linked+1
+	x.size += r.weight()
+	x.liveValueBytes += int64(r.valueLen) - int64(prev.valueLen)
+	if r.live() {
+		x.liveKeyBytes += int64(len(r.key))
 	}
-	for nextLive, nextDeleted := live.Next(), deleted.Next(); nextLive != nil || nextDeleted != nil; {
-		var h *keyHistory
-		if nextDeleted == nil || nextLive != nil && bytes.Compare(nextLive.key, nextDeleted.key) < 0 {
-			h, nextLive = nextLive, live.Next()
-		} else {
-			h, nextDeleted = nextDeleted, deleted.Next()
+	if prev.live() {
+		x.liveKeyBytes -= int64(len(r.key))
+	}
+	if prev.lease != r.lease {
+		x.reattach(r.key, prev.lease, r.lease)
+	}
+	if r.undo = 0; r.live() && !prev.exists() {
+		return
+	}
+	e := undoEntry{recordID: r.recordID, deletes: !r.live(), keyLen: len(r.key), prev: *prev}
+	if x.quotas != nil {
+		e.quota = x.quotaOver(r.key)
+	}
+	if r.undo = x.undo.append(&e); e.deletes {
+		x.tombstoneBytes += int64(e.next - r.undo)
+	}
+	if r.mod <= x.compacted {
+		x.size, x.uncompacted = x.size-e.freed(), e.next
+	}
+}
+
+// compact moves the compaction revision up.
+func (x *index) compact(rev int64) {
+	var e undoEntry
+	for x.compacted = rev; x.uncompacted < x.undo.end; x.uncompacted = e.next {
+		if x.undo.read(x.uncompacted, &e); e.mod > rev {
+			return
 		}
-		if !s.reaches(h.key) || !fn(h) {
+		x.size -= e.freed()
+	}
+}
+
+// attachment appends what ties a key to its lease: the lease's ID, and the key.
+func attachment(b []byte, lease int64, key []byte) []byte {
+	return append(binary.BigEndian.AppendUint64(b, uint64(lease)), key...)
+}
+
+func (x *index) reattach(key []byte, from, to int64) {
+	var room [128]byte
+	if from != 0 {
+		at := x.attached.Find(attachment(room[:0], from, key))
+		x.attached.Remove(&at)
+	}
+	if to != 0 {
+		tie := attachment(room[:0], to, key)
+		at := x.attached.Find(tie)
+		x.attached.Set(&at, tie, nil, 0)
+	}
+}
+
+// eachAttached calls fn, in order and until it returns false, with each key that the lease holds. The key is valid
+// only during the call.
+func eachAttached(attached *keytree.Tree, lease int64, fn func(key []byte) bool) {
+	var c keytree.Cursor
+	prefix := attachment(nil, lease, nil)
+	for c.Seek(attached, prefix, keytree.Every); c.Next() && bytes.HasPrefix(c.Key, prefix); {
+		if !fn(c.Key[len(prefix):]) {
 			return
 		}
 	}
-}
-
-// count returns how many keys of s are live at rev. It takes today's count from the tree's ranks, and undoes the
-// creations and deletions since rev, unless those outnumber the keys.
-func (x *index) count(s span, rev int64) (n int64) {
-	if !s.single() {
-		n = int64(countIn(x.live, s))
-		since := x.turnover.search(rev + 1)
-		undo := int64(x.turnover.len() - since)
-		if undo <= n || undo <= n+int64(countIn(x.deleted, s)) {
-			for i := since; i < x.turnover.len(); i++ {
-				r := x.turnover.at(i)
-				switch {
-				case bytes.Compare(r.of.key, s.key) < 0 || !s.reaches(r.of.key):
-				case r.live():
-					n--
-				default:
-					n++
-				}
-			}
-			return n
-		}
-	}
-	n = 0
-	x.each(s, rev, func(*record) bool { n++; return true })
-	return n
-}
-
-func countIn(t keyTree, s span) int {
-	end := t.Len()
-	if !s.endless() {
-		end = t.Rank(s.end)
-	}
-	return max(end-t.Rank(s.key), 0)
-}
-
-// eachAttached calls fn, in key order and until it returns false, with each key that the lease holds.
-func eachAttached(attached *btree.BTreeG[attachment], lease int64, fn func(*keyHistory) bool) {
-	attached.Ascend(attachment{lease, &keyHistory{}}, func(a attachment) bool { return a.lease == lease && fn(a.key) })
-}
-
-// historyOf returns key's history, which is new and in no tree if the key has none.
-func (x *index) historyOf(key []byte) *keyHistory {
-	if h := x.find(key); h != nil {
-		return h
-	}
-	return newHistory(key)
-}
-
-// link makes r the newest record of h. Every record enters the index here, whether it is loaded or applied.
-func (x *index) link(h *keyHistory, r *record) {
-	prev := h.newest.Load()
-	r.of = h
-	r.prev.Store(prev)
-	h.newest.Store(r)
-	x.records++
-	x.move(h, prev, r)
-	x.attach(h, prev, r)
-
-	x.size += r.weight()
-	if r.mod <= x.compacted {
-		x.size -= freedAt(r)
-	} else if r.live() != prev.live() {
-		x.turnover.append(r)
-	}
-	if r.mod >= x.floor || prev != nil || !r.live() {
-		x.changes.append(r)
-	}
-}
-
-// move takes h to the tree that it belongs in, now that r follows prev.
-func (x *index) move(h *keyHistory, prev, r *record) {
-	keyBytes := int64(len(h.key))
-	switch {
-	case prev == nil:
-		x.keyBytes += keyBytes
-	case prev.live() == r.live():
-		return
-	case prev.live():
-		x.live.Remove(h)
-		x.liveKeyBytes -= keyBytes
-	default:
-		x.deleted.Remove(h)
-	}
-	if r.live() {
-		x.live.Add(h)
-		x.liveKeyBytes += keyBytes
-	} else {
-		x.deleted.Add(h)
-	}
-}
-
-func (x *index) attach(h *keyHistory, prev, r *record) {
-	var before int64
-	if prev != nil {
-		before = prev.lease
-	}
-	if before == r.lease {
-		return
-	}
-	if before != 0 {
-		x.attached.Delete(attachment{before, h})
-	}
-	if r.lease != 0 {
-		x.attached.Set(attachment{r.lease, h})
-	}
-}
-
-// freedAt returns what leaves size once a compaction reaches r: the record that r replaced, and r if it is a tombstone.
-func freedAt(r *record) (weight int64) {
-	if prev := r.prev.Load(); prev.live() {
-		weight = prev.weight()
-	}
-	if !r.live() {
-		weight += r.weight()
-	}
-	return weight
 }

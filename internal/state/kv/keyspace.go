@@ -6,12 +6,6 @@ import (
 	"github.com/quoinkv/quoin/internal/state/quota"
 )
 
-// What the index costs in memory beyond the bytes of the keys, measured on amd64.
-const (
-	BytesPerKey    = 64
-	BytesPerRecord = 80
-)
-
 // largeRoundBytes is the size from which a round is measured before it is written.
 const largeRoundBytes = 4 << 20
 
@@ -21,67 +15,85 @@ const largeRoundBytes = 4 << 20
 type Keyspace struct {
 	View
 	batch     *pebblestore.Batch
-	budget    int64
 	writeRing *keyring.State // see EncryptWith
 
-	// unwritten is the records of this round. Their values are cached whatever the budget.
-	unwritten      []*record
+	// unwritten is the values of this round, which are cached whatever the budget, and replaced those that they replace.
+	unwritten      []unwrittenValue
 	unwrittenBytes int64
-	stamps         []stampRun
-	open           bool // the command in progress has made a revision
-	nextSub        uint32
+	replaced       []cacheItem
+	stamp          []byte // encoded
+	open           bool   // the command in progress has made a revision
+	nextSub        int64
 	scratch        []byte // for an encoding that is not cached
+	// forgetFrom is the deleted key at which forgetDeleted goes on, or nil if it is done.
+	forgetFrom []byte
 
 	entryLimits
 	replies replyMemory
 	tally   Tally
 }
 
-// Load reads the index from disk, which is all of the store. Changes will be written to batch. The index and the
-// cached values share budget bytes.
-func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget int64) (*Keyspace, error) {
+type unwrittenValue struct {
+	cacheItem
+	value []byte
+}
+
+// Load reads the index from disk, which is all of the store. With a saved one, which must Fit it, it reads only the
+// records since. Changes will be written to batch.
+func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget Budget, saved *SavedIndex) (*Keyspace, error) {
 	revision, compacted, err := readRevisions(disk)
 	if err != nil {
 		return nil, err
 	}
 	k := &Keyspace{
-		View:  View{index: newIndex(revision, compacted), disk: disk, values: &valueCache{}, sortBytes: budget / 8, keyspaceID: new(byte)},
-		batch: batch, budget: budget,
+		View: View{
+			index:  newIndex(revision, compacted),
+			recent: recentLog{first: recordID{mod: revision + 1}, limit: int(min(budget.Shared/16, maxRecentBytes))},
+			disk:   disk, values: &valueCache{}, budget: budget, keyspaceID: new(byte),
+		},
+		batch: batch,
 	}
-	err = disk.Scan(pebblestore.Records, func(at, row []byte) error {
-		r := new(record)
-		key, err := parseRecord(r, at, row)
-		if err != nil {
-			return disk.Damaged("record %x %v", at, err)
+	var tail []byte
+	if saved != nil {
+		k.index, tail = saved.index.snapshot(), RowKey(saved.index.revision+1, 0)
+		k.compact(compacted)
+		if k.revision, k.floor = revision, compacted; k.deleted.Len() > 0 {
+			k.forgetFrom = []byte{}
+		}
+	}
+	var r record
+	err = disk.ScanFrom(pebblestore.Records, tail, func(id, row []byte) (err error) {
+		if r.key, err = parseRecord(&r, id, row); err != nil {
+			return disk.Damaged("record %x %v", id, err)
 		}
 		if r.mod > revision {
 			return disk.Damaged("it is at revision %d, and has a record of revision %d", revision, r.mod)
 		}
-		k.link(k.historyOf(key), r)
+		at := k.locate(r.key)
+		k.link(&r, &at)
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	limits, err := quota.Load(disk)
-	k.quotas = quota.NewTable(limits, k.Usage)
+	k.quotas, k.quotasSince = quota.NewTable(limits, k.Usage), k.undo.end
 	return k, err
 }
 
 // UnwrittenBytes returns about how much Write will add to the batch.
 func (k *Keyspace) UnwrittenBytes() int64 { return k.unwrittenBytes }
 
-// Write adds the round's changes to the batch. It writes one table after the other, because Pebble inserts a run of
-// ascending keys faster than keys that alternate.
+// Write adds the round's values to the batch, which has their records already. Pebble inserts a run of ascending keys
+// faster than keys that alternate between two tables.
 func (k *Keyspace) Write() {
 	if k.unwrittenBytes > largeRoundBytes {
-		k.batch.Grow(batchBytes(k.unwritten, k.stamps))
+		k.batch.Grow(int(k.unwrittenBytes) + closingBytes)
+	}
+	for _, v := range k.unwritten {
+		writeValue(k.batch, v.recordID, v.value, k.writeRing)
 	}
 	writeRevisions(k.batch, k.revision, k.compacted)
-	k.writeRecords()
-	for _, r := range k.unwritten {
-		writeValue(k.batch, r, r.valueIn(r.cached()), k.writeRing)
-	}
 }
 
 // Publish ends a round, and returns the view of it. The snapshot was taken after the commit, and must stay open until
@@ -89,32 +101,21 @@ func (k *Keyspace) Write() {
 func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 	k.disk, k.ring = disk, k.writeRing
 	// An index that outgrows the budget still leaves the values an eighth of it.
-	k.values.written(k.unwritten, max(k.budget-k.IndexBytes(), k.budget/8))
+	k.values.written(k.unwritten, k.replaced, max(k.budget.Shared-k.IndexBytes(), k.budget.Shared/8))
 	clear(k.unwritten)
-	if k.unwritten = k.unwritten[:0]; cap(k.unwritten) > 64*logChunk {
+	if k.unwritten = k.unwritten[:0]; cap(k.unwritten) > maxReplacedInRound {
 		k.unwritten = nil
 	}
-	k.unwrittenBytes, k.replies = 0, replyMemory{}
+	k.unwrittenBytes, k.replaced, k.stamp, k.replies = 0, k.replaced[:0], k.stamp[:0], replyMemory{}
 
 	v := k.View
-	v.live, v.deleted, v.attached = k.live.Snapshot(), k.deleted.Snapshot(), k.attached.Copy()
-	v.quotas = k.quotas.Snapshot()
+	v.index = k.snapshot()
 	return &v
-}
-
-// IndexBytes estimates the memory that the index takes.
-func (v *View) IndexBytes() int64 {
-	return v.keyBytes + int64(v.live.Len()+v.deleted.Len())*BytesPerKey + v.records*BytesPerRecord
-}
-
-// DeletedBytes is the part of IndexBytes that the deleted keys and their tombstones take.
-func (v *View) DeletedBytes() int64 {
-	return v.keyBytes - v.liveKeyBytes + int64(v.deleted.Len())*(BytesPerKey+BytesPerRecord)
 }
 
 // WithoutDisk returns a view like v whose reads of the disk fail with pebblestore.ErrClosed.
 func (v *View) WithoutDisk() *View {
-	return &View{index: v.index, values: v.values, sortBytes: v.sortBytes, keyspaceID: v.keyspaceID}
+	return &View{index: v.index, recent: v.recent, values: v.values, budget: v.budget, keyspaceID: v.keyspaceID}
 }
 
 // Tally counts the operations that have been applied, for metrics. It is no part of the state.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"runtime"
 	"testing"
-	"unsafe"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -31,7 +30,7 @@ func emptyKeyspace(t *testing.T) (*Keyspace, *lease.Table) {
 			t.Error(err)
 		}
 	})
-	k := must(Load(disk, s.NewBatch(), 1<<20))
+	k := must(Load(disk, s.NewBatch(), Budget{Shared: 1 << 20}, nil))
 	k.StartEntry()
 	return k, must(lease.Load(disk))
 }
@@ -63,13 +62,10 @@ func TestEntryThatWouldWriteTooMuchIsRefused(t *testing.T) {
 }
 
 func TestCostOfTheHotPaths(t *testing.T) {
-	if size := unsafe.Sizeof(record{}); size > 64 {
-		t.Errorf("a record takes %d bytes", size)
-	}
 	k, leases := emptyKeyspace(t)
 	put := &pb.PutRequest{Key: []byte("a"), Value: make([]byte, 256)}
-	if n := testing.AllocsPerRun(1000, func() { must(k.Put(put, leases, false)) }); n > 2 {
-		t.Errorf("an overwrite makes %v allocations, more than the record and its encoding", n)
+	if n := testing.AllocsPerRun(1000, func() { must(k.Put(put, leases, false)) }); n > 1 {
+		t.Errorf("an overwrite makes %v allocations, more than its encoding", n)
 	}
 	get, reply := &pb.RangeRequest{Key: put.Key}, make([]byte, 0, 512)
 	if n := testing.AllocsPerRun(100, func() { must(must(k.Select(get)).AppendTo(reply)) }); n > 2 {
@@ -77,21 +73,27 @@ func TestCostOfTheHotPaths(t *testing.T) {
 	}
 }
 
-func TestCopyOfTheLogIsASnapshot(t *testing.T) {
-	var log recordLog
-	var copies []recordLog
-	for rev := range int64(5 * logChunk) {
-		log.append(&record{mod: rev / 2 * 2})
-		if rev%300 == 299 {
-			copies = append(copies, log)
-			log.dropFirst(200)
+func TestCopyOfTheRecentLogIsASnapshot(t *testing.T) {
+	log := recentLog{first: recordID{mod: 1}, limit: 200 << 10}
+	copies := map[int64]recentLog{}
+	for n := int64(3); n < 9000; n++ {
+		log.append(&record{fmt.Appendf(nil, "%0*d", n%100, n), numbers{recordID: recordID{n / 3, n % 3}}})
+		if n%700 == 0 {
+			copies[n] = log
 		}
 	}
-	for n, c := range copies {
-		for i := 0; i < c.len(); i += 2 {
-			rev := int64(200*n + i)
-			if c.at(i).mod != rev || c.search(rev) != i || c.search(rev+1) != i+2 {
-				t.Fatalf("copy %d has revision %d at %d, and finds it at %d", n, c.at(i).mod, i, c.search(rev))
+	for last, c := range copies {
+		if c.fullBytes > c.limit || !c.has(recordID{mod: last/3 - 200}) || last > 3000 && c.has(recordID{mod: 1}) {
+			t.Fatalf("after %d changes the log has %d bytes, from %v on", last, c.fullBytes, c.first)
+		}
+		for from := last + 1; c.has(recordID{from / 3, from % 3}); from -= 37 {
+			n := from
+			c.each(recordID{from / 3, from % 3}, func(r *record) bool {
+				n++
+				return r.recordID == recordID{(n - 1) / 3, (n - 1) % 3} && string(r.key) == fmt.Sprintf("%0*d", (n-1)%100, n-1)
+			})
+			if n != last+1 {
+				t.Fatalf("a read from change %d ends before %d, and not after %d", from, n, last)
 			}
 		}
 	}
@@ -99,18 +101,52 @@ func TestCopyOfTheLogIsASnapshot(t *testing.T) {
 
 func TestALargeRoundTakesLittleMoreThanItsRows(t *testing.T) {
 	k, leases := emptyKeyspace(t)
-	for i := range 1000 {
-		must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "%05000d", i), Value: make([]byte, i)}, leases, false))
+	for i := range manyDeletions {
+		must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "%0500d", i), Value: make([]byte, i)}, leases, false))
 	}
-	must(k.DeleteRange(&pb.DeleteRangeRequest{Key: []byte{0}, RangeEnd: []byte{0}}, false))
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	k.Write()
-	runtime.ReadMemStats(&after)
-	if took, rows := after.TotalAlloc-before.TotalAlloc, uint64(k.batch.Bytes()); took > rows+rows/8 {
-		t.Errorf("rows of %d bytes took %d", rows, took)
+	// The recent log and the trees allocate too, but keep little of it.
+	for _, step := range []func(){k.Write, func() { must(k.DeleteRange(&pb.DeleteRangeRequest{Key: []byte{0}, RangeEnd: []byte{0}}, false)) }} {
+		before := liveHeap() - int64(k.batch.Bytes())
+		step()
+		if took, rows := liveHeap()-before, int64(k.batch.Bytes()); took > rows+rows/8 {
+			t.Errorf("rows of %d bytes took %d", rows, took)
+		}
+		if err := k.batch.Commit(); err != nil {
+			t.Error(err)
+		}
+		k.Publish(k.disk)
 	}
-	if err := k.batch.Commit(); err != nil {
-		t.Error(err)
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // empties the pools
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
+	k, leases := emptyKeyspace(t)
+	k.budget.Request = 100 * (bytesAtOnce + 4)
+	for i := range 101 {
+		must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "%04d", i)}, leases, false))
+	}
+	if fits, over := k.CheckDeletion(100), k.CheckDeletion(101); fits != nil || !errors.Is(over, ErrTooManyAtOnce) {
+		t.Errorf("deleting as many keys as fit: %v; one more: %v", fits, over)
+	}
+	backward := &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, SortOrder: pb.RangeRequest_DESCEND}
+	if _, err := k.Select(backward); !errors.Is(err, ErrTooManyAtOnce) {
+		t.Errorf("a sort of all: %v", err)
+	}
+	reply, err := k.Txn(&pb.TxnRequest{Success: []*pb.RequestOp{
+		{Request: &pb.RequestOp_RequestRange{RequestRange: backward}},
+		{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte("last")}}},
+	}}, leases, true)
+	if !errors.Is(err, ErrReplyDropped) || k.KeyCount() != 102 {
+		t.Errorf("apply must not depend on the budget, and gave %v, %v", reply, err)
+	}
+	if backward.Limit = 40; must(k.Select(backward)).Len() != 40 {
+		t.Error("a sort with a limit is refused")
 	}
 }

@@ -13,12 +13,17 @@ import (
 func (c Change) Exists() bool { return c.rec != nil }
 
 // Last returns a key's last change at or before a revision, also if that deleted it and has not been collected.
-func (v *View) Last(key []byte, revision int64) Change { return Change{v, v.get(key, revision)} }
+func (v *View) Last(key []byte, revision int64) Change {
+	if r := v.get(key, revision); r.exists() {
+		return Change{v, r.clone()}
+	}
+	return Change{}
+}
 
 // Live yields, in key order, the change that gave each key of a range its value at an uncompacted revision.
 func (v *View) Live(key, end []byte, revision int64) iter.Seq[Change] {
 	return func(yield func(Change) bool) {
-		v.each(span{key, end}, revision, func(r *record) bool { return yield(Change{v, r}) })
+		v.each(span{key, end}, revision, func(r *record) bool { return yield(Change{v, r.clone()}) })
 	}
 }
 
@@ -37,7 +42,7 @@ type Reader struct {
 }
 
 // NewReader returns a Reader that must be closed before its view is.
-func (v *View) NewReader() *Reader { return &Reader{values: reader{view: v, listing: true}} }
+func (v *View) NewReader() *Reader { return &Reader{values: reader{view: v, caching: cacheNone}} }
 
 // Close lets go of the disk.
 func (rd *Reader) Close() {
@@ -48,8 +53,7 @@ func (rd *Reader) Close() {
 
 // KeyValue is Change.KeyValue.
 func (rd *Reader) KeyValue(c Change) (*mvccpb.KeyValue, error) {
-	value, err := rd.values.value(c.rec)
-	return c.rec.fill(new(mvccpb.KeyValue), value), err
+	return rd.values.keyValue(c.rec, new(mvccpb.KeyValue))
 }
 
 // Stamp returns when a change was made, and by whom. That of the zero Change is zero.

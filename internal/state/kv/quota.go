@@ -19,7 +19,10 @@ func (v *View) Quotas() *quota.Table { return v.quotas }
 // SetQuota makes, changes or removes a quota. The count may be nil.
 func (k *Keyspace) SetQuota(l quota.Limit, count *command.QuotaChange_Count) {
 	quota.Write(k.batch, l)
-	k.quotas = k.quotas.With(l, func(prefix string) quota.Usage { return k.usageFrom(count, prefix) })
+	before := len(k.quotas.Limits())
+	if k.quotas = k.quotas.With(l, func(prefix string) quota.Usage { return k.usageFrom(count, prefix) }); len(k.quotas.Limits()) != before {
+		k.quotasSince = k.undo.end
+	}
 	k.foldQuotas()
 }
 
@@ -31,22 +34,41 @@ func (k *Keyspace) charge(r *record) {
 	} else if r.version == 1 {
 		growth.Keys = 1
 	}
-	k.quotas.Add(r.of.key, growth)
-	for i := range k.quotas.Over(r.of.key) {
+	k.quotas.Add(r.key, growth)
+	for i := range k.quotas.Over(r.key) {
 		k.foldQuota(i)
 	}
 }
 
-// refund gives back the bytes that a compaction frees as it reaches r.
-func (k *Keyspace) refund(r *record, bytes int64) {
-	freed := quota.Usage{Bytes: -bytes}
-	if r.prev.Load().live() {
-		freed.Revisions--
+// quotaOver returns what an undo entry records in the place of a key: one more than the position of its innermost quota.
+func (x *index) quotaOver(key []byte) int {
+	for i := range x.quotas.Over(key) {
+		return i + 1
 	}
-	if !r.live() {
-		freed.Revisions--
+	return 0
+}
+
+// refund gives back what a compaction has freed, which is the undo entries from a position on.
+func (k *Keyspace) refund(from undoPosition) {
+	if from < k.quotasSince && from < k.uncompacted { // they name the quotas of another table
+		k.quotas = quota.NewTable(k.quotas.Limits(), k.Usage)
+		return
 	}
-	k.quotas.Add(r.of.key, freed)
+	freed := make([]quota.Usage, len(k.quotas.Limits())+1)
+	var e undoEntry
+	for at := from; at < k.uncompacted; at = e.next {
+		k.undo.read(at, &e)
+		u := &freed[e.quota]
+		if u.Bytes -= e.freed(); e.prev.live() {
+			u.Revisions--
+		}
+		if e.deletes {
+			u.Revisions--
+		}
+	}
+	for i, l := range k.quotas.Limits() {
+		k.quotas.Add([]byte(l.Prefix), freed[i+1])
+	}
 }
 
 // foldQuota puts a quota's use into the digest, so that a member which counts wrongly is found before it refuses wrongly.
@@ -136,28 +158,14 @@ func (v *View) mayPutUnderQuota(txn *pb.TxnRequest) bool {
 	return false
 }
 
-// ranks is the live keys from one rank up to another.
-type ranks struct{ from, to int }
-
-func (x *index) ranksOf(s span) ranks {
-	from := x.live.Rank(s.key)
-	switch {
-	case !s.single():
-		return ranks{from, from + countIn(x.live, s)}
-	case x.live.Get(s.key) != nil:
-		return ranks{from, from + 1}
-	}
-	return ranks{}
-}
-
 // countWithin returns how many live keys of outer lie in any of some spans, which may overlap.
 func (x *index) countWithin(outer span, spans []span) (n int64) {
 	parts := make([]ranks, len(spans))
 	for i, s := range spans {
-		parts[i] = x.ranksOf(s)
+		parts[i] = ranksIn(&x.live, s)
 	}
 	slices.SortFunc(parts, func(a, b ranks) int { return cmp.Compare(a.from, b.from) })
-	rest := x.ranksOf(outer)
+	rest := ranksIn(&x.live, outer)
 	for _, part := range parts {
 		if from, to := max(part.from, rest.from), min(part.to, rest.to); from < to {
 			n, rest.from = n+int64(to-from), to

@@ -1,75 +1,89 @@
 package kv
 
 import (
-	"sync/atomic"
-	"unsafe"
+	"bytes"
+	"cmp"
+	"encoding/binary"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// keyHistory is one key and its records, like etcd's keyIndex.
-type keyHistory struct {
-	key    []byte
-	newest atomic.Pointer[record]
+// recordID is a record's revision and sub-revision.
+type recordID struct{ mod, sub int64 }
+
+func (id recordID) compare(other recordID) int {
+	return cmp.Or(cmp.Compare(id.mod, other.mod), cmp.Compare(id.sub, other.sub))
 }
 
-// newHistory copies key. One of a usual length shares the history's allocation: a look at the key then misses the
-// cache once and not twice, and the collector has one object less to find.
-func newHistory(key []byte) *keyHistory {
-	var h *keyHistory
-	var room []byte
-	switch n := len(key); {
-	case n <= 32:
-		both := new(withKey[[32]byte])
-		h, room = &both.keyHistory, both.room[:]
-	case n <= 48:
-		both := new(withKey[[48]byte])
-		h, room = &both.keyHistory, both.room[:]
-	case n <= 64:
-		both := new(withKey[[64]byte])
-		h, room = &both.keyHistory, both.room[:]
-	case n <= 96:
-		both := new(withKey[[96]byte])
-		h, room = &both.keyHistory, both.room[:]
-	default:
-		h, room = new(keyHistory), make([]byte, n)
-	}
-	h.key = room[:copy(room, key):len(key)]
-	return h
+// numbers is all of a record but its key and value. A tombstone has only an ID and undo. Those of no record are zero.
+type numbers struct {
+	recordID
+	create, version, lease int64
+	// undo is where the undo log has the record before this one. It is zero if there was none, or this came from disk.
+	undo     undoPosition
+	valueLen uint32
 }
 
-type withKey[Room any] struct {
-	keyHistory
-	room Room
-}
-
-// record is one change to a key. There is one for each revision of each key, so it is kept to 64 bytes. Only its
-// atomic fields change once it is linked in.
+// record is one change to a key, unpacked. A function that is passed one may keep neither it nor its key.
 type record struct {
-	of   *keyHistory
-	prev atomic.Pointer[record] // cleared by Collect
-	data atomic.Pointer[byte]   // the encoding, while it is cached; a slice would cost an allocation or a lock
-
-	mod, create, version, lease int64 // a tombstone has only mod
-	sub                         uint32
-	valueLen                    uint32
+	key []byte
+	numbers
 }
 
-// live reports whether r exists and is not a tombstone.
-func (r *record) live() bool { return r != nil && r.version != 0 }
+// maxNumbersBytes is the most that pack appends.
+const maxNumbersBytes = 5*binary.MaxVarintLen64 + 2*binary.MaxVarintLen32
+
+// pack appends n as the index holds it.
+func (n *numbers) pack(b []byte) []byte {
+	b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(n.mod)), uint64(n.sub))
+	b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(n.undo)), uint64(n.version))
+	if !n.live() {
+		return b
+	}
+	b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(n.mod-n.create)), uint64(n.lease))
+	return binary.AppendUvarint(b, uint64(n.valueLen))
+}
+
+// unpack undoes pack, and returns what follows.
+func (n *numbers) unpack(b varints) varints {
+	*n = numbers{}
+	n.mod, n.sub = b.next(), b.next()
+	if n.undo, n.version = undoPosition(b.next()), b.next(); n.live() {
+		n.create, n.lease, n.valueLen = n.mod-b.next(), b.next(), uint32(b.next())
+	}
+	return b
+}
+
+// varints are the index's own bytes, which need no check.
+type varints []byte
+
+func (b *varints) next() int64 {
+	var n uint64
+	for i := 0; ; i++ {
+		c := (*b)[i]
+		if n |= uint64(c&0x7f) << (7 * i & 63); c < 0x80 {
+			*b = (*b)[i+1:]
+			return int64(n)
+		}
+	}
+}
+
+func (n *numbers) exists() bool { return n.mod != 0 }
+
+// live reports whether the record exists and is not a tombstone.
+func (n *numbers) live() bool { return n.version != 0 }
+
+// sameRow reports whether two records of one key are the same on disk.
+func (n numbers) sameRow(other numbers) bool {
+	n.undo = other.undo
+	return n == other
+}
 
 // weight is what r counts towards the quota.
-func (r *record) weight() int64 { return int64(len(r.of.key)) + int64(r.valueLen) }
+func (r *record) weight() int64 { return int64(len(r.key)) + int64(r.valueLen) }
 
-// cached returns r's encoding, or nil if it is only on disk.
-func (r *record) cached() []byte {
-	p := r.data.Load()
-	if p == nil {
-		return nil
-	}
-	return unsafe.Slice(p, r.encodedSize())
-}
+func (r *record) clone() *record { return &record{bytes.Clone(r.key), r.numbers} }
 
 // The tags of mvccpb.KeyValue's fields.
 const (
@@ -84,7 +98,7 @@ const (
 func (r *record) encodedSize() int { return r.keyOnlySize() + bytesSize(int(r.valueLen)) }
 
 func (r *record) keyOnlySize() int {
-	return bytesSize(len(r.of.key)) + numberSize(r.create) + numberSize(r.mod) + numberSize(r.version) + numberSize(r.lease)
+	return bytesSize(len(r.key)) + numberSize(r.create) + numberSize(r.mod) + numberSize(r.version) + numberSize(r.lease)
 }
 
 // encode returns r as an mvccpb.KeyValue, in the very bytes that protobuf gives, because HashKV is taken over them.
@@ -93,7 +107,7 @@ func (r *record) encode(value []byte) []byte {
 }
 
 func (r *record) appendEncoded(b, value []byte) []byte {
-	b = appendBytes(b, tagKey, r.of.key)
+	b = appendBytes(b, tagKey, r.key)
 	b = appendNumber(b, tagCreate, r.create)
 	b = appendNumber(b, tagMod, r.mod)
 	b = appendNumber(b, tagVersion, r.version)
@@ -110,9 +124,17 @@ func (r *record) valueIn(encoded []byte) []byte {
 	return encoded[end-int(r.valueLen) : end : end]
 }
 
+// fill makes kv r with a value. It shares r's key.
 func (r *record) fill(kv *mvccpb.KeyValue, value []byte) *mvccpb.KeyValue {
-	kv.Key, kv.Value = r.of.key, value
+	kv.Key, kv.Value = r.key, value
 	kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease = r.create, r.mod, r.version, r.lease
+	return kv
+}
+
+// fillFrom makes kv r, with the key and the value that lie in its encoding.
+func (r *record) fillFrom(kv *mvccpb.KeyValue, encoded []byte) *mvccpb.KeyValue {
+	end := bytesSize(len(r.key))
+	r.fill(kv, r.valueIn(encoded)).Key = encoded[end-len(r.key) : end : end]
 	return kv
 }
 

@@ -46,7 +46,7 @@ func (k *Keyspace) Reencrypt(pass keyring.Pass, limit int64, garbage *pebblestor
 		if err != nil {
 			return err
 		}
-		if writeValue(batch, r, value, k.writeRing); garbage.Bytes() >= garbageBatchBytes {
+		if writeValue(batch, r.recordID, value, k.writeRing); garbage.Bytes() >= garbageBatchBytes {
 			return garbage.Commit()
 		}
 		return nil
@@ -62,22 +62,23 @@ func (k *Keyspace) Reencrypt(pass keyring.Pass, limit int64, garbage *pebblestor
 
 // GarbageAhead reports whether the rest of a pass may meet more than limit bytes of records that wait for Collect.
 func (v *View) GarbageAhead(pass keyring.Pass, limit int64) bool {
-	count := func(r *record) {
-		if at := r.rowKey(); r.mod <= pass.LastRevision && bytes.Compare(at[:], pass.Next) >= 0 {
-			limit -= r.weight() + reencryptRowBytes
+	count := func(e *undoEntry, r *numbers) {
+		if at := r.rowKey(); r.mod < v.compacted && r.mod <= pass.LastRevision && bytes.Compare(at[:], pass.Next) >= 0 {
+			limit -= e.weightOf(r) + reencryptRowBytes
 		}
 	}
-	end := v.changes.search(v.compacted + 1)
-	if end-v.swept > maxGarbageScan {
-		return true
-	}
-	for i := v.swept; i < end && limit >= 0; i++ {
-		r := v.changes.at(i)
-		if prev := r.prev.Load(); prev.live() && prev.mod < v.compacted {
-			count(prev)
+	var e undoEntry
+	for at, seen := v.undo.start, 0; at < v.uncompacted && limit >= 0; at = e.next {
+		if v.undo.read(at, &e); at >= v.swept {
+			if seen++; seen > maxGarbageScan {
+				return true
+			}
+			if e.prev.live() {
+				count(&e, &e.prev)
+			}
 		}
-		if !r.live() && r.mod < v.compacted {
-			count(r)
+		if e.deletes {
+			count(&e, &numbers{recordID: e.recordID})
 		}
 	}
 	return limit < 0

@@ -18,9 +18,9 @@ const MaxRevision = 1 << 62
 // rowKey is a record's key in both pebblestore.Records and pebblestore.Values: its revision, then its sub-revision.
 type rowKey [12]byte
 
-func (r *record) rowKey() (k rowKey) {
-	binary.BigEndian.PutUint64(k[:], uint64(r.mod))
-	binary.BigEndian.PutUint32(k[8:], r.sub)
+func (id recordID) rowKey() (k rowKey) {
+	binary.BigEndian.PutUint64(k[:], uint64(id.mod))
+	binary.BigEndian.PutUint32(k[8:], uint32(id.sub))
 	return k
 }
 
@@ -47,8 +47,8 @@ func writeRecord(b *pebblestore.Batch, r *record, stamp []byte) {
 		header[0] |= rowStamped
 	}
 	k := r.rowKey()
-	row := b.Reserve(pebblestore.Records, k[:], len(header)+len(r.of.key))
-	copy(row[copy(row, header):], r.of.key)
+	row := b.Reserve(pebblestore.Records, k[:], len(header)+len(r.key))
+	copy(row[copy(row, header):], r.key)
 }
 
 // parseRecord fills r's numbers from a row, and returns the key, which lies within row.
@@ -56,8 +56,8 @@ func parseRecord(r *record, k, row []byte) (key []byte, err error) {
 	if len(k) != len(rowKey{}) || len(row) == 0 {
 		return nil, errors.New("is cut short")
 	}
-	r.mod, r.sub = int64(binary.BigEndian.Uint64(k)), binary.BigEndian.Uint32(k[8:])
-	var numbers [4]uint64
+	r.mod, r.sub = int64(binary.BigEndian.Uint64(k)), int64(binary.BigEndian.Uint32(k[8:]))
+	var fields [4]uint64
 	kind, row := row[0], row[1:]
 	if kind&rowStamped != 0 {
 		if _, _, row, err = cutStamp(row); err != nil {
@@ -68,18 +68,18 @@ func parseRecord(r *record, k, row []byte) (key []byte, err error) {
 	switch kind {
 	case rowTombstone:
 	case rowPut:
-		for i := range numbers {
+		for i := range fields {
 			n, size := binary.Uvarint(row)
 			if size <= 0 {
 				return nil, errors.New("is cut short")
 			}
-			numbers[i], row = n, row[size:]
+			fields[i], row = n, row[size:]
 		}
 	default:
 		return nil, fmt.Errorf("is of unknown kind %d", kind)
 	}
-	r.create, r.version, r.lease, r.valueLen = int64(numbers[0]), int64(numbers[1]), int64(numbers[2]), uint32(numbers[3])
-	return row, r.check(row, numbers[3], kind == rowTombstone)
+	r.create, r.version, r.lease, r.valueLen = int64(fields[0]), int64(fields[1]), int64(fields[2]), uint32(fields[3])
+	return row, r.check(row, fields[3], kind == rowTombstone)
 }
 
 // check tells whether r is a record that apply could have made.
@@ -103,11 +103,11 @@ const valuePlain = 0
 
 // writeValue and readValue are the only code that knows what a stored value looks like. Nothing that members compare
 // depends on it.
-func writeValue(b *pebblestore.Batch, r *record, value []byte, ring *keyring.State) {
+func writeValue(b *pebblestore.Batch, id recordID, value []byte, ring *keyring.State) {
 	if len(value) == 0 {
 		return
 	}
-	k := r.rowKey()
+	k := id.rowKey()
 	if ring.Active() {
 		ring.EncryptRow(b.Reserve(pebblestore.Values, k[:], keyring.RowOverhead+len(value))[:0], pebblestore.Values, k[:], value)
 		return
@@ -133,29 +133,18 @@ func readValue(r *record, row []byte, ring *keyring.State) (value []byte, err er
 	return value, err
 }
 
-// batchBytes returns a close upper bound on what the rows of some records, and those that end a round, add to a batch.
-func batchBytes(records []*record, stamps []stampRun) int {
-	const (
-		framing      = 1 + 2*binary.MaxVarintLen32 + 1 + len(rowKey{}) // Pebble's, the table and the row's key
-		closingBytes = 1 << 10
-	)
-	bytes, stampBytes := closingBytes, 0
-	for _, s := range stamps {
-		stampBytes = max(stampBytes, maxStampBytes-maxStampUser+len(s.User))
-	}
-	for _, r := range records {
-		if bytes += framing + 1 + stampBytes + len(r.of.key); r.live() {
-			bytes += maxRowHeaderBytes + framing + keyring.RowOverhead + int(r.valueLen)
-		}
-	}
-	return bytes
-}
+const (
+	// rowFramingBytes is the most that a row adds to a batch beside its value: Pebble's framing, the table and the key.
+	rowFramingBytes = 1 + 2*binary.MaxVarintLen32 + 1 + len(rowKey{})
+	// closingBytes is room for the rows that end a round.
+	closingBytes = 1 << 10
+)
 
-func dropRecord(b *pebblestore.Batch, r *record) {
-	k := r.rowKey()
-	b.Drop(pebblestore.Records, k[:], len(r.of.key))
-	if r.valueLen > 0 {
-		b.Drop(pebblestore.Values, k[:], 1+int(r.valueLen))
+func dropRecord(b *pebblestore.Batch, id recordID, keyLen int, valueLen uint32) {
+	k := id.rowKey()
+	b.Drop(pebblestore.Records, k[:], keyLen)
+	if valueLen > 0 {
+		b.Drop(pebblestore.Values, k[:], 1+int(valueLen))
 	}
 }
 

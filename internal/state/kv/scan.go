@@ -30,9 +30,9 @@ var errEndScan = errors.New("end of the scan")
 func (v *View) scanRows(from []byte, last int64, fn func(r *record, rd *reader) error) error {
 	rd := reader{view: v}
 	defer rd.close()
-	r := &record{of: new(keyHistory)}
+	r := new(record)
 	err := v.disk.ScanFrom(pebblestore.Records, from, func(at, row []byte) (err error) {
-		if r.of.key, err = parseRecord(r, at, row); err != nil {
+		if r.key, err = parseRecord(r, at, row); err != nil {
 			return v.disk.Damaged("record %x %v", at, err)
 		}
 		if r.mod > last {
@@ -69,8 +69,8 @@ func (v *View) liveAt(r *record, rev int64) bool {
 	if !r.live() {
 		return false
 	}
-	known := v.get(r.of.key, rev)
-	return known != nil && known.mod == r.mod && known.sub == r.sub
+	known := v.get(r.key, rev)
+	return known.recordID == r.recordID
 }
 
 // Records calls fn with every uncompacted record, in revision order, until it fails. Each is fn's to keep.
@@ -80,8 +80,8 @@ func (v *View) Records(fn func(Record) error) error {
 		if r.live() {
 			r.fill(kv, bytes.Clone(value))
 		}
-		kv.Key = bytes.Clone(r.of.key)
-		return fn(Record{KV: kv, Revision: r.mod, Sub: int64(r.sub), Tombstone: !r.live()})
+		kv.Key = bytes.Clone(r.key)
+		return fn(Record{KV: kv, Revision: r.mod, Sub: r.sub, Tombstone: !r.live()})
 	})
 }
 
@@ -103,7 +103,7 @@ func (v *View) HashKV(ctx context.Context, rev int64) (HashResult, error) {
 	}
 	// Of the compacted revisions etcd hashes only what is still live at rev, unless nothing at all is.
 	anyLive := rev > 0 && v.count(span{end: []byte{0}}, rev) > 0
-	h := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	h := crc32.New(castagnoli)
 	buf := []byte("key") // the name of etcd's bucket
 	h.Write(buf)
 	err := v.scan(ctx, rev, func(r *record, value []byte) error {
@@ -115,7 +115,7 @@ func (v *View) HashKV(ctx context.Context, rev int64) (HashResult, error) {
 		if r.live() {
 			buf = r.appendEncoded(buf, value)
 		} else {
-			buf = appendBytes(append(buf, 't'), tagKey, r.of.key)
+			buf = appendBytes(append(buf, 't'), tagKey, r.key)
 		}
 		h.Write(buf)
 		return nil
@@ -140,38 +140,50 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte), onlyLive bool) erro
 	}
 	recount := quota.NewTable(limits, func(string) quota.Usage { return quota.Usage{} })
 	var size int64
-	liveKeys := 0
+	liveKeys, leased := 0, 0
 	err = v.scan(ctx, v.revision, func(r *record, value []byte) error {
-		buf = r.appendEncoded(binary.BigEndian.AppendUint32(buf[:0], r.sub), value)
+		buf = r.appendEncoded(binary.BigEndian.AppendUint32(buf[:0], uint32(r.sub)), value)
 		counts := r.mod != v.compacted || v.liveAt(r, v.compacted)
 		if counts {
 			size += r.weight()
-			recount.Add(r.of.key, quota.Usage{Bytes: r.weight(), Revisions: 1})
+			recount.Add(r.key, quota.Usage{Bytes: r.weight(), Revisions: 1})
 		}
 		if counts || !onlyLive {
 			fold(buf)
 		}
-		known := v.get(r.of.key, v.revision)
-		if !known.live() || known.rowKey() != r.rowKey() {
-			return nil
-		}
-		liveKeys++
-		recount.Add(r.of.key, quota.Usage{Keys: 1})
-		inMemory := known.cached()
-		if inMemory == nil {
-			inMemory = known.encode(value)
-		}
-		if !bytes.Equal(inMemory, buf[4:]) {
+		current, agrees := v.agrees(r)
+		if cached := v.values.get(r.recordID); !agrees || cached != nil && !bytes.Equal(cached, buf[4:]) {
 			return v.disk.Damaged("revision %d.%d is not the same on disk as in memory", r.mod, r.sub)
+		}
+		if current {
+			if liveKeys++; r.lease != 0 {
+				leased++
+			}
+			recount.Add(r.key, quota.Usage{Keys: 1})
 		}
 		return nil
 	})
-	if err == nil && (size != v.size || liveKeys != v.KeyCount()) {
-		return v.disk.Damaged("the disk has %d keys and %d bytes of history, the memory %d and %d",
-			liveKeys, size, v.KeyCount(), v.size)
+	if err == nil && (size != v.size || liveKeys != v.KeyCount() || leased != v.attached.Len()) {
+		return v.disk.Damaged("the disk has %d keys, %d of them with a lease, and %d bytes of history; the memory has %d, %d and %d",
+			liveKeys, leased, size, v.KeyCount(), v.attached.Len(), v.size)
 	}
 	if err == nil && !slices.Equal(recount.All(), v.quotas.All()) {
 		return v.disk.Damaged("the quotas by prefix, or their use, are not the same on disk as in memory")
 	}
 	return err
+}
+
+// agrees reports whether the index has a stored record that is not garbage, and whether as its key's current value.
+func (x *index) agrees(r *record) (current, agrees bool) {
+	known := x.get(r.key, x.revision).numbers
+	if current = known.live() && known.recordID == r.recordID; current && r.lease != 0 {
+		if p := x.attached.Find(attachment(nil, r.lease, r.key)); !p.Found() {
+			return true, false
+		}
+	}
+	x.undo.rewind(&known, r.mod)
+	for known.mod == r.mod && known.sub > r.sub { // imported history can change a key twice in a revision
+		x.undo.stepBack(&known)
+	}
+	return current, known.sameRow(r.numbers)
 }

@@ -7,10 +7,19 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/quoinkv/quoin/internal/state/keytree"
 )
 
-// Selection is the keys that a Range has chosen, before their values are read. It tells what the reply will cost
-// while that costs 8 bytes a key. Its view must stay open while it is used.
+const (
+	// runBytes is what a run takes, in a slice that has grown.
+	runBytes = 48
+	// copyPageBytes bounds a page of copies, so that any is reached in few steps.
+	copyPageBytes = 1 << 10
+)
+
+// Selection is the keys that a Range has chosen, before their values are read. It tells what the reply will cost while
+// it holds little: mostly it refers to the index's own leaves. Its view must stay open while it is used.
 type Selection struct {
 	// Count is the number of keys in the range, whatever the filters and the limit.
 	Count int64
@@ -18,13 +27,25 @@ type Selection struct {
 	More bool
 
 	view     *View
-	records  []*record
-	listing  bool             // it is part of a longer one
-	one      [1]*record       // the room for records, when there is only one
-	field    protowire.Number // of the reply, that holds the keys
+	floor    int64 // the view's, when they were chosen
+	runs     []run
+	listing  bool // it is part of a longer one
 	keysOnly bool
-	size     int
-	onDisk   bool
+	field    protowire.Number // of the reply, that holds the keys
+	// held is the memory that it may come to keep alive alone, and largest the longest encoding.
+	keys, size, held, largest int
+
+	// copies has the records that are in no frozen leaf.
+	copies *keytree.Builder
+	// The room for a single key.
+	oneRun  [1]run
+	onePage [96]byte
+}
+
+// run is some neighbouring entries of a page that never changes.
+type run struct {
+	page     keytree.Page
+	from, to int32
 }
 
 // Select chooses the keys of a valid Range.
@@ -44,7 +65,7 @@ func (v *View) Select(req *pb.RangeRequest) (*Selection, error) {
 		s.Count = v.count(keys, rev)
 		return s, nil
 	}
-	if req.GetSortTarget() == pb.RangeRequest_KEY && req.GetSortOrder() != pb.RangeRequest_DESCEND {
+	if keys.single() || req.GetSortTarget() == pb.RangeRequest_KEY && req.GetSortOrder() != pb.RangeRequest_DESCEND {
 		s.chooseInOrder(req, keys, rev)
 	} else if err := s.chooseSorted(req, keys, rev); err != nil {
 		return nil, err
@@ -53,15 +74,66 @@ func (v *View) Select(req *pb.RangeRequest) (*Selection, error) {
 }
 
 func (v *View) newSelection(keysOnly bool) *Selection {
-	s := &Selection{view: v, keysOnly: keysOnly, field: fieldRangeKvs}
-	s.records = s.one[:0]
+	s := &Selection{view: v, floor: v.floor, keysOnly: keysOnly, field: fieldRangeKvs}
+	s.runs = s.oneRun[:0]
 	return s
 }
 
-func (s *Selection) add(r *record) {
-	s.records = append(s.records, r)
-	s.size += 1 + protowire.SizeBytes(s.encodedSize(r))
-	s.onDisk = s.onDisk || !s.keysOnly && r.valueLen > 0 && r.data.Load() == nil
+// add takes r, which is an entry of a page.
+func (s *Selection) add(r *record, page keytree.Page, index int) {
+	size := s.encodedSize(r)
+	s.keys, s.size, s.largest = s.keys+1, s.size+1+protowire.SizeBytes(size), max(s.largest, size)
+	if n := len(s.runs); n > 0 && &s.runs[n-1].page[0] == &page[0] {
+		last := &s.runs[n-1]
+		if int(last.to) == index {
+			last.page, last.to = page, last.to+1
+			return
+		}
+	} else {
+		s.held += cap(page)
+	}
+	s.runs, s.held = append(s.runs, run{page, int32(index), int32(index + 1)}), s.held+runBytes
+}
+
+// addCopy takes a record that may be in no page.
+func (s *Selection) addCopy(r *record) {
+	var room [maxNumbersBytes]byte
+	packed := r.pack(room[:0])
+	if s.keys == 0 {
+		s.add(r, keytree.PageOf(r.key, packed, s.onePage[:0]), 0)
+		return
+	}
+	if s.copies == nil {
+		s.copies = new(keytree.Builder)
+	}
+	if need := keytree.MaxHeaderBytes + len(r.key) + len(packed); need > cap(s.copies.Page)-len(s.copies.Page) {
+		s.copies.Reset(make([]byte, 0, max(need, copyPageBytes)))
+	}
+	s.copies.Add(r.key, packed)
+	s.add(r, s.copies.Page, s.copies.Len-1)
+}
+
+// iterator goes through a selection's records.
+type iterator struct {
+	record
+	page keytree.Reader
+	runs []run
+	left int32 // in the current run
+}
+
+func (it *iterator) next() bool {
+	if it.left == 0 {
+		if len(it.runs) == 0 {
+			return false
+		}
+		it.page.Reset(it.runs[0].page, int(it.runs[0].from))
+		it.left, it.runs = it.runs[0].to-it.runs[0].from, it.runs[1:]
+	}
+	it.left--
+	it.page.Next()
+	it.key = it.page.Key
+	it.unpack(it.page.Value)
+	return true
 }
 
 func (s *Selection) encodedSize(r *record) int {
@@ -72,19 +144,30 @@ func (s *Selection) encodedSize(r *record) int {
 }
 
 func (s *Selection) chooseInOrder(req *pb.RangeRequest, keys span, rev int64) {
-	limit := req.GetLimit()
-	s.view.each(keys, rev, func(r *record) bool {
-		s.Count++
-		if passes(req, r) {
-			if s.More = limit > 0 && int64(len(s.records)) == limit; s.More {
-				return false
+	v := s.view
+	if keys.single() {
+		if r := v.get(keys.key, rev); r.live() {
+			if s.Count = 1; passes(req, &r) {
+				s.addCopy(&r)
 			}
-			s.add(r)
 		}
-		return true
-	})
-	if s.More {
-		s.Count = s.view.count(keys, rev)
+		return
+	}
+	limit := req.GetLimit()
+	for w := v.walk(keys, rev); ; s.Count++ {
+		switch more, newest := w.nextLive(&v.undo, rev); {
+		case !more:
+			return
+		case !passes(req, &w.record):
+		case limit > 0 && int64(s.keys) == limit:
+			s.More, s.Count = true, v.count(keys, rev)
+			return
+		case newest && w.live.Frozen():
+			page, index := w.live.Entry()
+			s.add(&w.record, page, index)
+		default:
+			s.addCopy(&w.record)
+		}
 	}
 }
 
@@ -96,27 +179,27 @@ func passes(req *pb.RangeRequest, r *record) bool {
 func within(rev, low, high int64) bool { return rev >= low && (high == 0 || rev <= high) }
 
 // Len returns the number of keys chosen.
-func (s *Selection) Len() int { return len(s.records) }
+func (s *Selection) Len() int { return s.keys }
 
 // Size returns the number of bytes that AppendTo appends.
 func (s *Selection) Size() int { return s.size }
 
 // Memory returns what KeyValues takes.
-func (s *Selection) Memory() int { return s.size + len(s.records)*decodedKeyBytes }
+func (s *Selection) Memory() int { return s.size + s.keys*decodedKeyBytes }
 
-func (s *Selection) largest() (size int) {
-	for _, r := range s.records {
-		size = max(size, s.encodedSize(r))
+// OnDisk reports whether any value is not cached.
+func (s *Selection) OnDisk() bool {
+	for it := (iterator{runs: s.runs}); !s.keysOnly && it.next(); {
+		if it.valueLen > 0 && s.view.values.get(it.recordID) == nil {
+			return true
+		}
 	}
-	return size
+	return false
 }
 
-// OnDisk reports whether any value was not cached when it was chosen.
-func (s *Selection) OnDisk() bool { return s.onDisk }
+func (s *Selection) isListing() bool { return s.listing || s.keys > 1 }
 
-func (s *Selection) reader() reader {
-	return reader{view: s.view, listing: s.listing || len(s.records) > 1}
-}
+func (s *Selection) reader() reader { return reader{view: s.view, caching: cachingOf(s.isListing())} }
 
 // AppendTo appends the kvs field of an encoded RangeResponse.
 func (s *Selection) AppendTo(b []byte) (_ []byte, err error) {
@@ -124,11 +207,11 @@ func (s *Selection) AppendTo(b []byte) (_ []byte, err error) {
 	defer rd.close()
 	b = slices.Grow(b, s.size)
 	tag := byte(protowire.EncodeTag(s.field, protowire.BytesType))
-	for _, r := range s.records {
-		b = protowire.AppendVarint(append(b, tag), uint64(s.encodedSize(r)))
+	for it := (iterator{runs: s.runs}); it.next(); {
+		b = protowire.AppendVarint(append(b, tag), uint64(s.encodedSize(&it.record)))
 		if s.keysOnly {
-			b = r.appendEncoded(b, nil)
-		} else if b, err = rd.appendEncoded(b, r); err != nil {
+			b = it.appendEncoded(b, nil)
+		} else if b, err = rd.appendEncoded(b, &it.record); err != nil {
 			return nil, err
 		}
 	}
@@ -137,46 +220,44 @@ func (s *Selection) AppendTo(b []byte) (_ []byte, err error) {
 
 // KeyValues returns the chosen keys. Cached values are not copied.
 func (s *Selection) KeyValues() (kvs []*mvccpb.KeyValue, err error) {
-	if len(s.records) == 0 {
+	if s.keys == 0 {
 		return nil, nil
 	}
 	rd := s.reader()
 	defer rd.close()
-	kvs = make([]*mvccpb.KeyValue, len(s.records))
-	slab := make([]mvccpb.KeyValue, len(s.records))
-	for i, r := range s.records {
-		var value []byte
-		if !s.keysOnly {
-			if value, err = rd.value(r); err != nil {
-				return nil, err
-			}
+	kvs = make([]*mvccpb.KeyValue, s.keys)
+	slab := make([]mvccpb.KeyValue, s.keys)
+	it := iterator{runs: s.runs}
+	for i := 0; it.next(); i++ {
+		if s.keysOnly {
+			kvs[i] = it.clone().fill(&slab[i], nil)
+		} else if kvs[i], err = rd.keyValue(&it.record, &slab[i]); err != nil {
+			return nil, err
 		}
-		kvs[i] = r.fill(&slab[i], value)
 	}
 	return kvs, nil
 }
 
 // Chunks yields the selection in parts of at most maxBytes, or of one key where that is larger. An empty selection is
-// one empty part. Each part has the Count, More and OnDisk of the whole.
+// one empty part. Each part has the Count and More of the whole.
 func (s *Selection) Chunks(maxBytes int) iter.Seq[*Selection] {
 	return func(yield func(*Selection) bool) {
-		start, size := 0, 0
-		part := func(end int) *Selection {
+		newPart := func() *Selection {
 			return &Selection{
-				Count: s.Count, More: s.More, view: s.view, records: s.records[start:end], size: size,
-				field: s.field, keysOnly: s.keysOnly, onDisk: s.onDisk, listing: s.reader().listing,
+				Count: s.Count, More: s.More, view: s.view, floor: s.floor, field: s.field, keysOnly: s.keysOnly, listing: s.isListing(),
 			}
 		}
-		for i, r := range s.records {
-			n := 1 + protowire.SizeBytes(s.encodedSize(r))
-			if size > 0 && size+n > maxBytes {
-				if !yield(part(i)) {
+		part := newPart()
+		for it := (iterator{runs: s.runs}); it.next(); {
+			if part.size > 0 && part.size+1+protowire.SizeBytes(s.encodedSize(&it.record)) > maxBytes {
+				if !yield(part) {
 					return
 				}
-				start, size = i, 0
+				part = newPart()
 			}
-			size += n
+			page, index := it.page.Entry()
+			part.add(&it.record, page, index)
 		}
-		yield(part(len(s.records)))
+		yield(part)
 	}
 }

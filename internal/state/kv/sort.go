@@ -3,40 +3,72 @@ package kv
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/state/keytree"
 )
 
 const (
 	// maxSortedBytes bounds the values of the keys that a sort by value returns. Each is read several times over.
 	maxSortedBytes = 512 << 20
 	// candidateBytes is what a record costs in a sort by value, beside its value.
-	candidateBytes = 32
+	candidateBytes = 64
 )
+
+// candidate is a record in a sort. It refers to a page, as a Selection does.
+type candidate struct {
+	page  keytree.Page
+	index int
+	// field is what it is sorted by. In a sort by value, that is the value's length.
+	field int64
+}
+
+// unpack makes it.record c's.
+func (c candidate) unpack(it *iterator) *record {
+	it.page.Reset(c.page, c.index)
+	it.left = 1
+	it.next()
+	return &it.record
+}
 
 // chooseSorted holds no more than twice the limit at a time, so that finding a lock's owner among many waiters, or the
 // last of many keys, takes little memory. Only a sort by value lists all its keys first.
 func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (err error) {
-	limit, byValue := req.GetLimit(), req.GetSortTarget() == pb.RangeRequest_VALUE
-	order := ordering(req)
-	var best []*record
-	var passed int64
-	s.view.each(keys, rev, func(r *record) bool {
-		if s.Count++; passes(req, r) {
-			best, passed = append(best, r), passed+1
+	v, limit, byValue, sign := s.view, req.GetLimit(), req.GetSortTarget() == pb.RangeRequest_VALUE, signOf(req)
+	order := func(a, b candidate) int { return sign * cmp.Compare(a.field, b.field) }
+	var best []candidate
+	passed, most := int64(0), v.mostAtOnce()
+	for w := v.walk(keys, rev); ; s.Count++ {
+		more, newest := w.nextLive(&v.undo, rev)
+		if !more {
+			break
 		}
-		if !byValue && limit > 0 && int64(len(best))/2 > limit {
+		if !passes(req, &w.record) {
+			continue
+		}
+		c := candidate{field: sortField(req, &w.record, passed)}
+		if newest && w.live.Frozen() {
+			c.page, c.index = w.live.Entry()
+		} else {
+			var room [maxNumbersBytes]byte
+			c.page = keytree.PageOf(w.key, w.pack(room[:0]), nil)
+		}
+		if best, passed = append(best, c), passed+1; !byValue && limit > 0 && int64(len(best))/2 > limit {
 			slices.SortStableFunc(best, order)
 			best = best[:limit]
 		}
-		return true
-	})
+		if int64(len(best)) > most {
+			return fmt.Errorf("%w: %d fit; narrow the range, or set a lower limit and do not sort by value", ErrTooManyAtOnce, most)
+		}
+	}
 	if s.More = limit > 0 && passed > limit; !s.More {
 		limit = passed
 	}
 	if byValue {
-		sorter := valueSorter{reader: reader{view: s.view, listing: true}, limit: int(limit), sign: signOf(req)}
+		sorter := valueSorter{reader: reader{view: v, caching: cacheIfRoom}, limit: int(limit), sign: sign}
 		defer sorter.close()
 		if best, err = sorter.sort(best); err != nil {
 			return err
@@ -44,8 +76,9 @@ func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (er
 	} else {
 		slices.SortStableFunc(best, order)
 	}
-	for _, r := range best[:limit] {
-		s.add(r)
+	var it iterator
+	for _, c := range best[:limit] {
+		s.addCopy(c.unpack(&it))
 	}
 	return nil
 }
@@ -57,34 +90,38 @@ func signOf(req *pb.RangeRequest) int {
 	return 1
 }
 
-// ordering is for the targets that the index holds.
-func ordering(req *pb.RangeRequest) func(a, b *record) int {
-	sign := signOf(req)
+// sortField takes the record's place in the order of keys.
+func sortField(req *pb.RangeRequest, r *record, place int64) int64 {
 	switch req.GetSortTarget() {
 	case pb.RangeRequest_VERSION:
-		return func(a, b *record) int { return sign * cmp.Compare(a.version, b.version) }
+		return r.version
 	case pb.RangeRequest_CREATE:
-		return func(a, b *record) int { return sign * cmp.Compare(a.create, b.create) }
+		return r.create
 	case pb.RangeRequest_MOD:
-		return func(a, b *record) int { return sign * cmp.Compare(a.mod, b.mod) }
+		return r.mod
+	case pb.RangeRequest_VALUE:
+		return int64(r.valueLen)
 	}
-	return func(a, b *record) int { return sign * bytes.Compare(a.of.key, b.of.key) }
+	return place
 }
 
-// valueSorter is a stable merge sort that holds the view's sortBytes of values, or else two values.
+// valueSorter is a stable merge sort that holds an eighth of the shared budget in values, or else two values.
 type valueSorter struct {
 	reader
 	limit, sign int
+	it          iterator
 }
 
+func (v *valueSorter) valueOf(c candidate) ([]byte, error) { return v.value(c.unpack(&v.it)) }
+
 // sort returns the first records in order, up to the limit. It reorders its argument.
-func (v *valueSorter) sort(records []*record) (sorted []*record, err error) {
+func (v *valueSorter) sort(records []candidate) (sorted []candidate, err error) {
 	switch size := valueBytes(records); {
 	case len(records) <= v.limit && size > maxSortedBytes:
 		return nil, ErrSortTooLarge
 	case len(records) < 2:
 		return records, nil
-	case size+int64(len(records))*candidateBytes <= v.view.sortBytes:
+	case size+int64(len(records))*candidateBytes <= v.view.budget.Shared/8:
 		return v.sortAtOnce(records)
 	}
 	left, err := v.sort(records[:len(records)/2])
@@ -101,48 +138,48 @@ func (v *valueSorter) sort(records []*record) (sorted []*record, err error) {
 	return sorted, err
 }
 
-func valueBytes(records []*record) (size int64) {
+func valueBytes(records []candidate) (size int64) {
 	for _, r := range records {
-		size += int64(r.valueLen)
+		size += r.field
 	}
 	return size
 }
 
-func (v *valueSorter) sortAtOnce(records []*record) (_ []*record, err error) {
-	type candidate struct {
-		*record
+func (v *valueSorter) sortAtOnce(records []candidate) (_ []candidate, err error) {
+	type valued struct {
+		candidate
 		value []byte
 	}
-	all := make([]candidate, len(records))
+	all := make([]valued, len(records))
 	for i, r := range records {
-		all[i].record = r
-		if all[i].value, err = v.value(r); err != nil {
+		all[i].candidate = r
+		if all[i].value, err = v.valueOf(r); err != nil {
 			return nil, err
 		}
 	}
-	slices.SortStableFunc(all, func(a, b candidate) int { return v.sign * bytes.Compare(a.value, b.value) })
+	slices.SortStableFunc(all, func(a, b valued) int { return v.sign * bytes.Compare(a.value, b.value) })
 	for i, c := range all {
-		records[i] = c.record
+		records[i] = c.candidate
 	}
 	return records[:min(len(records), v.limit)], nil
 }
 
-func (v *valueSorter) merge(left, right []*record) ([]*record, error) {
+func (v *valueSorter) merge(left, right []candidate) ([]candidate, error) {
 	size := min(len(left)+len(right), v.limit)
-	merged := make([]*record, 0, size)
-	sides := [2][]*record{left, right}
+	merged := make([]candidate, 0, size)
+	sides := [2][]candidate{left, right}
 	var values [2][]byte
-	var known [2]*record // whose values those are
+	var known [2]*candidate // whose values those are
 	for len(merged) < size && len(sides[0]) > 0 && len(sides[1]) > 0 {
 		for i, side := range sides {
-			if known[i] == side[0] {
+			if known[i] == &side[0] {
 				continue
 			}
 			var err error
-			if values[i], err = v.value(side[0]); err != nil {
+			if values[i], err = v.valueOf(side[0]); err != nil {
 				return nil, err
 			}
-			known[i] = side[0]
+			known[i] = &side[0]
 		}
 		first := 0
 		if v.sign*bytes.Compare(values[0], values[1]) > 0 {

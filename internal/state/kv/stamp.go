@@ -3,7 +3,6 @@ package kv
 import (
 	"encoding/binary"
 	"errors"
-	"sort"
 	"strings"
 )
 
@@ -23,33 +22,12 @@ type Stamp struct {
 	Expired bool
 }
 
-// stampRun gives a stamp to the unwritten records from a position on, up to the next run.
-type stampRun struct {
-	first int
-	Stamp
-}
-
 // StampWith sets the stamp of the changes that follow in this round.
 func (k *Keyspace) StampWith(s Stamp) {
 	if len(s.User) > maxStampUser {
 		s.User = strings.ToValidUTF8(s.User[:maxStampUser], "")
 	}
-	if n := len(k.stamps); n == 0 || k.stamps[n-1].Stamp != s {
-		k.stamps = append(k.stamps, stampRun{len(k.unwritten), s})
-	}
-}
-
-// writeRecords adds the round's rows of pebblestore.Records to the batch.
-func (k *Keyspace) writeRecords() {
-	stamp, runs := make([]byte, 0, maxStampBytes), k.stamps
-	for i, r := range k.unwritten {
-		for ; len(runs) > 0 && runs[0].first == i; runs = runs[1:] {
-			stamp = runs[0].appendTo(stamp[:0])
-		}
-		writeRecord(k.batch, r, stamp)
-	}
-	clear(k.stamps)
-	k.stamps = k.stamps[:0]
+	k.stamp = s.appendTo(k.stamp[:0])
 }
 
 func (s Stamp) appendTo(b []byte) []byte {
@@ -74,21 +52,26 @@ func cutStamp(row []byte) (s Stamp, user, rest []byte, err error) {
 	return Stamp{TimeMs: int64(ms), Expired: who&1 != 0}, row[:who>>1], row[who>>1:], nil
 }
 
-// Around returns the last change from the compaction on that is not known to be later than a time, and the one after
-// it. Either may be missing. Where members' clocks differ, several pairs qualify, and this is one of them.
+// Around returns a change of the last revision from the compaction on that is not known to be later than a time, and the
+// first change after that. Either may be missing. Where members' clocks differ, several pairs qualify, and this is one.
 func (rd *Reader) Around(timeMs int64) (before, after Change, err error) {
 	v := rd.values.view
-	first := v.changes.search(v.compacted)
-	at := first + sort.Search(v.changes.len()-first, func(i int) bool {
-		s, failure := rd.Stamp(Change{v, v.changes.at(first + i)})
-		err = errors.Join(err, failure)
-		return s.TimeMs > timeMs
-	})
-	if at > first {
-		before = Change{v, v.changes.at(at - 1)}
+	for low, high := max(v.compacted, 1), v.revision; low <= high; {
+		var first Change
+		middle := low + (high-low)/2
+		if err := v.Changes(middle, high, func(c Change) bool { first = c; return false }); err != nil {
+			return Change{}, Change{}, err
+		}
+		switch s, err := rd.Stamp(first); {
+		case err != nil:
+			return Change{}, Change{}, err
+		case !first.Exists():
+			high = middle - 1
+		case s.TimeMs > timeMs:
+			after, high = first, middle-1
+		default:
+			before, low = first, first.Revision()+1
+		}
 	}
-	if at < v.changes.len() {
-		after = Change{v, v.changes.at(at)}
-	}
-	return before, after, err
+	return before, after, nil
 }

@@ -15,7 +15,7 @@ import (
 
 // RowKey returns the key of a change in pebblestore.Records and pebblestore.Values.
 func RowKey(revision, sub int64) []byte {
-	key := (&record{mod: revision, sub: uint32(sub)}).rowKey()
+	key := recordID{revision, sub}.rowKey()
 	return key[:]
 }
 
@@ -29,11 +29,11 @@ func ParseRowKey(key []byte) (revision, sub int64, err error) {
 
 // ParseRecord reads a row of pebblestore.Records. The record lacks its value.
 func ParseRecord(key, row []byte) (_ Record, valueLen int, err error) {
-	r := &record{of: new(keyHistory)}
-	if r.of.key, err = parseRecord(r, key, row); err != nil {
+	r := new(record)
+	if r.key, err = parseRecord(r, key, row); err != nil {
 		return Record{}, 0, fmt.Errorf("%w: record %x %w", pebblestore.ErrDamaged, key, err)
 	}
-	return Record{KV: r.fill(new(mvccpb.KeyValue), nil), Revision: r.mod, Sub: int64(r.sub), Tombstone: !r.live()}, int(r.valueLen), nil
+	return Record{KV: r.fill(new(mvccpb.KeyValue), nil), Revision: r.mod, Sub: r.sub, Tombstone: !r.live()}, int(r.valueLen), nil
 }
 
 // ParseValue reads a row of pebblestore.Values.
@@ -57,5 +57,5 @@ func ParseRevisions(row []byte) (revision, compacted int64, ok bool) {
 
 // Drop takes back a change that was added.
 func (im *Importer) Drop(revision, sub int64, valueLen int) {
-	dropRecord(im.batch, &record{of: new(keyHistory), mod: revision, sub: uint32(sub), valueLen: uint32(valueLen)})
+	dropRecord(im.batch, recordID{revision, sub}, 0, uint32(valueLen))
 }

@@ -57,25 +57,32 @@ func (p path) walk(fn func(*pb.RequestOp) error) (err error) {
 
 // holds reports whether c is true of every key in its range.
 func (v *View) holds(c *pb.Compare) (ok bool, err error) {
-	rd := reader{view: v, listing: len(c.GetRangeEnd()) > 0}
+	rd := reader{view: v, caching: cachingOf(len(c.GetRangeEnd()) > 0)}
 	defer rd.close()
-	found := false
-	v.each(span{c.GetKey(), c.GetRangeEnd()}, v.revision, func(r *record) bool {
+	keys := span{c.GetKey(), c.GetRangeEnd()}
+	check := func(r *record) bool {
 		var value []byte
 		if c.GetTarget() == pb.Compare_VALUE {
 			value, err = rd.value(r)
 		}
-		found, ok = true, err == nil && matches(c, r, value)
-		return ok
-	})
+		return err == nil && matches(c, &r.numbers, value)
+	}
+	var found bool
+	if keys.single() { // saves an allocation
+		r := v.get(keys.key, v.revision)
+		found = r.live()
+		ok = found && check(&r)
+	} else {
+		v.each(keys, v.revision, func(r *record) bool { found, ok = true, check(r); return ok })
+	}
 	if !found {
-		return c.GetTarget() != pb.Compare_VALUE && matches(c, &record{}, nil), nil
+		return c.GetTarget() != pb.Compare_VALUE && matches(c, &numbers{}, nil), nil
 	}
 	return ok, err
 }
 
 // matches follows etcd in taking an unknown target for equal, and an unknown operator for true.
-func matches(c *pb.Compare, r *record, value []byte) bool {
+func matches(c *pb.Compare, r *numbers, value []byte) bool {
 	order := 0
 	switch c.GetTarget() {
 	case pb.Compare_VALUE:

@@ -10,9 +10,8 @@ import (
 )
 
 const (
-	// What a key costs in memory: in a Selection, and beside its bytes in a decoded reply.
-	selectedKeyBytes = 8
-	decodedKeyBytes  = 128
+	// decodedKeyBytes is what a key costs in a decoded reply, beside its bytes.
+	decodedKeyBytes = 128
 
 	fieldRangeKvs      protowire.Number = 2
 	fieldPutPrevKv     protowire.Number = 2
@@ -74,9 +73,9 @@ func (l *lists) Memory() int { return l.size + l.keys*decodedKeyBytes }
 func (l *lists) PieceMemory() (memory int) {
 	largest := 0
 	for _, p := range l.parts {
-		largest = max(largest, p.from.largest())
+		largest, memory = max(largest, p.from.largest), memory+p.from.held
 	}
-	return largest + l.keys*selectedKeyBytes
+	return largest + memory
 }
 
 func (l list) fill() error {
@@ -113,9 +112,11 @@ func (v *View) Adopt(s *Selection) (*Selection, error) {
 	if s.view.keyspaceID != v.keyspaceID {
 		return nil, ErrReplaced
 	}
-	for _, r := range s.records {
-		if r.mod <= v.floor && !s.keysOnly && !v.liveAt(r, v.floor) {
-			return nil, ErrCompacted
+	if !s.keysOnly && s.floor != v.floor {
+		for it := (iterator{runs: s.runs}); it.next(); {
+			if it.mod <= v.floor && !v.liveAt(&it.record, v.floor) {
+				return nil, ErrCompacted
+			}
 		}
 	}
 	adopted := *s

@@ -29,13 +29,13 @@ func TestASortByValueIsTheSameInAnyMemory(t *testing.T) {
 	for order, sign := range map[pb.RangeRequest_SortOrder]int{pb.RangeRequest_ASCEND: 1, pb.RangeRequest_DESCEND: -1} {
 		want := slices.Clone(all)
 		slices.SortStableFunc(want, func(a, b *mvccpb.KeyValue) int { return sign * bytes.Compare(a.Value, b.Value) })
-		for _, k.sortBytes = range []int64{0, 500, 1 << 20} {
+		for _, k.budget.Shared = range []int64{0, 8 * 500, 8 << 20} {
 			for _, r.Limit = range []int64{1, 7, 99, 100, 101} {
 				r.SortOrder = order
 				s := must(k.Select(r))
 				same := slices.EqualFunc(must(s.KeyValues()), want[:min(r.Limit, 100)], func(a, b *mvccpb.KeyValue) bool { return proto.Equal(a, b) })
 				if !same || s.More != (r.Limit < 100) || s.Count != 100 {
-					t.Errorf("%v in %d bytes: %+v", r, k.sortBytes, s)
+					t.Errorf("%v in %d bytes: %+v", r, k.budget.Shared/8, s)
 				}
 			}
 		}

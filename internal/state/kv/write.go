@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/state/lease"
 )
 
@@ -86,24 +87,6 @@ func (k *Keyspace) Txn(req *pb.TxnRequest, leases *lease.Table, reply bool) (*pb
 	return finish(draft, resp, err)
 }
 
-// DeleteLeased deletes the keys that a lease holds.
-func (k *Keyspace) DeleteLeased(id int64) error {
-	var keys []*keyHistory
-	var bytes int64
-	eachAttached(k.attached, id, func(h *keyHistory) bool {
-		keys, bytes = append(keys, h), bytes+int64(len(h.key))+rowOverheadBytes
-		return true
-	})
-	if bytes > k.allowance {
-		return ErrWriteTooLarge
-	}
-	k.open = false
-	for _, h := range keys {
-		k.change(h, new(record), nil)
-	}
-	return nil
-}
-
 // Compact moves the compaction revision. What that frees leaves Size at once, and is deleted later, by Collect.
 func (k *Keyspace) Compact(rev int64) error {
 	switch {
@@ -112,15 +95,11 @@ func (k *Keyspace) Compact(rev int64) error {
 	case rev > k.revision:
 		return ErrFutureRev
 	}
-	for i, end := k.changes.search(k.compacted+1), k.changes.search(rev+1); i < end; i++ {
-		r := k.changes.at(i)
-		freed := freedAt(r)
-		if k.size -= freed; freed > 0 && k.quotas != nil {
-			k.refund(r, freed)
-		}
+	from := k.uncompacted
+	if k.compact(rev); k.quotas != nil {
+		k.refund(from)
 	}
 	k.foldQuotas()
-	k.compacted = rev
 	k.tally.Compactions++
 	return nil
 }
@@ -176,23 +155,6 @@ func (k *Keyspace) checkPut(req *pb.PutRequest, leases *lease.Table, again *repe
 	return bytes, nil
 }
 
-// deletionBytes returns the most that a deletion writes, in a command that writes others bytes before it. While
-// deleting every key would take a small part of what is allowed, that bound will do, and saves a pass over the range.
-func (k *Keyspace) deletionBytes(req *pb.DeleteRangeRequest, others int64) (bytes int64) {
-	keys := span{req.GetKey(), req.GetRangeEnd()}
-	if keys.single() {
-		return int64(len(keys.key)) + rowOverheadBytes
-	}
-	if all := k.liveKeyBytes + int64(k.live.Len())*rowOverheadBytes; others+all <= k.allowance/8 {
-		return all
-	}
-	k.each(keys, k.revision, func(r *record) bool {
-		bytes += int64(len(r.of.key)) + rowOverheadBytes
-		return true
-	})
-	return bytes
-}
-
 // replyMemory is what the replies of one round hold. Apply cannot wait for memory, and after a crash it builds replies
 // for callers who have gone. So past its share of the budget it leaves values unread, and past another it drops replies.
 // That changes nothing but the replies.
@@ -223,7 +185,7 @@ func finish[R proto.Message](d *draft, resp R, err error) (none R, _ error) {
 // mayRead reports whether the round's replies have room for so many more bytes, and counts them if so.
 func (k *Keyspace) mayRead(bytes int) bool {
 	after := k.replies.read + int64(bytes)
-	if after > max(k.budget/8, minReadBytes) {
+	if after > max(k.budget.Shared/8, minReadBytes) {
 		return false
 	}
 	k.replies.read = after
@@ -235,10 +197,10 @@ func (k *Keyspace) list(d *draft, keys *Selection, into proto.Message) error {
 	switch {
 	case k.mayRead(keys.Memory()):
 		return list{keys, into}.fill()
-	case k.replies.unread > max(k.budget/2, minUnreadBytes):
+	case k.replies.unread > max(k.budget.Shared/2, minUnreadBytes):
 		d.drop(errTooManyUnread)
 	default:
-		k.replies.unread += int64(keys.Len()) * selectedKeyBytes
+		k.replies.unread += int64(keys.held)
 		d.unread.add(keys, into)
 	}
 	return nil
@@ -263,7 +225,7 @@ func (k *Keyspace) runOp(op *pb.RequestOp, d *draft) (*pb.ResponseOp, error) {
 		return nil, nil
 	}
 	resp, keys, err := k.rangeOp(op.GetRequestRange())
-	if errors.Is(err, ErrSortTooLarge) {
+	if errors.Is(err, ErrSortTooLarge) || errors.Is(err, ErrTooManyAtOnce) {
 		d.drop(err)
 		return nil, nil
 	}
@@ -274,9 +236,9 @@ func (k *Keyspace) runOp(op *pb.RequestOp, d *draft) (*pb.ResponseOp, error) {
 }
 
 func (k *Keyspace) put(req *pb.PutRequest, d *draft) (resp *pb.PutResponse, err error) {
-	h := k.historyOf(req.GetKey())
-	prev := h.newest.Load()
-	r, value := &record{version: 1, lease: req.GetLease()}, req.GetValue()
+	at := k.locate(req.GetKey())
+	prev := &record{req.GetKey(), at.newest}
+	r, value := &record{req.GetKey(), numbers{version: 1, lease: req.GetLease()}}, req.GetValue()
 	if prev.live() {
 		r.create, r.version = prev.create, prev.version+1
 		if req.GetIgnoreLease() {
@@ -296,9 +258,9 @@ func (k *Keyspace) put(req *pb.PutRequest, d *draft) (resp *pb.PutResponse, err 
 			}
 		}
 	}
-	k.change(h, r, value)
+	k.change(r, &at, value)
 	k.tally.Puts++
-	k.tally.PutBytes += len(h.key) + len(value)
+	k.tally.PutBytes += len(r.key) + len(value)
 	if resp != nil {
 		resp.Header = k.header()
 	}
@@ -311,56 +273,48 @@ func (k *Keyspace) listPrevious(d *draft, prev *record, into *pb.PutResponse) (e
 		return err
 	}
 	keys := k.newSelection(false)
-	keys.add(prev)
+	keys.addCopy(prev)
 	return k.list(d, keys, into)
 }
 
-func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, d *draft) (resp *pb.DeleteRangeResponse, err error) {
-	k.tally.Deletes++
-	deleted := k.newSelection(false)
-	k.each(span{req.GetKey(), req.GetRangeEnd()}, k.revision, func(r *record) bool { deleted.add(r); return true })
-	if d.wanted {
-		resp = &pb.DeleteRangeResponse{Deleted: int64(deleted.Len())}
-		if req.GetPrevKv() {
-			if err := k.list(d, deleted, resp); err != nil {
-				return nil, err
-			}
-		}
-	}
-	for _, r := range deleted.records {
-		k.change(r.of, new(record), nil)
-	}
-	if resp != nil {
-		resp.Header = k.header()
-	}
-	return resp, nil
+// change makes r the newest record of its key, which was found at a place.
+func (k *Keyspace) change(r *record, at *place, value []byte) {
+	k.number(r, value)
+	k.link(r, at)
+	k.store(r, &at.newest, value)
 }
 
-// change gives r the command's revision and the next sub-revision, and adds it to the index and the digest.
-func (k *Keyspace) change(h *keyHistory, r *record, value []byte) {
+// number gives r the command's revision and the next sub-revision.
+func (k *Keyspace) number(r *record, value []byte) {
 	if !k.open {
 		k.open, k.nextSub = true, 0
 		k.revision++
 	}
-	r.of, r.mod, r.sub, r.valueLen = h, k.revision, k.nextSub, uint32(len(value))
-	k.nextSub++
-	if r.version == 1 {
+	r.recordID, r.valueLen = recordID{k.revision, k.nextSub}, uint32(len(value))
+	if k.nextSub++; r.version == 1 {
 		r.create = r.mod
 	}
+}
+
+// store adds a record that the index has to the digest, the batch, the quotas and what is cached.
+func (k *Keyspace) store(r *record, prev *numbers, value []byte) {
 	if len(value) > 0 {
 		encoded := r.encode(value)
-		r.data.Store(&encoded[0])
 		k.batch.Fold(encoded)
+		k.values.pin(r.recordID, encoded)
+		k.unwritten = append(k.unwritten, unwrittenValue{cacheItem{r.recordID, cacheCost(r)}, r.valueIn(encoded)})
+		k.unwrittenBytes += int64(rowFramingBytes + keyring.RowOverhead + len(value))
 	} else {
 		k.scratch = r.appendEncoded(k.scratch[:0], nil)
 		k.batch.Fold(k.scratch)
 	}
-	if k.link(h, r); k.quotas != nil {
+	if prev.valueLen > 0 && len(k.replaced) < maxReplacedInRound {
+		k.replaced = append(k.replaced, cacheItem{prev.recordID, cacheCost(&record{r.key, *prev})})
+	}
+	if k.quotas != nil {
 		k.charge(r)
 	}
-
-	bytes := r.weight() + rowOverheadBytes
-	k.unwritten = append(k.unwritten, r)
-	k.unwrittenBytes += bytes
-	k.allowance -= bytes
+	writeRecord(k.batch, r, k.stamp)
+	k.recent.append(r)
+	k.allowance -= r.weight() + rowOverheadBytes
 }

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -71,7 +72,7 @@ func (l *Large) AppendEvents(view *state.View, b []byte, limit int) (_ []byte, e
 		return nil, kv.ErrCompacted
 	}
 	encoding, start, next := Response{prevFrom: l.revision}, len(b), l.last+1
-	view.ChangesWithin(l.revision, l.next, l.last, func(c kv.Change) bool {
+	failure := view.ChangesWithin(l.revision, l.next, l.last, func(c kv.Change) bool {
 		if !l.watch.contains(c.Key()) || !l.watch.wants(c) {
 			return true
 		}
@@ -85,7 +86,7 @@ func (l *Large) AppendEvents(view *state.View, b []byte, limit int) (_ []byte, e
 		}
 		return err == nil
 	})
-	if err != nil {
+	if err := cmp.Or(failure, err); err != nil {
 		return nil, err
 	}
 	l.next = next
@@ -117,10 +118,10 @@ func (s *Stream) Abandon(view *state.View, l *Large, why error) Response {
 }
 
 // respondInPieces gives a Large to each watch that has events in the pass's last revision. It reads no value.
-func (p *pass) respondInPieces(view *state.View, batch *Batch) {
+func (p *pass) respondInPieces(view *state.View, batch *Batch) error {
 	s, first := p.stream, len(batch.Responses)
 	byWatch := map[*watch]*Large{}
-	view.ChangesWithin(p.revision, 0, math.MaxInt64, func(c kv.Change) bool {
+	err := view.ChangesWithin(p.revision, 0, math.MaxInt64, func(c kv.Change) bool {
 		s.spans.match(c.Key(), func(w *watch) {
 			if !p.serves(w, c) {
 				return
@@ -133,6 +134,10 @@ func (p *pass) respondInPieces(view *state.View, batch *Batch) {
 		})
 		return true
 	})
+	if err != nil {
+		batch.Responses = batch.Responses[:first]
+		return err
+	}
 	for i := first; i < len(batch.Responses); i++ {
 		l := batch.Responses[i].Large
 		if err := s.checkSize(l); err != nil {
@@ -142,6 +147,7 @@ func (p *pass) respondInPieces(view *state.View, batch *Batch) {
 		}
 	}
 	batch.InPieces = true
+	return nil
 }
 
 func (w *watch) startLarge(first kv.Change) *Large {
@@ -167,7 +173,7 @@ func (s *Stream) checkStart(view *state.View, w *watch) error {
 		return nil
 	}
 	var l *Large
-	view.ChangesWithin(w.next, 0, math.MaxInt64, func(c kv.Change) bool {
+	err := view.ChangesWithin(w.next, 0, math.MaxInt64, func(c kv.Change) bool {
 		if w.contains(c.Key()) && w.wants(c) {
 			if l == nil {
 				l = w.startLarge(c)
@@ -176,5 +182,5 @@ func (s *Stream) checkStart(view *state.View, w *watch) error {
 		}
 		return true
 	})
-	return s.checkSize(l)
+	return cmp.Or(err, s.checkSize(l))
 }

@@ -72,8 +72,7 @@ func (s *Stream) deliver(view *state.View, from, to int64, allowance int, batch 
 		case p.kept.hits > 0:
 			next = p.revision
 		default:
-			p.respondInPieces(view, batch)
-			return p.revision + 1, nil
+			return p.revision + 1, p.respondInPieces(view, batch)
 		}
 	}
 	batch.Bytes, s.lastHits = p.kept.bytes, p.kept.hits+p.kept.hits/4

@@ -23,7 +23,9 @@ func (t *Timeline) Locate(ctx context.Context, m *timelinepb.Moment) (*timelinep
 	}
 	var last kv.Change
 	if t.inStore(revision) {
-		t.view.ChangesWithin(revision, 0, math.MaxInt64, func(c kv.Change) bool { last = c; return false })
+		if err := t.view.ChangesWithin(revision, 0, math.MaxInt64, func(c kv.Change) bool { last = c; return false }); err != nil {
+			return nil, err
+		}
 	}
 	stamp, err := t.reader.Stamp(last)
 	return &timelinepb.Point{
