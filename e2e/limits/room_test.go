@@ -133,6 +133,11 @@ func TestEqualDisksRaiseTheAlarmWhileAllCanDelete(t *testing.T) {
 	c.WaitAgreed()
 	deleteAThird(t, c.Members[0].Stubs().KV)
 	c.WaitAgreed()
+	for _, m := range c.Members {
+		if strings.Contains(m.Log(), "has stopped applying and serving") {
+			t.Errorf("%s stopped serving, although its disk is as large as the others'", m.Name)
+		}
+	}
 }
 
 func awaitFinding(t *testing.T, through *harness.Member, text string) (said string) {

@@ -17,6 +17,8 @@ type disk struct {
 	// measured is false where the file system cannot say. There is then no reserve.
 	measured   bool
 	low, ample bool
+	// halfSpent is true while less than half of the reserve is left.
+	halfSpent bool
 
 	// taken counts the bytes of all entries that were queued for the log, written those that it has, and seen those
 	// that it had when the last measurement began.
@@ -37,6 +39,16 @@ func (d *disk) below(threshold func(datadir.Disk) int64) bool {
 }
 
 func (d *disk) exhausted() bool { return d.below(datadir.Disk.Floor) }
+
+func halfReserve(disk datadir.Disk) int64 { return (disk.Reserve() + 1) / 2 }
+
+// measuredHalfSpent leaves out what has yet to be written. Under load that is counted too high, by up to a small disk's reserve.
+func (d *disk) measuredHalfSpent() bool {
+	return d.measured && (d.space.State.Free < halfReserve(d.space.State) || d.space.Log.Free < halfReserve(d.space.Log))
+}
+
+// relieve ends low, unless the disk is below its reserve.
+func (d *disk) relieve() { d.low = d.low && d.below(datadir.Disk.Reserve) }
 
 // shortest returns the disk that is furthest from ample room, and how far.
 func (d *disk) shortest() (datadir.Disk, int64) {
@@ -72,13 +84,13 @@ func (d *disk) ampleWith(copyBytes int64) bool {
 	return !d.low || logIsAmple && d.left()+d.space.Copy-copyBytes >= d.space.State.Ample()
 }
 
-// judge reports whether the others must hear of a change.
+// judge reports whether a threshold has been crossed.
 func (d *disk) judge() (changed bool) {
-	was, wasAmple := d.low, d.ample
-	d.ample = !d.below(datadir.Disk.Ample)
+	was, wasAmple, wasHalfSpent := d.low, d.ample, d.halfSpent
+	d.ample, d.halfSpent = !d.below(datadir.Disk.Ample), d.below(halfReserve)
 	// A snapshot may borrow the reserve, since one of the two states is about to go.
 	d.low = !d.ample && (was || d.below(datadir.Disk.Reserve) && (!d.space.Replacing || d.exhausted()))
-	return d.low != was || d.ample != wasAmple
+	return d.low != was || d.ample != wasAmple || d.halfSpent != wasHalfSpent
 }
 
 // Appending takes a batch that is about to be written to the log, and reports whether that changes how the member stands.

@@ -14,10 +14,17 @@ type index struct {
 
 func (x *index) measure(v *state.View) {
 	x.bytes, x.deleted, x.allCompacted = v.IndexBytes(), v.DeletedBytes(), v.Revision() <= v.Compacted()
-	size := x.counted(x.bytes, x.deleted, x.allCompacted)
-	x.ample = x.isAmple(size)
-	x.low = !x.ample && (x.low || size >= x.limit)
+	x.ample = x.isAmple(x.size())
+	x.low = !x.ample && (x.low || x.size() >= x.limit)
 }
+
+func (x *index) size() int64 { return x.counted(x.bytes, x.deleted, x.allCompacted) }
+
+// relieve ends low, unless the index is at its limit.
+func (x *index) relieve() { x.low = x.low && x.size() >= x.limit }
+
+// halfSpent reports whether the index is halfway from its limit to the most that a member bears.
+func (x *index) halfSpent() bool { return x.low && x.bytes > x.limit+x.limit/4 }
 
 // counted returns how much of an index counts toward the limit. The deletions at the compaction's own revision stay
 // until a later one, which there cannot be without a write.

@@ -4,6 +4,9 @@
 // a low member holds: it takes no more entries, does not lead, and stops serving, while the cluster goes on. Otherwise
 // room is scarce. The leader then raises NOSPACE (see policy.Reserve), and the low members go on, so that all can
 // delete and compact. A member that holds resumes when it has room, or when the leader's state has shrunk to fit.
+//
+// Members with equal room never cross a threshold together, since each appends, flushes and compacts in its own time.
+// So a member is let go only once it has stayed in its reserve for a while, or has used half of it.
 package room
 
 import (
@@ -27,6 +30,8 @@ import (
 const (
 	// A member serves on for this many heartbeats after it has begun to hold, in case the leader finds room scarce.
 	graceHeartbeats = 3
+	// A shortage may pass, or reach the others too, within this many election timeouts.
+	patienceTimeouts = 3
 	// After a snapshot has filled the disk, its size is believed for this many election timeouts.
 	overflowTimeouts = 60
 	// A member with only the last of its reserve still takes a backlog this small, which may be the deletes.
@@ -46,6 +51,10 @@ type Keeper struct {
 	// cause is why the member holds, since a time. explainedAt is when it last put that in figures.
 	cause              cause
 	since, explainedAt time.Time
+	// unfitSince is when the member came to lack the room to go on, or zero. It may not hold as yet.
+	unfitSince time.Time
+	// caughtUpAt is when it last had every entry that the leader had applied, or zero if it has stopped serving since.
+	caughtUpAt time.Time
 	// overrun is true once a backlog has taken the member to the last of its reserve.
 	overrun bool
 	// refusedIn is the term in which a snapshot that the member needs did not fit, or zero.
@@ -129,7 +138,7 @@ func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
 	case k.cause == none && v.Short != "":
 		k.log.Info("this member takes the log again, and serves once it has caught up")
 		return ""
-	case k.cause == none || v.IsLeader() || v.Short == "" && v.Now.Sub(k.since) < graceHeartbeats*v.Heartbeat:
+	case k.cause == none || v.IsLeader() || v.Short == "" && k.servesOn(v):
 		return ""
 	case v.Short != "" && k.cause == before && v.Now.Sub(k.explainedAt) < v.ElectionTimeout:
 		return v.Short
@@ -141,24 +150,54 @@ func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
 	return short
 }
 
+// patient reports whether a member that serves still waits for its shortage to pass.
+func (k *Keeper) patient(v *roster.View) bool {
+	return v.Short == "" && v.Now.Sub(k.unfitSince) < patienceTimeouts*v.ElectionTimeout
+}
+
+// servesOn reports whether a member that holds may soon resume. An estimate is enough to hold, but not to turn clients away.
+func (k *Keeper) servesOn(v *roster.View) bool {
+	return v.Now.Sub(k.since) < graceHeartbeats*v.Heartbeat ||
+		k.cause != snapshotTooLarge && k.patient(v) && !k.disk.measuredHalfSpent() && !k.index.halfSpent()
+}
+
 func (k *Keeper) decide(v *roster.View, leader roster.Member, behind bool) cause {
 	theirs, needed := leader.Report.GetRoom(), k.scarce
 	if theirs != nil && leader.ID != v.ID {
 		needed = theirs.GetScarce()
 	}
+	// To stay low until there is ample room keeps the alarm up, or a member stopped. It is no reason to stop one.
+	if !needed && v.Short == "" {
+		k.disk.relieve()
+		k.index.relieve()
+	}
+	if !behind && theirs != nil {
+		k.caughtUpAt = v.Now
+	} else if v.Short != "" {
+		k.caughtUpAt = time.Time{}
+	}
 	k.overrun = k.overrun && k.low() && k.exhausted(theirs) && leader.ID != raft.None && !v.IsLeader()
 	if k.refusedIn != v.Raft.Term || leader.ID == raft.None || k.fits(theirs) {
 		k.refusedIn = 0
 	}
-	// The way through the log may pass a peak that the leader has long left behind. A snapshot skips it.
-	shrinks := k.low() && behind && theirs != nil && k.disk.ampleWith(theirs.GetCopyBytes()) && k.index.ampleWith(theirs) &&
+	// The way through the log may pass a peak that the leader has long left behind. A snapshot skips it, but would
+	// needlessly stop a member that is only a moment behind.
+	lags := behind && v.Now.Sub(k.caughtUpAt) >= patienceTimeouts*v.ElectionTimeout
+	shrinks := k.low() && lags && theirs != nil && k.disk.ampleWith(theirs.GetCopyBytes()) && k.index.ampleWith(theirs) &&
 		k.index.bears(theirs.GetIndexBytes(), theirs)
 	k.wantsSnapshot = shrinks && k.fits(theirs)
 	catchesUp := !behind || theirs == nil || k.disk.bears(theirs.GetCopyBytes()-k.disk.space.Copy) && k.index.bears(theirs.GetIndexBytes(), theirs)
+	able := catchesUp && !k.overrun && !k.wantsSnapshot
+	fit := !k.low() || able && (needed || shrinks)
+	if fit {
+		k.unfitSince = time.Time{}
+	} else if k.unfitSince.IsZero() {
+		k.unfitSince = v.Now
+	}
 	switch {
 	case k.refusedIn != 0:
 		return snapshotTooLarge
-	case !k.low(), (needed || shrinks) && catchesUp && !k.overrun && !k.wantsSnapshot:
+	case fit, able && k.patient(v) && !k.disk.halfSpent && !k.index.halfSpent():
 		return none
 	case k.disk.low:
 		return lowDisk
