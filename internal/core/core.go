@@ -223,9 +223,7 @@ func (c *Core) observeRaft() {
 		c.leases.AskAgain()
 	}
 	if now.Leader != before.Leader || now.Leading != before.Leading {
-		c.room.MeasureIndex() // a replay may have brought an alarm and its cause since the last tick
-		c.room.Judge(c.ViewCluster())
-		c.policies.Step(c.ViewCluster()) // so that a start or a new leader does not wait for a tick
+		c.policies.Step(c.stepRoom()) // so that a start or a new leader does not wait for a tick
 	}
 }
 

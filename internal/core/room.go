@@ -5,7 +5,8 @@ import (
 	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
-// stepRoom has the member hold or resume, and returns the cluster as it then is.
+// stepRoom has the member hold or resume, and returns the cluster as it then is. The policies must see no older
+// verdict, or they would clear an alarm that a replay has just brought.
 func (c *Core) stepRoom() *roster.View {
 	c.room.MeasureIndex()
 	was := c.self.Short

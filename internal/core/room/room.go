@@ -117,12 +117,9 @@ func (k *Keeper) exhausted(leader *control.Room) bool {
 // MeasureIndex looks at the applied state.
 func (k *Keeper) MeasureIndex() { k.index.measure(k.self.State) }
 
-// Judge decides whether a quorum has room. The policies must not see an older verdict, or they would clear the alarm.
-func (k *Keeper) Judge(v *roster.View) { k.scarce = scarce(v) }
-
 // Step decides whether the member holds, and returns what its Health.Short should be. last is where its log ends.
 func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
-	k.Judge(v)
+	k.scarce = scarce(v)
 	warned := k.warned
 	// With no leader, the others may only be unheard as yet.
 	if k.warned = k.scarce && k.low() && (warned || v.Raft.Leader != raft.None); k.warned && !warned {
