@@ -15,6 +15,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/quoinkv/quoin/e2e/harness"
 )
@@ -52,8 +54,9 @@ func TestTheQuotaIsReached(t *testing.T) {
 
 func TestTheIndexReachesItsShareOfMemory(t *testing.T) {
 	m, ctx := startOne(t, "--memory-budget=32MiB"), harness.Context(t)
-	for round := 0; ; round++ {
-		err := fill(ctx, m.Stubs().KV, fmt.Sprint("k", round), 10_000, 0)
+	round := 0
+	for ; ; round++ {
+		err := fillAs(ctx, m.Stubs().KV, fmt.Sprint("k", round, "/%07d", strings.Repeat("-", 100)), 10_000, 0)
 		if errors.Is(rpctypes.Error(err), rpctypes.ErrNoSpace) {
 			break
 		}
@@ -75,9 +78,18 @@ func TestTheIndexReachesItsShareOfMemory(t *testing.T) {
 		t.Errorf("the cause is not named: %v", doctor)
 	}
 
-	key, end := prefix("k")
-	_, err = m.Stubs().KV.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key, RangeEnd: end}, grpc.WaitForReady(true))
-	harness.Check(t, err)
+	remove := func(p string) error {
+		key, end := prefix(p)
+		_, err := m.Stubs().KV.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key, RangeEnd: end}, grpc.WaitForReady(true))
+		return err
+	}
+	// The index holds more keys than the rest of the budget can delete at once.
+	if err := remove("k"); status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "narrower range") {
+		t.Fatalf("deleting all of a full index: %v", err)
+	}
+	for ; round >= 0; round-- {
+		harness.Check(t, remove(fmt.Sprint("k", round, "/")))
+	}
 	harness.Check(t, compactAll(ctx, m.Stubs().KV))
 	harness.Eventually(t, "writes work again", func(ctx context.Context) error { return put(ctx, m.Stubs().KV, "k") })
 	harness.Check(t, compactAll(ctx, m.Stubs().KV))

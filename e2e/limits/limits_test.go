@@ -39,6 +39,11 @@ func list(p string) *pb.RangeRequest {
 
 // fill writes numbered keys, in txns of about 100 keys or 256 KiB.
 func fill(ctx context.Context, kv pb.KVClient, prefix string, keys, valueBytes int) error {
+	return fillAs(ctx, kv, prefix+"%07d", keys, valueBytes)
+}
+
+// fillAs names the keys by a format for their number.
+func fillAs(ctx context.Context, kv pb.KVClient, format string, keys, valueBytes int) error {
 	value, step := randomBytes(valueBytes), min(100, 1+256<<10/(valueBytes+1))
 	var writers errgroup.Group
 	writers.SetLimit(8)
@@ -46,7 +51,7 @@ func fill(ctx context.Context, kv pb.KVClient, prefix string, keys, valueBytes i
 		writers.Go(func() error {
 			txn := &pb.TxnRequest{}
 			for i := first; i < min(first+step, keys); i++ {
-				put := &pb.PutRequest{Key: fmt.Appendf(nil, "%s%07d", prefix, i), Value: value}
+				put := &pb.PutRequest{Key: fmt.Appendf(nil, format, i), Value: value}
 				txn.Success = append(txn.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: put}})
 			}
 			_, err := kv.Txn(ctx, txn)

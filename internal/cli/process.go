@@ -12,11 +12,11 @@ import (
 )
 
 // Go lets the heap double between collections. That collects a small heap many times a second, and wastes much memory
-// on a large one, which here is mostly values that the collector need not look into. So the heap may grow by a fixed
-// room while it is small, and by three quarters once it is large.
+// on a large one, which here is mostly pages and values that the collector need not look into. So the heap may grow by a fixed
+// room while it is small, and by half once it is large.
 const (
 	garbageRoom  = 96 << 20
-	minGCPercent = 75
+	minGCPercent = 50
 	// minHeap is where Go's own floor on the heap, which the percentage scales too, takes over.
 	minHeap      = 4 << 20
 	paceInterval = 50 * time.Millisecond

@@ -18,7 +18,7 @@ type tightRig struct {
 }
 
 func newTightRig(t *testing.T) tightRig {
-	r := tightRig{rig: newRig(t, 1)}
+	r := tightRig{rig: newRig(t, 1, func(n *node) { n.cfg.QuotaBytes = 0 })}
 	r.tight = r.leader()
 	r.setLimit(40 * 140)
 	return r
@@ -34,7 +34,7 @@ func (r tightRig) setLimit(limit int64) {
 // fill repeats a write until it is refused, and returns how many were taken.
 func (r tightRig) fill(write func(i int) *command.Command) int {
 	r.t.Helper()
-	for i := range 200 {
+	for i := range 600 {
 		r.run(heartbeat)
 		err := r.write(write(i))
 		if errors.Is(err, state.ErrNoSpace) {
@@ -66,8 +66,9 @@ func (r *rig) wantAlarm(causes ...command.AlarmChange_Cause) {
 	}
 }
 
+// newKey makes a key that takes about 140 bytes of index.
 func newKey(i int) *command.Command {
-	return &command.Command{Op: &command.Command_Put{Put: &pb.PutRequest{Key: fmt.Appendf(nil, "k%03d", i)}}}
+	return &command.Command{Op: &command.Command_Put{Put: &pb.PutRequest{Key: fmt.Appendf(nil, "k%03d%0120d", i, 0)}}}
 }
 
 func TestALoneMembersFullIndexRefusesWritesUntilTheBudgetIsRaised(t *testing.T) {

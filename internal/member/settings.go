@@ -19,7 +19,7 @@ import (
 	"github.com/quoinkv/quoin/internal/version"
 )
 
-// ampleStateMemory holds the index of a million keys, or all the values of a large Kubernetes cluster. Beyond it, more
+// ampleStateMemory holds the index of some millions of keys, or all the values of a large Kubernetes cluster. Beyond it, more
 // resident values buy little, since the operating system caches the files anyway.
 const ampleStateMemory = 256 << 20
 

@@ -80,7 +80,7 @@ func prefixQuotaNear(s *survey) []*pb.Finding {
 }
 
 // worstCase returns the most that the quotas with a limit on bytes let their prefixes take, in the store and in the index.
-// Each put may make a key that is then deleted, and its bytes may all be in the key.
+// Each put may make a key that is then deleted, and its bytes may all be in the key, which a lease holds again.
 func worstCase(quotas []*pb.PrefixQuota) (store, index float64) {
 	var outer []byte
 	for _, q := range quotas { // in order of prefix, so an inner one follows its outer one
@@ -88,7 +88,7 @@ func worstCase(quotas []*pb.PrefixQuota) (store, index float64) {
 			continue
 		}
 		outer, store = q.Prefix, store+2*float64(q.LimitBytes)
-		index += float64(q.LimitBytes) + float64(q.LimitRevisions)*(kv.BytesPerKey+2*kv.BytesPerRecord)
+		index += 2*float64(q.LimitBytes) + float64(q.LimitRevisions)*(kv.BytesPerKey+2*kv.BytesPerRecord)
 	}
 	return store, index
 }

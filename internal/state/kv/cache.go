@@ -16,18 +16,16 @@ const (
 
 // valueCache decides which values are in memory, as encoded mvccpb.KeyValues.
 //
-// Every write and every read of a single key caches its value, and the oldest is evicted
-// first. A list brings values in only while there is room, so that one long list does not push out everything else.
+// Every write and every read of a single key caches its value, and the oldest is evicted first. Neither a bulk load nor
+// a long list may push out everything else: the values that came by a write have a limit of their own, and a list
+// brings values in only while there is room.
 type valueCache struct {
 	shards [cacheShards]cacheShard
 
 	// mu is taken before a shard's. A read of a cached value does not take it.
-	mu    sync.Mutex
-	limit int64
-	used  int64
-	count int
-	// arrivals is in order of admission. It also has values that have since been removed, which tidy removes.
-	arrivals queue
+	mu                  sync.Mutex
+	limit               int64
+	fromWrite, fromRead arrivals
 
 	replaced      queue
 	replacedBytes int64
@@ -35,7 +33,19 @@ type valueCache struct {
 
 type cacheShard struct {
 	mu     sync.Mutex
-	values map[recordID][]byte
+	values map[recordID]cachedValue
+}
+
+type cachedValue struct {
+	encoded []byte
+	wasRead bool
+}
+
+// arrivals is the values that came in one way, in order. It also has some that have since been removed.
+type arrivals struct {
+	queue
+	bytes int64
+	count int
 }
 
 type cacheItem struct {
@@ -55,29 +65,33 @@ func (c *valueCache) lock(id recordID) *cacheShard {
 }
 
 // get returns a value's encoding, or nil.
-func (c *valueCache) get(id recordID) []byte {
+func (c *valueCache) get(id recordID) []byte { return c.find(id).encoded }
+
+func (c *valueCache) find(id recordID) cachedValue {
 	s := c.lock(id)
 	defer s.mu.Unlock()
 	return s.values[id]
 }
 
 // pin holds a value that is not on disk yet, whatever the limit, until written takes charge of it.
-func (c *valueCache) pin(id recordID, encoded []byte) {
+func (c *valueCache) pin(id recordID, encoded []byte) { c.set(id, cachedValue{encoded, false}) }
+
+func (c *valueCache) set(id recordID, v cachedValue) {
 	s := c.lock(id)
 	defer s.mu.Unlock()
 	if s.values == nil {
-		s.values = map[recordID][]byte{}
+		s.values = map[recordID]cachedValue{}
 	}
-	s.values[id] = encoded
+	s.values[id] = v
 }
 
-// written takes the pinned values of a committed batch and those that it replaced, and sets the limit anew.
-func (c *valueCache) written(values []unwrittenValue, replaced []cacheItem, limit int64) {
+// written takes the pinned values of a committed batch and those that it replaced, and sets the limits anew.
+func (c *valueCache) written(values []unwrittenValue, replaced []cacheItem, limit, writtenLimit int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.limit = limit
 	for i := range values {
-		c.add(values[i].cacheItem)
+		c.fromWrite.add(values[i].cacheItem)
 	}
 	for _, item := range replaced {
 		c.replaced.push(item)
@@ -88,15 +102,19 @@ func (c *valueCache) written(values []unwrittenValue, replaced []cacheItem, limi
 		c.replacedBytes -= item.cost
 		c.remove(item.recordID)
 	}
+	for c.fromWrite.bytes > writtenLimit {
+		c.remove(c.fromWrite.pop().recordID)
+	}
 	c.evict()
-	c.tidy()
+	c.tidy(&c.fromWrite)
+	c.tidy(&c.fromRead)
 }
 
 // room returns how many more bytes fit.
 func (c *valueCache) room() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.limit - c.used
+	return c.limit - c.fromWrite.bytes - c.fromRead.bytes
 }
 
 // offer caches a value that was read from disk.
@@ -104,8 +122,8 @@ func (c *valueCache) offer(item cacheItem, encoded []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if item.cost <= c.limit/4 && c.get(item.recordID) == nil {
-		c.pin(item.recordID, encoded)
-		c.add(item)
+		c.set(item.recordID, cachedValue{encoded, true})
+		c.fromRead.add(item)
 		c.evict()
 	}
 }
@@ -117,34 +135,43 @@ func (c *valueCache) forget(id recordID) {
 	c.remove(id)
 }
 
-func (c *valueCache) add(item cacheItem) {
-	c.used += item.cost
-	c.count++
-	c.arrivals.push(item)
+func (a *arrivals) add(item cacheItem) {
+	a.bytes, a.count = a.bytes+item.cost, a.count+1
+	a.push(item)
 }
 
 func (c *valueCache) remove(id recordID) {
 	s := c.lock(id)
 	defer s.mu.Unlock()
-	if encoded, ok := s.values[id]; ok {
+	if v, ok := s.values[id]; ok {
 		delete(s.values, id)
-		c.used -= costOfEncoded(len(encoded))
-		c.count--
+		from := &c.fromWrite
+		if v.wasRead {
+			from = &c.fromRead
+		}
+		from.bytes, from.count = from.bytes-costOfEncoded(len(v.encoded)), from.count-1
 	}
 }
 
+// evict takes from the kind that has more.
 func (c *valueCache) evict() {
-	for c.used > c.limit {
-		c.remove(c.arrivals.pop().recordID)
+	for c.fromWrite.bytes+c.fromRead.bytes > c.limit {
+		from := &c.fromWrite
+		if c.fromRead.bytes > from.bytes {
+			from = &c.fromRead
+		}
+		c.remove(from.pop().recordID)
 	}
 }
 
-func (c *valueCache) tidy() {
+// tidy drops the values that have been removed, once they are most of a queue.
+func (c *valueCache) tidy(a *arrivals) {
 	const slack = 512
-	if n := c.arrivals.size; n > 2*c.count+slack {
+	if n := a.size; n > 2*a.count+slack {
 		for range n {
-			if item := c.arrivals.pop(); c.get(item.recordID) != nil {
-				c.arrivals.push(item)
+			item := a.pop()
+			if v := c.find(item.recordID); v.encoded != nil && v.wasRead == (a == &c.fromRead) {
+				a.push(item)
 			}
 		}
 	}

@@ -101,7 +101,7 @@ func (k *Keyspace) Write() {
 func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 	k.disk, k.ring = disk, k.writeRing
 	// An index that outgrows the budget still leaves the values an eighth of it.
-	k.values.written(k.unwritten, k.replaced, max(k.budget.Shared-k.IndexBytes(), k.budget.Shared/8))
+	k.values.written(k.unwritten, k.replaced, max(k.budget.Shared-k.IndexBytes(), k.budget.Shared/8), k.budget.Shared/2)
 	clear(k.unwritten)
 	if k.unwritten = k.unwritten[:0]; cap(k.unwritten) > maxReplacedInRound {
 		k.unwritten = nil

@@ -128,11 +128,11 @@ func liveHeap() int64 {
 
 func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 	k, leases := emptyKeyspace(t)
-	k.budget.Request = 100 * (bytesAtOnce + 4)
-	for i := range 101 {
+	k.budget.Request = 2000 * (rowOverheadBytes + 4)
+	for i := range 2001 {
 		must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "%04d", i)}, leases, false))
 	}
-	if fits, over := k.CheckDeletion(100), k.CheckDeletion(101); fits != nil || !errors.Is(over, ErrTooManyAtOnce) {
+	if fits, over := k.CheckDeletion(2000), k.CheckDeletion(2001); fits != nil || !errors.Is(over, ErrTooManyAtOnce) {
 		t.Errorf("deleting as many keys as fit: %v; one more: %v", fits, over)
 	}
 	backward := &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, SortOrder: pb.RangeRequest_DESCEND}
@@ -143,10 +143,16 @@ func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 		{Request: &pb.RequestOp_RequestRange{RequestRange: backward}},
 		{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte("last")}}},
 	}}, leases, true)
-	if !errors.Is(err, ErrReplyDropped) || k.KeyCount() != 102 {
+	if !errors.Is(err, ErrReplyDropped) || k.KeyCount() != 2002 {
 		t.Errorf("apply must not depend on the budget, and gave %v, %v", reply, err)
 	}
 	if backward.Limit = 40; must(k.Select(backward)).Len() != 40 {
 		t.Error("a sort with a limit is refused")
+	}
+	for k.IndexBytes() < 2*k.budget.Request {
+		must(k.Put(&pb.PutRequest{Key: []byte("last")}, leases, false))
+	}
+	if fits, over := k.CheckDeletion(minAtOnce), k.CheckDeletion(minAtOnce+1); fits != nil || over == nil {
+		t.Errorf("with an index that has taken the room of requests: %v, and for one more: %v", fits, over)
 	}
 }

@@ -11,8 +11,8 @@ const (
 	BytesPerKey    = 32
 	BytesPerRecord = 40
 
-	// bytesAtOnce is what a key takes, beside its length, in a request that deletes or sorts it.
-	bytesAtOnce = 72
+	// minAtOnce keys can be deleted or sorted whatever the budget.
+	minAtOnce = 1024
 )
 
 func (x *index) bytes() int64 {
@@ -35,7 +35,7 @@ func (v *View) StoredBytes() int64 { return v.size + v.RecordCount()*rowOverhead
 type Budget struct {
 	// Shared is for the index and the cached values together.
 	Shared int64
-	// Request is for the keys that one request deletes or sorts. Zero means no limit.
+	// Request is for the keys that one request deletes or sorts, less what the index takes beyond as much. Zero means no limit.
 	Request int64
 }
 
@@ -45,14 +45,15 @@ func (v *View) mostAtOnce() int64 {
 	if v.budget.Request == 0 {
 		return math.MaxInt64
 	}
-	return v.budget.Request / (bytesAtOnce + v.liveKeyBytes/int64(max(v.live.Len(), 1)))
+	memory := v.budget.Request - max(v.bytes()-v.budget.Request, 0)
+	return max(memory/(rowOverheadBytes+v.liveKeyBytes/int64(max(v.live.Len(), 1))), minAtOnce)
 }
 
 // CheckDeletion refuses to delete so many keys in one revision, if this member lacks the memory. It is for the proposer:
 // apply can refuse nothing by a member's own settings.
 func (v *View) CheckDeletion(keys int64) error {
 	if most := v.mostAtOnce(); keys > most {
-		return fmt.Errorf("%w: it deletes %d, and %d fit; delete them in parts, by longer prefixes or narrower ranges", ErrTooManyAtOnce, keys, most)
+		return fmt.Errorf("%w: it deletes %d, and %d fit; delete a narrower range, compact, and go on", ErrTooManyAtOnce, keys, most)
 	}
 	return nil
 }
