@@ -2,6 +2,7 @@ package flow
 
 import (
 	"math"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
@@ -28,6 +29,7 @@ type Footprint struct {
 	compared []*pb.Compare            // those of more than one key
 	repeated [][]byte                 // the keys of puts with ignore_value
 	deleted  []*pb.DeleteRangeRequest // those of more than one key
+	leased   []*pb.PutRequest
 }
 
 // FootprintOf returns the footprint of a request of the KV service.
@@ -38,7 +40,7 @@ func FootprintOf(request proto.Message) (f Footprint) {
 
 // WithoutReply returns the footprint of the same write, if its result is not sent to the client.
 func (f Footprint) WithoutReply() Footprint {
-	return Footprint{repeated: f.repeated, deleted: f.deleted}
+	return Footprint{repeated: f.repeated, deleted: f.deleted, leased: f.leased}
 }
 
 func (f *Footprint) add(request proto.Message) {
@@ -48,6 +50,9 @@ func (f *Footprint) add(request proto.Message) {
 	case *pb.PutRequest:
 		if r.PrevKv {
 			f.returned = append(f.returned, &pb.RangeRequest{Key: r.Key})
+		}
+		if r.Lease != 0 {
+			f.leased = append(f.leased, r)
 		}
 		if r.IgnoreValue {
 			f.repeated = append(f.repeated, r.Key)
@@ -131,20 +136,21 @@ func (f *Footprint) repeatedBytes(m *member.Member) (bytes int) {
 	return bytes
 }
 
-// checkDeletions refuses a command whose tombstones would not fit in memory.
+// checkDeletions refuses a command whose tombstones would not fit in memory, now or when a lease ends. What the caller
+// may not do is for apply to refuse, so that no count of keys is given away.
 func (f *Footprint) checkDeletions(m *member.Member, caller *command.Caller) error {
-	if len(f.deleted) == 0 {
+	if len(f.deleted)+len(f.leased) == 0 {
 		return nil
 	}
 	view := m.View()
 	defer view.Release()
-	var keys int64
-	for _, r := range f.deleted {
-		if view.Auth().MayDelete(caller, r) == nil { // any other is for apply to refuse, and its keys are not to be told
-			keys += view.Extent(r.Key, r.RangeEnd, 0).Live
+	for _, put := range f.leased {
+		if err := view.CheckAttachment(put); err != nil && view.Auth().MayPut(caller, put, view.LeaseKeys) == nil {
+			return err
 		}
 	}
-	return view.CheckDeletion(min(keys, int64(view.KeyCount())))
+	denied := func(r *pb.DeleteRangeRequest) bool { return view.Auth().MayDelete(caller, r) != nil }
+	return view.CheckDeletions(slices.DeleteFunc(slices.Clone(f.deleted), denied))
 }
 
 // KeysVisited returns about how many keys a read of a range walks over, without walking over them.

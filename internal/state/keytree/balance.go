@@ -142,11 +142,14 @@ func slotOf(b *branch) slot {
 	return s
 }
 
+// countedBytes returns what counts towards maxLeafBytes of a page that is not empty.
+func (p Page) countedBytes() int { return len(p) - min(p.entryAt(0).end, maxFirstBytes) }
+
 // packLeaves copies a sorted page into leaves of about equal size.
 func (t *Tree) packLeaves(page Page, newest int64) (leaves []child) {
 	share := len(page)
-	if share > maxLeafBytes {
-		share /= 1 + share/(maxLeafBytes*3/4)
+	if share > maxLeafBytes && page.countedBytes() > maxLeafBytes {
+		share = page.countedBytes() / (1 + page.countedBytes()/(maxLeafBytes*3/4))
 	}
 	var r Reader
 	var first []byte
@@ -158,7 +161,8 @@ func (t *Tree) packLeaves(page Page, newest int64) (leaves []child) {
 		}
 		first = appendEntry(first[:0], 0, r.Key, r.Value)
 		second := r.offset
-		for ; r.offset < len(page) && (r.offset+page.entryAt(r.offset).end)/2-start < share; c.keys++ {
+		end := second + share - max(len(first)-maxFirstBytes, 0)
+		for ; r.offset < len(page) && (r.offset+page.entryAt(r.offset).end)/2 < end; c.keys++ {
 			r.Next()
 		}
 		leaf := t.newLeaf(len(first) + r.offset - second)

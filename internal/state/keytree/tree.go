@@ -10,9 +10,10 @@ package keytree
 import "unsafe"
 
 const (
-	// maxLeafBytes is passed only by a leaf of one entry, or whose first key is long. Each write copies a leaf, and each
-	// leaf costs its branch some 50 bytes.
-	maxLeafBytes = 1024
+	// maxLeafBytes bounds a leaf of several entries. Each write copies a leaf, and each leaf costs its branch some 50 bytes.
+	maxLeafBytes = 960
+	// maxFirstBytes of a leaf's first entry do not count towards that, or keys with a long prefix could not share it.
+	maxFirstBytes = 8 << 10
 	// fanout makes a branch just fit an allocation of branchBytes.
 	fanout      = 29
 	branchBytes = 768

@@ -24,7 +24,7 @@ var keyShapes = map[string]func(r *rand.Rand, serial int) []byte{
 		return key
 	},
 	"some longer than a leaf": func(r *rand.Rand, _ int) []byte {
-		length := [...]int{1, 1, 1, 1, 120, 130, 600, 3000}[r.IntN(8)]
+		length := [...]int{1, 1, 1, 1, 1, 120, 130, 600, 3000, 9000}[r.IntN(10)]
 		return fmt.Appendf(nil, "%02x%0*d", r.IntN(256), length, r.IntN(1000))
 	},
 }
@@ -192,6 +192,17 @@ func TestATreeAndItsSnapshotsMatchASortedList(t *testing.T) {
 				m.checkWhole(t, snapshot, rand.New(rand.NewPCG(2, 0)))
 			}
 		})
+	}
+}
+
+func TestALongPrefixIsShared(t *testing.T) {
+	var tree Tree
+	for i := range 2000 {
+		key := fmt.Appendf(nil, "%02000d", i)
+		tree.Set(new(tree.Find(key)), key, usualValue, 0)
+	}
+	if each := tree.Bytes() / 2000; each > 150 {
+		t.Errorf("keys that differ only in their last bytes take %d each", each)
 	}
 }
 

@@ -20,7 +20,7 @@ func (t *Tree) Set(p *Place, key, value []byte, stamp int64) {
 	var room [editBytes]byte
 	path, leaf := t.ownPath(p, steps[:0], added, stamp)
 	t.apply(path, leaf.leaf().setting(p.spot, key, value, room[:0]))
-	if leaf.leafBytes > maxLeafBytes && leaf.keys > 1 {
+	if leaf.keys > 1 && leaf.leaf().countedBytes() > maxLeafBytes {
 		t.bytes -= leafMemory(len(leaf.leaf()))
 		t.replace(path, t.packLeaves(leaf.leaf(), leaf.newest))
 	}

@@ -23,7 +23,9 @@ func (k *Keyspace) DeleteLeased(id int64) error {
 	if k.open = false; keys == 0 {
 		return nil
 	}
-	k.makeRoom(keys, keyBytes)
+	if keys >= manyDeletions {
+		k.makeRoom(keys, keyBytes)
+	}
 	before, d := k.snapshot(), deletion{Keyspace: k}
 	eachAttached(&before.attached, id, func(key []byte) bool {
 		r := before.get(key, before.revision)
@@ -91,9 +93,7 @@ func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, d *draft) (resp *pb.D
 
 // makeRoom grows the batch for some tombstones, and for what else its round is likely to write.
 func (k *Keyspace) makeRoom(keys, keyBytes int64) {
-	if keys >= manyDeletions {
-		k.batch.Grow(int(keyBytes+k.unwrittenBytes) + int(keys)*(rowFramingBytes+1+len(k.stamp)) + closingBytes)
-	}
+	k.batch.Grow(int(keyBytes+k.unwrittenBytes) + int(keys)*(rowFramingBytes+1+len(k.stamp)) + closingBytes)
 }
 
 // deletion deletes live keys that are given in order, and changes the trees a leaf at a time.

@@ -32,8 +32,10 @@ type index struct {
 	records, linked              int64 // those that it has, and those that it has had since it was built
 
 	quotas *quota.Table
-	// quotasSince is the first entry of the undo log that was written with the same prefixes in quotas.
-	quotasSince undoPosition
+	// quotaPrefixes is a hash of the quotas' prefixes, and quotasSince the first entry of the undo log that was written
+	// with those.
+	quotaPrefixes int64
+	quotasSince   undoPosition
 }
 
 func newIndex(revision, compacted int64) index {
@@ -41,10 +43,10 @@ func newIndex(revision, compacted int64) index {
 	return index{undo: undo, revision: revision, compacted: compacted, floor: compacted, uncompacted: undo.end, swept: undo.end}
 }
 
-// snapshot returns the index as it is now, for any goroutine to read.
+// snapshot returns the index as it is now, without the quotas, for any goroutine to read.
 func (x *index) snapshot() index {
 	s := *x
-	s.live, s.deleted, s.attached, s.quotas = x.live.Snapshot(), x.deleted.Snapshot(), x.attached.Snapshot(), x.quotas.Snapshot()
+	s.live, s.deleted, s.attached, s.quotas = x.live.Snapshot(), x.deleted.Snapshot(), x.attached.Snapshot(), nil
 	return s
 }
 

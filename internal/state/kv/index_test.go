@@ -267,3 +267,23 @@ func BenchmarkDeleteAMillionKeys(b *testing.B) {
 		k.commit()
 	}
 }
+
+func TestACountAtAnOldRevisionIsForeseenToPassTheDeletedKeys(t *testing.T) {
+	b := filled(t, "/a/")
+	must(b.DeleteRange(&pb.DeleteRangeRequest{Key: []byte("/"), RangeEnd: []byte("0")}, false))
+	if e := b.commit().Extent([]byte("/"), []byte("0"), b.revision-1); e.Turnover != 2000 {
+		t.Errorf("got %+v", e)
+	}
+}
+
+func TestARestartMakesNoCompactionCountTheQuotasAgain(t *testing.T) {
+	b := newFixture(t)
+	b.SetQuota(quota.Limit{Prefix: "/a/", Keys: 5}, nil)
+	b.put("/a/1", 1, 0)
+	b.put("/a/1", 1, 0)
+	for _, saved := range []*SavedIndex{must(b.fit(b.save())), nil} {
+		if b.load(saved); b.quotasSince > b.uncompacted {
+			t.Errorf("the undo log names quotas from %d on, and begins at %d", b.quotasSince, b.uncompacted)
+		}
+	}
+}

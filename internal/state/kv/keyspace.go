@@ -61,6 +61,11 @@ func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget Budget, s
 			k.forgetFrom = []byte{}
 		}
 	}
+	limits, err := quota.Load(disk)
+	if err != nil {
+		return nil, err
+	}
+	k.setQuotas(uncounted(limits))
 	var r record
 	err = disk.ScanFrom(pebblestore.Records, tail, func(id, row []byte) (err error) {
 		if r.key, err = parseRecord(&r, id, row); err != nil {
@@ -76,9 +81,8 @@ func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget Budget, s
 	if err != nil {
 		return nil, err
 	}
-	limits, err := quota.Load(disk)
-	k.quotas, k.quotasSince = quota.NewTable(limits, k.Usage), k.undo.end
-	return k, err
+	k.quotas = quota.NewTable(limits, k.Usage)
+	return k, nil
 }
 
 // UnwrittenBytes returns about how much Write will add to the batch.
@@ -110,6 +114,7 @@ func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 
 	v := k.View
 	v.index = k.snapshot()
+	v.quotas = k.quotas.Snapshot()
 	return &v
 }
 

@@ -129,10 +129,21 @@ func liveHeap() int64 {
 func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 	k, leases := emptyKeyspace(t)
 	k.budget.Request = 2000 * (rowOverheadBytes + 4)
+	leases.Set(k.batch, lease.Lease{ID: 1, TTL: 5})
+	put := func(i int) *pb.PutRequest { return &pb.PutRequest{Key: fmt.Appendf(nil, "%04d", i), Lease: 1} }
 	for i := range 2001 {
-		must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "%04d", i)}, leases, false))
+		if err := k.CheckAttachment(put(i)); errors.Is(err, ErrTooManyAtOnce) != (i == 2000) {
+			t.Fatalf("key %d of a lease: %v", i, err)
+		}
+		must(k.Put(put(i), leases, false))
 	}
-	if fits, over := k.CheckDeletion(2000), k.CheckDeletion(2001); fits != nil || !errors.Is(over, ErrTooManyAtOnce) {
+	if again, other := k.CheckAttachment(put(7)), k.CheckAttachment(&pb.PutRequest{Key: []byte("new"), Lease: 2}); again != nil || other != nil {
+		t.Errorf("a key that the full lease has: %v; another lease: %v", again, other)
+	}
+	deleting := func(keys int) error {
+		return k.CheckDeletions([]*pb.DeleteRangeRequest{{Key: []byte("0"), RangeEnd: put(keys).Key}})
+	}
+	if fits, over := deleting(2000), deleting(2001); fits != nil || !errors.Is(over, ErrTooManyAtOnce) {
 		t.Errorf("deleting as many keys as fit: %v; one more: %v", fits, over)
 	}
 	backward := &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, SortOrder: pb.RangeRequest_DESCEND}
@@ -152,7 +163,7 @@ func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 	for k.IndexBytes() < 2*k.budget.Request {
 		must(k.Put(&pb.PutRequest{Key: []byte("last")}, leases, false))
 	}
-	if fits, over := k.CheckDeletion(minAtOnce), k.CheckDeletion(minAtOnce+1); fits != nil || over == nil {
+	if fits, over := deleting(minAtOnce), deleting(minAtOnce+1); fits != nil || over == nil {
 		t.Errorf("with an index that has taken the room of requests: %v, and for one more: %v", fits, over)
 	}
 }

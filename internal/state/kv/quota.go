@@ -2,9 +2,11 @@ package kv
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/cespare/xxhash/v2"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/state/command"
@@ -19,11 +21,22 @@ func (v *View) Quotas() *quota.Table { return v.quotas }
 // SetQuota makes, changes or removes a quota. The count may be nil.
 func (k *Keyspace) SetQuota(l quota.Limit, count *command.QuotaChange_Count) {
 	quota.Write(k.batch, l)
-	before := len(k.quotas.Limits())
-	if k.quotas = k.quotas.With(l, func(prefix string) quota.Usage { return k.usageFrom(count, prefix) }); len(k.quotas.Limits()) != before {
-		k.quotasSince = k.undo.end
-	}
+	k.setQuotas(k.quotas.With(l, func(prefix string) quota.Usage { return k.usageFrom(count, prefix) }))
 	k.foldQuotas()
+}
+
+func uncounted(limits quota.Limits) *quota.Table {
+	return quota.NewTable(limits, func(string) quota.Usage { return quota.Usage{} })
+}
+
+func (x *index) setQuotas(t *quota.Table) {
+	prefixes := xxhash.New()
+	for _, l := range t.Limits() {
+		_, _ = fmt.Fprintf(prefixes, "%q", l.Prefix) // never fails
+	}
+	if x.quotas = t; x.quotaPrefixes != int64(prefixes.Sum64()) {
+		x.quotaPrefixes, x.quotasSince = int64(prefixes.Sum64()), x.undo.end
+	}
 }
 
 // charge counts a record that has just been linked.

@@ -68,14 +68,16 @@ func (v *View) GarbageAhead(pass keyring.Pass, limit int64) bool {
 		}
 	}
 	var e undoEntry
-	for at, seen := v.undo.start, 0; at < v.uncompacted && limit >= 0; at = e.next {
-		if v.undo.read(at, &e); at >= v.swept {
-			if seen++; seen > maxGarbageScan {
-				return true
-			}
-			if e.prev.live() {
-				count(&e, &e.prev)
-			}
+	from := v.undo.start
+	if !v.readBelow(from, v.compacted, &e) { // the tombstones at the compaction stay, however many they are
+		from = v.swept
+	}
+	for at, seen := from, 0; at < v.uncompacted && limit >= 0; at = e.next {
+		if seen++; seen > maxGarbageScan {
+			return true
+		}
+		if v.undo.read(at, &e); at >= v.swept && e.prev.live() {
+			count(&e, &e.prev)
 		}
 		if e.deletes {
 			count(&e, &numbers{recordID: e.recordID})

@@ -46,7 +46,7 @@ func (p Progress) Leads(compacted int64) bool { return p.Revision != 0 && compac
 func (x *index) scalars(undoEntries *int64) []*int64 {
 	return []*int64{
 		&x.revision, &x.compacted, &x.size, &x.liveKeyBytes, &x.liveValueBytes, &x.tombstoneBytes, &x.records, &x.linked,
-		&x.lastDropped.mod, &x.lastDropped.sub, undoEntries,
+		&x.lastDropped.mod, &x.lastDropped.sub, undoEntries, &x.quotaPrefixes, (*int64)(&x.quotasSince),
 		(*int64)(&x.undo.start), (*int64)(&x.undo.end), (*int64)(&x.uncompacted), (*int64)(&x.swept),
 	}
 }

@@ -138,7 +138,7 @@ func (v *View) Scrub(ctx context.Context, fold func([]byte), onlyLive bool) erro
 	if err != nil {
 		return err
 	}
-	recount := quota.NewTable(limits, func(string) quota.Usage { return quota.Usage{} })
+	recount := uncounted(limits)
 	var size int64
 	liveKeys, leased := 0, 0
 	err = v.scan(ctx, v.revision, func(r *record, value []byte) error {

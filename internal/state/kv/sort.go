@@ -40,7 +40,7 @@ func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (er
 	v, limit, byValue, sign := s.view, req.GetLimit(), req.GetSortTarget() == pb.RangeRequest_VALUE, signOf(req)
 	order := func(a, b candidate) int { return sign * cmp.Compare(a.field, b.field) }
 	var best []candidate
-	passed, most := int64(0), v.mostAtOnce()
+	var passed, keyBytes int64
 	for w := v.walk(keys, rev); ; s.Count++ {
 		more, newest := w.nextLive(&v.undo, rev)
 		if !more {
@@ -60,7 +60,10 @@ func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (er
 			slices.SortStableFunc(best, order)
 			best = best[:limit]
 		}
-		if int64(len(best)) > most {
+		if keyBytes += int64(len(w.key)); len(best) <= minAtOnce {
+			continue
+		}
+		if most := v.mostAtOnce(passed, keyBytes); int64(len(best)) > most {
 			return fmt.Errorf("%w: %d fit; narrow the range, or set a lower limit and do not sort by value", ErrTooManyAtOnce, most)
 		}
 	}

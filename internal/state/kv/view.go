@@ -49,7 +49,7 @@ func (v *View) LeaseKeys(id int64) iter.Seq[[]byte] {
 type Extent struct {
 	// Live and Deleted count the range's keys. A deleted one counts until it has been collected.
 	Live, Deleted int64
-	// Turnover counts the live keys that have been created since the revision that is read, and their neighbours.
+	// Turnover counts the range's keys that have come or gone since the revision that is read, and their neighbours.
 	Turnover int64
 }
 
@@ -57,10 +57,9 @@ type Extent struct {
 // revision, at which no deleted key is in the way.
 func (v *View) Extent(key, end []byte, rev int64) Extent {
 	keys := span{key, end}
-	live := ranksIn(&v.live, keys)
-	e := Extent{Live: int64(live.to - live.from)}
+	e := Extent{Live: int64(countIn(&v.live, keys))}
 	if rev > 0 {
-		e.Deleted, e.Turnover = int64(countIn(&v.deleted, keys)), int64(v.live.CountNewer(live.from, live.to, rev))
+		e.Deleted, e.Turnover = int64(countIn(&v.deleted, keys)), v.turnover(keys, rev)
 	}
 	return e
 }

@@ -82,22 +82,46 @@ func (x *index) each(s span, rev int64, fn func(*record) bool) {
 	}
 }
 
-// count returns how many keys of s are live at rev. It takes today's count from the tree's ranks, and corrects that in
-// the leaves in which a key has come or gone since.
-func (x *index) count(s span, rev int64) int64 {
+// count returns how many keys of s are live at rev. It takes today's count from the tree's ranks, and corrects that by
+// the changes since, or in the leaves in which a key has come or gone since, whichever are fewer.
+func (v *View) count(s span, rev int64) int64 {
 	if s.single() {
-		if r := x.get(s.key, rev); r.live() {
+		if r := v.get(s.key, rev); r.live() {
 			return 1
 		}
 		return 0
 	}
-	n := countIn(&x.live, s)
-	if rev < x.revision {
-		_, created := x.changedSince(&x.live, s, rev)
-		deleted, _ := x.changedSince(&x.deleted, s, rev)
+	n, since := countIn(&v.live, s), recordID{mod: rev + 1}
+	switch {
+	case rev >= v.revision:
+	case v.recent.has(since) && v.revision-rev < v.turnover(s, rev):
+		v.recent.each(since, func(r *record) bool {
+			switch {
+			case r.version > 1 || bytes.Compare(r.key, s.key) < 0 || !s.reaches(r.key):
+			case r.live():
+				n--
+			default:
+				n++
+			}
+			return true
+		})
+	default:
+		_, created := v.changedSince(&v.live, s, rev)
+		deleted, _ := v.changedSince(&v.deleted, s, rev)
 		n += deleted - created
 	}
 	return int64(n)
+}
+
+// turnover returns how many keys changedSince looks at, in both trees.
+func (x *index) turnover(s span, rev int64) (keys int64) {
+	for _, t := range [...]*keytree.Tree{&x.live, &x.deleted} {
+		if rev < x.revision {
+			in := ranksIn(t, s)
+			keys += int64(t.CountNewer(in.from, in.to, rev))
+		}
+	}
+	return keys
 }
 
 // changedSince counts, by whether they were live at rev, some keys of s that have changed since. Those that have

@@ -1,0 +1,67 @@
+package kv
+
+import (
+	"fmt"
+	"math"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+)
+
+// The index stores what names share only once, so it holds several times as many keys as a request can in as much memory.
+// This file refuses such requests. The checks of writes are the proposer's: apply refuses nothing by a member's own settings.
+
+// minAtOnce keys can be deleted or sorted whatever the budget.
+const minAtOnce = 1024
+
+// Budget is the memory that a keyspace may use.
+type Budget struct {
+	// Shared is for the index and the cached values together.
+	Shared int64
+	// Request is for the keys that one request deletes or sorts, less what the index takes beyond as much. Zero means no limit.
+	Request int64
+}
+
+// mostAtOnce returns how many keys fit in one request, if so many of them have so many bytes.
+func (v *View) mostAtOnce(keys, keyBytes int64) int64 {
+	if v.budget.Request == 0 {
+		return math.MaxInt64
+	}
+	memory := v.budget.Request - max(v.bytes()-v.budget.Request, 0)
+	return max(memory/(rowOverheadBytes+keyBytes/max(keys, 1)), minAtOnce)
+}
+
+// CheckDeletions refuses to delete some ranges in one revision, if this member lacks the memory for their tombstones.
+func (v *View) CheckDeletions(ranges []*pb.DeleteRangeRequest) error {
+	var keys, keyBytes int64
+	for _, r := range ranges {
+		keys += int64(countIn(&v.live, span{r.GetKey(), r.GetRangeEnd()}))
+	}
+	all := int64(v.live.Len())
+	if min(keys, all) <= minAtOnce {
+		return nil
+	}
+	if keys >= all || keys > v.mostAtOnce(0, 0) { // the ranges may overlap; and too many need no measuring
+		keys = min(keys, all)
+		keyBytes = v.liveKeyBytes / all * keys
+	} else {
+		for _, r := range ranges {
+			keyBytes += v.keyBytesIn(span{r.GetKey(), r.GetRangeEnd()})
+		}
+	}
+	if most := v.mostAtOnce(keys, keyBytes); keys > most {
+		return fmt.Errorf("%w: it deletes %d, and %d fit; delete a narrower range, compact, and go on", ErrTooManyAtOnce, keys, most)
+	}
+	return nil
+}
+
+// CheckAttachment refuses a lease one more key, if its end would then delete too many. That end cannot be refused.
+func (v *View) CheckAttachment(put *pb.PutRequest) error {
+	most := v.mostAtOnce(1, int64(len(put.GetKey())))
+	if int64(v.attached.Len()) < most || v.get(put.GetKey(), v.revision).lease == put.GetLease() {
+		return nil
+	}
+	if held := int64(countIn(&v.attached, spanOf(attachment(nil, put.GetLease(), nil)))); held >= most {
+		return fmt.Errorf("%w: the lease holds %d, which its end deletes; use another lease", ErrTooManyAtOnce, held)
+	}
+	return nil
+}
