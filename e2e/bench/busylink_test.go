@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"math"
 	"os"
 	"slices"
 	"sync"
@@ -110,10 +109,9 @@ func (tr *trial) besideLargePuts(writers int, lasts time.Duration) {
 
 	failed, lost := int(puts.Failed.Load()), 0
 	for _, s := range calls {
-		slices.Sort(s.millis)
 		tr.note(measure{name: s.name + " p50", unit: "ms"}, median(s.millis))
-		if n := len(s.millis); n > 0 {
-			tr.note(measure{name: s.name + " p99", unit: "ms"}, s.millis[int(math.Ceil(0.99*float64(n)))-1])
+		if len(s.millis) > 0 {
+			tr.note(measure{name: s.name + " p99", unit: "ms"}, percentile(s.millis, 0.99))
 		}
 		failed += s.failed
 	}

@@ -3,11 +3,9 @@ package bench
 import (
 	"context"
 	"fmt"
-	"math"
 	"net"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -113,9 +111,8 @@ func besideQuiet(ops int) func(*trial) {
 		tr.note(measure{"rate alone", "/s", true}, alone.PerSecond)
 		tr.note(measure{"rate kept", "%", true}, 100*beside.PerSecond/alone.PerSecond)
 		if len(reads) > 0 { // a tiny round can fit between two reads
-			slices.Sort(reads)
 			tr.note(measure{name: "quiet p50", unit: "ms"}, median(reads))
-			tr.note(measure{name: "quiet p90", unit: "ms"}, reads[int(math.Ceil(0.9*float64(len(reads))))-1])
+			tr.note(measure{name: "quiet p90", unit: "ms"}, percentile(reads, 0.9))
 		}
 	}
 }

@@ -38,6 +38,12 @@ func median(values []float64) float64 {
 	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
 }
 
+// percentile sorts values, of which there must be some.
+func percentile(values []float64, share float64) float64 {
+	slices.Sort(values)
+	return values[int(math.Ceil(share*float64(len(values))))-1]
+}
+
 // round keeps three digits.
 func round(v float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64)
@@ -83,7 +89,7 @@ func (r *report) print(w io.Writer) {
 		if scenario != "" && ratio != "" {
 			const cellsPerUnit, most = 3, 60
 			bar := strings.Repeat("█", min(int(math.Round(cellsPerUnit*row.ratio())), most))
-			fmt.Fprintf(&chart, "%-17s %-4s %6s %s\n", scenario, row.name, ratio, bar)
+			fmt.Fprintf(&chart, "%-18s %-9s %6s %s\n", scenario, row.name, ratio, bar)
 		}
 	}
 	fmt.Fprintf(w, "\n%s\n", &chart)

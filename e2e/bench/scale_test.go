@@ -1,6 +1,8 @@
 package bench
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -17,10 +19,16 @@ import (
 )
 
 var (
-	keys   = flag.Int("keys", 2000, "how many keys of 1 KiB TestScale and TestRollingMove load")
-	budget = flag.String("budget", "1GiB", "the --memory-budget of TestScale")
-	idle   = flag.Int("idle", 200, "how many idle watches, and how many leases, TestIdle makes")
+	keys       = flag.Int("keys", 2000, "how many keys TestScale and TestRollingMove load")
+	valueBytes = flag.Int("value-bytes", 1024, "the size of a value in TestScale and TestLargeDelete")
+	listKeys   = flag.Int("list-keys", 0, "the most keys that TestScale lists; 0 is all")
+	addMember  = flag.Bool("add-member", true, "whether TestScale ends by adding a member, which takes as much disk and memory again")
+	budget     = flag.String("budget", "1GiB", "the --memory-budget of TestScale, TestLargeStore and TestLargeDelete")
+	idle       = flag.Int("idle", 200, "how many idle watches, and how many leases, TestIdle makes")
 )
+
+// scaleGets is the most gets that TestScale makes.
+const scaleGets = 200_000
 
 func printAlone(scenario string, tr *trial) {
 	var results report
@@ -30,40 +38,72 @@ func printAlone(scenario string, tr *trial) {
 
 // TestScale gives times for each key, to be compared between a small run and a large one.
 func TestScale(t *testing.T) {
-	tr := startTrial(t, harness.Quoin, 1, "--memory-budget="+*budget)
-	txns := max(*keys/bench.TxnKeys, 1)
-	loaded := txns * bench.TxnKeys
-	perKey := func(name string, took time.Duration) {
-		tr.note(measure{name: name, unit: "µs a key"}, float64(took.Microseconds())/float64(loaded))
+	tr := startTrial(t, harness.Quoin, 1, "--memory-budget="+*budget, "--enable-pprof")
+	defer printAlone(fmt.Sprint(*keys, " keys"), tr)
+	m, d := tr.Members[0], tr.newDataset(*keys, *valueBytes)
+	perKey := func(name string, took time.Duration, count int) {
+		tr.note(measure{name: name, unit: "µs a key"}, took.Seconds()*1e6/float64(count))
 	}
-	timed := func(name string, fn func()) {
-		start := time.Now()
-		fn()
-		perKey(name, time.Since(start))
+	timed := func(name string, count int, step func(*harness.Member, dataset, int)) {
+		before, began := cpuTime(t, tr.Cluster), time.Now()
+		step(m, d, count)
+		perKey(name, time.Since(began), count)
+		perKey(name+", server's CPU", cpuTime(t, tr.Cluster)-before, count)
 	}
-	run, result, _ := tr.run("load", bench.Sizes{Ops: txns, Keys: loaded})
-	perKey("load", time.Duration(result.Seconds*float64(time.Second)))
-	first := tr.Members[0]
-	timed("list", func() { harness.Check(t, run.List(t.Context(), first.Stubs().KV, loaded)) })
-	timed("compact", func() {
-		_, err := first.Stubs().KV.Compact(t.Context(), &pb.CompactionRequest{Revision: first.Status().Header.Revision, Physical: true})
-		harness.Check(t, err)
-	})
-	tr.note(memory, peakMemory(t, first))
-	perKey("restart", tr.restart())
-	timed("add a member", func() {
+
+	timed("load", d.keys(), tr.put)
+	revision := tr.wantKeys(m, 0, d.keys())
+	tr.noteMemory(m, "after the load", d.keys())
+	timed("get", min(d.keys(), scaleGets), tr.get)
+	timed("list", min(cmp.Or(*listKeys, d.keys()), d.keys()), tr.list)
+
+	_, err := m.Stubs().KV.Compact(harness.Context(t), &pb.CompactionRequest{Revision: revision})
+	harness.Check(t, err)
+	tr.awaitCollected(m, d.keys())
+	tr.noteMemory(m, "after a compaction", d.keys())
+
+	tr.put(m, d, d.keys()/100) // so that it is killed at work, with a log to replay
+	perKey("restart after kill -9", tr.restart(), d.keys())
+	tr.wantKeys(m, 0, d.keys())
+	tr.note(measure{name: "peak memory of that restart", unit: "MB"}, peakMemory(t, m))
+	began := time.Now()
+	tr.stop(m)
+	perKey("clean stop", time.Since(began), d.keys())
+	perKey("restart after it", tr.restart(), d.keys())
+	tr.wantKeys(m, 0, d.keys())
+	tr.noteMemory(m, "after that restart", d.keys())
+
+	if *addMember {
+		began = time.Now()
 		joiner := tr.AddMember(true)
-		joiner.Launch()
-		for { // a large state takes longer than the harness waits
-			if code, _, _ := joiner.Fetch(t.Context(), http.MethodGet, "/readyz?exclude=non_learner", ""); code == http.StatusOK {
-				return
-			} else if !joiner.Running() {
-				t.Fatal("the new member has exited")
-			}
-			time.Sleep(20 * time.Millisecond)
+		tr.start(joiner)
+		perKey("add a member", time.Since(began), d.keys())
+		tr.wantKeys(joiner, 0, d.keys())
+		tr.noteMemory(joiner, "of the new member", d.keys())
+	}
+}
+
+func (tr *trial) noteMemory(m *harness.Member, when string, keys int) {
+	tr.note(measure{name: "index " + when, unit: "bytes a key"}, m.Metric("quoin_index_bytes")/float64(keys))
+	// No metric has the live heap, but just after a collection there is no other.
+	if code, body := m.Get("/debug/pprof/heap?gc=1"); code != http.StatusOK {
+		tr.t.Fatalf("collect garbage: status %d: %s", code, body)
+	}
+	tr.note(measure{name: "live heap " + when, unit: "MB"}, m.Metric("go_memstats_heap_alloc_bytes")/1e6)
+	tr.note(measure{name: "peak memory " + when, unit: "MB"}, peakMemory(tr.t, m))
+}
+
+// awaitCollected waits until the index has stopped changing after a compaction, since nothing says when a member is
+// done with one. It begins within two seconds, which a tiny run does not wait for.
+func (tr *trial) awaitCollected(m *harness.Member, keys int) {
+	quiet := min(time.Duration(keys)*50*time.Microsecond, 5*time.Second)
+	last, since := 0.0, time.Now()
+	tr.await(m, "the compaction was done", quiet/10, func(context.Context) bool {
+		if now := m.Metric("quoin_index_bytes"); now != last {
+			last, since = now, time.Now()
 		}
+		return time.Since(since) > quiet
 	})
-	printAlone(fmt.Sprint(loaded, " keys"), tr)
 }
 
 // TestIdle measures a put before and after the server is given watches and leases that have nothing to do with it.

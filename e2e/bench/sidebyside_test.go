@@ -39,6 +39,9 @@ func scenarios(shrink int) []scenario {
 			_, result, perOp := tr.run(workload, bench.Sizes{Ops: some(ops), Clients: clients})
 			tr.note(cpu, perOp)
 			tr.note(rate, result.PerSecond)
+			if clients == 1 {
+				tr.note(p50, result.Latency.P50)
+			}
 			tr.note(p99, result.Latency.P99)
 		}
 	}
@@ -50,9 +53,14 @@ func scenarios(shrink int) []scenario {
 		{"quiet-3", 3, besideQuiet(some(60_000))},
 		{"get-1", 1, calls("get", 100_000, 0)},
 		{"get-3", 3, calls("get", 100_000, 0)},
+		{"get-3-one-client", 3, calls("get", 5_000, 1)},
 		{"kubernetes-3", 3, calls("kubernetes", 20_000, 0)},
 		{"overwrite-1", 1, calls("overwrite", 100_000, 0)},
 		{"watch-1", 1, calls("watch", 1_000, 0)},
+		// The watches and clients of watch-1, those of kubernetes-3, and a lone client.
+		{"delay-watch-1", 1, watchDelay{streams: 10, watchesPerStream: 100, clients: 8, puts: some(1_000), valueBytes: 256}.run},
+		{"delay-kubernetes-3", 3, watchDelay{streams: 3, watchesPerStream: 1, clients: 128, puts: some(20_000), valueBytes: 2048}.run},
+		{"delay-3-one-client", 3, watchDelay{streams: 3, watchesPerStream: 1, clients: 1, puts: some(2_000), valueBytes: 256}.run},
 		{"list-1", 1, func(tr *trial) {
 			_, result, perOp := tr.run("list", bench.Sizes{Ops: 2, Keys: some(100_000)})
 			tr.note(measure{name: "CPU", unit: "ms"}, perOp/1000)

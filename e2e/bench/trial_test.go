@@ -44,6 +44,7 @@ type measure struct {
 var (
 	cpu    = measure{"CPU", "µs", false}
 	rate   = measure{"rate", "/s", true}
+	p50    = measure{"p50", "ms", false}
 	p99    = measure{"p99", "ms", false}
 	memory = measure{"peak memory", "MB", false}
 )
@@ -87,6 +88,16 @@ func (tr *trial) connect(m *harness.Member, login []harness.ClientOption) *grpc.
 	return client.ActiveConnection()
 }
 
+// connectAll goes round the members. The leader comes first, so that a lone client is placed alike on both servers.
+func (tr *trial) connectAll(login []harness.ClientOption) (conns []*grpc.ClientConn) {
+	leader := tr.Leader()
+	members := append([]*harness.Member{leader}, tr.Except(leader)...)
+	for i := range connections {
+		conns = append(conns, tr.connect(members[i%len(members)], login))
+	}
+	return conns
+}
+
 // end leaves the machine to another trial. Open clients would keep dialling the dead members.
 func (tr *trial) end() {
 	for _, client := range tr.clients {
@@ -107,12 +118,7 @@ func (tr *trial) run(name string, sizes bench.Sizes) (*bench.Run, bench.Result, 
 	if w.Compacts && login != nil {
 		login = []harness.ClientOption{harness.As("root", "root")}
 	}
-	// The leader comes first, so that a lone client is placed alike on both servers.
-	leader := tr.Leader()
-	members := append([]*harness.Member{leader}, tr.Except(leader)...)
-	for i := range connections {
-		options.Conns = append(options.Conns, tr.connect(members[i%len(members)], login))
-	}
+	options.Conns = tr.connectAll(login)
 	run, err := bench.New(w, options)
 	harness.Check(tr.t, err)
 	defer run.Abandon()
@@ -159,12 +165,12 @@ func (tr *trial) writer(members ...*harness.Member) func() {
 	}
 }
 
-// restart is kill -9 of the one member. It returns the time from its new start to the first write.
+// restart is kill -9 of the one member, if it runs. It returns the time from its new start to the first write.
 func (tr *trial) restart() time.Duration {
 	m := tr.Members[0]
 	m.Kill()
 	start := time.Now()
-	m.Start()
+	tr.start(m)
 	tr.awaitWrite(m)
 	return time.Since(start)
 }
