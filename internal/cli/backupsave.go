@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/sha256"
@@ -26,6 +27,9 @@ type saveResult struct {
 	Encrypted   bool   `json:"sealed"`
 	Unconfirmed bool   `json:"unconfirmed,omitempty"`
 }
+
+// saveBlockBytes is large because each call to a target costs a goroutine and a timer.
+const saveBlockBytes = 1 << 20
 
 const unconfirmedText = "No quorum confirmed this backup when it was taken, so it may lack the latest writes."
 
@@ -99,8 +103,11 @@ func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string
 	// Comparing hashes checks an encrypted file too, for which the client has no key.
 	sent, stored := sha256.New(), sha256.New()
 	err = to.Put(ctx, name, func(out io.Writer) (err error) {
-		result.Bytes, err = io.Copy(io.MultiWriter(out, sent), io.MultiReader(&head, in))
-		return err
+		blocks := bufio.NewWriterSize(out, saveBlockBytes)
+		if result.Bytes, err = io.Copy(io.MultiWriter(blocks, sent), io.MultiReader(&head, in)); err != nil {
+			return err
+		}
+		return blocks.Flush()
 	})
 	if err != nil {
 		return result, err
@@ -108,7 +115,7 @@ func saveBackup(ctx context.Context, in io.Reader, to target.Target, name string
 	back, err := to.Open(ctx, name)
 	if err == nil {
 		defer back.Close()
-		_, err = io.Copy(stored, back)
+		_, err = io.CopyBuffer(stored, back, make([]byte, saveBlockBytes))
 	}
 	if err == nil && !bytes.Equal(sent.Sum(nil), stored.Sum(nil)) {
 		err = errors.New("it differs from what was written")
