@@ -18,7 +18,6 @@ import (
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/datadir"
-	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/net/poll"
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
@@ -70,7 +69,10 @@ func newMigrateCheckCommand(app *app) *cobra.Command {
 data, and that no alarm is up. It changes nothing, and needs the root role.
 
 Run it on each member's machine with --data-dir, to check the disk, the memory and
-etcd's v2 store too. The exit code is 3 if the move would not be safe.`,
+etcd's v2 store too. If the key index may be too large for --memory-budget, it is
+measured from a snapshot, in a temporary file on that disk.
+
+The exit code is 3 if the move would not be safe.`,
 		Example: `  quoin migrate check --data-dir=/var/lib/etcd
   quoin migrate check --endpoints=https://10.0.0.1:2379 --cacert=ca.crt --cert=client.crt --key=client.key`,
 		Args: cobra.NoArgs,
@@ -282,22 +284,6 @@ func (c *migrateChecker) disk(context.Context) (result, detail string) {
 	size, free := c.sizeInUse(), int64(usage.AvailBytes)
 	need := 2*size + datadir.Disk{Used: size, Free: max(free-size, 0)}.Reserve()
 	if detail = fmt.Sprintf("%s is free, and the move needs %s", formatBytes(free), formatBytes(need)); free < need {
-		return checkFailed, detail
-	}
-	return checkPassed, detail
-}
-
-// indexBytesPerKey is about what a key with a name of usual length takes in memory, with a revision or two.
-const indexBytesPerKey = 256
-
-func (c *migrateChecker) memory(ctx context.Context) (result, detail string) {
-	all, err := pb.NewKVClient(c.voters[0].conn).Range(ctx, &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, CountOnly: true})
-	if err != nil {
-		return checkFailed, err.Error()
-	}
-	index := all.Count * indexBytesPerKey
-	detail = fmt.Sprintf("%s need a --memory-budget of about %s, and it is %s", plural(all.Count, "key"), formatBytes(2*index), formatBytes(c.cfg.MemoryBudget))
-	if index >= member.IndexLimit(c.cfg.MemoryBudget) {
 		return checkFailed, detail
 	}
 	return checkPassed, detail

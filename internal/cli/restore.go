@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/quoinkv/quoin/internal/transfer/image"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
 
@@ -41,7 +43,8 @@ others. If none has, it lists them and asks for --history.
 The member's settings come from --config-file or the ETCD_ and QUOIN_ variables,
 as the server's do, and from /etc/default/quoin if that names the same data
 directory. Flags win over them. With a key file the new data is encrypted. Run
-as root, it gives the files to the owner of the service's directory.
+as root, it gives the files to the owner of the service's directory. It refuses,
+before it writes anything, a source whose key index needs a larger --memory-budget.
 
 By default the revision is raised and marked compacted, so that no client resumes
 from a revision that the restore has undone. The printed revision is a minimum:
@@ -127,6 +130,12 @@ func (c *restoreCommand) run(ctx context.Context, from string) error {
 		return err
 	}
 	done, err := restore.Run(ctx, source, c.opts)
+	if _, tooLarge := errors.AsType[*image.IndexError](err); tooLarge {
+		if err = fmt.Errorf("%w, here and for the server", err); c.opts.DryRun && !c.member.named {
+			// This asks what the source holds, perhaps on another machine than the member's.
+			result.Refusal, err = strings.TrimPrefix(result.Refusal+"; "+err.Error(), "; "), nil
+		}
+	}
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quoinkv/quoin/internal/config"
 	"github.com/quoinkv/quoin/internal/core/datadir"
+	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/state/keyring"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
@@ -27,6 +28,7 @@ var restoreMemberFlags = [][2]string{
 	{"initial-advertise-peer-urls", "this member's peer URLs (default those in --initial-cluster, or http://localhost:2380)"},
 	{"initial-cluster-token", `makes the new cluster's IDs differ from the old one's (default "etcd-cluster")`},
 	{"max-level", "the server's --max-level, if it has one"},
+	{"memory-budget", "the server's --memory-budget, half of which must hold the key index (default as the server's)"},
 }
 
 // restoreMember is the member that a restore makes.
@@ -51,6 +53,7 @@ func (m *restoreMember) load(flags *pflag.FlagSet, environ []string, opts *resto
 	}
 	opts.Storage = datadir.Options{Dir: m.Config.DataDir, LogDir: m.Config.WALDir}
 	opts.Storage.State.MaxLevel = min(command.Level(m.Config.MaxLevel), command.MaxLevel)
+	opts.IndexLimit = member.IndexLimit(m.Config.MemoryBudget)
 	opts.Name, opts.Founders, opts.Token = m.Config.Name, m.Config.InitialCluster, m.Config.InitialClusterToken
 	return nil
 }

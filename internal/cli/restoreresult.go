@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,7 +54,12 @@ func (r *restoreResult) add(done restore.Result) {
 	}
 }
 
-func (r *restoreResult) note(text string) { r.Notes = append(r.Notes, text) }
+// note drops a repeat, which comes from a source that is read twice.
+func (r *restoreResult) note(text string) {
+	if !slices.Contains(r.Notes, text) {
+		r.Notes = append(r.Notes, text)
+	}
+}
 
 func (r *restoreResult) describe(w io.Writer) {
 	verb := "Restored"

@@ -42,7 +42,7 @@ func (s *restoreSource) openFile(ctx context.Context, path string, opts *restore
 	result.Files = []string{path}
 	source, index := image.Source(file), file.Header.GetIndex()
 	if s.point.Revision != 0 {
-		source, index = image.Until(file, s.cut(result)), 0
+		source, index = image.WithBound(image.Until(file, s.cut(result)), file.IndexBound), 0
 	}
 	if h := file.Header; h != nil {
 		result.Time, result.History = h.Time(), optionalID(h.History.GetId())
@@ -79,7 +79,11 @@ func (s *restoreSource) openLocation(ctx context.Context, location string, opts 
 			"The backups end at %s, before the time that was asked for. An idle cluster ships no changes, but one that crashed may have had later writes.",
 			formatMoment(result.Time)))
 	}
-	return s.reader.meter(store, plan.Files).Source(plan, s.cut(result)), nil
+	// Each pass has a progress bar of its own.
+	source := image.SourceFunc(func(ctx context.Context, fn func(image.Record) error) (image.Summary, error) {
+		return s.reader.meter(store, plan.Files).Source(plan, s.cut(result)).Read(ctx, fn)
+	})
+	return image.WithBound(source, func(ctx context.Context) (int64, error) { return store.IndexBound(ctx, plan) }), nil
 }
 
 // endsIn records the file that holds the point, and the point's index if that is known.

@@ -13,6 +13,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
 	"github.com/quoinkv/quoin/internal/transfer/backup/format"
+	"github.com/quoinkv/quoin/internal/transfer/image"
 	"github.com/quoinkv/quoin/internal/transfer/image/imagetest"
 )
 
@@ -104,5 +105,26 @@ func TestTimeBetweenLineagesIsRefused(t *testing.T) {
 		}
 		imagetest.Equal(t, before, w.at(Point{Revision: 1}))
 		imagetest.Equal(t, w.now(), w.at(Point{Time: time.Now()}))
+	})
+}
+
+func TestIndexBoundCountsChangesThatWereCompacted(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.put("k", 0)
+		w.pass(interval)
+		const changes = 50
+		for range changes {
+			w.put("k", 0)
+		}
+		w.pass(shipInterval)
+		w.compact()
+		w.pass(shipInterval)
+		plan, err := w.plan(Point{})
+		check(t, err)
+		bound, err := w.store.IndexBound(t.Context(), plan)
+		check(t, err)
+		if least := image.IndexBound(changes, changes, 0); len(plan.Files) < 2 || bound <= least {
+			t.Errorf("the bound of %d files is %d, and their changes alone may take %d", len(plan.Files), bound, least)
+		}
 	})
 }

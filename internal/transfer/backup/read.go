@@ -47,6 +47,27 @@ func (s Store) Source(p Plan, cut image.Cut) image.Source {
 	})
 }
 
+// IndexBound returns the most index that a plan's state can need, or zero if its whole backup does not tell. It reads
+// the changes: they include records that the cluster had compacted, so no header counts them.
+func (s Store) IndexBound(ctx context.Context, p Plan) (int64, error) {
+	whole, err := s.Header(ctx, p.Files[0])
+	bound := whole.IndexBound()
+	for _, f := range p.Files[1:] {
+		if err != nil || bound == 0 {
+			break
+		}
+		err = s.open(ctx, f, func(r *format.Reader) error {
+			tables, err := r.Read(ctx, s.Key, func(r image.Record) error {
+				bound += image.IndexBound(1, int64(len(r.KV.Key)), 0)
+				return nil
+			})
+			bound += image.IndexBound(0, 0, int64(len(tables.Leases)))
+			return err
+		})
+	}
+	return bound, err
+}
+
 // chainReader reads files that must follow on from each other.
 type chainReader struct {
 	Store

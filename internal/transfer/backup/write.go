@@ -37,6 +37,7 @@ func (w Writer) header(kind format.Header_Kind, lineage uint32, view *state.View
 		Index: view.Index(), Revision: view.Revision(), Compacted: view.Compacted(), Digest: state.Conceal(view.Digest()),
 		Member: w.MemberID, Incarnation: self.Incarnation, History: cmp.Or(view.Cluster().History(), w.History),
 		Keys: int64(view.KeyCount()), AuthRevision: view.Auth().Revision(), AuthEnabled: view.Auth().Enabled(),
+		IndexBytes: view.IndexBytes(),
 	}
 	for _, m := range view.Cluster().Members() {
 		h.Members = append(h.Members, &format.Member{Id: m.ID, Incarnation: m.Incarnation, Slots: slots(m.PeerURLs, w.Token)})

@@ -48,10 +48,11 @@ type Options struct {
 	Keep string
 	// Alone converts this member's copy into a cluster of one, for --force-new-cluster.
 	Alone bool
-	// Rolling takes this member's place in a cluster whose other members run on. IndexLimit and Dialer are for its checks.
-	Rolling    bool
+	// Rolling takes this member's place in a cluster whose other members run on. Dialer is for its checks.
+	Rolling bool
+	Dialer  *peerhttp.Dialer
+	// IndexLimit is the size of key index at which the data is refused. Zero means none.
 	IndexLimit int64
-	Dialer     *peerhttp.Dialer
 	// Joins says that with no data this server would join a cluster, and never found one.
 	Joins bool
 	// Replaced reports whether the cluster has removed a member, and added another at its address. It is nil unless
@@ -209,6 +210,9 @@ func (c *Converter) convert(ctx context.Context, replaces bool) error {
 		if err := c.checkNoneRolls(ctx, data); err != nil {
 			return err
 		}
+	}
+	if err := checkIndex(ctx, data.DB, c.opts.IndexLimit); err != nil {
+		return err
 	}
 	opts := c.opts.Storage
 	opts.History = &command.History{Cause: command.History_CONVERTED, Raises: c.opts.Alone && hasOtherVoters(data)}

@@ -36,6 +36,8 @@ type manifest struct {
 	Member  uint64         `json:"member,string"`
 	Index   uint64         `json:"index"`
 	Series  cluster.Series `json:"series"`
+	// IndexBytes is the size of its key index. The start may have another budget than `prepare` was told.
+	IndexBytes int64 `json:"indexBytes"`
 	// Inode and Changed are those of member/. A restore may have the same IDs and indexes, but not these.
 	Inode   uint64 `json:"inode,string"`
 	Changed int64  `json:"changed,string"`
@@ -82,10 +84,6 @@ func Prepare(ctx context.Context, o PrepareOptions) (result Prepared, err error)
 		return result, err
 	}
 	defer staging.Close()
-	built := staging.Scratch(preparedName)
-	if err := cmp.Or(os.RemoveAll(d.prepared()), durable.MkdirAll(d.Files(), built)); err != nil {
-		return result, err
-	}
 	spool, err := os.OpenFile(staging.Scratch("db"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return result, err
@@ -97,6 +95,13 @@ func Prepare(ctx context.Context, o PrepareOptions) (result Prepared, err error)
 	}
 	if alarms, err := db.Alarms(); err != nil || len(alarms) > 0 {
 		return result, cmp.Or(err, errors.New("an alarm is up: see `etcdctl alarm list`"))
+	}
+	if err := checkIndex(ctx, db, o.IndexLimit); err != nil {
+		return result, err
+	}
+	built := staging.Scratch(preparedName)
+	if err := cmp.Or(os.RemoveAll(d.prepared()), durable.MkdirAll(d.Files(), built)); err != nil {
+		return result, err
 	}
 	m.Index, m.Series = db.Index, db.Series()
 	err = d.withStore(filepath.Join(built, keysName), func(s *pebblestore.Store) error {
@@ -110,6 +115,7 @@ func Prepare(ctx context.Context, o PrepareOptions) (result Prepared, err error)
 		defer machine.Close()
 		view := machine.View()
 		defer view.Release()
+		m.IndexBytes = view.IndexBytes()
 		result = Prepared{Path: d.prepared(), Revision: view.Revision(), Keys: int64(view.KeyCount())}
 		return cmp.Or(os.Remove(spool.Name()), spool.Truncate(0), d.checkRoom(view, o.IndexLimit))
 	})
@@ -146,33 +152,44 @@ func spoolSnapshot(spool *os.File, take func() (io.ReadCloser, error)) (*etcdfil
 	}
 	defer snapshot.Close()
 	size, err := io.Copy(spool, snapshot)
-	if err == nil {
-		err = etcdfile.VerifySnapshot(io.NewSectionReader(spool, 0, size), size)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return etcdfile.OpenDB(spool, size-etcdfile.TrailerSize)
+	return openSnapshot(spool, size)
+}
+
+func openSnapshot(file io.ReaderAt, size int64) (*etcdfile.DB, error) {
+	if err := etcdfile.VerifySnapshot(io.NewSectionReader(file, 0, size), size); err != nil {
+		return nil, err
+	}
+	return etcdfile.OpenDB(file, size-etcdfile.TrailerSize)
 }
 
 // usePrepared returns the prepared store, and its place before that of etcd's database. It is good for one try.
 func (d directory) usePrepared(data *etcdfile.DataDir, place state.Place) (keys string, _ state.Place, err error) {
-	var m manifest
+	if _, place, err = d.readPrepared(data, place); err != nil {
+		return "", place, err
+	}
+	return d.prepared(keysName), place, durable.Remove(d.Files(), d.prepared(manifestName))
+}
+
+// readPrepared returns the prepared state's manifest and place, or why it is of no use.
+func (d directory) readPrepared(data *etcdfile.DataDir, place state.Place) (m manifest, _ state.Place, err error) {
 	text, err := os.ReadFile(d.prepared(manifestName))
 	if err == nil {
 		err = json.Unmarshal(text, &m)
 	}
 	if err != nil {
-		return "", place, err
+		return m, place, err
 	}
 	now := m
 	now.Cluster, now.Member = data.WAL.ClusterID, data.WAL.MemberID
 	if err := d.stamp(&now); err != nil || now != m {
-		return "", place, cmp.Or(err, errors.New("etcd has been restarted or restored since, or it is of another member"))
+		return m, place, cmp.Or(err, errors.New("etcd has been restarted or restored since, or it is of another member"))
 	}
 	term, known := data.WAL.TermAt(m.Index)
 	if last, _ := data.WAL.TermAt(place.Index); !known || m.Index > place.Index || last != place.Term {
-		return "", place, errors.New("etcd's log no longer goes back to it")
+		return m, place, errors.New("etcd's log no longer goes back to it")
 	}
 	err = data.WAL.Entries(m.Index, func(e *raftpb.Entry) error {
 		if e.GetType() != raftpb.EntryNormal {
@@ -181,8 +198,8 @@ func (d directory) usePrepared(data *etcdfile.DataDir, place state.Place) (keys 
 		return nil
 	})
 	if err != nil {
-		return "", place, err
+		return m, place, err
 	}
 	place.Index, place.Term, place.Series = m.Index, term, cmp.Or(m.Series, place.Series)
-	return d.prepared(keysName), place, durable.Remove(d.Files(), d.prepared(manifestName))
+	return m, place, nil
 }

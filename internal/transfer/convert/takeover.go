@@ -23,6 +23,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/cluster"
 	"github.com/quoinkv/quoin/internal/state/etcdlog"
 	"github.com/quoinkv/quoin/internal/transfer/etcdfile"
+	"github.com/quoinkv/quoin/internal/transfer/image"
 	"github.com/quoinkv/quoin/internal/transfer/mixed"
 	"github.com/quoinkv/quoin/internal/transfer/restore"
 )
@@ -48,6 +49,9 @@ func (c *Converter) takeOver(ctx context.Context, data *etcdfile.DataDir, r *rec
 		return err
 	}
 	if place.Series, err = c.checkTakeover(ctx, client, data, place); err != nil {
+		return err
+	}
+	if err := c.checkIndexToTakeOver(ctx, data, place); err != nil {
 		return err
 	}
 	staging, err := restore.Stage(c.opts.Storage)
@@ -94,6 +98,14 @@ func (c *Converter) takeOver(ctx context.Context, data *etcdfile.DataDir, r *rec
 	_ = os.RemoveAll(c.dir.prepared()) // `quoin keyring list` names what is left
 	log.Info("took over from etcd; the cluster stays at level 0 until `quoin upgrade finalize`", "prepared", prepared, "took", time.Since(began).Round(time.Millisecond))
 	return nil
+}
+
+// checkIndexToTakeOver goes by the prepared state if there is one, because the member is away meanwhile.
+func (c *Converter) checkIndexToTakeOver(ctx context.Context, data *etcdfile.DataDir, place state.Place) error {
+	if m, _, err := c.dir.readPrepared(data, place); err == nil && m.IndexBytes > 0 {
+		return orCompact(image.CheckIndexBytes(m.IndexBytes, c.opts.IndexLimit))
+	}
+	return checkIndex(ctx, data.DB, c.opts.IndexLimit)
 }
 
 func (d directory) withStore(path string, use func(*pebblestore.Store) error) error {
@@ -189,17 +201,6 @@ func (c *Converter) checkState(ctx context.Context, client *etcdpeer.Client, id 
 			hashes.Sides(view.Cluster(), id.MemberID))
 	}
 	return err
-}
-
-func (d directory) checkRoom(view *state.View, indexLimit int64) error {
-	if index := view.IndexBytes(); indexLimit > 0 && index >= indexLimit {
-		return fmt.Errorf("the index of its keys takes %d MiB, which needs a --memory-budget of over twice that: raise it, or compact etcd's history", index>>20)
-	}
-	usage, err := d.Files().GetDiskUsage(d.Dir)
-	if disk := (datadir.Disk{Used: view.Size(), Free: int64(usage.AvailBytes)}); err == nil && disk.Free < disk.Reserve() {
-		return fmt.Errorf("its disk would be left with %d MiB, and Quoin keeps %d MiB in reserve: make room", disk.Free>>20, disk.Reserve()>>20+1)
-	}
-	return nil
 }
 
 // raftLogOf returns what Raft must remember of etcd's log, beside a state at a place.

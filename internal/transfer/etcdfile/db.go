@@ -24,6 +24,7 @@ type DB struct {
 	Index, Term uint64
 
 	file      *bolt.Reader
+	size      int64
 	compacted int64
 	// minor is Version's. That is the cluster's if the file has it, because an older etcd that is given a newer
 	// file leaves its storageVersion as it was.
@@ -40,7 +41,7 @@ func OpenDB(file io.ReaderAt, size int64) (*DB, error) {
 	if !r.Has(keyBucket) || !r.Has(metaBucket) {
 		return nil, errors.New("it is a bbolt file, but not one of etcd's")
 	}
-	db := &DB{file: r, compacted: image.NeverCompacted}
+	db := &DB{file: r, size: size, compacted: image.NeverCompacted}
 	err = r.Scan(clusterBucket, func(key, value []byte) error {
 		if string(key) == clusterVersionKey {
 			db.Version = string(value)
@@ -129,6 +130,25 @@ func (db *DB) Read(ctx context.Context, fn func(image.Record) error) (image.Summ
 	}
 	s.Auth, err = db.readAuth()
 	return s, err
+}
+
+// minRowBytes is what a record takes in a database beside its key: bbolt's element, the revision, and a field's tag and length.
+const minRowBytes = 16 + 17 + 2
+
+// IndexBound returns the most index that a database of this size can need.
+func IndexBound(size, leases int64) int64 {
+	// It is all short rows, or all names, or something between the two.
+	return max(image.IndexBound(size/minRowBytes+1, 0, leases), image.IndexBound(1, size, leases))
+}
+
+// IndexBound implements image.Bounded.
+func (db *DB) IndexBound(context.Context) (int64, error) {
+	var leases int64
+	err := db.file.Scan(leaseBucket, func(_, _ []byte) error {
+		leases++
+		return nil
+	})
+	return IndexBound(db.size, leases), err
 }
 
 func validRecord(r image.Record) bool {

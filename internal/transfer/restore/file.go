@@ -177,6 +177,18 @@ func (f *File) openEtcd(ctx context.Context) (err error) {
 	return err
 }
 
+// IndexBound implements image.Bounded.
+func (f *File) IndexBound(ctx context.Context) (int64, error) {
+	if f.db == nil {
+		return f.Header.IndexBound(), nil
+	}
+	bound, err := f.db.IndexBound(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", f.path, err)
+	}
+	return bound, nil
+}
+
 // Read implements image.Source.
 func (f *File) Read(ctx context.Context, fn func(image.Record) error) (image.Summary, error) {
 	if f.db == nil && f.Header.Kind == format.Header_CHANGES {

@@ -37,6 +37,8 @@ type Options struct {
 	Bump int64
 	// DefaultBump takes the place of Bump. The revision is raised here, and then by the clock of the first leader.
 	DefaultBump bool
+	// IndexLimit is the size of key index at which the source is refused, with an *image.IndexError. Zero means none.
+	IndexLimit int64
 	// Force sets aside the data that is in the way.
 	Force bool
 	// DryRun reads and checks everything, and writes nothing.
@@ -127,7 +129,7 @@ func (o Options) founders() (members []cluster.Member, self uint64, err error) {
 }
 
 // Run makes the data directory of one member of a new cluster. Members that are given the same source and the same
-// options, but for their names and directories, arrive at the same state.
+// options, but for their names and directories, arrive at the same state. It may read source twice.
 func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 	if err := o.Check(); err != nil {
 		return Result{}, err
@@ -141,11 +143,11 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 		ClusterID: cluster.ClusterID(ids), MemberID: self, Members: members,
 		Replaces: len(occupants(o.Storage)) > 0, Encrypted: o.Storage.State.KeyFile != nil,
 	}
-	source = o.bumped(o.runnable(r.observe(source)))
+	restored := o.bumped(o.runnable(r.observe(source)))
 	var err error
 	if o.DryRun {
-		_, err = readAll(ctx, source)
-	} else {
+		err = o.rehearse(ctx, source, restored)
+	} else if err = image.CheckIndex(ctx, source, o.IndexLimit); err == nil {
 		origin := o.origin()
 		o.Storage.History = origin
 		r.SetAside, err = install(o.Storage, r.ClusterID, r.MemberID, o.Force, func(b *state.Builder) error {
@@ -154,7 +156,7 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 					return err
 				}
 			}
-			if _, err := image.Fill(ctx, b, source); err != nil {
+			if _, err := image.Fill(ctx, b, restored); err != nil {
 				return err
 			}
 			_, level := o.bump(r.Revision)
@@ -167,6 +169,19 @@ func Run(ctx context.Context, source image.Source, o Options) (Result, error) {
 	by, _ := o.bump(r.Revision)
 	r.NewRevision = r.Revision + by
 	return r, err
+}
+
+// rehearse reads what would be restored from source once, and measures the index on the way if need be.
+func (o Options) rehearse(ctx context.Context, source, restored image.Source) error {
+	fits, err := image.SureToFit(ctx, source, o.IndexLimit)
+	switch {
+	case err != nil:
+		return err
+	case fits:
+		_, err = readAll(ctx, restored)
+		return err
+	}
+	return image.CheckIndex(ctx, restored, o.IndexLimit)
 }
 
 // runnable returns a source that fails if it holds what this member's level cannot keep.

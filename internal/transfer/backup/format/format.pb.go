@@ -115,7 +115,9 @@ type Header struct {
 	AuthEnabled  bool      `protobuf:"varint,20,opt,name=auth_enabled,json=authEnabled,proto3" json:"auth_enabled,omitempty"`
 	Members      []*Member `protobuf:"bytes,21,rep,name=members,proto3" json:"members,omitempty"`
 	// Names of full backups that a member took before it was fenced. Nothing is restored from them.
-	Distrusted    []string `protobuf:"bytes,22,rep,name=distrusted,proto3" json:"distrusted,omitempty"`
+	Distrusted []string `protobuf:"bytes,22,rep,name=distrusted,proto3" json:"distrusted,omitempty"`
+	// The size of the writer's key index, which can spare a restore the work of measuring its own.
+	IndexBytes    int64 `protobuf:"varint,23,opt,name=index_bytes,json=indexBytes,proto3" json:"index_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -302,6 +304,13 @@ func (x *Header) GetDistrusted() []string {
 		return x.Distrusted
 	}
 	return nil
+}
+
+func (x *Header) GetIndexBytes() int64 {
+	if x != nil {
+		return x.IndexBytes
+	}
+	return 0
 }
 
 type Member struct {
@@ -1299,7 +1308,7 @@ var File_quoin_internal_transfer_backup_format_format_proto protoreflect.FileDes
 const file_quoin_internal_transfer_backup_format_format_proto_rawDesc = "" +
 	"\n" +
 	"2quoin/internal/transfer/backup/format/format.proto\x12\fquoin.backup\x1a\n" +
-	"auth.proto\x1a\bkv.proto\x1a*quoin/internal/state/command/command.proto\"\x96\x06\n" +
+	"auth.proto\x1a\bkv.proto\x1a*quoin/internal/state/command/command.proto\"\xb7\x06\n" +
 	"\x06Header\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.quoin.backup.Header.KindR\x04kind\x12\x1d\n" +
 	"\n" +
@@ -1329,7 +1338,9 @@ const file_quoin_internal_transfer_backup_format_format_proto_rawDesc = "" +
 	"\amembers\x18\x15 \x03(\v2\x14.quoin.backup.MemberR\amembers\x12\x1e\n" +
 	"\n" +
 	"distrusted\x18\x16 \x03(\tR\n" +
-	"distrusted\"9\n" +
+	"distrusted\x12\x1f\n" +
+	"\vindex_bytes\x18\x17 \x01(\x03R\n" +
+	"indexBytes\"9\n" +
 	"\x04Kind\x12\x0f\n" +
 	"\vUNSPECIFIED\x10\x00\x12\b\n" +
 	"\x04FULL\x10\x01\x12\v\n" +

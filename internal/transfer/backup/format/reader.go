@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"math"
 
 	"github.com/klauspost/compress/zstd"
 	"google.golang.org/protobuf/encoding/protodelim"
@@ -15,6 +16,9 @@ import (
 
 	"github.com/quoinkv/quoin/internal/transfer/image"
 )
+
+// itemBufferSize lets all but the largest items be decoded in place, without a copy of their own.
+const itemBufferSize = 128 << 10
 
 // Reader reads one file, once.
 type Reader struct {
@@ -64,6 +68,10 @@ func (h *Header) valid() bool {
 	return h.Revision >= 1 && h.Compacted >= image.NeverCompacted && h.Compacted <= h.Revision
 }
 
+// IndexBound returns the most index that the state of a whole backup can need, or zero if the file does not tell. The
+// writer's pages may have been twice as full as the reader's will be.
+func (h *Header) IndexBound() int64 { return 2 * min(max(h.GetIndexBytes(), 0), math.MaxInt64/4) }
+
 // Read calls fn for each record, and returns the tables once the whole file has proved intact. key may be nil if the
 // file is not encrypted.
 func (r *Reader) Read(ctx context.Context, key Key, fn func(image.Record) error) (Tables, error) {
@@ -77,7 +85,7 @@ func (r *Reader) Read(ctx context.Context, key Key, fn func(image.Record) error)
 	defer decoder.Close()
 	r.blocks.decoder = decoder
 
-	in := bufio.NewReader(&r.blocks)
+	in := bufio.NewReaderSize(&r.blocks, itemBufferSize)
 	b := body{header: r.Header, fn: fn, last: image.Record{Revision: r.Header.FromRevision}}
 	for !b.ended {
 		if err := ctx.Err(); err != nil {

@@ -98,3 +98,16 @@ func Generate(revisions, maxValueSize int) Image {
 	}
 	return m
 }
+
+// Distinct returns one put each of keys whose names are random, so that no index can hold them in less than their length.
+func Distinct(keys int, length func(n int) int) Image {
+	random := rand.NewChaCha8([32]byte{})
+	m := Image{Summary: image.Summary{Revision: int64(keys) + 1, Compacted: image.NeverCompacted, Auth: image.Auth{Revision: 1}}}
+	for n := range keys {
+		revision := int64(n) + 2
+		kv := &mvccpb.KeyValue{Key: make([]byte, length(n)), CreateRevision: revision, ModRevision: revision, Version: 1}
+		_, _ = random.Read(kv.Key) // never fails
+		m.Records = append(m.Records, image.Record{Revision: revision, KV: kv})
+	}
+	return m
+}
