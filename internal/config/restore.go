@@ -12,7 +12,7 @@ import (
 
 // restoreSettings are those that decide what a restore makes. It reads no other, so no other can make it fail.
 var restoreSettings = []string{
-	"config-file", "name", "data-dir", "default-data-dir", "wal-dir", "encryption-key-file", "max-level",
+	"config-file", "name", "data-dir", "default-data-dir", "wal-dir", "encryption-key-file", "max-level", "memory-budget",
 	"initial-cluster", "initial-cluster-state", "initial-cluster-token", "initial-advertise-peer-urls", "listen-peer-urls",
 	"join", "bootstrap-expect", "discovery-srv", "discovery", "discovery-endpoints",
 }

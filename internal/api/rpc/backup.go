@@ -24,6 +24,8 @@ import (
 const (
 	// exportChunkBytes is the size of etcd's snapshot messages.
 	exportChunkBytes = 32 << 10
+	// saveChunkBytes is larger, since no client of etcd's reads a backup, and each message costs both ends a wake-up.
+	saveChunkBytes = 256 << 10
 	// exportSendTimeout is how long one of them may wait for the client. No history is collected meanwhile.
 	exportSendTimeout = time.Minute
 	replayPoll        = 10 * time.Millisecond
@@ -43,7 +45,7 @@ type backupService struct {
 func (s backupService) Save(_ *quoinpb.SaveRequest, stream quoinpb.Backup_SaveServer) error {
 	ctx := stream.Context()
 	return s.export(ctx, func(view *state.View, confirmed bool) error {
-		return inChunks(func(data []byte) error {
+		return inChunks(saveChunkBytes, func(data []byte) error {
 			return sendChunk(ctx, &quoinpb.SaveResponse{Data: data})
 		}, func(out io.Writer) error {
 			self := s.member.Status()
@@ -109,8 +111,8 @@ func sendChunk(ctx context.Context, chunk proto.Message) error {
 }
 
 // inChunks sends what write writes. Each chunk has been encoded by the time that send returns.
-func inChunks(send func([]byte) error, write func(io.Writer) error) error {
-	out := bufio.NewWriterSize(wire.Chunker{Size: exportChunkBytes, Send: send}, exportChunkBytes)
+func inChunks(size int, send func([]byte) error, write func(io.Writer) error) error {
+	out := bufio.NewWriterSize(wire.Chunker{Size: size, Send: send}, size)
 	if err := write(out); err != nil {
 		return err
 	}

@@ -177,7 +177,7 @@ func (s *maintenanceService) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenan
 		}
 		remaining := uint64(snapshot.Size())
 		var trailer []byte
-		err = inChunks(func(blob []byte) error {
+		err = inChunks(exportChunkBytes, func(blob []byte) error {
 			remaining -= uint64(len(blob))
 			return sendChunk(ctx, &pb.SnapshotResponse{RemainingBytes: remaining, Blob: blob, Version: etcdfile.StorageVersion})
 		}, func(out io.Writer) (err error) {
