@@ -106,7 +106,7 @@ func (l *Log) verify(seg *segment) (*DamageError, error) {
 		return nil, err
 	}
 	defer f.Close()
-	data, unreadable, err := readAround(f, seg.end)
+	data, unreadable, err := readAround(f, seg.end, nil)
 	switch {
 	case err != nil:
 		return nil, err

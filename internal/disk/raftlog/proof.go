@@ -94,7 +94,7 @@ func readProof(opts Options) (latest proof, first uint64, err error) {
 		return latest, 0, err
 	}
 	defer f.Close()
-	data, _, err := readAround(f, proofSpacing+proofBytes)
+	data, _, err := readAround(f, proofSpacing+proofBytes, nil)
 	for _, b := range [...][]byte{data, data[min(proofSpacing, len(data)):]} {
 		if p, ok := decodeProof(b, opts.Owner); ok && latest.before(p.place) {
 			latest = p

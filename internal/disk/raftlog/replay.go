@@ -39,6 +39,8 @@ type replay struct {
 	// lastDamage ends at damageEnd.
 	lastDamage *DamageError
 	damageEnd  place
+	// buf holds each segment in turn. New memory would cost more than the reading does.
+	buf []byte
 }
 
 func (r *replay) run() (err error) {
@@ -86,7 +88,7 @@ func (r *replay) openSegments() error {
 			return err
 		}
 		r.segments = append(r.segments, seg)
-		data, _, err := readAround(seg.file, segmentHeaderBytes)
+		data, _, err := readAround(seg.file, segmentHeaderBytes, nil)
 		if err != nil {
 			return err
 		}
@@ -117,10 +119,11 @@ func (r *replay) missing(first, last uint64) {
 
 // replaySegment takes in a segment's whole records, and reports whether they say that a later segment exists.
 func (r *replay) replaySegment(seg, next *segment) (continued bool, err error) {
-	data, unreadable, err := readSegment(seg.file)
+	data, unreadable, err := readSegment(seg.file, r.buf)
 	if err != nil {
 		return false, err
 	}
+	r.buf = data
 	if seg.size = len(data); unreadable.end > 0 {
 		r.found(seg.damage(unreadable.start, reasonUnreadable), place{})
 	}

@@ -20,17 +20,21 @@ const (
 // extent is a stretch of a file. The zero value is none.
 type extent struct{ start, end int }
 
-// readAround reads up to size bytes. It returns zeros for the pages that the disk cannot read, and an extent from the
-// first of them to the last.
-func readAround(f vfs.File, size int) (data []byte, unreadable extent, err error) {
-	data = make([]byte, size)
+// readAround reads up to size bytes, into buf if they fit. It returns zeros for the pages that the disk cannot read, and
+// an extent from the first of them to the last.
+func readAround(f vfs.File, size int, buf []byte) (data []byte, unreadable extent, err error) {
+	if cap(buf) < size {
+		buf = make([]byte, size+size/8) // a segment ends with the record that fills it, so the next may be longer
+	}
+	data = buf[:size]
 	n, err := f.ReadAt(data, 0)
 	for errors.Is(err, syscall.EIO) {
 		if unreadable.end == 0 {
 			unreadable.start = n
 		}
-		n = min((n/pageBytes+1)*pageBytes, size)
-		if unreadable.end = n; n == size {
+		unreadable.end = min((n/pageBytes+1)*pageBytes, size)
+		clear(data[n:unreadable.end])
+		if n = unreadable.end; n == size {
 			return data, unreadable, nil
 		}
 		var more int
@@ -44,12 +48,12 @@ func readAround(f vfs.File, size int) (data []byte, unreadable extent, err error
 }
 
 // readSegment is readAround for a whole segment.
-func readSegment(f vfs.File) (data []byte, unreadable extent, err error) {
+func readSegment(f vfs.File, buf []byte) (data []byte, unreadable extent, err error) {
 	info, err := f.Stat()
 	if err != nil {
 		return nil, unreadable, err
 	}
-	return readAround(f, int(min(info.Size(), maxSegmentBytes+maxPayloadBytes)))
+	return readAround(f, int(min(info.Size(), maxSegmentBytes+maxPayloadBytes)), buf)
 }
 
 // scan walks the records of one segment, and steps over damage.
