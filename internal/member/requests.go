@@ -144,7 +144,7 @@ func (m *Member) askLease(ctx context.Context, id int64, renew bool) (time.Durat
 	query := &leasetime.Query{ID: id, Renew: renew, Done: func(remaining time.Duration, found bool, err error) {
 		done <- answer{remaining, found, err}
 	}}
-	a, err := await(ctx, m, done, nil, func(c *core.Core) { c.AskLease(query) }, query.Cancel)
+	a, err := await(ctx, m, done, func(c *core.Core) { c.AskLease(query) }, query.Cancel)
 	if err != nil {
 		return 0, false, err
 	}
@@ -154,7 +154,7 @@ func (m *Member) askLease(ctx context.Context, id int64, renew bool) (time.Durat
 // MoveLeader hands leadership from this member to another, and returns once that one leads.
 func (m *Member) MoveLeader(ctx context.Context, to uint64) error {
 	done := make(chan error, 1)
-	refusal, err := await(ctx, m, done, nil, func(c *core.Core) { c.HandOver(to, func(err error) { done <- err }) }, func() {})
+	refusal, err := await(ctx, m, done, func(c *core.Core) { c.HandOver(to, func(err error) { done <- err }) }, func() {})
 	if err != nil {
 		return err
 	}
@@ -164,7 +164,7 @@ func (m *Member) MoveLeader(ctx context.Context, to uint64) error {
 // StepDown prepares for Close: it hands over if this member leads, and keeps it from leading again.
 func (m *Member) StepDown(ctx context.Context) error {
 	done := make(chan struct{}, 1)
-	_, err := await(ctx, m, done, nil, func(c *core.Core) { c.Leave(func() { done <- struct{}{} }) }, func() {})
+	_, err := await(ctx, m, done, func(c *core.Core) { c.Leave(func() { done <- struct{}{} }) }, func() {})
 	return err
 }
 

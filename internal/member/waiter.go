@@ -13,10 +13,8 @@ import (
 // maxKeptBytes is the largest command whose memory serves the next.
 const maxKeptBytes = 256 << 10
 
-// await gives the core a request, and waits for it to send on done. If ctx ends or expired fires first, it calls cancel.
-func await[T any](
-	ctx context.Context, m *Member, done <-chan T, expired <-chan time.Time, ask func(*core.Core), cancel func(),
-) (answer T, err error) {
+// await gives the core a request, and waits for it to send on done. If ctx ends first, it calls cancel.
+func await[T any](ctx context.Context, m *Member, done <-chan T, ask func(*core.Core), cancel func()) (answer T, err error) {
 	if err := ctx.Err(); err != nil {
 		return answer, err
 	}
@@ -27,27 +25,33 @@ func await[T any](
 	case answer = <-done:
 		return answer, nil
 	case <-ctx.Done():
-		err = ctx.Err()
-	case <-expired:
-		err = context.DeadlineExceeded
 	}
 	m.do(func(*core.Core) { cancel() })
 	select {
 	case answer = <-done:
 		return answer, nil
 	default:
-		return answer, err
+		return answer, ctx.Err()
 	}
 }
 
-// waiter is all that a write or a read needs in order to wait. Those are nearly all calls, so waiters are used again,
-// and have a timer where a context with a deadline would do.
+// waiter is all that a write or a read needs in order to wait. Those are nearly all calls, so waiters are used again.
+// To set a timer for each call, and to select on it, would double the cost of a wait. So the timer runs on from one call
+// to the next, and only reminds whoever then waits to look at the clock.
 type waiter struct {
 	proposal replica.Proposal
 	read     replica.Read
 	readDone func(error)
-	done     chan state.Result
-	timer    *time.Timer
+	// done has room for one answer and one reminder.
+	done  chan outcome
+	timer *time.Timer
+	// remindAt is when the timer fires, or zero once its reminder has been taken.
+	remindAt time.Time
+}
+
+type outcome struct {
+	state.Result
+	reminder bool
 }
 
 type waiters struct{ idle sync.Pool }
@@ -56,10 +60,12 @@ func (ws *waiters) get() *waiter {
 	if w, ok := ws.idle.Get().(*waiter); ok {
 		return w
 	}
-	w := &waiter{done: make(chan state.Result, 1), timer: time.NewTimer(time.Hour)}
-	w.proposal.Done = func(result state.Result) { w.done <- result }
-	w.readDone = func(err error) { w.done <- state.Result{Err: err} }
-	return w
+	done := make(chan outcome, 2)
+	return &waiter{
+		proposal: replica.Proposal{Done: func(result state.Result) { done <- outcome{Result: result} }},
+		readDone: func(err error) { done <- outcome{Result: state.Result{Err: err}} },
+		done:     done,
+	}
 }
 
 // put takes back a waiter that was answered. One that was not may still be in the core's queues.
@@ -71,11 +77,64 @@ func (ws *waiters) put(w *waiter) {
 
 // wait is await with a timeout, of which zero means none.
 func (w *waiter) wait(ctx context.Context, m *Member, timeout time.Duration, ask func(*core.Core), cancel func()) (state.Result, error) {
-	var expired <-chan time.Time
-	if timeout > 0 {
-		w.timer.Reset(timeout)
-		defer w.timer.Stop()
-		expired = w.timer.C
+	if err := ctx.Err(); err != nil {
+		return state.Result{}, err
 	}
-	return await(ctx, m, w.done, expired, ask, cancel)
+	var deadline time.Time
+	if timeout > 0 {
+		deadline = time.Now().Add(timeout)
+	}
+	if !m.do(ask) {
+		return state.Result{}, ErrStopped
+	}
+	result, err := w.receive(ctx, deadline)
+	if err == nil {
+		return result, nil
+	}
+	m.do(func(*core.Core) { cancel() })
+	for len(w.done) > 0 {
+		if o := w.take(<-w.done); !o.reminder {
+			return o.Result, nil
+		}
+	}
+	return state.Result{}, err
+}
+
+// receive waits for the answer until ctx ends, or until the deadline if that is not zero.
+func (w *waiter) receive(ctx context.Context, deadline time.Time) (state.Result, error) {
+	for {
+		if !deadline.IsZero() {
+			w.remindBy(deadline)
+		}
+		select {
+		case o := <-w.done:
+			if !w.take(o).reminder {
+				return o.Result, nil
+			}
+			if !deadline.IsZero() && !time.Now().Before(deadline) {
+				return state.Result{}, context.DeadlineExceeded
+			}
+		case <-ctx.Done():
+			return state.Result{}, ctx.Err()
+		}
+	}
+}
+
+func (w *waiter) take(o outcome) outcome {
+	if o.reminder {
+		w.remindAt = time.Time{}
+	}
+	return o
+}
+
+// remindBy sees to it that a reminder comes, at the deadline or earlier.
+func (w *waiter) remindBy(deadline time.Time) {
+	switch {
+	case w.timer == nil:
+		done := w.done // the timer must not keep the command's memory
+		w.timer, w.remindAt = time.AfterFunc(time.Until(deadline), func() { done <- outcome{reminder: true} }), deadline
+	case w.remindAt.IsZero(), deadline.Before(w.remindAt) && w.timer.Stop():
+		w.timer.Reset(time.Until(deadline))
+		w.remindAt = deadline
+	}
 }
