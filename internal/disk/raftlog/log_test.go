@@ -345,3 +345,18 @@ func BenchmarkAppend(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkOpen reads the longest log that a member keeps for others to catch up from.
+func BenchmarkOpen(b *testing.B) {
+	const entries, size = 1024, 256 << 10
+	opts := Options{FS: vfs.Default, Dir: b.TempDir(), NoSync: true}
+	must(b, Create(opts, Swap{At: Position{1, 1}}))
+	fill(b, resume(b, opts), entries+1, size)
+	b.SetBytes(entries * size)
+	b.ReportAllocs()
+	for b.Loop() {
+		l, err := Open(opts)
+		must(b, err)
+		must(b, l.Close())
+	}
+}
