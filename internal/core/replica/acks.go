@@ -18,9 +18,11 @@ func (a *acks) expect(app *raftpb.Message, commit uint64) {
 		min(app.GetCommit(), app.GetIndex()) > commit
 }
 
+func isAck(m *raftpb.Message) bool { return m.GetType() == raftpb.MsgAppResp && !m.GetReject() }
+
 // skips reports whether an outgoing message is such an acknowledgement.
 func (a *acks) skips(m *raftpb.Message) bool {
-	if m.GetType() != raftpb.MsgAppResp || m.GetReject() {
+	if !isAck(m) {
 		return false
 	}
 	skipped := a.skipNext && m.GetTerm() == a.term && m.GetIndex() == a.index

@@ -23,6 +23,8 @@ type disk struct {
 	last      uint64
 	queued    []*raftpb.Message
 	appending []*raftpb.Message
+	// mustSync is false if queued holds nothing but commit indexes, and responses that wait for appending.
+	mustSync bool
 	// commitOnly is a newer commit index. Nothing waits for it, so it is written with the next append or tick.
 	commitOnly *raftpb.Message
 
@@ -53,15 +55,19 @@ func (r *Replica) queueAppend(m *raftpb.Message) {
 	}
 	if mustSync || len(d.queued) > 0 || d.appending != nil {
 		d.tick()
-		d.queued = append(d.queued, m)
+		d.queued, d.mustSync = append(d.queued, m), d.mustSync || mustSync
 		return
 	}
-	// All that its responses speak of is durable already.
+	r.outbox = r.respondAtOnce(m, r.outbox)
+}
+
+// respondAtOnce takes a message that needs no sync, when all that its responses speak of is durable already.
+func (r *Replica) respondAtOnce(m *raftpb.Message, outbox []*raftpb.Message) []*raftpb.Message {
 	responses := m.GetResponses()
-	if hasHardState {
-		m.Responses, d.commitOnly = nil, m
+	if m.Term != nil {
+		m.Responses, r.disk.commitOnly = nil, m
 	}
-	r.outbox = r.respond(responses, r.outbox)
+	return r.respond(responses, outbox)
 }
 
 func (r *Replica) respond(responses, outbox []*raftpb.Message) []*raftpb.Message {
@@ -69,7 +75,7 @@ func (r *Replica) respond(responses, outbox []*raftpb.Message) []*raftpb.Message
 		if m.GetTo() == r.cfg.ID {
 			r.step(m)
 		} else if !r.acks.skips(m) {
-			outbox = append(outbox, m)
+			outbox = appendResponse(outbox, m)
 		}
 	}
 	return outbox
@@ -91,7 +97,7 @@ func (r *Replica) NextAppend() []*raftpb.Message {
 		n = 1
 	}
 	d.appending, d.queued = d.queued[:n:n], slices.Clone(d.queued[n:])
-	d.appendStarted = r.cfg.Now()
+	d.appendStarted, d.mustSync = r.cfg.Now(), len(d.queued) > 0
 	return d.appending
 }
 
@@ -125,6 +131,12 @@ func (r *Replica) Appended() (send []*raftpb.Message) {
 	d.appending, d.lastAppendTook = nil, r.cfg.Now().Sub(d.appendStarted)
 	for _, m := range done {
 		send = r.respond(m.GetResponses(), send)
+	}
+	if !d.mustSync {
+		for _, m := range d.queued {
+			send = r.respondAtOnce(m, send)
+		}
+		d.queued = nil
 	}
 	return send
 }

@@ -308,8 +308,10 @@ func (r *Replica) takeReady() bool {
 				if m.GetType() == raftpb.MsgReadIndex {
 					m.Term = new(r.term) // see stepReadIndex
 				}
-				if m.GetType() != raftpb.MsgApp || r.worthSending(m) {
+				if m.GetType() != raftpb.MsgApp {
 					r.outbox = append(r.outbox, m)
+				} else if r.worthSending(m) {
+					r.outbox = appendApp(r.outbox, m)
 				}
 			}
 		}
