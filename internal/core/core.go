@@ -54,6 +54,8 @@ type Core struct {
 	self           roster.Self
 	nextTick       time.Time
 	lateHeartbeats uint64
+	// ticked and gathered speak of the last Advance, and of the input after it.
+	ticked, gathered bool
 
 	gate      gate
 	roster    *roster.Roster
@@ -105,7 +107,7 @@ func (c *Core) Advance(now time.Time) {
 		c.leases.Pass(now.Sub(c.self.Now))
 		c.self.Now = now
 	}
-	if !c.self.Now.Before(c.nextTick) {
+	if c.ticked, c.gathered = !c.self.Now.Before(c.nextTick), false; c.ticked {
 		if c.nextTick = c.nextTick.Add(c.cfg.Heartbeat); !c.nextTick.After(c.self.Now) {
 			if c.nextTick = c.self.Now.Add(c.cfg.Heartbeat); c.self.IsLeader() {
 				c.lateHeartbeats++

@@ -4,7 +4,7 @@
 //
 //  1. use it from one goroutine at a time;
 //  2. call Advance before each input, and again at the time that NextWake names;
-//  3. call Drain after each input, and do all that the Output says;
+//  3. call Drain after each input, unless Gathered lets it off, and do all that the Output says;
 //  4. run each task as package task says, and give it to Finish.
 //
 // The inputs are in three files, by where they come from: requests.go, peers.go and disk.go.

@@ -12,10 +12,20 @@ import (
 )
 
 // Propose puts a command in the log, unless the member is fenced or the cluster's level is below the command's.
-func (c *Core) Propose(p *replica.Proposal) { c.gate.Propose(p) }
+func (c *Core) Propose(p *replica.Proposal) {
+	c.gate.Propose(p)
+	c.gathered = c.gate.GathersProposals()
+}
 
 // Read waits until the state holds every write that was acknowledged before this call.
-func (c *Core) Read(rd *replica.Read) { c.gate.Read(rd) }
+func (c *Core) Read(rd *replica.Read) {
+	c.gate.Read(rd)
+	c.gathered = !rd.Vouched && c.gate.GathersReads()
+}
+
+// Gathered reports whether the one input since Advance was a request that has only joined the next
+// batch, with nothing else due. The driver may then leave out Drain. Under load, most requests are such.
+func (c *Core) Gathered() bool { return c.gathered && !c.ticked }
 
 // Current reports whether the state may be read with no call of Read. It is no input, and needs no Drain.
 func (c *Core) Current() bool { return c.self.Fenced == "" && c.gate.Current() }

@@ -38,8 +38,9 @@ func (m *Member) step(input func(*core.Core)) (err error) {
 	}()
 	defer datadir.RecoverRead(&err)
 	m.core.Advance(time.Now())
-	input(m.core)
-	m.dispatch()
+	if input(m.core); !m.core.Gathered() {
+		m.dispatch()
+	}
 	return nil
 }
 

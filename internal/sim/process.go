@@ -171,7 +171,9 @@ func (p *process) do(input func(*core.Core)) {
 func (p *process) step(input func(*core.Core)) (out *core.Output, err error) {
 	defer datadir.RecoverRead(&err)
 	p.core.Advance(p.clock())
-	input(p.core)
+	if input(p.core); p.core.Gathered() {
+		return &core.Output{}, nil
+	}
 	return p.core.Drain(), nil
 }
 

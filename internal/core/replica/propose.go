@@ -133,6 +133,7 @@ type proposals struct {
 	queuedBytes int
 	pending     []*pendingEntry // in the order of their sending, and so of term
 	sentBytes   int
+	sent        int // the proposals in pending
 	fresh       int
 	serial      uint64
 	held        []*raftpb.Message // from followers, while this leader is paused or, at level 0, there is none
@@ -156,13 +157,7 @@ func (r *Replica) Propose(p *Proposal) {
 }
 
 // Pending returns the number of proposals that wait for their result.
-func (r *Replica) Pending() int {
-	n := len(r.proposals.queue)
-	for _, e := range r.proposals.pending {
-		n += len(e.proposals)
-	}
-	return n
-}
+func (r *Replica) Pending() int { return len(r.proposals.queue) + r.proposals.sent }
 
 func (ps *proposals) tick() {
 	ps.queue = slices.DeleteFunc(ps.queue, func(p *Proposal) bool {
@@ -184,7 +179,7 @@ func (ps *proposals) remove(match func(*pendingEntry) bool) (removed []*pendingE
 		if !match(e) {
 			return false
 		}
-		ps.sentBytes -= e.bytes
+		ps.sent, ps.sentBytes = ps.sent-len(e.proposals), ps.sentBytes-e.bytes
 		if e.fresh {
 			ps.fresh--
 		}
@@ -217,6 +212,9 @@ func (r *Replica) proposalsDue() bool {
 	return ps.fresh < pipelineDepth || ps.queuedBytes >= entryBytes
 }
 
+// GathersProposals reports whether the queued proposals wait for an earlier entry, so that a Flush would send none.
+func (r *Replica) GathersProposals() bool { return len(r.proposals.queue) > 0 && !r.proposalsDue() }
+
 func (ps *proposals) hold(m *raftpb.Message) {
 	if len(ps.held) < maxHeldMessages && ps.heldBytes < maxHeldBytes {
 		ps.held, ps.heldBytes = append(ps.held, m), ps.heldBytes+EntryBytes(m)
@@ -229,7 +227,7 @@ func (ps *proposals) track(e *pendingEntry) {
 		e.bytes += p.cost()
 	}
 	ps.pending = append(ps.pending, e)
-	ps.sentBytes += e.bytes
+	ps.sent, ps.sentBytes = ps.sent+len(e.proposals), ps.sentBytes+e.bytes
 	ps.fresh++
 }
 

@@ -143,6 +143,9 @@ func (rs *reads) due(now time.Time) bool {
 	return len(rs.waiting) > 0 && (n == 0 || n < maxUnconfirmed && now.Sub(rs.unconfirmed[n-1].began) >= maxRoundGap)
 }
 
+// GathersReads reports whether the queued reads wait for an earlier round, so that a Flush would begin none.
+func (r *Replica) GathersReads() bool { return len(r.reads.waiting) > 0 && !r.reads.due(r.cfg.Now()) }
+
 func (r *Replica) sendReads() {
 	rs := &r.reads
 	if !r.canReachLeader() || r.role == raft.StateLeader && !r.leading() {
