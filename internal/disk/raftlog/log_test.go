@@ -260,6 +260,26 @@ func TestReadsFollowRaftsContract(t *testing.T) {
 	}
 }
 
+func TestOnlyTheLatestCommittedEntriesStayInMemory(t *testing.T) {
+	const last, size = 12, committedCacheBytes/2 - entryOverhead
+	l := resume(t, create(t, Options{FS: vfs.NewMem()}))
+	// The record that commits an entry keeps it, since Raft is yet to read it for apply.
+	for i, step := range []struct{ commit, evicted uint64 }{{1, 1}, {5, 1}, {last, 5}, {last, last - 1}} {
+		b := Batch{Hard: &HardState{Term: 1, Commit: step.commit}}
+		for index := uint64(2); i == 0 && index <= last; index++ {
+			b.Entries = append(b.Entries, entry(index, 1, size))
+		}
+		if i == 3 {
+			b.Entries = append(b.Entries, entry(last+1, 1, size))
+		}
+		_, err := l.Append(b)
+		must(t, err)
+		if l.index.evicted != step.evicted {
+			t.Errorf("after record %d, the entries up to %d have left memory, want %d", i, l.index.evicted, step.evicted)
+		}
+	}
+}
+
 func TestReadsDoNotWaitForASync(t *testing.T) {
 	opts := create(t, Options{FS: vfs.NewMem(), CacheBytes: 1})
 	var duringSync func()
@@ -323,5 +343,20 @@ func BenchmarkAppend(b *testing.B) {
 				must(b, err)
 			}
 		})
+	}
+}
+
+// BenchmarkOpen reads the longest log that a member keeps for others to catch up from.
+func BenchmarkOpen(b *testing.B) {
+	const entries, size = 1024, 256 << 10
+	opts := Options{FS: vfs.Default, Dir: b.TempDir(), NoSync: true}
+	must(b, Create(opts, Swap{At: Position{1, 1}}))
+	fill(b, resume(b, opts), entries+1, size)
+	b.SetBytes(entries * size)
+	b.ReportAllocs()
+	for b.Loop() {
+		l, err := Open(opts)
+		must(b, err)
+		must(b, l.Close())
 	}
 }
