@@ -72,7 +72,7 @@ func (w *world) drawConfig() config {
 		ScrubInterval:   pick(w, 0, 0, time.Hour, 2*time.Second),
 		KeepHistory:     pick(w, 0, 0, 0, 0, time.Second),
 		KeepRevisions:   pick[int64](w, 0, 0, 0, 0, 0, 1, 5),
-		IndexLimit:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 1500),
+		IndexLimit:      pick[int64](w, 0, 0, 0, 0, 0, 0, 0, 2400),
 		OneSmallIndex:   w.chance(50),
 		RemoveDeadAfter: pick(w, 0, 0, 2*time.Second),
 

@@ -17,7 +17,10 @@ type child struct {
 }
 
 // replace puts any number of leaves in the place of the one at the end of an owned path. The first takes its bound.
-func (t *Tree) replace(path []step, with []child) {
+func (t *Tree) replace(path []step, with []child) { t.replaceMany(path, 1, with) }
+
+// replaceMany is replace for so many neighbours in one branch. Several can only be replaced by none.
+func (t *Tree) replaceMany(path []step, count int, with []child) {
 	for level, s := range slices.Backward(path) {
 		isLeaf := level == len(path)-1
 		left := -1
@@ -35,9 +38,9 @@ func (t *Tree) replace(path []step, with []child) {
 			if len(with) > 0 {
 				with[0].bound = children[s.at].bound
 			}
-			children = slices.Replace(children, s.at, s.at+1, with...)
+			children = slices.Replace(children, s.at, s.at+count, with...)
 		}
-		with = t.packBranches(children)
+		with, count = t.packBranches(children), 1
 	}
 	t.setRoot(with, t.height)
 }

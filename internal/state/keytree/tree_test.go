@@ -169,6 +169,11 @@ func TestATreeAndItsSnapshotsMatchASortedList(t *testing.T) {
 						page.Add(bytes.Repeat([]byte{0xff}, 20), nil) // which it does not have
 						tree.RemoveAll(page.Page)
 						m = slices.Replace(m, from, to, kept...)
+					case r.IntN(200) == 0:
+						from, _ := m.search(it.key)
+						to := min(from+r.IntN(700), len(m))
+						tree.RemoveRange(from, to)
+						m = slices.Delete(m, from, to)
 					case p.Found():
 						tree.Remove(&p)
 						at, _ := m.search(it.key)

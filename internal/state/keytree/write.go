@@ -44,6 +44,52 @@ func (t *Tree) Remove(p *Place) {
 	}
 }
 
+// RemoveRange takes out the keys from one rank up to another. It looks into no leaf but the first and the last.
+func (t *Tree) RemoveRange(from, to int) {
+	var steps [maxHeight]step
+	var old Reader
+	var kept Builder
+	for left := to - from; left > 0; {
+		first := t.findRank(from)
+		path, leaf := t.ownPath(&first, steps[:0], 0, Every)
+		if skip := first.spot.index; skip > 0 || int(leaf.keys) > left {
+			kept.Reset(kept.Page)
+			for old.Reset(leaf.leaf(), 0); old.Next(); skip-- {
+				if skip > 0 || left == 0 {
+					kept.Add(old.Key, old.Value)
+				} else {
+					left--
+				}
+			}
+			t.bytes -= leafMemory(len(leaf.leaf()))
+			t.replace(path, t.packLeaves(kept.Page, leaf.newest))
+			continue
+		}
+		last, whole := path[len(path)-1], 0
+		for _, s := range last.slots[last.at:last.n] {
+			if int(s.keys) > left {
+				break
+			}
+			left, whole, t.bytes = left-int(s.keys), whole+1, t.bytes-leafMemory(len(s.leaf()))
+		}
+		t.replaceMany(path, whole, nil)
+	}
+}
+
+// findRank returns the leaf of a rank that the tree has, and the index in it.
+func (t *Tree) findRank(rank int) (p Place) {
+	s := &t.root
+	for level := range t.height {
+		b, at := s.branch(), 0
+		for ; rank >= int(b.slots[at].keys); at++ {
+			rank -= int(b.slots[at].keys)
+		}
+		p.children[level], s = uint8(at), &b.slots[at]
+	}
+	p.spot.index = rank
+	return p
+}
+
 // SetAll is Set for each entry of a sorted page. Keys that lie close together take a fraction of the time.
 func (t *Tree) SetAll(entries Page, stamp int64) { t.merge(entries, true, stamp) }
 

@@ -26,7 +26,7 @@ func (k *Keyspace) DeleteLeased(id int64) error {
 	if keys >= manyDeletions {
 		k.makeRoom(keys, keyBytes)
 	}
-	before, d := k.snapshot(), deletion{Keyspace: k}
+	before, d := k.snapshot(), deletion{Keyspace: k, scattered: true}
 	eachAttached(&before.attached, id, func(key []byte) bool {
 		r := before.get(key, before.revision)
 		return d.add(&r)
@@ -84,6 +84,8 @@ func (k *Keyspace) deleteRange(req *pb.DeleteRangeRequest, d *draft) (resp *pb.D
 		before, all := k.snapshot(), deletion{Keyspace: k}
 		before.each(keys, before.revision, all.add)
 		all.flush()
+		gone := ranksIn(&k.live, keys)
+		k.live.RemoveRange(gone.from, gone.to)
 	}
 	if resp != nil {
 		resp.Header = k.header()
@@ -100,6 +102,8 @@ func (k *Keyspace) makeRoom(keys, keyBytes int64) {
 type deletion struct {
 	*Keyspace
 	tombstones keytree.Builder
+	// scattered has flush take the keys out of the live tree. A range is quicker taken out whole.
+	scattered bool
 }
 
 // add always asks for more.
@@ -116,7 +120,9 @@ func (d *deletion) add(prev *record) bool {
 }
 
 func (d *deletion) flush() {
-	d.live.RemoveAll(d.tombstones.Page)
+	if d.scattered {
+		d.live.RemoveAll(d.tombstones.Page)
+	}
 	d.deleted.SetAll(d.tombstones.Page, d.revision)
 	d.tombstones.Reset(d.tombstones.Page)
 }
