@@ -69,7 +69,7 @@ func (k *Keyspace) Collect(limit int) (bytes int64) {
 
 func (k *Keyspace) drop(e *undoEntry, r *numbers) int64 {
 	if dropRecord(k.batch, r.recordID, e.keyLen, r.valueLen); r.valueLen > 0 {
-		k.values.forget(r.recordID)
+		k.round.collected = append(k.round.collected, r.recordID)
 	}
 	k.lastDropped, k.records = r.recordID, k.records-1
 	return e.weightOf(r) + rowOverheadBytes

@@ -287,3 +287,20 @@ func TestARestartMakesNoCompactionCountTheQuotasAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestABulkLoadEvictsNoValueThatIsBeingRead(t *testing.T) {
+	b := filled(t, "/hot/")
+	b.load(nil)
+	hot := &pb.RangeRequest{Key: []byte("/hot/10"), RangeEnd: []byte("/hot/11")}
+	must(must(b.commit().Select(hot)).KeyValues())
+	for i := range 5000 {
+		if b.put(fmt.Sprint("/load/", i), 100, 0); i%100 == 0 {
+			b.commit()
+		}
+	}
+	v := b.commit()
+	last := &pb.RangeRequest{Key: []byte("/load/4999")}
+	if must(v.Select(hot)).OnDisk() || must(v.Select(last)).OnDisk() || !must(v.Select(&pb.RangeRequest{Key: []byte("/load/1")})).OnDisk() {
+		t.Error("the values that were read and the last that were written should be cached, and no others")
+	}
+}

@@ -17,10 +17,9 @@ type Keyspace struct {
 	batch     *pebblestore.Batch
 	writeRing *keyring.State // see EncryptWith
 
-	// unwritten is the values of this round, which are cached whatever the budget, and replaced those that they replace.
-	unwritten      []unwrittenValue
+	// unwritten is the values of this round, in the order of round.written.
+	unwritten      [][]byte
 	unwrittenBytes int64
-	replaced       []cacheItem
 	stamp          []byte // encoded
 	open           bool   // the command in progress has made a revision
 	nextSub        int64
@@ -31,11 +30,6 @@ type Keyspace struct {
 	entryLimits
 	replies replyMemory
 	tally   Tally
-}
-
-type unwrittenValue struct {
-	cacheItem
-	value []byte
 }
 
 // Load reads the index from disk, which is all of the store. With a saved one, which must Fit it, it reads only the
@@ -49,7 +43,7 @@ func Load(disk *pebblestore.Snapshot, batch *pebblestore.Batch, budget Budget, s
 		View: View{
 			index:  newIndex(revision, compacted),
 			recent: recentLog{first: recordID{mod: revision + 1}, limit: int(min(budget.Shared/16, maxRecentBytes))},
-			disk:   disk, values: &valueCache{}, budget: budget, keyspaceID: new(byte),
+			disk:   disk, values: newValueCache(), round: new(roundValues), budget: budget, keyspaceID: new(byte),
 		},
 		batch: batch,
 	}
@@ -94,8 +88,8 @@ func (k *Keyspace) Write() {
 	if k.unwrittenBytes > largeRoundBytes {
 		k.batch.Grow(int(k.unwrittenBytes) + closingBytes)
 	}
-	for _, v := range k.unwritten {
-		writeValue(k.batch, v.recordID, v.value, k.writeRing)
+	for i, value := range k.unwritten {
+		writeValue(k.batch, k.round.written.ids[i], value, k.writeRing)
 	}
 	writeRevisions(k.batch, k.revision, k.compacted)
 }
@@ -105,16 +99,17 @@ func (k *Keyspace) Write() {
 func (k *Keyspace) Publish(disk *pebblestore.Snapshot) *View {
 	k.disk, k.ring = disk, k.writeRing
 	// An index that outgrows the budget still leaves the values an eighth of it.
-	k.values.written(k.unwritten, k.replaced, max(k.budget.Shared-k.IndexBytes(), k.budget.Shared/8), k.budget.Shared/2)
+	k.values.commit(k.round, max(k.budget.Shared-k.IndexBytes(), k.budget.Shared/8), k.budget.Shared/2)
+	k.round.reset()
 	clear(k.unwritten)
 	if k.unwritten = k.unwritten[:0]; cap(k.unwritten) > maxReplacedInRound {
 		k.unwritten = nil
 	}
-	k.unwrittenBytes, k.replaced, k.stamp, k.replies = 0, k.replaced[:0], k.stamp[:0], replyMemory{}
+	k.unwrittenBytes, k.stamp, k.replies = 0, k.stamp[:0], replyMemory{}
 
 	v := k.View
 	v.index = k.snapshot()
-	v.quotas = k.quotas.Snapshot()
+	v.quotas, v.round = k.quotas.Snapshot(), nil
 	return &v
 }
 

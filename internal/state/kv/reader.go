@@ -80,6 +80,11 @@ func (rd *reader) cached(r *record) []byte {
 	if r.valueLen == 0 {
 		return nil
 	}
+	if round := rd.view.round; round != nil {
+		if encoded := round.written.get(r.recordID); encoded != nil {
+			return encoded
+		}
+	}
 	return rd.view.values.get(r.recordID)
 }
 
@@ -94,7 +99,7 @@ func (rd *reader) encoded(r *record) ([]byte, error) {
 	}
 	encoded := r.encode(value)
 	if rd.keeps(r) {
-		rd.view.values.offer(cacheItem{r.recordID, cacheCost(r)}, encoded)
+		rd.view.values.offer(r.recordID, encoded)
 	}
 	return encoded, nil
 }
@@ -109,7 +114,7 @@ func (rd *reader) appendEncoded(b []byte, r *record) ([]byte, error) {
 		return nil, err
 	}
 	if rd.keeps(r) {
-		rd.view.values.offer(cacheItem{r.recordID, cacheCost(r)}, r.encode(value))
+		rd.view.values.offer(r.recordID, r.encode(value))
 	}
 	return r.appendEncoded(b, value), nil
 }

@@ -12,6 +12,10 @@ import (
 // recordID is a record's revision and sub-revision.
 type recordID struct{ mod, sub int64 }
 
+func (id recordID) before(other recordID) bool {
+	return id.mod < other.mod || id.mod == other.mod && id.sub < other.sub
+}
+
 func (id recordID) compare(other recordID) int {
 	return cmp.Or(cmp.Compare(id.mod, other.mod), cmp.Compare(id.sub, other.sub))
 }

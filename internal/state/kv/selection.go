@@ -189,8 +189,9 @@ func (s *Selection) Memory() int { return s.size + s.keys*decodedKeyBytes }
 
 // OnDisk reports whether any value is not cached.
 func (s *Selection) OnDisk() bool {
+	rd := s.reader()
 	for it := (iterator{runs: s.runs}); !s.keysOnly && it.next(); {
-		if it.valueLen > 0 && s.view.values.get(it.recordID) == nil {
+		if it.valueLen > 0 && rd.cached(&it.record) == nil {
 			return true
 		}
 	}

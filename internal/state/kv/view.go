@@ -15,6 +15,8 @@ type View struct {
 	recent recentLog
 	disk   *pebblestore.Snapshot
 	values *valueCache
+	// round has the values that are not committed yet. It is nil but in the writer's view.
+	round  *roundValues
 	ring   *keyring.State // decrypts the values on disk
 	budget Budget
 	// keyspaceID is the same pointer in all the views of one Keyspace, and keeps nothing else in memory.

@@ -301,15 +301,15 @@ func (k *Keyspace) store(r *record, prev *numbers, value []byte) {
 	if len(value) > 0 {
 		encoded := r.encode(value)
 		k.batch.Fold(encoded)
-		k.values.pin(r.recordID, encoded)
-		k.unwritten = append(k.unwritten, unwrittenValue{cacheItem{r.recordID, cacheCost(r)}, r.valueIn(encoded)})
+		k.round.written.push(r.recordID, encoded)
+		k.unwritten = append(k.unwritten, r.valueIn(encoded))
 		k.unwrittenBytes += int64(rowFramingBytes + keyring.RowOverhead + len(value))
 	} else {
 		k.scratch = r.appendEncoded(k.scratch[:0], nil)
 		k.batch.Fold(k.scratch)
 	}
-	if prev.valueLen > 0 && len(k.replaced) < maxReplacedInRound {
-		k.replaced = append(k.replaced, cacheItem{prev.recordID, cacheCost(&record{r.key, *prev})})
+	if prev.valueLen > 0 && len(k.round.replaced) < maxReplacedInRound {
+		k.round.replaced = append(k.round.replaced, replacedValue{prev.recordID, cacheCost(&record{r.key, *prev})})
 	}
 	if k.quotas != nil {
 		k.charge(r)
