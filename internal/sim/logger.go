@@ -19,6 +19,8 @@ func (h logHandler) Enabled(_ context.Context, level slog.Level) bool {
 func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	h.n.reachIf(strings.Contains(r.Message, "unfinished write"), TornTail)
 	h.n.reachIf(strings.Contains(r.Message, "does not need"), HarmlessLogDamage)
+	h.n.reachIf(strings.Contains(r.Message, "loaded the saved key index"), FromSavedIndex)
+	h.n.reachIf(strings.Contains(r.Message, "saved one cannot be used"), SavedIndexRefused)
 	if strings.Contains(r.Message, "once acknowledged") && !h.n.logDamaged {
 		h.n.failf("%v is sound, and logs: %s", h.n, r.Message)
 	}

@@ -85,6 +85,8 @@ const (
 	WatchFragmented      Path = "a watch got a revision in fragments"
 	ForwardedForEtcd     Path = "a follower forwarded an etcd member's proposal"
 	LeftMixedLevel       Path = "a cluster that served left level 0"
+	FromSavedIndex       Path = "a member started from its saved index"
+	SavedIndexRefused    Path = "a member could not use its saved index"
 	LateForEtcd          Path = "an entry in etcd's format came after level 0"
 )
 
@@ -101,6 +103,7 @@ var Paths = []Path{
 	HarmlessLogDamage, ScrubFoundLogDamage, UnappliedEntryRotted, RefilledByLeader, RefilledByPeers, LoneLossRefused, StoppedSafely,
 	ShortOfDisk, ShortOfMemory, SnapshotTooLarge, Resumed, WroteBesideFullDisk,
 	PassedBulk,
+	FromSavedIndex, SavedIndexRefused,
 	QuotaRefused, QuotaRelieved,
 	WatchFragmented,
 	ForwardedForEtcd, LeftMixedLevel, LateForEtcd,
