@@ -99,18 +99,22 @@ func FuzzBorrow(f *testing.F) {
 	})
 }
 
-// BenchmarkBorrow shows what decoding by hand saves a member, for each command of a full entry.
-func BenchmarkBorrow(b *testing.B) {
+func benchmarked() map[string]*Command {
 	key := []byte("/registry/pods/default/name")
 	put := func(size int) *pb.PutRequest { return &pb.PutRequest{Key: key, Value: make([]byte, size)} }
-	for name, c := range map[string]*Command{
+	return map[string]*Command{
 		"put": {Op: &Command_Put{Put: put(256)}},
 		"kubernetes": {Op: &Command_Txn{Txn: &pb.TxnRequest{
 			Compare: []*pb.Compare{{Key: key, Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: 7}}},
 			Success: []*pb.RequestOp{putOp(put(2048))},
 			Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: key}}}},
 		}}},
-	} {
+	}
+}
+
+// BenchmarkBorrow shows what decoding by hand saves a member, for each command of a full entry.
+func BenchmarkBorrow(b *testing.B) {
+	for name, c := range benchmarked() {
 		data := marshal(b, c)
 		b.Run(name+"/borrowed", func(b *testing.B) {
 			for b.ReportAllocs(); b.Loop(); {

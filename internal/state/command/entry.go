@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 )
@@ -37,6 +38,20 @@ type Header struct {
 // Internal returns the caller of the commands that the cluster decides on by itself.
 func Internal() *Caller { return &Caller{Proof: Caller_INTERNAL} }
 
+// Put returns the command of a put, in one allocation.
+func Put(r *pb.PutRequest) *Command {
+	t := new(together[Command, Command_Put, struct{}])
+	t.outer.Op, t.wrapper.Put = &t.wrapper, r
+	return &t.outer
+}
+
+// Txn returns the command of a txn, in one allocation.
+func Txn(r *pb.TxnRequest) *Command {
+	t := new(together[Command, Command_Txn, struct{}])
+	t.outer.Op, t.wrapper.Txn = &t.wrapper, r
+	return &t.outer
+}
+
 // At returns the caller as a cluster at that level can log it.
 func (c *Caller) At(level Level) *Caller {
 	if level >= LogoutLevel || c.GetLoginIndex() == 0 {
@@ -57,22 +72,28 @@ func Encode(c *Command) ([]byte, error) {
 
 // EncodeInto is Encode into buffer, if that is large enough. It also returns the command's level.
 func EncodeInto(buffer []byte, c *Command) ([]byte, Level, error) {
-	data, err := proto.MarshalOptions{}.MarshalAppend(buffer[:0], c)
-	if err != nil {
+	return Append(buffer[:0], c, 0)
+}
+
+// Append appends what Encode returns, and returns the command's level. If it must grow b for one of the usual commands,
+// it leaves room for spare bytes more.
+func Append(b []byte, c *Command, spare int) (data []byte, level Level, err error) {
+	if size, ok := usualSize(c); ok {
+		data = appendUsual(slices.Grow(b, size+spare), c)
+	} else if data, err = (proto.MarshalOptions{}).MarshalAppend(b, c); err != nil {
 		return nil, 0, err
 	}
-	if level, err := commandShape.scan(data, depthInEntry); err == nil {
+	if level, err := commandShape.scan(data[len(b):], depthInEntry); err == nil {
 		return data, level, nil
 	}
 	var known Command
-	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, &known); err != nil {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data[len(b):], &known); err != nil {
 		return nil, 0, err
 	}
-	if data, err = proto.Marshal(&known); err != nil {
+	if data, err = (proto.MarshalOptions{}).MarshalAppend(data[:len(b)], &known); err != nil {
 		return nil, 0, err
 	}
-	level, err := commandShape.scan(data, depthInEntry)
-	if err != nil {
+	if level, err = commandShape.scan(data[len(b):], depthInEntry); err != nil {
 		return nil, 0, fmt.Errorf("the command could not be read back: %w", err)
 	}
 	return data, level, nil
