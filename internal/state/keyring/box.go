@@ -19,8 +19,9 @@ const KeyBytes = 32
 
 const (
 	nonceBytes = 16
+	tagBytes   = 16
 	// boxOverhead is what encryption adds: the nonce, and GCM's tag.
-	boxOverhead = nonceBytes + 16
+	boxOverhead = nonceBytes + tagBytes
 )
 
 var errNotAuthentic = errors.New("fails authentication")
@@ -29,13 +30,15 @@ var errNotAuthentic = errors.New("fails authentication")
 // random number, and a nonce counted from the revision would repeat after a forced new cluster. This one repeats only
 // when all the input does, and then tells nothing new.
 type box struct {
-	aead cipher.AEAD
-	macs sync.Pool // of *nonceMAC
+	aead      cipher.AEAD
+	scratches sync.Pool // of *scratch
 }
 
-type nonceMAC struct {
-	hash.Hash
-	scratch [sha256.Size]byte
+// scratch holds what is passed to an interface, and would otherwise be allocated for each call.
+type scratch struct {
+	mac     hash.Hash
+	sum     [sha256.Size]byte
+	context []byte
 }
 
 func derive(key []byte, purpose string) []byte {
@@ -53,20 +56,22 @@ func must[T any](v T, err error) T {
 func newBox(key []byte) *box {
 	block, macKey := must(aes.NewCipher(derive(key, "cipher"))), derive(key, "nonce")
 	b := &box{aead: must(cipher.NewGCMWithNonceSize(block, nonceBytes))}
-	b.macs.New = func() any { return &nonceMAC{Hash: hmac.New(sha256.New, macKey)} }
+	b.scratches.New = func() any { return &scratch{mac: hmac.New(sha256.New, macKey)} }
 	return b
 }
 
 // encrypt appends the ciphertext to dst. It decrypts only in the same context, so it cannot be moved elsewhere.
+// The plaintext may lie exactly nonceBytes past the end of dst, and is then overwritten.
 func (b *box) encrypt(dst, context, plaintext []byte) []byte {
-	mac := b.macs.Get().(*nonceMAC)
-	defer b.macs.Put(mac)
-	mac.Reset()
-	mac.Write(binary.AppendUvarint(mac.scratch[:0], uint64(len(context))))
-	mac.Write(context)
-	mac.Write(plaintext)
-	nonce := mac.Sum(mac.scratch[:0])[:nonceBytes]
-	return b.aead.Seal(append(slices.Grow(dst, len(plaintext)+boxOverhead), nonce...), nonce, plaintext, context)
+	s := b.scratches.Get().(*scratch)
+	defer b.scratches.Put(s)
+	s.context = append(s.context[:0], context...)
+	s.mac.Reset()
+	s.mac.Write(binary.AppendUvarint(s.sum[:0], uint64(len(context))))
+	s.mac.Write(s.context)
+	s.mac.Write(plaintext)
+	nonce := s.mac.Sum(s.sum[:0])[:nonceBytes]
+	return b.aead.Seal(append(slices.Grow(dst, len(plaintext)+boxOverhead), nonce...), nonce, plaintext, s.context)
 }
 
 // decrypt appends the plaintext to dst.
@@ -74,7 +79,10 @@ func (b *box) decrypt(dst, context, encrypted []byte) ([]byte, error) {
 	if len(encrypted) < boxOverhead {
 		return nil, errNotAuthentic
 	}
-	plaintext, err := b.aead.Open(dst, encrypted[:nonceBytes], encrypted[nonceBytes:], context)
+	s := b.scratches.Get().(*scratch)
+	defer b.scratches.Put(s)
+	s.context = append(s.context[:0], context...)
+	plaintext, err := b.aead.Open(dst, encrypted[:nonceBytes], encrypted[nonceBytes:], s.context)
 	if err != nil {
 		return nil, errNotAuthentic
 	}

@@ -97,17 +97,30 @@ func Secret(c *command.Command) bool {
 	return false
 }
 
-func commandContext(salt uint64) []byte { return binary.BigEndian.AppendUint64([]byte{'c'}, salt) }
+func commandContext(salt uint64) []byte {
+	return binary.BigEndian.AppendUint64(append(make([]byte, 0, 9), 'c'), salt)
+}
+
+// encryptedCommand lets the parts of one share an allocation.
+type encryptedCommand struct {
+	command command.Command
+	op      command.Command_Encrypted
+	command.Encrypted
+	nonce [nonceBytes]byte
+}
 
 // EncryptCommand returns a Secret command encrypted with the active key. The salt is random.
 func (s *State) EncryptCommand(c *command.Command, salt uint64) (*command.Command, error) {
-	data, err := command.Encode(c)
+	// The command is encoded where its ciphertext will be.
+	e := new(encryptedCommand)
+	data, _, err := command.Append(e.nonce[:], c, tagBytes)
 	if err != nil {
 		return nil, err
 	}
 	active := s.activeKey()
-	encrypted := &command.Encrypted{Key: active.ID, Salt: salt, Box: active.box.encrypt(nil, commandContext(salt), data)}
-	return &command.Command{Op: &command.Command_Encrypted{Encrypted: encrypted}}, nil
+	e.Key, e.Salt, e.Box = active.ID, salt, active.box.encrypt(data[:0], commandContext(salt), data[nonceBytes:])
+	e.command.Op, e.op.Encrypted = &e.op, &e.Encrypted
+	return &e.command, nil
 }
 
 // DecryptCommand returns the command inside, for a member that runs levels up to limit. Any error but ErrKeyRemoved
