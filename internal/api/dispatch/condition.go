@@ -89,10 +89,11 @@ func (d *Dispatcher) checkCondition(c *call) error {
 		return member.ErrStopped
 	}
 	status := d.opts.Member.Status()
-	if !status.Serves() && !c.method.diagnoses {
+	serves := status.Serves()
+	if !serves && !c.method.diagnoses {
 		return rpc.OutOfService(status.Health)
 	}
-	if !status.Ready && status.Serves() && !c.method.withoutQuorum {
+	if !status.Ready && serves && !c.method.withoutQuorum {
 		return errNotReady
 	}
 	if err := d.checkUndisputed(c); err != nil {

@@ -23,6 +23,13 @@ const (
 	// rangeOverheadBytes is the most that a RangeResponse takes beside its keys.
 	rangeOverheadBytes = maxHeaderFieldBytes + 2 + 11
 
+	// Field numbers of TxnResponse, and of ResponseOp.
+	fieldSucceeded   protowire.Number = 2
+	fieldResponses   protowire.Number = 3
+	fieldResponsePut protowire.Number = 2
+	// maxPutOpBytes is the most that a TxnResponse takes for a put without a previous value.
+	maxPutOpBytes = 2 + 2 + maxHeaderFieldBytes
+
 	// A value that takes this long to read came from the disk itself, and not from the operating system's cache.
 	diskLatency = 50 * time.Microsecond
 	// gatherParts is also the most reads that one call has waiting for the disk.
@@ -47,6 +54,49 @@ func appendNumber(b []byte, field protowire.Number, v uint64) []byte {
 		return b
 	}
 	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), v)
+}
+
+// encodeWrite encodes the reply to a put, or to a txn that made only puts, which is nothing but headers. It returns any
+// other as it is, for protobuf.
+func encodeWrite(c *Call, r reply) anyReply {
+	size, ok := maxWriteReplySize(r)
+	if !ok {
+		return r
+	}
+	c.Flow.ForceCharge(size)
+	m := c.Wire.NewMessage()
+	b := m.Buffer(size)
+	*b = appendWriteReply(*b, r)
+	m.Add(b)
+	return m
+}
+
+func maxWriteReplySize(r reply) (size int, ok bool) {
+	switch r := r.(type) {
+	case *pb.PutResponse:
+		return maxHeaderFieldBytes, isOnlyHeader(r)
+	case *pb.TxnResponse:
+		other := func(op *pb.ResponseOp) bool { return !isOnlyHeader(op.GetResponsePut()) }
+		return maxHeaderFieldBytes + 2 + len(r.Responses)*maxPutOpBytes, !slices.ContainsFunc(r.Responses, other)
+	}
+	return 0, false
+}
+
+func isOnlyHeader(r *pb.PutResponse) bool { return r.GetHeader() != nil && r.PrevKv == nil }
+
+func appendWriteReply(b []byte, r reply) []byte {
+	b = appendHeader(b, r.GetHeader())
+	txn, _ := r.(*pb.TxnResponse)
+	b = appendNumber(b, fieldSucceeded, protowire.EncodeBool(txn.GetSucceeded()))
+	for _, op := range txn.GetResponses() {
+		b = append(protowire.AppendTag(b, fieldResponses, protowire.BytesType), 0)
+		outer := len(b)
+		b = append(protowire.AppendTag(b, fieldResponsePut, protowire.BytesType), 0)
+		inner := len(b)
+		b = appendHeader(b, op.GetResponsePut().Header)
+		b[outer-1], b[inner-1] = byte(len(b)-outer), byte(len(b)-inner)
+	}
+	return b
 }
 
 // encodeRange copies the store's own encoding of each key into the reply.

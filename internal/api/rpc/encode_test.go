@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/quoinkv/quoin/internal/disk/pebblestore"
 	"github.com/quoinkv/quoin/internal/state"
@@ -59,5 +61,30 @@ func TestValuesOnDiskAreTheSameWhetherTheirReadsOverlapOrNot(t *testing.T) {
 	check(err)
 	if _, err := appendKeys(nil, keys, 0); !errors.Is(err, pebblestore.ErrClosed) {
 		t.Errorf("without a disk: %v", err)
+	}
+}
+
+func TestTheReplyToPutsIsEncodedAsProtobufDoes(t *testing.T) {
+	largest := &pb.ResponseHeader{ClusterId: math.MaxUint64, MemberId: math.MaxUint64, Revision: -1, RaftTerm: math.MaxUint64}
+	txn := func(succeeded bool, puts ...*pb.PutResponse) *pb.TxnResponse {
+		r := &pb.TxnResponse{Header: largest, Succeeded: succeeded}
+		for _, put := range puts {
+			r.Responses = append(r.Responses, &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: put}})
+		}
+		return r
+	}
+	empty, full := &pb.PutResponse{Header: &pb.ResponseHeader{}}, &pb.PutResponse{Header: largest}
+	for _, r := range []reply{empty, full, txn(false), txn(true, full, full), txn(false, empty, full)} {
+		want, _ := proto.Marshal(r)
+		if size, ok := maxWriteReplySize(r); !ok || size < len(want) || !bytes.Equal(appendWriteReply(nil, r), want) {
+			t.Errorf("%v: got %x, at most %d bytes, %t; want %x", r, appendWriteReply(nil, r), size, ok, want)
+		}
+	}
+	withPrev := &pb.PutResponse{Header: largest, PrevKv: &mvccpb.KeyValue{}}
+	withRange := &pb.TxnResponse{Header: largest, Responses: []*pb.ResponseOp{{Response: &pb.ResponseOp_ResponseRange{}}}}
+	for _, r := range []reply{withPrev, txn(true, full, withPrev), txn(true, &pb.PutResponse{}), withRange, &pb.DeleteRangeResponse{Header: largest}} {
+		if _, ok := maxWriteReplySize(r); ok {
+			t.Errorf("%v is not left to protobuf", r)
+		}
 	}
 }

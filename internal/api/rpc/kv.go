@@ -52,7 +52,7 @@ func (s kvService) put(ctx context.Context, r *pb.PutRequest) (anyReply, error) 
 	if err := kv.ValidatePut(r); err != nil {
 		return nil, err
 	}
-	return s.change(ctx, flow.FootprintOf(r), &command.Command{Op: &command.Command_Put{Put: r}})
+	return s.change(ctx, flow.FootprintOf(r), command.Put(r))
 }
 
 func (s kvService) deleteRange(ctx context.Context, r *pb.DeleteRangeRequest) (anyReply, error) {
@@ -69,7 +69,7 @@ func (s kvService) txn(ctx context.Context, r *pb.TxnRequest) (anyReply, error) 
 	if kv.IsReadOnly(r) {
 		return s.readTxn(callOf(ctx), r, s.wholeBytes)
 	}
-	return s.change(ctx, flow.FootprintOf(r), &command.Command{Op: &command.Command_Txn{Txn: r}})
+	return s.change(ctx, flow.FootprintOf(r), command.Txn(r))
 }
 
 // change is apply for a write whose reply may be too large to hold.
@@ -77,7 +77,11 @@ func (s kvService) change(ctx context.Context, reads flow.Footprint, cmd *comman
 	result, err := s.write(ctx, reads, cmd)
 	unread, ok := errors.AsType[*kv.Unread](err)
 	if !ok || unread.Memory() <= s.wholeBytes {
-		return complete[reply](s.store, result, err)
+		r, err := complete[reply](s.store, result, err)
+		if err != nil {
+			return nil, err
+		}
+		return encodeWrite(callOf(ctx), r), nil
 	}
 	s.stamp(unread.Response.(reply).GetHeader())
 	callOf(ctx).Flow.ForceCharge(longMemory(unread.PieceMemory()))
