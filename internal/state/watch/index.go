@@ -39,6 +39,10 @@ type node[T any] struct {
 	left, right *node[T]
 	height      int
 	highestEnd  string
+
+	// Most spans have one entry. It lies here, which leaves the garbage collector a third of the objects to walk.
+	first      entry[T]
+	firstEntry [1]*entry[T]
 }
 
 // entry is a value in an index, and the handle by which it is removed.
@@ -54,7 +58,10 @@ func (x *index[T]) add(s span, value T) *entry[T] {
 	n := x.find(s)
 	if n == nil {
 		n = &node[T]{span: s}
+		n.first, n.firstEntry[0] = entry[T]{value: value, node: n}, &n.first
+		n.entries = n.firstEntry[:]
 		x.link(n)
+		return &n.first
 	}
 	e := &entry[T]{value: value, node: n, position: len(n.entries)}
 	n.entries = append(n.entries, e)
@@ -78,6 +85,7 @@ func (x *index[T]) remove(e *entry[T]) {
 	n.entries[e.position].position = e.position
 	n.entries[last] = nil
 	n.entries = n.entries[:last]
+	*e = entry[T]{} // if it lies in the node, it would keep its value alive
 	switch {
 	case last > 0:
 	case n.end == oneKey:
@@ -104,26 +112,29 @@ func (x *index[T]) find(s span) *node[T] {
 
 // match calls fn with each value whose span holds key.
 func (x *index[T]) match(key []byte, fn func(T)) {
+	x.matchSpans(key, func(entries []*entry[T]) {
+		for _, e := range entries {
+			fn(e.value)
+		}
+	})
+}
+
+// matchSpans calls fn with the entries of each span that holds key.
+func (x *index[T]) matchSpans(key []byte, fn func([]*entry[T])) {
 	if n := x.keys[string(key)]; n != nil {
-		n.each(fn)
+		fn(n.entries)
 	}
 	x.ranges.match(key, fn)
 }
 
-func (n *node[T]) each(fn func(T)) {
-	for _, e := range n.entries {
-		fn(e.value)
-	}
-}
-
-func (n *node[T]) match(key []byte, fn func(T)) {
+func (n *node[T]) match(key []byte, fn func([]*entry[T])) {
 	for ; n != nil && before(key, n.highestEnd); n = n.right {
 		n.left.match(key, fn)
 		if string(key) < n.key {
 			return
 		}
 		if before(key, n.end) {
-			n.each(fn)
+			fn(n.entries)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/quoinkv/quoin/internal/state"
 )
@@ -17,6 +18,31 @@ type Batch struct {
 	Need int
 	// InPieces says that responses may have a Large.
 	InPieces bool
+}
+
+// maxSpareResponses bounds the room that Release keeps for another batch.
+const maxSpareResponses = 4096
+
+// spareResponses holds *[]Response. They are not kept by their stream, which may never need them again.
+var spareResponses sync.Pool
+
+// Release lets a later batch use the memory of the responses. It need not be called.
+func (b *Batch) Release() {
+	if room := b.Responses; len(room) > 1 && cap(room) <= maxSpareResponses {
+		clear(room)
+		spareResponses.Put(new(room[:0]))
+	}
+	b.Responses = nil
+}
+
+// reserve makes room for more responses.
+func (b *Batch) reserve(responses int) {
+	if b.Responses == nil && responses > 1 {
+		if room, ok := spareResponses.Get().(*[]Response); ok {
+			b.Responses = *room
+		}
+	}
+	b.Responses = slices.Grow(b.Responses, responses)
 }
 
 // Next moves the cursors on by one bounded step, and returns what they passed. The events hold at most allowance

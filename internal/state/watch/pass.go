@@ -1,8 +1,6 @@
 package watch
 
 import (
-	"slices"
-
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
@@ -38,8 +36,9 @@ type choice struct {
 	withPrev bool
 }
 
+// A hit is an event for a group: watches that are next to each other in one span, and are to get the same events.
 type hit struct {
-	watch  *watch
+	first  *watch
 	chosen int
 }
 
@@ -49,6 +48,7 @@ func (s *Stream) deliver(view *state.View, from, to int64, allowance int, batch 
 	if from > to {
 		return from, nil
 	}
+	s.passes++
 	p := pass{stream: s, from: from, allowance: allowance, hits: make([]hit, 0, min(s.lastHits, allowance/hitBytes))}
 	next = to + 1
 	err = view.Changes(from, to, func(c kv.Change) bool {
@@ -97,14 +97,17 @@ func (p *pass) consider(c kv.Change) {
 	p.scanned++
 	fits := p.bytes <= p.allowance
 	wanted, withPrev := false, false
-	p.stream.spans.match(c.Key(), func(w *watch) {
-		if !p.serves(w, c) {
-			return
-		}
-		wanted, withPrev = true, withPrev || w.prevKV
-		p.bytes += hitBytes
-		if fits {
-			p.hits = append(p.hits, hit{w, len(p.chosen)})
+	p.stream.spans.matchSpans(c.Key(), func(entries []*entry[*watch]) {
+		for len(entries) > 0 {
+			w := p.firstOfGroup(entries)
+			if entries = entries[w.group:]; !p.serves(w, c) {
+				continue
+			}
+			wanted, withPrev = true, withPrev || w.prevKV
+			p.bytes += w.group * hitBytes
+			if fits {
+				p.hits = append(p.hits, hit{w, len(p.chosen)})
+			}
 		}
 	})
 	if !wanted {
@@ -117,6 +120,23 @@ func (p *pass) consider(c kv.Change) {
 	if fits {
 		p.chosen = append(p.chosen, choice{c, withPrev})
 	}
+}
+
+// firstOfGroup returns the first of the watches, with the size of its group.
+func (p *pass) firstOfGroup(entries []*entry[*watch]) *watch {
+	s, first := p.stream, entries[0].value
+	if first.grouped == s.passes {
+		return first
+	}
+	first.grouped, first.group = s.passes, 1
+	for _, e := range entries[1:] {
+		w := e.value
+		if s.position(w) != s.position(first) || w.noPut != first.noPut || w.noDelete != first.noDelete || w.prevKV != first.prevKV {
+			break
+		}
+		first.group++
+	}
+	return first
 }
 
 // serves reports whether a watch whose range holds a change is to get it from this pass.
@@ -137,27 +157,36 @@ func (p *pass) respond(view *state.View, batch *Batch) error {
 	hits := p.hits[:p.kept.hits]
 	watches := 0
 	for _, h := range hits {
-		if h.watch.hits++; h.watch.hits == 1 {
-			watches++
+		if h.first.hits++; h.first.hits == 1 {
+			watches += h.first.group
 		}
 	}
-	batch.Responses = slices.Grow(batch.Responses, watches)
+	batch.reserve(watches)
 	unused := make([]*Event, len(hits))
 	for _, h := range hits {
-		w := h.watch
+		w := h.first
 		if w.hits > 0 {
-			r := Response{WatchID: w.id, Revision: view.Revision(), Events: unused[:0:w.hits], mayFragment: w.fragment}
-			if w.prevKV {
-				r.prevFrom = max(w.compacted, 0) + 1
+			w.response = len(batch.Responses)
+			for _, e := range w.inStream.node.entries[w.inStream.position:][:w.group] {
+				batch.Responses = append(batch.Responses, e.value.respond(view, unused[:w.hits:w.hits]))
 			}
-			unused = unused[w.hits:]
-			w.hits, w.response, w.quiet = 0, len(batch.Responses), false
-			batch.Responses = append(batch.Responses, r)
+			// The first response is filled below, and with it the others, which share its events.
+			batch.Responses[w.response].Events = unused[:0:w.hits]
+			unused, w.hits = unused[w.hits:], 0
 		}
 		r := &batch.Responses[w.response]
 		r.Events = append(r.Events, &events[h.chosen])
 	}
 	return nil
+}
+
+func (w *watch) respond(view *state.View, events []*Event) Response {
+	r := Response{WatchID: w.id, Revision: view.Revision(), Events: events, mayFragment: w.fragment}
+	if w.prevKV {
+		r.prevFrom = max(w.compacted, 0) + 1
+	}
+	w.quiet = false
+	return r
 }
 
 func (c choice) read() (Event, error) {

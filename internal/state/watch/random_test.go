@@ -146,7 +146,9 @@ func (m *model) act(c *modelClient) {
 		m.machine.Age()
 		m.collect()
 	case n < 42:
-		m.createRandom(c, s)
+		for range 1 + m.random.IntN(3) { // watches of one span are served in groups
+			m.createRandom(c, s)
+		}
 	case n < 46:
 		if ids := slices.Sorted(maps.Keys(c.watches)); len(ids) > 0 {
 			id := ids[m.random.IntN(len(ids))]

@@ -98,12 +98,24 @@ func (r *Response) MaxSize() int {
 }
 
 // AppendTo appends the response as a WatchResponse. The header and the cancel reason are left to the caller.
-func (r *Response) AppendTo(b []byte) []byte {
+func (r *Response) AppendTo(b []byte) []byte { return r.AppendEvents(r.AppendScalars(b)) }
+
+// AppendScalars is the first half of AppendTo.
+func (r *Response) AppendScalars(b []byte) []byte {
 	b = appendNumber(b, fieldWatchID, uint64(r.WatchID))
 	b = appendNumber(b, fieldCreated, protowire.EncodeBool(r.Created))
 	b = appendNumber(b, fieldCanceled, protowire.EncodeBool(r.Canceled))
 	b = appendNumber(b, fieldCompactRevision, uint64(r.CompactRevision))
-	b = appendNumber(b, fieldFragment, protowire.EncodeBool(r.Fragment))
+	return appendNumber(b, fieldFragment, protowire.EncodeBool(r.Fragment))
+}
+
+// SharesEvents reports whether AppendEvents is known to append the same for both responses, and so MaxSize is the same too.
+func (r *Response) SharesEvents(other *Response) bool {
+	return len(r.Events) > 0 && len(r.Events) == len(other.Events) && &r.Events[0] == &other.Events[0] && r.prevFrom == other.prevFrom
+}
+
+// AppendEvents is the second half of AppendTo.
+func (r *Response) AppendEvents(b []byte) []byte {
 	for _, e := range r.Events {
 		b = r.appendEvent(b, e)
 	}

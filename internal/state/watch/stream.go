@@ -45,8 +45,12 @@ type watch struct {
 
 	inStream *entry[*watch]
 	inHub    *entry[*Stream]
-	hits     int // scratch for a pass
-	response int
+
+	// The rest is scratch for a pass, in which the first watch of a group stands for all. It is good while grouped is
+	// Stream.passes.
+	grouped        uint64
+	group          int
+	hits, response int
 }
 
 func (w *watch) bytes() int { return watchBytes + len(w.key) + len(w.end) }
@@ -78,6 +82,7 @@ type Stream struct {
 	next        int64    // where the watches that are not lagging stand
 	lagging     []*watch // those that stand below next, longest unserved first
 	laggingTurn bool
+	passes      uint64
 	lastHits    int // the room that the last pass needed, and a little more
 
 	progressAsked, notifyDue bool
@@ -99,8 +104,9 @@ func (s *Stream) Create(view *state.View, caller *command.Caller, r *pb.WatchCre
 	if err := s.check(view, caller, key, r); err != nil {
 		return Refusal(view, err)
 	}
+	both := string(key) + string(r.RangeEnd) // one object for the garbage collector
 	w := &watch{
-		span:      span{string(key), string(r.RangeEnd)},
+		span:      span{both[:len(key)], both[len(key):]},
 		id:        r.WatchId,
 		caller:    caller,
 		noPut:     slices.Contains(r.Filters, pb.WatchCreateRequest_NOPUT),
