@@ -7,6 +7,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
@@ -276,4 +277,56 @@ func TestWatchRequestsMayBeLargeOrCompressed(t *testing.T) {
 			t.Errorf("%s: no event", compressor)
 		}
 	}
+}
+
+func TestManyWatchesOfOneRangeEachGetWhatTheyAskedFor(t *testing.T) {
+	s := startOne(t)
+	w, all := s.watch(), under("k")
+	first := s.put("k", "before") + 1
+	const watches, writes = 240, 12
+	want, have := map[int64]string{}, map[int64]string{}
+	events := 0
+	for id := range int64(watches) {
+		r := &pb.WatchCreateRequest{Key: all.Key, RangeEnd: all.RangeEnd, PrevKv: id/5%2 == 1, Fragment: id%2 == 1, StartRevision: first + id/80}
+		noPut, noDelete := id/10%4 == 1, id/10%4 == 2
+		if noPut {
+			r.Filters = append(r.Filters, pb.WatchCreateRequest_NOPUT)
+		} else if noDelete {
+			r.Filters = append(r.Filters, pb.WatchCreateRequest_NODELETE)
+		}
+		w.create(r)
+		for n := id / 80; n < writes; n++ {
+			if deleted := n%3 == 2; deleted && !noDelete || !deleted && !noPut {
+				want[id] += fmt.Sprintln(first+n, deleted, r.PrevKv && (n == 0 || n%3 != 0))
+				events++
+			}
+		}
+	}
+	sent := s.metric(`grpc_server_msg_sent_total{grpc_method="Watch"`)
+	for n := range writes {
+		if n%3 == 2 {
+			got(s.DeleteRange(s.ctx, &pb.DeleteRangeRequest{Key: []byte("k")}))(t)
+		} else {
+			s.put("k", strings.Repeat("v", n*n*n*n*4)) // the last is too large for a pack
+		}
+	}
+	for ; events > 0; sent++ {
+		r := w.next()
+		for _, e := range r.Events {
+			if r.Header.Revision < e.Kv.ModRevision || r.Header.MemberId == 0 {
+				t.Fatalf("an event of revision %d has the header %v", e.Kv.ModRevision, r.Header)
+			}
+			have[r.WatchId] += fmt.Sprintln(e.Kv.ModRevision, e.Type == mvccpb.Event_DELETE, e.PrevKv != nil)
+		}
+		events -= len(r.Events)
+	}
+	for id := range want {
+		if have[id] != want[id] {
+			t.Fatalf("watch %d got\n%swant\n%s", id, have[id], want[id])
+		}
+	}
+	if counted := s.metric(`grpc_server_msg_sent_total{grpc_method="Watch"`); counted != sent {
+		t.Errorf("%v replies were counted, of %v", counted, sent)
+	}
+	s.await("no reply is charged", func() bool { return s.metric(`quoin_budget_held{budget="watch_reply_bytes"`) == 0 })
 }

@@ -60,6 +60,8 @@ type watcher struct {
 	watches *watch.Stream
 	lag     lag
 	batches flow.Batches
+	// packer is nil if each response must be sent by itself.
+	packer *wire.Packer
 	// held is set while a batch is being sent in pieces.
 	held *heldView
 	// rested, if not nil, fires when the stream is to look for events again.
@@ -72,7 +74,7 @@ func (s *watchService) Watch(stream pb.Watch_WatchServer) error {
 	if c.Wire.IsLocal() {
 		limits.Whole = min(s.wholeLineBytes, maxEventBytes)
 	}
-	w := &watcher{watchService: s, call: c, watches: s.hub.hub.Open(limits, woken.send)}
+	w := &watcher{watchService: s, call: c, watches: s.hub.hub.Open(limits, woken.send), packer: c.Wire.Packer()}
 	defer w.watches.Close()
 	s.hub.lags.Store(&w.lag, nil)
 	defer s.hub.lags.Delete(&w.lag)
@@ -175,6 +177,7 @@ func (w *watcher) sendBatch() (more bool, err error) {
 		return false, err
 	}
 	defer held.release()
+	defer batch.Release()
 	w.batches.Need, w.held, w.rested = batch.Need, held, nil
 	if n := len(batch.Responses); n >= minRestingResponses && batch.Need == 0 {
 		w.rested = time.After(min(time.Duration(n)*restPerResponse, maxRest))
@@ -196,8 +199,19 @@ func (w *watcher) send(responses []watch.Response) error {
 	w.stamp(&header)
 	events := 0
 	defer func() { w.hub.events.Add(float64(events)) }()
-	for i := range responses {
-		r := &responses[i]
+	for len(responses) > 0 {
+		if count, size := w.packable(responses); count > 1 {
+			for i := range count {
+				events += len(responses[i].Events)
+			}
+			if err := w.sendPack(&header, responses[:count], size); err != nil {
+				return err
+			}
+			responses = responses[count:]
+			continue
+		}
+		r := &responses[0]
+		responses = responses[1:]
 		if r.Err != nil && !r.Created {
 			if err := w.beforeEnding(&header, r); err != nil {
 				return err

@@ -21,10 +21,14 @@ const (
 type Message struct {
 	buffers mem.BufferSlice
 	first   [1]mem.Buffer
+	small   []byte // the first buffer that is too small to be pooled
 	size    int
 	conn    *Conn
 	charge  *flow.Charge // nil if the budget does not count it
 	long    io.Reader    // has the bytes of a Long
+	// packer is set if the buffers hold a Pack, and packed then counts its replies.
+	packer *Packer
+	packed int
 }
 
 // Len returns the bytes that have been added.
@@ -36,6 +40,10 @@ func (m *Message) Free() { m.buffers.Free() }
 // Buffer returns an empty buffer with room for size bytes, to fill and then to Add.
 func (m *Message) Buffer(size int) *[]byte {
 	if mem.IsBelowBufferPoolingThreshold(size) {
+		if m.small == nil {
+			m.small = make([]byte, 0, size)
+			return &m.small
+		}
 		return new(make([]byte, 0, size))
 	}
 	b := m.conn.transport.pool.Get(size)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 
@@ -159,26 +158,22 @@ func (s *Stream) SendWithin(ctx context.Context, reply proto.Message, timeout ti
 }
 
 // queue may outlive the call.
-func (s *Stream) queue(m *Message) error {
-	s.counters.Sent.Inc()
+func (s *Stream) queue(m *Message) (err error) {
+	s.counters.Sent.Add(float64(max(m.packed, 1)))
 	s.Conn.transport.sentBytes.Add(float64(m.size))
 	if m.charge != nil {
 		// The wait counts as a buffer. Small ones are not tracked, and a batch of them would never be seen to lie unread.
 		m.charge.Enqueue()
 		defer m.charge.Written()
 	}
-	err := s.raw.SendMsg(m)
+	if m.packer != nil {
+		err = m.packer.send(m.buffers)
+	} else {
+		err = s.raw.SendMsg(m)
+	}
 	if m.charge != nil && (err != nil || s.Abandoned()) {
 		// gRPC drops a message that meets a reset of its stream without freeing the buffers.
 		m.charge.Release()
 	}
 	return err
-}
-
-// Metadata returns the first value that a call has for a lowercase key, or "".
-func Metadata(ctx context.Context, key string) string {
-	if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
-		return values[0]
-	}
-	return ""
 }

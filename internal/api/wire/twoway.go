@@ -72,7 +72,7 @@ type requestReader struct {
 	*Stream
 	// source is nil for a Local, and in a program that is built with a gRPC which has other steps.
 	source  messageSource
-	header  [5]byte // whether the message is compressed, and its length
+	header  [PrefixBytes]byte
 	hasSlot bool
 }
 
