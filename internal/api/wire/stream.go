@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 
@@ -176,4 +177,12 @@ func (s *Stream) queue(m *Message) (err error) {
 		m.charge.Release()
 	}
 	return err
+}
+
+// Metadata returns the first value that a call has for a lowercase key, or "".
+func Metadata(ctx context.Context, key string) string {
+	if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
+		return values[0]
+	}
+	return ""
 }
