@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/datadir"
@@ -113,9 +114,17 @@ func (n *Node) superseded(reason error) error {
 		reason, datadir.LocalPath(n.opts.Storage, supersededName))
 }
 
+// lastSaveTimeout keeps the saving of a vast key index well within the 30 s that Kubernetes gives a stop.
+const lastSaveTimeout = 15 * time.Second
+
 // closeData writes nothing more to the state after a member has failed: its disk may be the cause.
 func (n *Node) closeData() error {
 	if n.Member == nil || errors.Is(n.Member.Err(), member.ErrStopped) {
+		if n.Member != nil && n.Storage.IndexNeed() != datadir.IndexCurrent {
+			ctx, cancel := context.WithTimeout(context.Background(), lastSaveTimeout)
+			defer cancel()
+			n.Storage.SaveIndex(ctx)
+		}
 		return n.Storage.Close()
 	}
 	var err error

@@ -21,6 +21,7 @@ func (n *node) lastSegment() string {
 // oneSegment restarts all members with logs that they neither roll nor flush, and returns the next leader.
 func (w *world) oneSegment() *process {
 	w.cfg.SegmentBytes, w.cfg.SnapshotCount, w.cfg.CatchupEntries, w.cfg.ValueBytes = 1<<20, 10_000, 10_000, 40
+	w.cfg.MinSavedRecords = 0 // a save of the index flushes the state
 	for _, n := range w.nodes {
 		n.crashFor(0, simdisk.Stop{})
 	}

@@ -173,8 +173,13 @@ func AdmitWrite(ctx context.Context, a *Account, caller *command.Caller, f Footp
 	if a.RequestBytes > a.budget.maxRequestBytes {
 		return ErrRequestTooLarge
 	}
-	if err := f.checkDeletions(a.budget.member, caller); err != nil {
-		return err
+	if f.checkDeletions(a.budget.member, caller) != nil { // this member may be behind the deletes that made room
+		if err := a.Linearize(ctx); err != nil {
+			return err
+		}
+		if err := f.checkDeletions(a.budget.member, caller); err != nil {
+			return err
+		}
 	}
 	for range maxWriteAttempts {
 		// An entry fills up only if values have grown since they were measured. Nothing was applied.

@@ -227,12 +227,7 @@ func (d *Dir) Verify(ctx context.Context) error {
 }
 
 // Close flushes the state, so that the next start has nothing to apply again, and lets go of the directory.
-func (d *Dir) Close() error {
-	if d.IndexNeed() != IndexCurrent {
-		d.SaveIndex(context.Background())
-	}
-	return d.close(true)
-}
+func (d *Dir) Close() error { return d.close(true) }
 
 // Abandon is Close without the flush, for a disk that has failed.
 func (d *Dir) Abandon() error { return d.close(false) }

@@ -48,14 +48,14 @@ const (
 // IndexNeed does no I/O.
 func (d *Dir) IndexNeed() IndexNeed {
 	d.mu.RLock()
-	l, closed := d.current, d.closed
+	l := d.current
 	view := l.machine.View()
 	d.mu.RUnlock()
 	defer view.Release()
 	saved, records := l.savedIndex.Load(), view.RecordCount()
 	space := d.space.last.Load()
 	switch _, fenced := d.Fenced(); {
-	case fenced || closed:
+	case fenced:
 	case d.wantsNoIndex(records):
 		if saved.bytes > 0 {
 			return IndexDue

@@ -93,7 +93,7 @@ func TestAStartUsesTheSavedIndexOnlyIfItIsSound(t *testing.T) {
 	}
 }
 
-func TestTheSavedIndexFollowsCompactionsStopsAndTheDisk(t *testing.T) {
+func TestTheSavedIndexFollowsCompactionsAndTheDisk(t *testing.T) {
 	opts := saving(vfs.NewMem())
 	s := found(t, opts)
 	advance(t, s, 20)
@@ -105,10 +105,11 @@ func TestTheSavedIndexFollowsCompactionsStopsAndTheDisk(t *testing.T) {
 	applyLog(t, s)
 	wantNeed(t, s, IndexOutdated)
 	want := summarize(t, s)
-	must(t, s.Close())
+	s.SaveIndex(t.Context())
+	must(t, s.Abandon())
 	s, log := start(t, opts)
 	if !strings.Contains(log, "loaded the saved key index") || summarize(t, s) != want {
-		t.Errorf("after a clean stop: %+v, %s", summarize(t, s), log)
+		t.Errorf("after another save: %+v, %s", summarize(t, s), log)
 	}
 
 	*opts.FS.(roomyFS).free = 10

@@ -93,9 +93,9 @@ func (x *index) add(seg *segment, c *change, reset bool) {
 	}
 }
 
-// evict drops the oldest cached entries, up to entry i at most, until the rest weigh no more than limit.
-func (x *index) evict(i uint64, limit int64) {
-	for all := x.total(x.last().Index); x.evicted < i && all-x.total(x.evicted) > limit; {
+// evict drops the oldest cached entries until the rest weigh at most limit.
+func (x *index) evict(limit int64) {
+	for all := x.total(x.last().Index); all-x.total(x.evicted) > limit; {
 		x.evicted++
 		x.slot(x.evicted).cached = nil
 	}

@@ -22,8 +22,6 @@ import (
 const (
 	defaultSegmentBytes = 16 << 20
 	defaultCacheBytes   = 16 << 20
-	// Raft reads an entry for apply once it is committed and written. After that, only a member that lags wants it.
-	committedCacheBytes = 2 << 20
 	// maxReadGap is how many bytes between two entries are read and ignored, to save a call.
 	maxReadGap = 4 << 10
 )

@@ -260,26 +260,6 @@ func TestReadsFollowRaftsContract(t *testing.T) {
 	}
 }
 
-func TestOnlyTheLatestCommittedEntriesStayInMemory(t *testing.T) {
-	const last, size = 12, committedCacheBytes/2 - entryOverhead
-	l := resume(t, create(t, Options{FS: vfs.NewMem()}))
-	// The record that commits an entry keeps it, since Raft is yet to read it for apply.
-	for i, step := range []struct{ commit, evicted uint64 }{{1, 1}, {5, 1}, {last, 5}, {last, last - 1}} {
-		b := Batch{Hard: &HardState{Term: 1, Commit: step.commit}}
-		for index := uint64(2); i == 0 && index <= last; index++ {
-			b.Entries = append(b.Entries, entry(index, 1, size))
-		}
-		if i == 3 {
-			b.Entries = append(b.Entries, entry(last+1, 1, size))
-		}
-		_, err := l.Append(b)
-		must(t, err)
-		if l.index.evicted != step.evicted {
-			t.Errorf("after record %d, the entries up to %d have left memory, want %d", i, l.index.evicted, step.evicted)
-		}
-	}
-}
-
 func TestReadsDoNotWaitForASync(t *testing.T) {
 	opts := create(t, Options{FS: vfs.NewMem(), CacheBytes: 1})
 	var duringSync func()

@@ -150,10 +150,8 @@ func (l *Log) publish(c *change, kind recordKind) {
 	defer l.mu.Unlock()
 	seg := l.segments[len(l.segments)-1]
 	seg.end, seg.size = l.tail.end, l.tail.size
-	handedOver := l.index.hard.Commit
 	l.index.add(seg, c, kind == kindReset)
-	l.index.evict(c.last().Index, l.opts.CacheBytes)
-	l.index.evict(handedOver, committedCacheBytes)
+	l.index.evict(l.opts.CacheBytes)
 	l.dropKeptPromise()
 }
 

@@ -40,6 +40,9 @@ func randomScalar(random *rand.Rand, kind protoreflect.Kind) protoreflect.Value 
 }
 
 func TestTheUsualCommandsAreEncodedAsProtobufDoes(t *testing.T) {
+	if d := new(Command).ProtoReflect().Descriptor(); d.Fields().Len() != d.Oneofs().Get(0).Fields().Len()+1 {
+		t.Fatal("Command has a field beside its op and its caller, which appendUsual would drop")
+	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, name := range []protoreflect.Name{"put", "delete_range", "txn", "encrypted"} {
 		const tries = 1000

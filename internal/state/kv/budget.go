@@ -17,7 +17,8 @@ const minAtOnce = 1024
 type Budget struct {
 	// Shared is for the index and the cached values together.
 	Shared int64
-	// Request is for the keys that one request deletes or sorts, less what the index takes beyond as much. Zero means no limit.
+	// Request is for the keys that one request deletes or sorts. An index that is larger than this takes the excess from
+	// it, up to seven eighths. Zero means no limit.
 	Request int64
 }
 
@@ -26,29 +27,25 @@ func (v *View) mostAtOnce(keys, keyBytes int64) int64 {
 	if v.budget.Request == 0 {
 		return math.MaxInt64
 	}
-	memory := v.budget.Request - max(v.bytes()-v.budget.Request, 0)
+	memory := max(v.budget.Request-max(v.bytes()-v.budget.Request, 0), v.budget.Request/8)
 	return max(memory/(rowOverheadBytes+keyBytes/max(keys, 1)), minAtOnce)
 }
 
 // CheckDeletions refuses to delete some ranges in one revision, if this member lacks the memory for their tombstones.
 func (v *View) CheckDeletions(ranges []*pb.DeleteRangeRequest) error {
-	var keys, keyBytes int64
-	for _, r := range ranges {
-		keys += int64(countIn(&v.live, span{r.GetKey(), r.GetRangeEnd()}))
+	spans := make([]span, len(ranges))
+	for i, r := range ranges {
+		spans[i] = span{r.GetKey(), r.GetRangeEnd()}
 	}
-	all := int64(v.live.Len())
-	if min(keys, all) <= minAtOnce {
+	keys := v.countWithin(spanOf(nil), spans)
+	if keys <= minAtOnce {
 		return nil
 	}
-	if keys >= all || keys > v.mostAtOnce(0, 0) { // the ranges may overlap; and too many need no measuring
-		keys = min(keys, all)
-		keyBytes = v.liveKeyBytes / all * keys
-	} else {
-		for _, r := range ranges {
-			keyBytes += v.keyBytesIn(span{r.GetKey(), r.GetRangeEnd()})
-		}
+	measured, keyBytes := int64(v.live.Len()), v.liveKeyBytes
+	if len(spans) == 1 && keys <= v.mostAtOnce(0, 0) { // more need no measuring to be refused
+		measured, keyBytes = keys, v.keyBytesIn(spans[0])
 	}
-	if most := v.mostAtOnce(keys, keyBytes); keys > most {
+	if most := v.mostAtOnce(measured, keyBytes); keys > most {
 		return fmt.Errorf("%w: it deletes %d, and %d fit; delete a narrower range, compact, and go on", ErrTooManyAtOnce, keys, most)
 	}
 	return nil
@@ -56,7 +53,7 @@ func (v *View) CheckDeletions(ranges []*pb.DeleteRangeRequest) error {
 
 // CheckAttachment refuses a lease one more key, if its end would then delete too many. That end cannot be refused.
 func (v *View) CheckAttachment(put *pb.PutRequest) error {
-	most := v.mostAtOnce(1, int64(len(put.GetKey())))
+	most := v.mostAtOnce(int64(v.live.Len())+1, v.liveKeyBytes+int64(len(put.GetKey())))
 	if int64(v.attached.Len()) < most || v.get(put.GetKey(), v.revision).lease == put.GetLease() {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -141,7 +142,7 @@ func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 		t.Errorf("a key that the full lease has: %v; another lease: %v", again, other)
 	}
 	deleting := func(keys int) error {
-		return k.CheckDeletions([]*pb.DeleteRangeRequest{{Key: []byte("0"), RangeEnd: put(keys).Key}})
+		return k.CheckDeletions(slices.Repeat([]*pb.DeleteRangeRequest{{Key: []byte("0"), RangeEnd: put(keys).Key}}, 1+keys%3))
 	}
 	if fits, over := deleting(2000), deleting(2001); fits != nil || !errors.Is(over, ErrTooManyAtOnce) {
 		t.Errorf("deleting as many keys as fit: %v; one more: %v", fits, over)
@@ -157,7 +158,7 @@ func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 	if !errors.Is(err, ErrReplyDropped) || k.KeyCount() != 2002 {
 		t.Errorf("apply must not depend on the budget, and gave %v, %v", reply, err)
 	}
-	if backward.Limit = 40; must(k.Select(backward)).Len() != 40 {
+	if backward.Limit = 1500; must(k.Select(backward)).Len() != 1500 {
 		t.Error("a sort with a limit is refused")
 	}
 	for k.IndexBytes() < 2*k.budget.Request {

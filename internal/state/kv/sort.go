@@ -56,15 +56,17 @@ func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (er
 			var room [maxNumbersBytes]byte
 			c.page = keytree.PageOf(w.key, w.pack(room[:0]), nil)
 		}
-		if best, passed = append(best, c), passed+1; !byValue && limit > 0 && int64(len(best))/2 > limit {
+		best, passed, keyBytes = append(best, c), passed+1, keyBytes+int64(len(w.key))
+		held, most := int64(len(best)), int64(minAtOnce)
+		if held > most {
+			most = v.mostAtOnce(passed, keyBytes)
+		}
+		switch trims := !byValue && limit > 0; {
+		case trims && (held/2 > limit || held > most && limit <= most-most/4):
 			slices.SortStableFunc(best, order)
 			best = best[:limit]
-		}
-		if keyBytes += int64(len(w.key)); len(best) <= minAtOnce {
-			continue
-		}
-		if most := v.mostAtOnce(passed, keyBytes); int64(len(best)) > most {
-			return fmt.Errorf("%w: %d fit; narrow the range, or set a lower limit and do not sort by value", ErrTooManyAtOnce, most)
+		case held > most:
+			return fmt.Errorf("%w: narrow the range, or set a limit of at most %d and do not sort by value", ErrTooManyAtOnce, most-most/4)
 		}
 	}
 	if s.More = limit > 0 && passed > limit; !s.More {

@@ -60,6 +60,11 @@ spec:
             - --data-dir=/var/lib/quoin
             - --initial-cluster={{ join "," $members }}
             - --encryption-key-file=/etc/quoin/keys/encryption-key
+            {{- range $.Values.extraArgs }}
+            {{- if hasPrefix "--memory-budget=" . }}
+            - {{ quote . }}
+            {{- end }}
+            {{- end }}
             {{- range $.Values.restore.args }}
             - {{ quote . }}
             {{- end }}
