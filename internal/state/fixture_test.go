@@ -3,7 +3,6 @@ package state
 import (
 	"bytes"
 	"errors"
-	"strings"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -85,7 +84,7 @@ func (f *fixture) saveIndex() {
 	f.saved = file.Bytes()
 }
 
-// reopen loses all that was not flushed. It starts from the saved index, unless a compaction has outdated that.
+// reopen loses all that was not flushed. It starts from the saved index, if there is one.
 func (f *fixture) reopen(opts Options) {
 	f.stop()
 	f.fs = f.fs.CrashClone(vfs.CrashCloneCfg{})
@@ -94,11 +93,7 @@ func (f *fixture) reopen(opts Options) {
 	if f.saved != nil {
 		saved = must(kv.ReadSavedIndex(bytes.NewReader(f.saved), int64(len(f.saved))))
 		disk := must(s.Snapshot())
-		if err := saved.Fit(disk); err != nil {
-			if saved, f.saved = nil, nil; !strings.Contains(err.Error(), "has since been compacted") {
-				f.t.Errorf("the saved index does not fit: %v", err)
-			}
-		}
+		check(f.t, saved.Fit(disk))
 		check(f.t, disk.Close())
 	}
 	f.Machine = must(OpenFrom(s, opts, saved))

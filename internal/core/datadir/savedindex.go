@@ -39,7 +39,7 @@ type IndexNeed int
 // The needs.
 const (
 	IndexCurrent IndexNeed = iota
-	// IndexOutdated is a file that a compaction has made useless. The next one may do the same to its successor.
+	// IndexOutdated is a file that a compaction has made slower to start from. The next one may do the same to its successor.
 	IndexOutdated
 	// IndexDue is many changes since the last save, or a file that is no longer worth its room.
 	IndexDue

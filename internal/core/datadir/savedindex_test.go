@@ -105,12 +105,14 @@ func TestTheSavedIndexFollowsCompactionsAndTheDisk(t *testing.T) {
 	applyLog(t, s)
 	wantNeed(t, s, IndexOutdated)
 	want := summarize(t, s)
-	s.SaveIndex(t.Context())
-	must(t, s.Abandon())
+	must(t, s.Close())
 	s, log := start(t, opts)
 	if !strings.Contains(log, "loaded the saved key index") || summarize(t, s) != want {
-		t.Errorf("after another save: %+v, %s", summarize(t, s), log)
+		t.Errorf("after a compaction: %+v, %s", summarize(t, s), log)
 	}
+	wantNeed(t, s, IndexOutdated)
+	s.SaveIndex(t.Context())
+	wantNeed(t, s, IndexCurrent)
 
 	*opts.FS.(roomyFS).free = 10
 	wantNeed(t, s, IndexDue)

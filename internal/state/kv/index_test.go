@@ -118,7 +118,7 @@ func TestManyKeysFollowAModelThroughDeletionsCompactionsAndSavedIndexes(t *testi
 	for seed := range uint64(2) {
 		r, b := rand.New(rand.NewPCG(seed, 4)), newFixture(t)
 		name := func(n int) string { return fmt.Sprintf("/pods/%d/name-%05d", n/1000, n) }
-		now, history, used := map[string][2]int64{}, past{}, 0
+		now, history, outdated := map[string][2]int64{}, past{}, 0
 		var file []byte
 		for round := range 100 {
 			for range r.IntN(400) {
@@ -143,7 +143,9 @@ func TestManyKeysFollowAModelThroughDeletionsCompactionsAndSavedIndexes(t *testi
 					maps.DeleteFunc(history, func(rev int64, _ map[string][2]int64) bool { return rev < b.compacted })
 				}
 			case 6:
-				file = b.save()
+				if r.IntN(3) == 0 {
+					file = b.save()
+				}
 			}
 			history[b.revision] = maps.Clone(now)
 			if b.commit(); !b.HasGarbage() {
@@ -151,12 +153,13 @@ func TestManyKeysFollowAModelThroughDeletionsCompactionsAndSavedIndexes(t *testi
 			}
 			b.Collect(r.IntN(1000))
 			if b.commit(); round%7 == 0 {
-				if saved, err := b.fit(file); err == nil {
-					b.load(saved)
-					used++
-				} else {
-					b.load(nil)
+				var saved *SavedIndex
+				if file != nil && round%21 != 0 {
+					if saved = must(b.fit(file)); !saved.Progress().Leads(b.compacted) {
+						outdated++
+					}
 				}
+				b.load(saved)
 			}
 			if history.check(t, b.commit(), name(r.IntN(first+1)), to); round%4 == 0 {
 				b.check(b.scrub())
@@ -168,8 +171,9 @@ func TestManyKeysFollowAModelThroughDeletionsCompactionsAndSavedIndexes(t *testi
 			b.Collect(1000)
 		}
 		b.check(b.disk.Scan(pebblestore.Records, func(id, _ []byte) error { return fmt.Errorf("record %x is left", id) }))
-		if b.IndexBytes() != 0 || b.DeletedBytes() != 0 || b.Size() != 0 || used == 0 {
-			t.Errorf("no keys take %d bytes of index and %d of quota; %d saved indexes were used", b.IndexBytes(), b.Size(), used)
+		if b.IndexBytes() != 0 || b.DeletedBytes() != 0 || b.Size() != 0 || b.RecordCount() != 0 || outdated == 0 {
+			t.Errorf("no keys take %d bytes of index, %d of quota and %d records; %d saved indexes were older than a compaction",
+				b.IndexBytes(), b.Size(), b.RecordCount(), outdated)
 		}
 	}
 }
@@ -222,9 +226,30 @@ func TestASavedIndexFitsNoOtherStore(t *testing.T) {
 	own.Collect(100)
 	refused("a store that has what it takes for collected", twin, own.save())
 
-	must(own.DeleteRange(&pb.DeleteRangeRequest{Key: []byte("/a/1")}, false))
-	own.Raise(own.revision + 1)
-	refused("a store that may have lost a tombstone", own, first)
+	twin.put("/a/1", 1, 0)
+	twin.Raise(twin.revision + 1)
+	refused("that store after a later compaction", twin, own.save())
+	other := filled(t, "/b/")
+	other.Raise(other.revision + 1)
+	refused("other keys after a compaction", other, first)
+}
+
+func TestASavedIndexForgetsTheKeysWhoseTombstonesAreGone(t *testing.T) {
+	b := newFixture(t)
+	for i := range 9000 { // several pages of them
+		b.put(fmt.Sprintf("/%d/%016x", i%3, uint64(i)*0x9e3779b97f4a7c15), 3, int64(i%2))
+	}
+	file := b.save()
+	must(b.DeleteRange(&pb.DeleteRangeRequest{Key: []byte("/0/"), RangeEnd: []byte("/2/")}, false))
+	b.Raise(b.revision + 1)
+	for b.RaiseFloor(b.compacted); b.HasGarbage(); b.commit() {
+		b.Collect(1000)
+	}
+	want := b.index
+	b.load(must(b.fit(file)))
+	if b.check(b.scrub()); b.KeyCount() != 3000 || b.records != want.records || b.liveKeyBytes != want.liveKeyBytes || b.liveValueBytes != want.liveValueBytes {
+		t.Errorf("%d keys, in %+v; want 3000, in %+v", b.KeyCount(), b.index, want)
+	}
 }
 
 func TestTheScrubComparesAllOfTheIndexWithTheStore(t *testing.T) {

@@ -38,8 +38,8 @@ func (v *View) Progress() Progress { return Progress{v.revision, v.linked} }
 // Progress returns that of the index when it was saved.
 func (s *SavedIndex) Progress() Progress { return Progress{s.index.revision, s.index.linked} }
 
-// Leads reports whether a store that has been compacted so far is sure to have every change since p. Without them it
-// could not tell which keys have been deleted.
+// Leads reports whether a store that has been compacted so far is sure to have every change since p. If not, Fit has to
+// read the IDs of all its records.
 func (p Progress) Leads(compacted int64) bool { return p.Revision != 0 && compacted <= p.Revision }
 
 // scalars lists all that is saved beside the trees and the undo log's bytes.
@@ -119,7 +119,7 @@ func ReadSavedIndex(r io.Reader, size int64) (*SavedIndex, error) {
 	return s, nil
 }
 
-// Fit returns why s is not an earlier index of a store, or nil. Only the scrub compares all of it.
+// Fit makes s ready for Load, or returns why it is not an earlier index of a store. Only the scrub compares all of it.
 func (s *SavedIndex) Fit(disk *pebblestore.Snapshot) error {
 	x := &s.index
 	revision, compacted, err := readRevisions(disk)
@@ -128,10 +128,11 @@ func (s *SavedIndex) Fit(disk *pebblestore.Snapshot) error {
 		return err
 	case revision < x.revision || compacted < x.compacted:
 		return fmt.Errorf("it is of a later state, at revision %d, than the store at %d", x.revision, revision)
-	case !s.Progress().Leads(compacted):
-		return fmt.Errorf("it is of revision %d, and the store has since been compacted at %d", x.revision, compacted)
 	}
-	same, err := x.hasLatestRecords(disk, compacted)
+	same, err := x.hasLatestRecords(disk)
+	if same && err == nil && !s.Progress().Leads(compacted) {
+		same, err = x.forgetCollected(disk)
+	}
 	if same && err == nil {
 		same, err = x.samplesAreStored(disk)
 	}
@@ -141,9 +142,9 @@ func (s *SavedIndex) Fit(disk *pebblestore.Snapshot) error {
 	return err
 }
 
-func (x *index) hasLatestRecords(disk *pebblestore.Snapshot, compacted int64) (same bool, err error) {
+func (x *index) hasLatestRecords(disk *pebblestore.Snapshot) (same bool, err error) {
 	stored, same := View{disk: disk}, true
-	for _, from := range [...]int64{x.revision, max(x.revision-fitSamples, compacted, 0)} {
+	for _, from := range [...]int64{x.revision, max(x.revision-fitSamples, x.compacted, 0)} {
 		left := fitSamples
 		err = errors.Join(err, stored.scanRows(RowKey(from, 0), x.revision, func(r *record, _ *reader) error {
 			if _, agrees := x.agrees(r); !agrees {
