@@ -71,6 +71,21 @@ func TestALoneMembersDiskRefusesWritesUntilThereIsAmpleRoom(t *testing.T) {
 	r.check(r.write(deleteAll()))
 }
 
+func TestTheAlarmOutlastsACrash(t *testing.T) {
+	r := newRoomRig(t, 1)
+	n := r.leader()
+	n.opts.SnapshotCount = 1000 // so that the alarm is only in the log
+	r.restart(n)
+	r.setFree(200, n)
+	r.setFree(300, n)
+	n.Close(replica.ErrOutcomeUnknown)
+	r.check(n.storage.Abandon())
+	n.Core, n.tasks = nil, nil
+	r.start(n)
+	r.setFree(300, n)
+	r.wantPut(state.ErrNoSpace)
+}
+
 func TestOneFullDiskIsThatMembersTrouble(t *testing.T) {
 	for _, onLeader := range []bool{false, true} {
 		r := newRoomRig(t, 3)

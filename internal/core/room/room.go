@@ -48,6 +48,8 @@ type Keeper struct {
 	index   index
 
 	scarce, warned, wantsSnapshot bool
+	// alarm is the cause of the member's NOSPACE in the applied state, or zero.
+	alarm command.AlarmChange_Cause
 	// cause is why the member holds, since a time. explainedAt is when it last put that in figures.
 	cause              cause
 	since, explainedAt time.Time
@@ -78,12 +80,7 @@ const (
 func New(self *roster.Self, indexLimit int64, tasks *task.Queue, changed func(), log *slog.Logger) *Keeper {
 	k := &Keeper{self: self, tasks: tasks, changed: changed, log: log, index: index{limit: indexLimit}}
 	k.disk.ample = true
-	for _, alarm := range self.State.Cluster().Alarms() {
-		if alarm.Member == self.ID && alarm.Type == pb.AlarmType_NOSPACE {
-			k.disk.low, k.index.low = alarm.Cause == command.AlarmChange_DISK, alarm.Cause == command.AlarmChange_MEMORY
-		}
-	}
-	k.index.measure(self.State)
+	k.MeasureIndex()
 	return k
 }
 
@@ -115,7 +112,25 @@ func (k *Keeper) exhausted(leader *control.Room) bool {
 }
 
 // MeasureIndex looks at the applied state.
-func (k *Keeper) MeasureIndex() { k.index.measure(k.self.State) }
+func (k *Keeper) MeasureIndex() {
+	k.followAlarm()
+	k.index.measure(k.self.State)
+}
+
+// followAlarm has a restarted member stay low until it has ample room. Its alarm may come only with the replay of its log.
+func (k *Keeper) followAlarm() {
+	was := k.alarm
+	k.alarm = command.AlarmChange_OPERATOR
+	for _, alarm := range k.self.State.Cluster().Alarms() {
+		if alarm.Member == k.self.ID && alarm.Type == pb.AlarmType_NOSPACE {
+			k.alarm = alarm.Cause
+		}
+	}
+	if k.alarm != was {
+		k.disk.low = k.disk.low || k.alarm == command.AlarmChange_DISK && (!k.disk.measured || !k.disk.ample)
+		k.index.low = k.index.low || k.alarm == command.AlarmChange_MEMORY
+	}
+}
 
 // Step decides whether the member holds, and returns what its Health.Short should be. last is where its log ends.
 func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
