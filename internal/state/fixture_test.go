@@ -79,7 +79,7 @@ func (f *fixture) stop() {
 
 func (f *fixture) saveIndex() {
 	var file bytes.Buffer
-	f.view(func(v *View) { check(f.t, v.SavedIndex().Write(&file)) })
+	f.view(func(v *View) { check(f.t, v.SavedIndex().Write(&file, kv.Owner{})) })
 	check(f.t, f.store.Flush())
 	f.saved = file.Bytes()
 }
@@ -91,7 +91,7 @@ func (f *fixture) reopen(opts Options) {
 	s := must(pebblestore.Open(f.fs, "", testStore))
 	var saved *kv.SavedIndex
 	if f.saved != nil {
-		saved = must(kv.ReadSavedIndex(bytes.NewReader(f.saved), int64(len(f.saved))))
+		saved = must(kv.ReadSavedIndex(bytes.NewReader(f.saved), int64(len(f.saved)), kv.Owner{}))
 		disk := must(s.Snapshot())
 		check(f.t, saved.Fit(disk))
 		check(f.t, disk.Close())

@@ -98,7 +98,7 @@ func (d *Dir) saveIndex(ctx context.Context) error {
 	if !d.wantsNoIndex(records) {
 		name, saved.Progress = fmt.Sprintf("%s%020d", indexPrefix, index.Progress().Revision), index.Progress()
 		var err error
-		if saved.bytes, err = d.files.writeIndex(ctx, d.files.FS.PathJoin(dir, name), index, l.store); err != nil {
+		if saved.bytes, err = d.files.writeIndex(ctx, d.files.FS.PathJoin(dir, name), index, l); err != nil {
 			return err
 		}
 	}
@@ -106,7 +106,7 @@ func (d *Dir) saveIndex(ctx context.Context) error {
 	return d.files.dropIndexes(dir, name)
 }
 
-func (d *directory) writeIndex(ctx context.Context, path string, index *kv.SavedIndex, st *pebblestore.Store) (size int64, err error) {
+func (d *directory) writeIndex(ctx context.Context, path string, index *kv.SavedIndex, l *loaded) (size int64, err error) {
 	temp := path + durable.TempSuffix
 	f, err := d.StageFS.Create(temp, vfs.WriteCategoryUnspecified)
 	if err != nil {
@@ -114,11 +114,11 @@ func (d *directory) writeIndex(ctx context.Context, path string, index *kv.Saved
 	}
 	f = vfs.NewSyncingFile(f, vfs.SyncingFileOptions{BytesPerSync: indexSyncBytes})
 	w := &indexWriter{ctx: ctx, file: f}
-	if err = index.Write(w); err == nil {
+	if err = index.Write(w, d.owner(l.generation)); err == nil {
 		err = f.Sync()
 	}
 	if err = errors.Join(err, f.Close()); err == nil {
-		err = st.Flush() // no crash may leave the store behind the file
+		err = l.store.Flush() // no crash may leave the store behind the file
 	}
 	if err == nil {
 		err = durable.Rename(d.StageFS, temp, path)
@@ -127,6 +127,10 @@ func (d *directory) writeIndex(ctx context.Context, path string, index *kv.Saved
 		_ = d.StageFS.Remove(temp) // or else the next save or start does
 	}
 	return w.written, err
+}
+
+func (d *directory) owner(generation uint64) kv.Owner {
+	return kv.Owner{Incarnation: d.id.Incarnation, Generation: generation}
 }
 
 // indexWriter stops with its context.
@@ -169,7 +173,7 @@ func (d *directory) takeIndex(generation uint64, st *pebblestore.Store) (index *
 	names, err := d.indexNames(dir)
 	if names = slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, durable.TempSuffix) }); len(names) > 0 {
 		name = names[len(names)-1]
-		if index, saved.bytes, err = d.readIndex(d.FS.PathJoin(dir, name), st); err == nil {
+		if index, saved.bytes, err = d.readIndex(d.FS.PathJoin(dir, name), generation, st); err == nil {
 			saved.Progress = index.Progress()
 			d.Logger.Info("loaded the saved key index", "revision", saved.Revision)
 		}
@@ -182,7 +186,7 @@ func (d *directory) takeIndex(generation uint64, st *pebblestore.Store) (index *
 	return index, saved
 }
 
-func (d *directory) readIndex(path string, st *pebblestore.Store) (_ *kv.SavedIndex, size int64, _ error) {
+func (d *directory) readIndex(path string, generation uint64, st *pebblestore.Store) (_ *kv.SavedIndex, size int64, _ error) {
 	f, err := d.FS.Open(path, vfs.SequentialReadsOption)
 	if err != nil {
 		return nil, 0, err
@@ -192,7 +196,7 @@ func (d *directory) readIndex(path string, st *pebblestore.Store) (_ *kv.SavedIn
 	if err != nil {
 		return nil, 0, err
 	}
-	index, err := kv.ReadSavedIndex(f, info.Size())
+	index, err := kv.ReadSavedIndex(f, info.Size(), d.owner(generation))
 	if err != nil {
 		return nil, 0, err
 	}

@@ -62,14 +62,16 @@ func (b *fixture) put(key string, valueBytes int, lease int64) {
 	must(b.Put(&pb.PutRequest{Key: []byte(key), Value: make([]byte, valueBytes), Lease: lease}, b.leases, false))
 }
 
+var owner = Owner{Incarnation: 1<<63 + 5, Generation: 2}
+
 func (b *fixture) save() []byte {
 	var file bytes.Buffer
-	b.check(b.commit().SavedIndex().Write(&file))
+	b.check(b.commit().SavedIndex().Write(&file, owner))
 	return file.Bytes()
 }
 
 func (b *fixture) fit(file []byte) (*SavedIndex, error) {
-	saved, err := ReadSavedIndex(bytes.NewReader(file), int64(len(file)))
+	saved, err := ReadSavedIndex(bytes.NewReader(file), int64(len(file)), owner)
 	if err != nil {
 		return nil, err
 	}
@@ -213,6 +215,11 @@ func TestASavedIndexFitsNoOtherStore(t *testing.T) {
 	}
 	first := own.save()
 	must(twin.fit(first))
+	for _, other := range []Owner{{7, owner.Generation}, {owner.Incarnation, 3}} {
+		if _, err := ReadSavedIndex(bytes.NewReader(first), int64(len(first)), other); err == nil {
+			t.Errorf("%v takes the index of %v", other, owner)
+		}
+	}
 	refused("other keys", filled(t, "/b/"), first)
 
 	own.put("/a/1", 1, 0)

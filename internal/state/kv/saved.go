@@ -53,13 +53,18 @@ func (x *index) scalars(undoEntries *int64) []*int64 {
 
 func (x *index) trees() [3]*keytree.Tree { return [...]*keytree.Tree{&x.live, &x.deleted, &x.attached} }
 
+// Owner names the store that an index was saved for. Fit cannot tell two stores apart that differ in only a few keys.
+type Owner struct{ Incarnation, Generation uint64 }
+
 // Write writes what ReadSavedIndex reads.
-func (s *SavedIndex) Write(w io.Writer) error {
+func (s *SavedIndex) Write(w io.Writer, owner Owner) error {
 	x := &s.index
 	if _, err := io.WriteString(w, savedMagic); err != nil {
 		return err
 	}
 	out := frameWriter{w: w}
+	out.number(int64(owner.Incarnation))
+	out.number(int64(owner.Generation))
 	for _, n := range x.scalars(new(int64(x.undo.entries))) {
 		out.number(*n)
 	}
@@ -86,10 +91,13 @@ func (s *SavedIndex) Write(w io.Writer) error {
 }
 
 // ReadSavedIndex takes the size of what r has. It looks at no byte that has not passed its checksum.
-func ReadSavedIndex(r io.Reader, size int64) (*SavedIndex, error) {
+func ReadSavedIndex(r io.Reader, size int64, owner Owner) (*SavedIndex, error) {
 	in := frameReader{r: r, limit: size}
 	if magic := make([]byte, len(savedMagic)); in.fill(magic) != nil || string(magic) != savedMagic {
 		return nil, cmp.Or(in.err, errors.New("it is damaged, or of another version of Quoin"))
+	}
+	if (Owner{uint64(in.number()), uint64(in.number())}) != owner {
+		return nil, cmp.Or(in.err, errors.New("it was saved in another directory"))
 	}
 	s, undoEntries := new(SavedIndex), int64(0)
 	x := &s.index
