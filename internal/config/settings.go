@@ -100,7 +100,7 @@ func (d *draft) groups() []group {
 		}},
 		{"Storage", []setting{
 			{name: "quota-backend-bytes", value: size(&d.QuotaBytes), help: "Most bytes of keys and values, over all uncompacted revisions. Negative is no limit."},
-			{name: "memory-budget", value: size(&d.MemoryBudget), help: "Memory that the member aims to stay within. By default three quarters of a cgroup's limit, or else a quarter of the machine's."},
+			{name: "memory-budget", value: size(&d.MemoryBudget), help: "Memory that the member aims to stay within, at least 32MiB. By default three quarters of a cgroup's limit, or else a quarter of the machine's."},
 			{name: "auto-compaction-mode", value: choice(&d.compactionMode, "periodic", "revision"), help: "Whether --auto-compaction-retention is a time or a number of revisions."},
 			{name: "auto-compaction-retention", value: text(&d.retention), help: "History to keep. In periodic mode a bare number is hours. 0 keeps everything."},
 			{name: "scrub-interval", value: duration(&d.ScrubInterval), help: "Time between comparisons of the members' whole state, read from disk. 0 is never."},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -124,7 +125,8 @@ func OutOfService(health roster.Health) error {
 	case health.Serves():
 		return nil
 	case health.Fenced != "":
-		return fmt.Errorf("%w: %s", core.ErrFenced, inspect.RedactFence(health.Fenced)) // the caller may not be known yet
+		reason := inspect.RedactFence(health.Fenced) // the caller may not be known yet
+		return fmt.Errorf("%w: %s", core.ErrFenced, strings.TrimPrefix(reason, core.ErrFenced.Error()+" "))
 	}
 	return fmt.Errorf("%w: %s", replica.ErrHalted, cmp.Or(health.Halted, health.Short))
 }

@@ -58,7 +58,7 @@ func (v *View) CheckAttachment(put *pb.PutRequest) error {
 		return nil
 	}
 	if held := int64(countIn(&v.attached, spanOf(attachment(nil, put.GetLease(), nil)))); held >= most {
-		return fmt.Errorf("%w: the lease holds %d, which its end deletes; use another lease", ErrTooManyAtOnce, held)
+		return fmt.Errorf("%w: its lease holds %d already, which the end of the lease must delete; use another lease", ErrTooManyAtOnce, held)
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ var (
 	ErrTooDeep       = errors.New("the txn is nested more than 256 deep: split it")
 	ErrInvalidSort   = errors.New("unknown sort order or target")
 	ErrSortTooLarge  = errors.New("a sort by value may return the keys of at most 512 MiB of values: narrow the range or set a lower limit")
-	ErrTooManyAtOnce = errors.New("the request would delete or sort more keys at once than --memory-budget has room for")
+	ErrTooManyAtOnce = errors.New("the request involves more keys at once than --memory-budget has room for")
 	ErrWriteTooLarge = errors.New("the change would write more than 2 GiB at once: make it in parts")
 )
 

@@ -65,8 +65,10 @@ func (s *Selection) chooseSorted(req *pb.RangeRequest, keys span, rev int64) (er
 		case trims && (held/2 > limit || held > most && limit <= most-most/4):
 			slices.SortStableFunc(best, order)
 			best = best[:limit]
+		case held > most && byValue:
+			return fmt.Errorf("%w: a sort by value takes %d; narrow the range", ErrTooManyAtOnce, most)
 		case held > most:
-			return fmt.Errorf("%w: narrow the range, or set a limit of at most %d and do not sort by value", ErrTooManyAtOnce, most-most/4)
+			return fmt.Errorf("%w: a sort takes %d; narrow the range, or set a limit of at most %d", ErrTooManyAtOnce, most, most-most/4)
 		}
 	}
 	if s.More = limit > 0 && passed > limit; !s.More {

@@ -19,8 +19,8 @@ func IndexBound(records, keyBytes, leases int64) int64 {
 // IndexError says that the key index of a source does not fit in half of a member's memory budget.
 type IndexError struct{ Bytes, Limit int64 }
 
-// BudgetMiB returns a --memory-budget under which the member would have ample room.
-func (e *IndexError) BudgetMiB() int64 { return 2*(e.Bytes+e.Bytes/8)>>20 + 1 }
+// BudgetMiB returns a --memory-budget under which the index takes two thirds of its limit, so that it can grow before doctor warns.
+func (e *IndexError) BudgetMiB() int64 { return 3*e.Bytes>>20 + 1 }
 
 func (e *IndexError) Error() string {
 	return fmt.Sprintf("the key index would take about %d MiB, and may take %d MiB, which is half of the memory budget: give --memory-budget=%dMiB or more",

@@ -35,7 +35,7 @@ func TestAnIndexThatWillNotFitIsRefusedFirst(t *testing.T) {
 		opts.IndexLimit = limit
 		check(t, restoreFile(t, content, FileOptions{}, opts))
 		refused(opts.Storage.Dir, 1)
-		if index := open(t, opts.Storage.Dir).IndexBytes(); index >= limit {
+		if index := open(t, opts.Storage.Dir).IndexBytes(); index >= limit*4/5 { // where doctor warns
 			t.Errorf("the advice was a limit of %d, and the index takes %d", limit, index)
 		}
 	}
