@@ -15,7 +15,7 @@ import (
 	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
-// The key index is saved in its state's directory, so that a start reads only the records since. The file is never
+// The key index is saved in its state's directory, so that a start need not build it. The file is never
 // needed: whatever goes wrong with it costs a slower start.
 
 const (

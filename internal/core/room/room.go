@@ -117,7 +117,7 @@ func (k *Keeper) MeasureIndex() {
 	k.index.measure(k.self.State)
 }
 
-// followAlarm has a restarted member stay low until it has ample room. Its alarm may come only with the replay of its log.
+// followAlarm tells a restarted member that it was low. Its alarm may come only with the replay of its log.
 func (k *Keeper) followAlarm() {
 	was := k.alarm
 	k.alarm = command.AlarmChange_OPERATOR

@@ -20,7 +20,7 @@ const (
 	fitSamples = 64
 )
 
-// A SavedIndex is the index at one moment. It holds nothing of the store, and any goroutine may use it.
+// A SavedIndex is the index at one moment. It holds nothing of the store, and any goroutine may write it.
 type SavedIndex struct{ index index }
 
 // SavedIndex returns v's index, to be written once the store has made v durable.
@@ -127,7 +127,8 @@ func ReadSavedIndex(r io.Reader, size int64, owner Owner) (*SavedIndex, error) {
 	return s, nil
 }
 
-// Fit makes s ready for Load, or returns why it is not an earlier index of a store. Only the scrub compares all of it.
+// Fit makes s ready for Load, or returns why it is not an earlier index of a store, and is then of no use. Only the scrub
+// compares all of it.
 func (s *SavedIndex) Fit(disk *pebblestore.Snapshot) error {
 	x := &s.index
 	revision, compacted, err := readRevisions(disk)
