@@ -20,7 +20,7 @@ import (
 
 const (
 	indexPrefix = "INDEX-"
-	// A save is due once the changes since the last are one in tailShare of the records. Saving a record takes about a
+	// A save is due once the changes since the last are one in tailShare of the records. Saving a record takes under a
 	// tenth of the time of reading it from the store.
 	tailShare = 8
 	// indexSyncBytes keeps the last fsync of a large file from holding up the log's.

@@ -22,7 +22,7 @@ const (
 // due, and before one that only a compaction has. After a failure the pause is savePatience.
 const (
 	duePause      = 2
-	outdatedPause = 100
+	outdatedPause = 20
 	savePatience  = 10 * time.Second
 )
 
