@@ -19,8 +19,8 @@ import (
 
 const (
 	unfinishedPrefix = ".quoin-unfinished-"
-	// syncEvery keeps the last sync of a large file short enough to be told from a hang.
-	syncEvery = 256 << 20
+	// syncEvery keeps each sync short. One of a whole file would look like a hang, and holds up a log on the same disk.
+	syncEvery = 8 << 20
 )
 
 type directory struct {
