@@ -13,10 +13,11 @@ import (
 
 // Go lets the heap double between collections. That collects a small heap many times a second, and wastes much memory
 // on a large one, which here is mostly pages and values that the collector need not look into. So the heap may grow by a fixed
-// room while it is small, and by half once it is large.
+// room while it is small, and by half once it is large. Many watches and leases make each collection dear, and earn more room.
 const (
-	garbageRoom  = 96 << 20
-	minGCPercent = 50
+	garbageRoom        = 96 << 20
+	minGCPercent       = 50
+	roomPerScannedByte = 6
 	// minHeap is where Go's own floor on the heap, which the percentage scales too, takes over.
 	minHeap      = 4 << 20
 	paceInterval = 50 * time.Millisecond
@@ -32,20 +33,25 @@ func tuneProcess(cfg config.Config) {
 		debug.SetMemoryLimit(max(cfg.MemoryBudget-cfg.MemoryBudget/16-binaryBytes, cfg.MemoryBudget/2))
 	}
 	if os.Getenv("GOGC") == "" {
-		go paceCollector(min(garbageRoom, cfg.MemoryBudget/8))
+		go paceCollector(cfg.MemoryBudget)
 	}
 }
 
 // paceCollector keeps the collector's percentage in step with the heap. A cleanup would tell of each collection, but
 // under load only once the heap has grown far past its room.
-func paceCollector(room int64) {
-	sample, percent := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 0
+func paceCollector(budget int64) {
+	sample := []metrics.Sample{{Name: "/gc/cycles/total:gc-cycles"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	paced := ^uint64(0)
 	for range time.Tick(paceInterval) {
-		metrics.Read(sample)
-		live := max(int64(sample[0].Value.Uint64()), minHeap)
-		if now := int(max(100*room/live, minGCPercent)); now != percent {
-			percent = now
-			debug.SetGCPercent(percent)
+		// The scannable bytes include new garbage, so they count only just after a collection.
+		if metrics.Read(sample); sample[0].Value.Uint64() != paced {
+			paced = sample[0].Value.Uint64()
+			debug.SetGCPercent(gcPercent(budget, int64(sample[1].Value.Uint64()), int64(sample[2].Value.Uint64())))
 		}
 	}
+}
+
+func gcPercent(budget, live, scanned int64) int {
+	room := min(max(garbageRoom, roomPerScannedByte*scanned), budget/8)
+	return int(max(100*room/max(live, minHeap), minGCPercent))
 }
