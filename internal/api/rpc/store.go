@@ -126,7 +126,7 @@ func OutOfService(health roster.Health) error {
 		return nil
 	case health.Fenced != "":
 		reason := inspect.RedactFence(health.Fenced) // the caller may not be known yet
-		return fmt.Errorf("%w: %s", core.ErrFenced, strings.TrimPrefix(reason, core.ErrFenced.Error()+" "))
+		return fmt.Errorf("%w %s", core.ErrFenced, strings.TrimPrefix(reason, core.ErrFenced.Error()+" "))
 	}
 	return fmt.Errorf("%w: %s", replica.ErrHalted, cmp.Or(health.Halted, health.Short))
 }
