@@ -25,6 +25,8 @@ type inbound struct {
 }
 
 func (t *Transport) serveStream(rw http.ResponseWriter, from caller) {
+	// The dialler sends as soon as it has its answer, so there may be messages before the stream is attached.
+	defer t.expect(from.MemberID)()
 	slot := t.newBulkSlot(from.Hello)
 	defer t.endBulkSlot(slot)
 	from.bulkName = slot.name

@@ -92,7 +92,7 @@ func (t *Transport) run(l *link) {
 			}
 		} else {
 			l.failure.Store(&err)
-			if wasUp && gone(err) && !t.hearsFrom(l) {
+			if wasUp && gone(err) && t.drained(l) {
 				report(roster.LinkDead)
 			}
 			for _, out := range []*outbox{&l.urgent, &l.bulk} {

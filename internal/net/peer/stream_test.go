@@ -2,6 +2,7 @@ package peer
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -168,6 +169,60 @@ func TestDeathIsReportedAfterTheLastMessage(t *testing.T) {
 		if got := a.events(); len(got) != 4 || !slices.Contains(got[:3], "last words") {
 			t.Errorf("%s: got %v, want up, down and the control message, and then dead", name, got)
 		}
+	}
+}
+
+// slowListener's connections read nothing from their upgrade until release is closed.
+type slowListener struct {
+	net.Listener
+	release <-chan struct{}
+}
+
+type slowConn struct {
+	net.Conn
+	release  <-chan struct{}
+	upgraded atomic.Bool
+}
+
+func (l slowListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return &slowConn{Conn: conn, release: l.release}, err
+}
+
+func (c *slowConn) Write(p []byte) (int, error) {
+	if bytes.HasPrefix(p, []byte("HTTP/1.1 101")) {
+		c.upgraded.Store(true)
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *slowConn) Read(p []byte) (int, error) {
+	if c.upgraded.Load() {
+		<-c.release
+	}
+	return c.Conn.Read(p)
+}
+
+// A dialler sends as soon as it has its answer, which may be long before the listener reads the end of the handshake.
+func TestDeathWaitsForAStreamThatIsStillInItsHandshake(t *testing.T) {
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	l := slowListener{listen(t, "tcp", "127.0.0.1:0"), held.Done()}
+	a, b := startNodeOn(t, 1, l, "http://"+l.Addr().String()), startNode(t, 2)
+	connect(t, a, b)
+	b.SendControl(1, []byte("last words"))
+	eventually(t, "the message has left", func() bool { return b.metric(t, "peer_sent_bytes_total") > 0 })
+	b.kill()
+	eventually(t, "a dial has been refused", func() bool {
+		if len(a.events()) > 1 { // so that only a failed dial can drop the message
+			a.SendControl(2, nil)
+		}
+		return a.metric(t, "peer_sent_failures_total") > 0
+	})
+	release()
+	a.awaitLink(t, roster.LinkDead)
+	if got, want := a.events(), []any{roster.LinkUp, roster.LinkDown, "last words", roster.LinkDead}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

@@ -50,6 +50,30 @@ func (t *Transport) byteCounters(id uint64) (sent, received func(bytes float64))
 	return l.metrics.sentBytes.Add, l.metrics.receivedBytes.Add
 }
 
+// expect notes that messages may come from a member, until the result is called.
+func (t *Transport) expect(id uint64) (done func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.arriving[id]++
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.arriving[id]--; t.arriving[id] == 0 {
+			delete(t.arriving, id)
+		}
+		if l := t.links[id]; l != nil {
+			signal(l.changed)
+		}
+	}
+}
+
+// drained reports whether all that a peer has sent has been delivered.
+func (t *Transport) drained(l *link) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.arriving[l.id] == 0
+}
+
 // attach makes in the stream from a peer, and returns the one that it replaces. It returns no link if the
 // transport has no room for it.
 func (t *Transport) attach(from admission.Hello, in *inbound) (l *link, previous *inbound) {

@@ -107,6 +107,8 @@ type Transport struct {
 	links   map[uint64]*link
 	methods map[string]Method
 	tunnels map[string]*tunnelEnd
+	// arriving counts each member's streams from before their handshake is answered until their last delivery.
+	arriving map[uint64]int
 	// bulkSlots has the inbound streams that have no second connection yet, by their secret names.
 	bulkSlots map[string]*bulkSlot
 }
@@ -129,6 +131,7 @@ func New(o Options) *Transport {
 		links:         map[uint64]*link{},
 		methods:       map[string]Method{},
 		tunnels:       map[string]*tunnelEnd{},
+		arriving:      map[uint64]int{},
 		bulkSlots:     map[string]*bulkSlot{},
 	}
 	t.prover = cmp.Or(o.Prover, NewProver(ProverOptions{Dialer: t.dialer}))
