@@ -53,6 +53,35 @@ func TestACrowdReadsTheSameLargeRange(t *testing.T) {
 	}
 }
 
+// A member scans on each processor, and one scan alone may take half of its budget.
+func TestACrowdScansOnManyProcessors(t *testing.T) {
+	const keys, budget = 100_000, 64 * megabyte
+	c := harness.Start(t, harness.Options{Flags: []string{fmt.Sprint("--memory-budget=", budget)}, Env: []string{fmt.Sprint("GOMAXPROCS=", crowd)}})
+	m, ctx := c.Members[0], bulkContext(t)
+	harness.Check(t, fill(ctx, m.Stubs().KV, "k", keys, 0))
+	check := limitGrowth(t, m, budget*3/2)
+	var readers errgroup.Group
+	for i := range crowd {
+		kv, sorted := m.Dial(nil).KV, list("k")
+		sorted.SortTarget, sorted.Limit = pb.RangeRequest_VALUE, 1
+		read := &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: sorted}}
+		write := &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte("other")}}}
+		readers.Go(func() (err error) {
+			switch i % 3 {
+			case 0:
+				_, err = kv.Range(ctx, sorted)
+			case 1:
+				_, err = kv.Txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{read}})
+			default:
+				_, err = kv.Txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{write}, Failure: []*pb.RequestOp{read}})
+			}
+			return err
+		})
+	}
+	harness.Check(t, readers.Wait())
+	check()
+}
+
 // deaf returns a connection that takes no more of a stream than one small window unless the test reads it.
 func deaf(m *harness.Member) *harness.Stubs {
 	return m.Dial(nil, grpc.WithStaticStreamWindowSize(64<<10))

@@ -1,7 +1,7 @@
 // Package flow decides when a call may go on. Memory, processors and room in the log are each behind a [Gate] that
 // clients share fairly. Every call has an [Account], and waits in this order:
 //
-//  1. A long read waits for a turn among the scans.
+//  1. A long read waits for the memory to choose its keys, and then for a turn among the scans.
 //  2. Its reply waits for memory, which stays charged until the client has been sent it ([Outbox]).
 //  3. A write does both for whatever it reads, and then waits for room in the log.
 //
@@ -15,6 +15,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/quoinkv/quoin/internal/core/replica"
 	"github.com/quoinkv/quoin/internal/logging/tracing"
@@ -31,7 +33,9 @@ const (
 	replyHeaderBytes = 64
 
 	// ShortReadKeys is the most keys that a read may visit without taking a turn among the scans.
-	ShortReadKeys    = 256
+	ShortReadKeys = 256
+	// A scan that holds up to smallScanBytes needs no more than its turn.
+	smallScanBytes   = 1 << 20
 	maxWriteAttempts = 3
 
 	// FreeBatchBytes is what a watch stream may hold without asking, so that no other stream can stop a live watch.
@@ -65,6 +69,8 @@ func (e Estimate) Size() int { return int(e) }
 type Read[P Plan] struct {
 	// Visits returns about how many keys Plan walks over.
 	Visits func(*state.View) int64
+	// Ranges are those that Plan selects.
+	Ranges []*pb.RangeRequest
 	Plan   func(*state.View) (P, error)
 	// Memory returns what the reply holds at once. If it is nil, that is the plan's size.
 	Memory func(P) int
@@ -92,11 +98,18 @@ func AdmitRead[P Plan](ctx context.Context, a *Account, r Read[P]) error {
 func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
 	b := a.budget
 	view := b.member.View()
-	if visits := r.Visits(view); visits > ShortReadKeys {
+	if visits, held := r.Visits(view), selectMemory(view, r.Ranges); visits > ShortReadKeys || held > smallScanBytes {
 		limit := maxVisits(view)
 		view.Release()
 		if visits > limit {
 			return 0, fmt.Errorf("%w: the limit is %d, which is twice the keys in the store and 10 million more; split it", ErrTooManyVisits, limit)
+		}
+		if held > smallScanBytes {
+			memory, err := a.Acquire(ctx, b.scanMemory, held)
+			if err != nil {
+				return 0, err
+			}
+			defer memory.Release()
 		}
 		turn, err := a.Acquire(ctx, b.scans, 1)
 		if err != nil {
@@ -164,6 +177,7 @@ func AdmitWrite(ctx context.Context, a *Account, caller *command.Caller, f Footp
 	if len(f.returned)+len(f.compared) > 0 {
 		err := AdmitRead(ctx, a, Read[Estimate]{
 			Visits: f.visitsInApply,
+			Ranges: f.returned,
 			Plan:   func(view *state.View) (Estimate, error) { return Estimate(f.replyBytes(view, caller)), nil },
 		})
 		if err != nil {

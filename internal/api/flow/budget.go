@@ -53,6 +53,8 @@ type Budget struct {
 	writes *Gate
 	// scans are turns at reading many keys, one for each processor. More would only lengthen Go's run queues.
 	scans *Gate
+	// scanMemory is the bytes that those hold while they choose their keys.
+	scanMemory *Gate
 	// Logins are turns at bcrypt, on half of the processors, so that a storm of them leaves the rest for other calls.
 	Logins *Gate
 	// Hashes are turns at reading the whole state, and Exports at sending it.
@@ -102,6 +104,7 @@ func NewBudget(cfg config.Config, m *member.Member, registry prometheus.Register
 			func() float64 { return float64(g.Waiting()) })
 		return g
 	}
+	scanBytes := int(cfg.MemoryBudget / 8)
 	b := &Budget{
 		smallReplies: metered("small_reply_bytes", smallRepliesBytes, smallRepliesBytes/4),
 		largeReplies: metered("large_reply_bytes", largeRepliesBytes, largeRepliesBytes/4),
@@ -109,6 +112,7 @@ func NewBudget(cfg config.Config, m *member.Member, registry prometheus.Register
 		JSONRequests: metered("json_request_bytes", jsonRequestsBytes, jsonRequestsBytes/4),
 		writes:       metered("write_bytes", writesBytes, writesBytes/4),
 		scans:        metered("scans", runtime.GOMAXPROCS(0), 1),
+		scanMemory:   metered("scan_bytes", scanBytes, scanBytes/4),
 		Logins:       newGate(gateLimits{Capacity: max(1, runtime.GOMAXPROCS(0)/2), QueueBytes: loginQueueBytes, MaxWait: maxQueueWait}),
 		Hashes:       gate(1, 0),
 		Exports:      gate(maxExports, 0),

@@ -10,6 +10,7 @@ import (
 	"github.com/quoinkv/quoin/internal/member"
 	"github.com/quoinkv/quoin/internal/state"
 	"github.com/quoinkv/quoin/internal/state/command"
+	"github.com/quoinkv/quoin/internal/state/kv"
 )
 
 const (
@@ -93,6 +94,9 @@ func RequestOf(op *pb.RequestOp) proto.Message {
 	return nil
 }
 
+// Ranges returns the ranges whose keys the command may return.
+func (f *Footprint) Ranges() []*pb.RangeRequest { return f.returned }
+
 // Visits returns about how many keys the reads walk over, if they run on this view.
 func (f *Footprint) Visits(view *state.View) int64 { return f.visits(view, false) }
 
@@ -164,7 +168,7 @@ func keysVisited(view *state.View, r *pb.RangeRequest, inApply bool) int64 {
 		return 1
 	case r.CountOnly:
 		wanted = 1
-	case r.Limit > 0 && r.Limit <= maxUncountedLimit && InKeyOrder(r) && !Filtered(r):
+	case r.Limit > 0 && r.Limit <= maxUncountedLimit && kv.InKeyOrder(r) && !kv.Filtered(r):
 		wanted = r.Limit
 	}
 	if wanted <= maxUncountedLimit && r.Revision <= 0 {
@@ -183,14 +187,11 @@ func keysVisited(view *state.View, r *pb.RangeRequest, inApply bool) int64 {
 	return min(keys, maxVisits(view)) // one range is never too much
 }
 
+func selectMemory(view *state.View, ranges []*pb.RangeRequest) (memory int) {
+	for _, r := range ranges {
+		memory += int(view.SelectMemory(r))
+	}
+	return memory
+}
+
 func maxVisits(view *state.View) int64 { return spareVisits + 2*int64(view.KeyCount()) }
-
-// InKeyOrder reports whether a range needs no sorting.
-func InKeyOrder(r *pb.RangeRequest) bool {
-	return r.SortTarget == pb.RangeRequest_KEY && r.SortOrder != pb.RangeRequest_DESCEND
-}
-
-// Filtered reports whether a range leaves out keys by their revisions.
-func Filtered(r *pb.RangeRequest) bool {
-	return r.MinModRevision != 0 || r.MaxModRevision != 0 || r.MinCreateRevision != 0 || r.MaxCreateRevision != 0
-}

@@ -101,6 +101,7 @@ func (s kvService) readTxn(c *Call, r *pb.TxnRequest, wholeBytes int) (result an
 	reads := flow.FootprintOf(r)
 	err = flow.AdmitRead(c, &c.Flow, flow.Read[*kv.TxnReply]{
 		Visits: reads.Visits,
+		Ranges: reads.Ranges(),
 		Plan:   func(view *state.View) (*kv.TxnReply, error) { return view.SelectTxn(c.Access.Caller, r) },
 		Memory: func(planned *kv.TxnReply) int {
 			if planned.Memory() > wholeBytes {
@@ -140,6 +141,7 @@ func (s kvService) rangeKeys(ctx context.Context, r *pb.RangeRequest) (reply any
 	s.member.CountReads(1, 0)
 	err = flow.AdmitRead(c, &c.Flow, flow.Read[*kv.Selection]{
 		Visits: func(view *state.View) int64 { return flow.KeysVisited(view, r) },
+		Ranges: []*pb.RangeRequest{r},
 		Plan:   func(view *state.View) (*kv.Selection, error) { return view.Select(c.Access.Caller, r) },
 		Memory: func(keys *kv.Selection) int {
 			if s.isLong(c, keys) {
@@ -168,9 +170,9 @@ func (s kvService) rangeStream(c *Call, r *pb.RangeRequest) error {
 	switch err := kv.ValidateRange(r); {
 	case err != nil:
 		return err
-	case r.SortOrder != pb.RangeRequest_NONE && !flow.InKeyOrder(r):
+	case r.SortOrder != pb.RangeRequest_NONE && !kv.InKeyOrder(r):
 		return errStreamSorted
-	case flow.Filtered(r):
+	case kv.Filtered(r):
 		return errStreamFiltered
 	}
 	s.member.CountReads(1, 0)
@@ -181,7 +183,7 @@ func (s kvService) rangeStream(c *Call, r *pb.RangeRequest) error {
 	}
 
 	page := proto.CloneOf(r)
-	if flow.InKeyOrder(r) {
+	if kv.InKeyOrder(r) {
 		page.Limit = firstStreamKeys
 	}
 	var revision, count, sent int64
@@ -199,7 +201,7 @@ func (s kvService) rangeStream(c *Call, r *pb.RangeRequest) error {
 		sent += int64(len(part.Kvs))
 		reply := &pb.RangeResponse{Kvs: part.Kvs}
 		last := len(part.Kvs) == 0 || sent == count || sent == r.Limit
-		if !last && !flow.InKeyOrder(r) {
+		if !last && !kv.InKeyOrder(r) {
 			// etcd takes a sort target that comes with no order. That can be honoured within one message only.
 			return errStreamSorted
 		}
@@ -222,6 +224,7 @@ func (s kvService) readPart(c *Call, r *pb.RangeRequest) (*pb.RangeResponse, err
 	var part pb.RangeResponse
 	err := flow.AdmitRead(c, &c.Flow, flow.Read[*kv.Selection]{
 		Visits: func(view *state.View) int64 { return flow.KeysVisited(view, r) },
+		Ranges: []*pb.RangeRequest{r},
 		Plan: func(view *state.View) (*kv.Selection, error) {
 			if err := c.Err(); err != nil {
 				return nil, err

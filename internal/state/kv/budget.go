@@ -22,13 +22,42 @@ type Budget struct {
 	Request int64
 }
 
+// sortedValues bounds the values that one sort holds.
+func (b Budget) sortedValues() int64 { return b.Shared / 8 }
+
+// rowBytes returns what a request holds for each key, if so many of them have so many bytes.
+func rowBytes(keys, keyBytes int64) int64 { return rowOverheadBytes + keyBytes/max(keys, 1) }
+
 // mostAtOnce returns how many keys fit in one request, if so many of them have so many bytes.
 func (v *View) mostAtOnce(keys, keyBytes int64) int64 {
 	if v.budget.Request == 0 {
 		return math.MaxInt64
 	}
 	memory := max(v.budget.Request-max(v.bytes()-v.budget.Request, 0), v.budget.Request/8)
-	return max(memory/(rowOverheadBytes+keyBytes/max(keys, 1)), minAtOnce)
+	return max(memory/rowBytes(keys, keyBytes), minAtOnce)
+}
+
+// SelectMemory returns about the most that Select holds for a Range. That is next to nothing for whole leaves of the
+// index, so it counts the keys that may be taken singly: to be sorted, past a filter, or as they were at an earlier revision.
+func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
+	within, past := span{req.GetKey(), req.GetRangeEnd()}, req.GetRevision() > 0 && req.GetRevision() < v.revision
+	if within.single() || req.GetCountOnly() || InKeyOrder(req) && !Filtered(req) && !past {
+		return 0
+	}
+	keys, limit := int64(countIn(&v.live, within)), req.GetLimit()
+	if past {
+		keys += int64(countIn(&v.deleted, within))
+	}
+	switch {
+	case req.GetSortTarget() == pb.RangeRequest_VALUE:
+		memory = v.budget.sortedValues()
+	case limit > 0 && limit < keys/2:
+		keys = 2 * limit
+	}
+	if InKeyOrder(req) && !Filtered(req) {
+		keys = min(keys, int64(v.undo.entries))
+	}
+	return memory + keys*rowBytes(int64(v.live.Len()), v.liveKeyBytes)
 }
 
 // CheckDeletions refuses to delete some ranges in one revision, if this member lacks the memory for their tombstones.

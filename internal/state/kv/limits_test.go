@@ -168,3 +168,42 @@ func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 		t.Errorf("with an index that has taken the room of requests: %v, and for one more: %v", fits, over)
 	}
 }
+
+// The worst case for a selection is that it takes every other key from its leaf.
+func TestSelectMemoryCoversWhatASelectionHolds(t *testing.T) {
+	const keys = 20_000
+	k, leases := emptyKeyspace(t)
+	put := func(step int) (revision int64) {
+		for i := 0; i < keys; i += step {
+			k.StartEntry()
+			must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "/registry/pods/%07d", i)}, leases, false))
+		}
+		return k.revision
+	}
+	before := put(1)
+	put(2)
+	view := k.Publish(k.disk)
+	for name, c := range map[string]struct {
+		change func(*pb.RangeRequest)
+		free   bool
+	}{
+		"a list":   {func(*pb.RangeRequest) {}, true},
+		"a count":  {func(r *pb.RangeRequest) { r.Revision, r.CountOnly = before, true }, true},
+		"past":     {func(r *pb.RangeRequest) { r.Revision = before }, false},
+		"a page":   {func(r *pb.RangeRequest) { r.Revision, r.Limit = before, 500 }, false},
+		"filtered": {func(r *pb.RangeRequest) { r.MaxModRevision = before }, false},
+		"sorted":   {func(r *pb.RangeRequest) { r.SortTarget = pb.RangeRequest_MOD }, false},
+		"by value": {func(r *pb.RangeRequest) { r.SortTarget = pb.RangeRequest_VALUE }, false},
+	} {
+		r := &pb.RangeRequest{Key: []byte("/"), RangeEnd: []byte("0")}
+		c.change(r)
+		s := must(view.Select(r))
+		least, most := int64(len(s.runs)*runBytes), int64(4*s.Len()*rowOverheadBytes)+view.budget.sortedValues()
+		if c.free {
+			least, most = 0, 0
+		}
+		if got := view.SelectMemory(r); got < least || got > most {
+			t.Errorf("%s: counted as %d bytes, want %d to %d", name, got, least, most)
+		}
+	}
+}

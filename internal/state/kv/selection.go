@@ -65,12 +65,22 @@ func (v *View) Select(req *pb.RangeRequest) (*Selection, error) {
 		s.Count = v.count(keys, rev)
 		return s, nil
 	}
-	if keys.single() || req.GetSortTarget() == pb.RangeRequest_KEY && req.GetSortOrder() != pb.RangeRequest_DESCEND {
+	if keys.single() || InKeyOrder(req) {
 		s.chooseInOrder(req, keys, rev)
 	} else if err := s.chooseSorted(req, keys, rev); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// InKeyOrder reports whether a range needs no sorting.
+func InKeyOrder(r *pb.RangeRequest) bool {
+	return r.GetSortTarget() == pb.RangeRequest_KEY && r.GetSortOrder() != pb.RangeRequest_DESCEND
+}
+
+// Filtered reports whether a range leaves out keys by their revisions.
+func Filtered(r *pb.RangeRequest) bool {
+	return r.MinModRevision != 0 || r.MaxModRevision != 0 || r.MinCreateRevision != 0 || r.MaxCreateRevision != 0
 }
 
 func (v *View) newSelection(keysOnly bool) *Selection {

@@ -112,7 +112,7 @@ func sortField(req *pb.RangeRequest, r *record, place int64) int64 {
 	return place
 }
 
-// valueSorter is a stable merge sort that holds an eighth of the shared budget in values, or else two values.
+// valueSorter is a stable merge sort that holds its part of the budget in values, or else two values.
 type valueSorter struct {
 	reader
 	limit, sign int
@@ -128,7 +128,7 @@ func (v *valueSorter) sort(records []candidate) (sorted []candidate, err error) 
 		return nil, ErrSortTooLarge
 	case len(records) < 2:
 		return records, nil
-	case size+int64(len(records))*candidateBytes <= v.view.budget.Shared/8:
+	case size+int64(len(records))*candidateBytes <= v.view.budget.sortedValues():
 		return v.sortAtOnce(records)
 	}
 	left, err := v.sort(records[:len(records)/2])
