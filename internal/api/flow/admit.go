@@ -105,7 +105,8 @@ func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
 			return 0, fmt.Errorf("%w: the limit is %d, which is twice the keys in the store and 10 million more; split it", ErrTooManyVisits, limit)
 		}
 		if held > smallScanBytes {
-			memory, err := a.Acquire(ctx, b.scanMemory, held)
+			// A claim on more would take the reserve from other clients too.
+			memory, err := a.Acquire(ctx, b.scanMemory, min(held, b.scanMemory.limits.Capacity))
 			if err != nil {
 				return 0, err
 			}

@@ -100,6 +100,18 @@ func (t *Tree) Find(key []byte) (p Place) {
 	return p
 }
 
+// KeyAt returns the key of a rank that the tree has.
+func (t *Tree) KeyAt(rank int) []byte {
+	p, s := t.findRank(rank), &t.root
+	for _, at := range p.children[:t.height] {
+		s = &s.branch().slots[at]
+	}
+	var r Reader
+	r.Reset(s.leaf(), p.spot.index)
+	r.Next()
+	return r.Key
+}
+
 // Rank returns the number of keys below key.
 func (t *Tree) Rank(key []byte) (rank int) {
 	s := &t.root

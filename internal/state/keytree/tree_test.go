@@ -56,6 +56,9 @@ func (m model) checkLookup(t *testing.T, tree *Tree, key []byte) {
 	if p := tree.Find(key); tree.Rank(key) != at || p.Found() != found || found && !bytes.Equal(p.Value, m[at].value) {
 		t.Fatalf("%q has rank %d and is found: %t; want %d and %t", key, tree.Rank(key), p.Found(), at, found)
 	}
+	if found && !bytes.Equal(tree.KeyAt(at), key) {
+		t.Fatalf("rank %d has %q, want %q", at, tree.KeyAt(at), key)
+	}
 	var c Cursor
 	before := bytes.Clone(key)
 	if c.Seek(tree, key, Every); c.Next() != (at < len(m)) || at < len(m) && !bytes.Equal(c.Key, m[at].key) || !bytes.Equal(key, before) {

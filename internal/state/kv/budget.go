@@ -5,6 +5,8 @@ import (
 	"math"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/quoinkv/quoin/internal/state/keytree"
 )
 
 // The index stores what names share only once, so it holds several times as many keys as a request can in as much memory.
@@ -37,10 +39,11 @@ func (v *View) mostAtOnce(keys, keyBytes int64) int64 {
 	return max(memory/rowBytes(keys, keyBytes), minAtOnce)
 }
 
-// SelectMemory returns about the most that Select holds for a Range. That is next to nothing for whole leaves of the
-// index, so it counts the keys that may be taken singly: to be sorted, past a filter, or as they were at an earlier revision.
+// SelectMemory estimates the most that Select holds for a Range. That is next to nothing for whole leaves of the
+// index, so it counts the keys that may be taken singly: to be sorted, past a filter, or at an earlier revision.
 func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
-	within, past := span{req.GetKey(), req.GetRangeEnd()}, req.GetRevision() > 0 && req.GetRevision() < v.revision
+	within, rev := span{req.GetKey(), req.GetRangeEnd()}, req.GetRevision()
+	past := rev > 0 && rev < v.revision
 	if within.single() || req.GetCountOnly() || InKeyOrder(req) && !Filtered(req) && !past {
 		return 0
 	}
@@ -48,16 +51,54 @@ func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
 	if past {
 		keys += int64(countIn(&v.deleted, within))
 	}
+	if limit <= 0 || limit > keys {
+		limit = keys
+	}
 	switch {
 	case req.GetSortTarget() == pb.RangeRequest_VALUE:
-		memory = v.budget.sortedValues()
-	case limit > 0 && limit < keys/2:
-		keys = 2 * limit
+		return keys*v.rowBytesIn(within, keys) + v.sortedValueBytes(within, keys, past)
+	case !InKeyOrder(req):
+		keys = min(keys, 2*limit)
+		return keys * v.rowBytesIn(within, keys)
+	case Filtered(req):
+		memory = min(keys/2, limit) * runBytes
 	}
-	if InKeyOrder(req) && !Filtered(req) {
-		keys = min(keys, int64(v.undo.entries))
+	if past {
+		// A key that has been created since has no undo entry, and splits a run too.
+		changed := min(limit, int64(v.undo.entries)+v.turnover(within, rev))
+		memory += changed * v.rowBytesIn(within, changed)
 	}
-	return memory + keys*rowBytes(int64(v.live.Len()), v.liveKeyBytes)
+	return memory
+}
+
+// sortedValueBytes returns the most that a sort by value holds of the values of a range with so many keys.
+func (v *View) sortedValueBytes(s span, keys int64, past bool) (bytes int64) {
+	if past || keys > minAtOnce {
+		return min(v.budget.sortedValues(), v.size)
+	}
+	for w := v.walk(s, v.revision); ; bytes += int64(w.valueLen) {
+		if more, _ := w.nextLive(&v.undo, v.revision); !more {
+			return min(v.budget.sortedValues(), bytes)
+		}
+	}
+}
+
+// rowBytesIn is rowBytes for so many keys of a range. For more than a few it samples the range's own names.
+func (v *View) rowBytesIn(s span, keys int64) int64 {
+	const samples = 8
+	if keys <= minAtOnce {
+		return rowBytes(int64(v.live.Len()), v.liveKeyBytes)
+	}
+	var total, keyBytes int64
+	for _, t := range [...]*keytree.Tree{&v.live, &v.deleted} {
+		in := ranksIn(t, s)
+		count := in.to - in.from
+		for i := 0; i < samples && count > 0; i++ {
+			keyBytes += int64(len(t.KeyAt(in.from+i*count/samples))) * int64(count) / samples
+		}
+		total += int64(count)
+	}
+	return rowBytes(total, keyBytes)
 }
 
 // CheckDeletions refuses to delete some ranges in one revision, if this member lacks the memory for their tombstones.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -170,40 +171,65 @@ func TestARequestThatWouldHoldTooManyKeysIsRefused(t *testing.T) {
 }
 
 // The worst case for a selection is that it takes every other key from its leaf.
-func TestSelectMemoryCoversWhatASelectionHolds(t *testing.T) {
-	const keys = 20_000
+func TestSelectMemoryIsNearWhatASelectionHolds(t *testing.T) {
+	const keys = 10_000
 	k, leases := emptyKeyspace(t)
-	put := func(step int) (revision int64) {
-		for i := 0; i < keys; i += step {
+	put := func(format string, first, step int) (revision int64) {
+		for i := first; i < keys; i += step {
 			k.StartEntry()
-			must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, "/registry/pods/%07d", i)}, leases, false))
+			must(k.Put(&pb.PutRequest{Key: fmt.Appendf(nil, format, i)}, leases, false))
 		}
 		return k.revision
 	}
-	before := put(1)
-	put(2)
-	view := k.Publish(k.disk)
+	put("long/%d"+strings.Repeat("n", 2000), 0, 5)
+	even := put("short/%07d", 0, 2)
+	all := put("short/%07d", 1, 2)
+	grown := k.Publish(k.disk)
+	put("short/%07d", 0, 2)
+	changed := k.Publish(k.disk)
+	const byMod, byValue = pb.RangeRequest_MOD, pb.RangeRequest_VALUE
 	for name, c := range map[string]struct {
-		change func(*pb.RangeRequest)
-		free   bool
+		view   *View
+		prefix string
+		r      *pb.RangeRequest
+		most   int64
 	}{
-		"a list":   {func(*pb.RangeRequest) {}, true},
-		"a count":  {func(r *pb.RangeRequest) { r.Revision, r.CountOnly = before, true }, true},
-		"past":     {func(r *pb.RangeRequest) { r.Revision = before }, false},
-		"a page":   {func(r *pb.RangeRequest) { r.Revision, r.Limit = before, 500 }, false},
-		"filtered": {func(r *pb.RangeRequest) { r.MaxModRevision = before }, false},
-		"sorted":   {func(r *pb.RangeRequest) { r.SortTarget = pb.RangeRequest_MOD }, false},
-		"by value": {func(r *pb.RangeRequest) { r.SortTarget = pb.RangeRequest_VALUE }, false},
+		"a list":             {changed, "short/", &pb.RangeRequest{}, 0},
+		"a count":            {changed, "short/", &pb.RangeRequest{Revision: all, CountOnly: true}, 0},
+		"before creations":   {grown, "short/", &pb.RangeRequest{Revision: even}, keys * 128},
+		"before overwrites":  {changed, "short/", &pb.RangeRequest{Revision: all}, keys * 128},
+		"a page":             {changed, "short/", &pb.RangeRequest{Revision: all, Limit: 500}, 256 << 10},
+		"filtered":           {changed, "short/", &pb.RangeRequest{MaxModRevision: all}, keys * 32},
+		"sorted":             {changed, "short/", &pb.RangeRequest{SortTarget: byMod}, keys * 128},
+		"a lock's owner":     {changed, "short/", &pb.RangeRequest{SortTarget: byMod, Limit: 1}, 1 << 10},
+		"long names, sorted": {changed, "long/", &pb.RangeRequest{SortTarget: byMod}, keys / 5 * 2200},
+		"by value":           {changed, "short/", &pb.RangeRequest{SortTarget: byValue}, keys * 128},
+		"a few, by value":    {changed, "short/000001", &pb.RangeRequest{SortTarget: byValue}, 8 << 10},
 	} {
-		r := &pb.RangeRequest{Key: []byte("/"), RangeEnd: []byte("0")}
-		c.change(r)
-		s := must(view.Select(r))
-		least, most := int64(len(s.runs)*runBytes), int64(4*s.Len()*rowOverheadBytes)+view.budget.sortedValues()
-		if c.free {
-			least, most = 0, 0
+		c.r.Key, c.r.RangeEnd = []byte(c.prefix), []byte(c.prefix+"\xff")
+		s, least := must(c.view.Select(c.r)), int64(0)
+		if c.most > 0 {
+			least = int64(len(s.runs)*runBytes) * 9 / 10
 		}
-		if got := view.SelectMemory(r); got < least || got > most {
-			t.Errorf("%s: counted as %d bytes, want %d to %d", name, got, least, most)
+		if !InKeyOrder(c.r) && s.Len() > minAtOnce {
+			least = int64(s.held)
+		}
+		if got := c.view.SelectMemory(c.r); got < least || got > c.most {
+			t.Errorf("%s: counted as %d bytes, want %d to %d", name, got, least, c.most)
+		}
+	}
+}
+
+func TestSelectMemoryCountsTheValuesThatASortHolds(t *testing.T) {
+	k, leases := emptyKeyspace(t)
+	for _, key := range []string{"a", "b", "c"} {
+		must(k.Put(&pb.PutRequest{Key: []byte(key), Value: make([]byte, 50_000)}, leases, false))
+	}
+	view := k.Publish(k.disk)
+	for end, values := range map[string]int64{"c": 100_000, "d": view.budget.sortedValues()} {
+		got := view.SelectMemory(&pb.RangeRequest{Key: []byte("a"), RangeEnd: []byte(end), SortTarget: pb.RangeRequest_VALUE})
+		if got < values || got > values+1000 {
+			t.Errorf("up to %s: counted as %d bytes, want about %d", end, got, values)
 		}
 	}
 }
