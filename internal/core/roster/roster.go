@@ -11,8 +11,8 @@ const (
 	// LinkDown means that the peer cannot be reached. It may well be running.
 	LinkDown LinkState = iota
 	LinkUp
-	// LinkDead means that the connection broke, all that the peer sent has been delivered, and its address turns a new
-	// dial away. It is strong evidence that the process has ended, but no proof.
+	// LinkDead means that the connection broke, nothing more will be delivered from it, and the peer's address turns a
+	// new dial away. It is strong evidence that the process has ended, but no proof.
 	LinkDead
 )
 

@@ -101,11 +101,12 @@ func TestASnapshotThatFails(t *testing.T) {
 	t.Run("on the way", func(t *testing.T) {
 		quick := withTimeout(500 * time.Millisecond)
 		a := startNode(t, 1, quick)
-		var reading atomic.Bool
+		var reading, whole, broken atomic.Bool
 		b, p := startProxiedNode(t, 2, quick, onSnapshot(func(_ *raftpb.Message, body io.Reader) error {
 			reading.Store(true)
 			_, err := io.Copy(io.Discard, body)
-			read <- err
+			whole.CompareAndSwap(false, err == nil)
+			broken.CompareAndSwap(false, err != nil)
 			return err
 		}))
 		connect(t, a, b)
@@ -116,16 +117,17 @@ func TestASnapshotThatFails(t *testing.T) {
 				for deadline := time.Now().Add(time.Second); !reading.Load() && time.Now().Before(deadline); {
 					time.Sleep(time.Millisecond)
 				}
-				p.muteIn.Store(reading.Load())
 				if !reading.Load() {
 					return errors.New("not yet")
 				}
+				p.muteIn.Store(true)
 				return nil
 			}))
-			return reading.Load()
+			return p.muteIn.Load()
 		})
-		if readErr := <-read; err == nil || readErr == nil {
-			t.Errorf("the sender got %v, and the receiver %v", err, readErr)
+		eventually(t, "the receiver fails", broken.Load)
+		if b.stop(); err == nil || whole.Load() {
+			t.Errorf("the sender got %v; the receiver took it for whole: %t", err, whole.Load())
 		}
 	})
 	t.Run("because its sender stalls", func(t *testing.T) {
@@ -219,10 +221,13 @@ func TestCloseWaitsForTheHandlerInACallsHandshake(t *testing.T) {
 			return nil
 		}
 	})
-	b.Handle("nothing", func(context.Context, uint64, []byte, io.Writer) error { return nil })
+	b.Handle("hang", func(ctx context.Context, _ uint64, _ []byte, _ io.Writer) error {
+		<-ctx.Done()
+		return nil
+	})
 	armed.Store(true)
 	go func() { <-judging; a.Close(); close(closed) }()
-	if _, err := a.Call(t.Context(), 2, "nothing", nil); err == nil {
+	if _, err := a.Call(t.Context(), 2, "hang", nil); err == nil {
 		t.Error("a call outlived Close")
 	}
 	<-closed

@@ -19,25 +19,27 @@ var (
 
 // inbound is the stream from a peer.
 type inbound struct {
-	wire *wire
+	wire   *wire
+	serial uint64
 	// done is closed once nothing more will be delivered from it.
 	done chan struct{}
 }
 
 func (t *Transport) serveStream(rw http.ResponseWriter, from caller) {
-	// The dialler sends as soon as it has its answer, so there may be messages before the stream is attached.
-	defer t.expect(from.MemberID)()
 	slot := t.newBulkSlot(from.Hello)
 	defer t.endBulkSlot(slot)
 	from.bulkName = slot.name
+	serial := t.beginHandshake(from.MemberID)
 	w, err := t.accept(rw, from)
 	if err != nil {
+		t.endHandshake(from.MemberID)
 		return
 	}
 	defer w.close()
-	in := &inbound{wire: w, done: make(chan struct{})}
+	in := &inbound{wire: w, serial: serial, done: make(chan struct{})}
 	defer close(in.done)
 	l, previous := t.attach(from.Hello, in)
+	t.endHandshake(from.MemberID)
 	if l == nil {
 		return
 	}

@@ -20,8 +20,8 @@ const (
 	firstRedialDelay = 2 * time.Millisecond
 	// maxRedialDelay lets a server that starts empty at a peer's address hear of the cluster before it founds another.
 	maxRedialDelay = 250 * time.Millisecond
-	// flushTimeout bounds the wait for a peer to take its last messages.
-	flushTimeout = 200 * time.Millisecond
+	// defaultFlushTimeout bounds the wait for a peer to take its last messages.
+	defaultFlushTimeout = 200 * time.Millisecond
 	// complaintInterval spaces the log lines about a lasting failure.
 	complaintInterval = 30 * time.Second
 )
@@ -50,6 +50,8 @@ type link struct {
 	listedURLs []string
 	provedURLs []string
 	inbound    *inbound
+	// lastSerial is that of the latest stream to be attached.
+	lastSerial uint64
 }
 
 // run dials the peer, again and again, until the link is no longer wanted.
@@ -141,7 +143,7 @@ func (t *Transport) feed(l *link, w, bulk *wire) error {
 			return context.Cause(w.ctx)
 		}
 	}
-	timer := time.AfterFunc(flushTimeout, func() { w.cancel(context.DeadlineExceeded) })
+	timer := time.AfterFunc(t.flushTimeout, func() { w.cancel(context.DeadlineExceeded) })
 	defer timer.Stop()
 	close(last)
 	pumps.Wait()

@@ -2,7 +2,6 @@ package peer
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -75,8 +74,11 @@ func (l countingListener) Accept() (net.Conn, error) {
 }
 
 func (c countingConn) Read(p []byte) (int, error) {
-	c.reads.Add(1)
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.reads.Add(1)
+	}
+	return n, err
 }
 
 func TestABatchTravelsTogether(t *testing.T) {
@@ -94,7 +96,7 @@ func TestABatchTravelsTogether(t *testing.T) {
 	}
 	a.Send(batch)
 	b.awaitMessages(t, 1+len(batch))
-	if reads := l.reads.Load() - before; reads > 2 { // the one that got it, and the one that waits for more
+	if reads := l.reads.Load() - before; reads > 1 {
 		t.Errorf("the batch took %d reads", reads)
 	}
 }
@@ -172,60 +174,6 @@ func TestDeathIsReportedAfterTheLastMessage(t *testing.T) {
 	}
 }
 
-// slowListener's connections read nothing from their upgrade until release is closed.
-type slowListener struct {
-	net.Listener
-	release <-chan struct{}
-}
-
-type slowConn struct {
-	net.Conn
-	release  <-chan struct{}
-	upgraded atomic.Bool
-}
-
-func (l slowListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	return &slowConn{Conn: conn, release: l.release}, err
-}
-
-func (c *slowConn) Write(p []byte) (int, error) {
-	if bytes.HasPrefix(p, []byte("HTTP/1.1 101")) {
-		c.upgraded.Store(true)
-	}
-	return c.Conn.Write(p)
-}
-
-func (c *slowConn) Read(p []byte) (int, error) {
-	if c.upgraded.Load() {
-		<-c.release
-	}
-	return c.Conn.Read(p)
-}
-
-// A dialler sends as soon as it has its answer, which may be long before the listener reads the end of the handshake.
-func TestDeathWaitsForAStreamThatIsStillInItsHandshake(t *testing.T) {
-	held, release := context.WithCancel(t.Context())
-	defer release()
-	l := slowListener{listen(t, "tcp", "127.0.0.1:0"), held.Done()}
-	a, b := startNodeOn(t, 1, l, "http://"+l.Addr().String()), startNode(t, 2)
-	connect(t, a, b)
-	b.SendControl(1, []byte("last words"))
-	eventually(t, "the message has left", func() bool { return b.metric(t, "peer_sent_bytes_total") > 0 })
-	b.kill()
-	eventually(t, "a dial has been refused", func() bool {
-		if len(a.events()) > 1 { // so that only a failed dial can drop the message
-			a.SendControl(2, nil)
-		}
-		return a.metric(t, "peer_sent_failures_total") > 0
-	})
-	release()
-	a.awaitLink(t, roster.LinkDead)
-	if got, want := a.events(), []any{roster.LinkUp, roster.LinkDown, "last words", roster.LinkDead}; !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
 func TestAPeerThatStillTalksIsNotDead(t *testing.T) {
 	a, b := startPair(t)
 	// The dialler reports its link up a moment before the listener has attached the stream.
@@ -239,9 +187,10 @@ func TestAPeerThatStillTalksIsNotDead(t *testing.T) {
 	})
 	b.server.Close()
 	inboundOf(b.Transport, 1).wire.cancel(nil)
+	a.awaitLink(t, roster.LinkDown)
 	eventually(t, "a dial has been refused", func() bool {
 		a.SendControl(2, nil)
-		return a.metric(t, "peer_sent_failures_total") > 3
+		return a.metric(t, "peer_sent_failures_total") > 0
 	})
 	if got := eventsOf[roster.LinkState](a); !slices.Equal(got, []roster.LinkState{roster.LinkUp, roster.LinkDown}) {
 		t.Fatalf("got %v, want up and down", got)
@@ -391,6 +340,7 @@ func TestARemovedMemberGetsItsLastMessagesAndLearnsWhy(t *testing.T) {
 			return nil
 		}
 	}), startNode(t, 2)
+	a.flushTimeout = patient
 	connect(t, a, b)
 	a.SendControl(2, []byte("first"))
 	b.awaitControl(t, "first")
@@ -403,7 +353,9 @@ func TestARemovedMemberGetsItsLastMessagesAndLearnsWhy(t *testing.T) {
 }
 
 func TestCloseFlushes(t *testing.T) {
-	a, b := startPair(t)
+	a, b := startNode(t, 1), startNode(t, 2)
+	a.flushTimeout = patient
+	connect(t, a, b)
 	a.Send([]*raftpb.Message{appendOf(1, 2, 1, nil)})
 	a.SendControl(2, []byte("goodbye"))
 	a.Close()

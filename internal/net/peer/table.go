@@ -50,32 +50,32 @@ func (t *Transport) byteCounters(id uint64) (sent, received func(bytes float64))
 	return l.metrics.sentBytes.Add, l.metrics.receivedBytes.Add
 }
 
-// expect notes that messages may come from a member, until the result is called.
-func (t *Transport) expect(id uint64) (done func()) {
+// beginHandshake numbers a member's stream before it is answered. From then on the dialler may send.
+func (t *Transport) beginHandshake(id uint64) (serial uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.arriving[id]++
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.arriving[id]--; t.arriving[id] == 0 {
-			delete(t.arriving, id)
-		}
-		if l := t.links[id]; l != nil {
-			signal(l.changed)
-		}
+	t.handshakes[id]++
+	t.answered++
+	return t.answered
+}
+
+func (t *Transport) endHandshake(id uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.handshakes[id]--; t.handshakes[id] == 0 {
+		delete(t.handshakes, id)
 	}
 }
 
-// drained reports whether all that a peer has sent has been delivered.
+// drained reports whether nothing more will be delivered of what a peer has sent.
 func (t *Transport) drained(l *link) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.arriving[l.id] == 0
+	return l.inbound == nil && t.handshakes[l.id] == 0
 }
 
 // attach makes in the stream from a peer, and returns the one that it replaces. It returns no link if the
-// transport has no room for it.
+// transport has no room for it, or if a later stream has overtaken its handshake.
 func (t *Transport) attach(from admission.Hello, in *inbound) (l *link, previous *inbound) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -89,7 +89,10 @@ func (t *Transport) attach(from admission.Hello, in *inbound) (l *link, previous
 		return nil, nil
 	}
 	l = t.ensureLink(from.MemberID)
-	previous, l.inbound, l.provedURLs = l.inbound, in, from.PeerURLs
+	if in.serial < l.lastSerial {
+		return nil, nil
+	}
+	previous, l.inbound, l.lastSerial, l.provedURLs = l.inbound, in, in.serial, from.PeerURLs
 	l.unproved.Store(nil)
 	signal(l.changed)
 	return l, previous

@@ -89,6 +89,7 @@ type Transport struct {
 	prover        *Prover
 	timeout       time.Duration
 	stallTimeout  time.Duration
+	flushTimeout  time.Duration
 	maxFrameBytes int
 	shared        bool
 	log           *slog.Logger
@@ -107,8 +108,9 @@ type Transport struct {
 	links   map[uint64]*link
 	methods map[string]Method
 	tunnels map[string]*tunnelEnd
-	// arriving counts each member's streams from before their handshake is answered until their last delivery.
-	arriving map[uint64]int
+	// handshakes counts each member's inbound streams that are not attached yet. answered numbers all in their order.
+	handshakes map[uint64]int
+	answered   uint64
 	// bulkSlots has the inbound streams that have no second connection yet, by their secret names.
 	bulkSlots map[string]*bulkSlot
 }
@@ -121,6 +123,7 @@ func New(o Options) *Transport {
 		dialer:        cmp.Or(o.Dialer, peerhttp.NewDialer(nil)),
 		timeout:       cmp.Or(o.Timeout, defaultTimeout),
 		stallTimeout:  peerhttp.StallTimeout,
+		flushTimeout:  defaultFlushTimeout,
 		shared:        o.Shared,
 		maxFrameBytes: cmp.Or(o.MaxFrameBytes, defaultMaxFrameBytes),
 		log:           cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
@@ -131,7 +134,7 @@ func New(o Options) *Transport {
 		links:         map[uint64]*link{},
 		methods:       map[string]Method{},
 		tunnels:       map[string]*tunnelEnd{},
-		arriving:      map[uint64]int{},
+		handshakes:    map[uint64]int{},
 		bulkSlots:     map[string]*bulkSlot{},
 	}
 	t.prover = cmp.Or(o.Prover, NewProver(ProverOptions{Dialer: t.dialer}))
@@ -266,7 +269,7 @@ func (t *Transport) Close() {
 		signal(l.changed)
 	}
 	t.mu.Unlock()
-	timer := time.AfterFunc(flushTimeout, func() { t.cancel(errClosed) })
+	timer := time.AfterFunc(t.flushTimeout, func() { t.cancel(errClosed) })
 	defer timer.Stop()
 	t.linkTasks.Wait()
 	t.cancel(errClosed)
