@@ -108,8 +108,7 @@ func (t *Transport) receive(l *link, w *wire, from admission.Hello) error {
 			if refusal := t.handler.Admit(from); refusal != nil {
 				return refusal
 			}
-			// A failed write is left for the reads to find, after what the peer sent before it.
-			_ = w.send(frameEcho, payload)
+			w.echo(payload)
 		case frameEnd:
 			return nil
 		}

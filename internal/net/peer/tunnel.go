@@ -70,7 +70,8 @@ func (t *Transport) serveTunnel(rw http.ResponseWriter, req *http.Request) {
 		rw.WriteHeader(http.StatusGone)
 		return
 	}
-	defer context.AfterFunc(req.Context(), func() { end.Close() })() // its bytes would be lost
+	stop := context.AfterFunc(req.Context(), func() { end.Close() }) // its bytes would be lost
+	defer stop()
 	turn, count := &end.sending, &end.sent
 	if req.URL.Path == pathFetch {
 		turn, count = &end.fetching, &end.fetched
@@ -87,6 +88,7 @@ func (t *Transport) serveTunnel(rw http.ResponseWriter, req *http.Request) {
 	default:
 		var size int
 		if size, err = end.Read(end.buffer); err == nil {
+			stop() // a proxy may hang up once it has the whole answer, which can be before Write returns
 			rw.Header().Set("Content-Type", "application/octet-stream")
 			rw.Header().Set("Content-Length", strconv.Itoa(size))
 			_, err = rw.Write(end.buffer[:size])

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -16,6 +18,7 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/quoinkv/quoin/internal/core/admission"
 	"github.com/quoinkv/quoin/internal/core/roster"
 )
 
@@ -109,4 +112,47 @@ func TestARepeatedRequestEndsATunnel(t *testing.T) {
 	if got := <-received; string(got) != "once" {
 		t.Errorf("got %q", got)
 	}
+}
+
+// hangingUp is a proxy that closes its connection as soon as it has the whole answer, while the handler still runs.
+type hangingUp struct {
+	*httptest.ResponseRecorder
+	hangUp func()
+}
+
+func (h hangingUp) Write(p []byte) (int, error) {
+	defer h.hangUp()
+	return h.ResponseRecorder.Write(p)
+}
+
+func TestAProxyMayHangUpOnceItHasItsAnswer(t *testing.T) {
+	const fetches = 100
+	a := startNode(t, 1)
+	name, conn := a.openTunnel()
+	defer conn.Close()
+	go func() {
+		for range fetches {
+			_, _ = conn.Write([]byte("x"))
+		}
+	}()
+	for offset := range fetches {
+		ctx, cancel := context.WithCancel(t.Context())
+		req, answer := httptest.NewRequestWithContext(ctx, http.MethodPost, pathFetch, nil), hangingUp{httptest.NewRecorder(), cancel}
+		req.Header = http.Header{headerTunnel: {name}, headerOffset: {fmt.Sprint(offset)}}
+		if a.ServeHTTP(answer, req); answer.Code != http.StatusOK {
+			t.Fatalf("fetch %d got %d", offset, answer.Code)
+		}
+	}
+}
+
+// A tunnel has no buffer, so a write to it waits for a fetch, which never comes from a dialler that has died.
+func TestAStreamEndsIfNobodyTakesItsEcho(t *testing.T) {
+	a := startNode(t, 1, withTimeout(200*time.Millisecond))
+	near, far := net.Pipe()
+	defer far.Close()
+	beat := bytes.NewReader(appendFrame(nil, frameBeat, make([]byte, 8)))
+	w := a.newWire(t.Context(), near, io.MultiReader(beat, near))
+	defer w.close()
+	w.tasks.Go(func() { _ = a.receive(&link{id: 2, metrics: a.Transport.metrics.forPeer(2)}, w, admission.Hello{}) })
+	eventually(t, "the silence is noticed", func() bool { return errors.Is(context.Cause(w.ctx), errSilent) })
 }

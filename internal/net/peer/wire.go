@@ -37,8 +37,8 @@ type wire struct {
 	cancel context.CancelCauseFunc
 	tasks  sync.WaitGroup
 
-	// reads goes up before and after each read of conn, so it is odd while one is waiting.
-	reads   atomic.Uint64
+	// waits goes up before and after each read of conn, and each echo, so it is odd while the reader waits for the other end.
+	waits   atomic.Uint64
 	writeMu sync.Mutex
 }
 
@@ -60,7 +60,7 @@ func (w *wire) watch(interval time.Duration) {
 		if poll.Pause(w.ctx, interval) != nil {
 			return
 		}
-		if now := w.reads.Load(); now == last && now%2 == 1 {
+		if now := w.waits.Load(); now == last && now%2 == 1 {
 			missed++
 		} else {
 			last, missed = now, 0
@@ -79,10 +79,17 @@ func (w *wire) beat(interval time.Duration) {
 
 // Read feeds w.frames.
 func (w *wire) Read(p []byte) (int, error) {
-	w.reads.Add(1)
+	w.waits.Add(1)
 	n, err := w.source.Read(p)
-	w.reads.Add(1)
+	w.waits.Add(1)
 	return n, w.explain(err)
+}
+
+// echo answers a beat, on the reader's goroutine. A failure is left for the reads to find, after what came before it.
+func (w *wire) echo(beat []byte) {
+	w.waits.Add(1)
+	_ = w.send(frameEcho, beat)
+	w.waits.Add(1)
 }
 
 // next returns the next frame that is not a beat.
