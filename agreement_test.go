@@ -254,6 +254,9 @@ func TestACopyOfHiddenDamageOutvotesNobody(t *testing.T) {
 		check(t, err)
 		cluster.Start(m)
 	}
+	// A leader that stops checkpoints the lease, which would bring the damage to light.
+	_, err := cluster.Leader().Client().MoveLeader(t.Context(), healthy.ID())
+	check(t, err)
 	lease := grantEverywhere(t, cluster)
 	forgetLeases(t, cluster, sick)
 	repairFrom(sick, copied)
@@ -270,7 +273,7 @@ func TestACopyOfHiddenDamageOutvotesNobody(t *testing.T) {
 
 	repairFrom(healthy, sick)
 	repairFrom(healthy, copied)
-	_, err := client.AlarmDisarm(t.Context(), &clientv3.AlarmMember{})
+	_, err = client.AlarmDisarm(t.Context(), &clientv3.AlarmMember{})
 	check(t, err)
 	_, err = client.Put(t.Context(), "key", "value", clientv3.WithLease(lease))
 	check(t, err)

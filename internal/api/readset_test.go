@@ -5,11 +5,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/quoinkv/quoin"
 	"github.com/quoinkv/quoin/quointest"
 )
 
@@ -75,7 +77,8 @@ func TestPutsThatRepeatALargeValueArePacedAndAllSucceed(t *testing.T) {
 
 // The puts are measured while the value is small, and wait for a quorum behind the write that makes it large.
 func TestPutsThatFillTheirEntryAreProposedAgain(t *testing.T) {
-	c := quointest.NewCluster(t, 2)
+	// A call times out after two election timeouts and 5 s, in which a busy machine must restart a member and write 80 MiB.
+	c := quointest.NewCluster(t, 2, func(cfg *quoin.Config) { cfg.ElectionTimeout = 10 * time.Second })
 	s := dialStubs(t, c.Leader())
 	const puts = 80
 	first := s.put("k", "small")

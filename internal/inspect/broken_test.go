@@ -315,8 +315,12 @@ func (b breakage) holds(c *inspectpb.Cluster) bool {
 
 func TestTheFirstFindingNamesTheCause(t *testing.T) {
 	t.Parallel()
-	// They mostly wait, so more run at once than t.Parallel would allow.
+	// They mostly wait, so more run at once than t.Parallel would allow. Under the race detector, which runs the short
+	// tests, the heartbeats of eight clusters can take all of a busy machine.
 	turns := make(chan struct{}, 8)
+	if testing.Short() {
+		turns = make(chan struct{}, 4)
+	}
 	var all sync.WaitGroup
 	for _, b := range breakages {
 		all.Go(func() {
