@@ -98,15 +98,16 @@ func AdmitRead[P Plan](ctx context.Context, a *Account, r Read[P]) error {
 func (r Read[P]) try(ctx context.Context, a *Account) (lacking int, err error) {
 	b := a.budget
 	view := b.member.View()
-	if visits, held := r.Visits(view), selectMemory(view, r.Ranges); visits > ShortReadKeys || held > smallScanBytes {
-		limit := maxVisits(view)
+	visits := r.Visits(view)
+	if limit := maxVisits(view); visits > limit {
 		view.Release()
-		if visits > limit {
-			return 0, fmt.Errorf("%w: the limit is %d, which is twice the keys in the store and 10 million more; split it", ErrTooManyVisits, limit)
-		}
+		return 0, fmt.Errorf("%w: the limit is %d, which is twice the keys in the store and 10 million more; split it", ErrTooManyVisits, limit)
+	}
+	// A claim on more than the capacity would take the reserve from other clients too.
+	if held := selectMemory(view, r.Ranges, b.scanMemory.limits.Capacity); visits > ShortReadKeys || held > smallScanBytes {
+		view.Release()
 		if held > smallScanBytes {
-			// A claim on more would take the reserve from other clients too.
-			memory, err := a.Acquire(ctx, b.scanMemory, min(held, b.scanMemory.limits.Capacity))
+			memory, err := a.Acquire(ctx, b.scanMemory, held)
 			if err != nil {
 				return 0, err
 			}

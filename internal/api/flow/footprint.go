@@ -187,11 +187,11 @@ func keysVisited(view *state.View, r *pb.RangeRequest, inApply bool) int64 {
 	return min(keys, maxVisits(view)) // one range is never too much
 }
 
-func selectMemory(view *state.View, ranges []*pb.RangeRequest) (memory int) {
-	for _, r := range ranges {
-		memory += int(view.SelectMemory(r))
+func selectMemory(view *state.View, ranges []*pb.RangeRequest, most int) (memory int) {
+	for i := 0; i < len(ranges) && memory < most; i++ {
+		memory += int(view.SelectMemory(ranges[i]))
 	}
-	return memory
+	return min(memory, most)
 }
 
 func maxVisits(view *state.View) int64 { return spareVisits + 2*int64(view.KeyCount()) }

@@ -156,3 +156,21 @@ func TestAStreamEndsIfNobodyTakesItsEcho(t *testing.T) {
 	w.tasks.Go(func() { _ = a.receive(&link{id: 2, metrics: a.Transport.metrics.forPeer(2)}, w, admission.Hello{}) })
 	eventually(t, "the silence is noticed", func() bool { return errors.Is(context.Cause(w.ctx), errSilent) })
 }
+
+// A dialler fetches nothing while it opens its second connection.
+func TestAStreamIsReadWhileItsEchoesWait(t *testing.T) {
+	a := startNode(t, 1)
+	near, far := net.Pipe()
+	defer far.Close()
+	w := a.newWire(t.Context(), near, near)
+	defer w.close()
+	w.tasks.Go(func() { _ = a.receive(&link{id: 2, metrics: a.Transport.metrics.forPeer(2)}, w, admission.Hello{}) })
+	var frames []byte
+	for range 3 {
+		frames = appendFrame(frames, frameBeat, make([]byte, 8))
+	}
+	if _, err := far.Write(appendFrame(frames, frameControl, []byte("after the beats"))); err != nil {
+		t.Fatal(err)
+	}
+	a.awaitControl(t, "after the beats")
+}

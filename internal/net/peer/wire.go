@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -37,13 +38,16 @@ type wire struct {
 	cancel context.CancelCauseFunc
 	tasks  sync.WaitGroup
 
-	// waits goes up before and after each read of conn, and each echo, so it is odd while the reader waits for the other end.
-	waits   atomic.Uint64
+	// echoes has a beat that is yet to be answered.
+	echoes chan []byte
+
+	// reads goes up before and after each read of conn, so it is odd while one is waiting.
+	reads   atomic.Uint64
 	writeMu sync.Mutex
 }
 
 func (t *Transport) newWire(ctx context.Context, conn net.Conn, source io.Reader) *wire {
-	w := &wire{conn: conn, source: source, opened: time.Now()}
+	w := &wire{conn: conn, source: source, opened: time.Now(), echoes: make(chan []byte, 1)}
 	w.frames = frameReader{source: w, maxPayload: t.maxFrameBytes}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.tasks.Go(func() { w.watch(t.timeout / beatsPerTimeout) })
@@ -60,7 +64,7 @@ func (w *wire) watch(interval time.Duration) {
 		if poll.Pause(w.ctx, interval) != nil {
 			return
 		}
-		if now := w.waits.Load(); now == last && now%2 == 1 {
+		if now := w.reads.Load(); now == last && now%2 == 1 {
 			missed++
 		} else {
 			last, missed = now, 0
@@ -69,9 +73,17 @@ func (w *wire) watch(interval time.Duration) {
 	w.cancel(errSilent)
 }
 
+// beat sends beats and echoes. A failed write is left for the reads to find, after what the other end sent before it.
 func (w *wire) beat(interval time.Duration) {
-	for poll.Pause(w.ctx, interval) == nil {
-		if w.send(frameBeat, binary.BigEndian.AppendUint64(nil, uint64(time.Since(w.opened)))) != nil {
+	ticks := time.NewTicker(interval)
+	defer ticks.Stop()
+	for err := error(nil); err == nil; {
+		select {
+		case <-ticks.C:
+			err = w.send(frameBeat, binary.BigEndian.AppendUint64(nil, uint64(time.Since(w.opened))))
+		case beat := <-w.echoes:
+			err = w.send(frameEcho, beat)
+		case <-w.ctx.Done():
 			return
 		}
 	}
@@ -79,17 +91,18 @@ func (w *wire) beat(interval time.Duration) {
 
 // Read feeds w.frames.
 func (w *wire) Read(p []byte) (int, error) {
-	w.waits.Add(1)
+	w.reads.Add(1)
 	n, err := w.source.Read(p)
-	w.waits.Add(1)
+	w.reads.Add(1)
 	return n, w.explain(err)
 }
 
-// echo answers a beat, on the reader's goroutine. A failure is left for the reads to find, after what came before it.
+// echo answers a beat, unless the last answer still waits. A reader that waited to write could not notice silence.
 func (w *wire) echo(beat []byte) {
-	w.waits.Add(1)
-	_ = w.send(frameEcho, beat)
-	w.waits.Add(1)
+	select {
+	case w.echoes <- bytes.Clone(beat):
+	default:
+	}
 }
 
 // next returns the next frame that is not a beat.

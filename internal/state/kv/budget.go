@@ -41,6 +41,7 @@ func (v *View) mostAtOnce(keys, keyBytes int64) int64 {
 
 // SelectMemory estimates the most that Select holds for a Range. That is next to nothing for whole leaves of the
 // index, so it counts the keys that may be taken singly: to be sorted, past a filter, or at an earlier revision.
+// It walks over none of them, since it runs before the read has its turn.
 func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
 	within, rev := span{req.GetKey(), req.GetRangeEnd()}, req.GetRevision()
 	past := rev > 0 && rev < v.revision
@@ -55,8 +56,10 @@ func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
 		limit = keys
 	}
 	switch {
+	case keys < 2:
+		return 0
 	case req.GetSortTarget() == pb.RangeRequest_VALUE:
-		return keys*v.rowBytesIn(within, keys) + v.sortedValueBytes(within, keys, past)
+		return keys*v.rowBytesIn(within, keys) + min(v.budget.sortedValues(), v.size)
 	case !InKeyOrder(req):
 		keys = min(keys, 2*limit)
 		return keys * v.rowBytesIn(within, keys)
@@ -69,18 +72,6 @@ func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
 		memory += changed * v.rowBytesIn(within, changed)
 	}
 	return memory
-}
-
-// sortedValueBytes returns the most that a sort by value holds of the values of a range with so many keys.
-func (v *View) sortedValueBytes(s span, keys int64, past bool) (bytes int64) {
-	if past || keys > minAtOnce {
-		return min(v.budget.sortedValues(), v.size)
-	}
-	for w := v.walk(s, v.revision); ; bytes += int64(w.valueLen) {
-		if more, _ := w.nextLive(&v.undo, v.revision); !more {
-			return min(v.budget.sortedValues(), bytes)
-		}
-	}
 }
 
 // rowBytesIn is rowBytes for so many keys of a range. For more than a few it samples the range's own names.

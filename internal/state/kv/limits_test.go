@@ -203,8 +203,8 @@ func TestSelectMemoryIsNearWhatASelectionHolds(t *testing.T) {
 		"sorted":             {changed, "short/", &pb.RangeRequest{SortTarget: byMod}, keys * 128},
 		"a lock's owner":     {changed, "short/", &pb.RangeRequest{SortTarget: byMod, Limit: 1}, 1 << 10},
 		"long names, sorted": {changed, "long/", &pb.RangeRequest{SortTarget: byMod}, keys / 5 * 2200},
-		"by value":           {changed, "short/", &pb.RangeRequest{SortTarget: byValue}, keys * 128},
-		"a few, by value":    {changed, "short/000001", &pb.RangeRequest{SortTarget: byValue}, 8 << 10},
+		"by value":           {changed, "short/", &pb.RangeRequest{SortTarget: byValue}, keys*128 + changed.budget.sortedValues()},
+		"none, by value":     {changed, "other/", &pb.RangeRequest{SortTarget: byValue, Revision: all}, 0},
 	} {
 		c.r.Key, c.r.RangeEnd = []byte(c.prefix), []byte(c.prefix+"\xff")
 		s, least := must(c.view.Select(c.r)), int64(0)
@@ -226,10 +226,8 @@ func TestSelectMemoryCountsTheValuesThatASortHolds(t *testing.T) {
 		must(k.Put(&pb.PutRequest{Key: []byte(key), Value: make([]byte, 50_000)}, leases, false))
 	}
 	view := k.Publish(k.disk)
-	for end, values := range map[string]int64{"c": 100_000, "d": view.budget.sortedValues()} {
-		got := view.SelectMemory(&pb.RangeRequest{Key: []byte("a"), RangeEnd: []byte(end), SortTarget: pb.RangeRequest_VALUE})
-		if got < values || got > values+1000 {
-			t.Errorf("up to %s: counted as %d bytes, want about %d", end, got, values)
-		}
+	got := view.SelectMemory(&pb.RangeRequest{Key: []byte("a"), RangeEnd: []byte("d"), SortTarget: pb.RangeRequest_VALUE})
+	if values := view.budget.sortedValues(); got < values || got > values+1000 {
+		t.Errorf("counted as %d bytes, want about %d", got, values)
 	}
 }
