@@ -157,6 +157,26 @@ func TestASnapshotThatWouldNotFitIsNotSentAgain(t *testing.T) {
 	r.wantShort(behind, "")
 }
 
+func TestTheLogIsKeptForAFollowerThatHasNoRoomForASnapshot(t *testing.T) {
+	for free, snapshots := range map[uint64]int{3 << 20: 0, 10 << 20: 1} {
+		r := newRoomRig(t, 3)
+		slow := r.follower()
+		r.grow(3)
+		*slow.free = free
+		r.run(3 * electionTimeout)
+		slow.paused = true
+		for range 5 {
+			r.wantPut(nil)
+			r.run(electionTimeout)
+		}
+		slow.paused = false
+		r.run(3 * electionTimeout)
+		if r.wantShort(slow, ""); r.snapshots != snapshots {
+			t.Errorf("with %d bytes free, %d snapshots were sent, want %d", free, r.snapshots, snapshots)
+		}
+	}
+}
+
 func TestAMemberWithASmallBudgetComesBackOnceTheStateHasShrunk(t *testing.T) {
 	r := newRig(t, 3, func(n *node) { n.cfg.QuotaBytes = 0 })
 	small := r.follower()

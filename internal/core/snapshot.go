@@ -32,7 +32,8 @@ type snapshots struct {
 	// receiving is true until the snapshot has been accepted by Raft, or is gone from the disk.
 	receiving bool
 	// needs has, for each peer that was sent a snapshot, the index from which it needs the log. Were the log compacted
-	// while the peer takes the snapshot in, it would need another, and under load might never catch up.
+	// while the peer takes the snapshot in, it would need another, and under load might never catch up. So does a peer
+	// that lags, and has no room for a snapshot.
 	needs map[uint64]uint64
 	// turns has the peers to which a transfer is under way, or has lately failed or been asked for.
 	turns map[uint64]turn
@@ -100,6 +101,9 @@ func (s *snapshots) keepFrom() (index uint64) {
 
 func (s *snapshots) tick(v *roster.View) {
 	for _, m := range v.Members {
+		if _, kept := s.needs[m.ID]; !kept && m.Match > 0 && m.Report.GetRoom().GetNeedsLog() {
+			s.needs[m.ID] = m.Match
+		}
 		if v.IsLeader() && m.Report.GetRoom().GetWantsSnapshot() && s.turns[m.ID].sending == 0 {
 			s.send(&raftpb.Message{
 				Type: raftpb.MsgSnap.Enum(), From: new(v.ID), To: new(m.ID), Term: new(v.Raft.Term),

@@ -282,8 +282,10 @@ type Room struct {
 	// Zero if it has none.
 	IndexLimit int64 `protobuf:"varint,9,opt,name=index_limit,json=indexLimit,proto3" json:"index_limit,omitempty"`
 	// The part of the index that is deleted keys, and whether the last compaction was at the current revision.
-	DeletedBytes  int64 `protobuf:"varint,10,opt,name=deleted_bytes,json=deletedBytes,proto3" json:"deleted_bytes,omitempty"`
-	AllCompacted  bool  `protobuf:"varint,11,opt,name=all_compacted,json=allCompacted,proto3" json:"all_compacted,omitempty"`
+	DeletedBytes int64 `protobuf:"varint,10,opt,name=deleted_bytes,json=deletedBytes,proto3" json:"deleted_bytes,omitempty"`
+	AllCompacted bool  `protobuf:"varint,11,opt,name=all_compacted,json=allCompacted,proto3" json:"all_compacted,omitempty"`
+	// Its disk has little or no room for a snapshot, so it can catch up only from the log.
+	NeedsLog      bool `protobuf:"varint,12,opt,name=needs_log,json=needsLog,proto3" json:"needs_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +393,13 @@ func (x *Room) GetDeletedBytes() int64 {
 func (x *Room) GetAllCompacted() bool {
 	if x != nil {
 		return x.AllCompacted
+	}
+	return false
+}
+
+func (x *Room) GetNeedsLog() bool {
+	if x != nil {
+		return x.NeedsLog
 	}
 	return false
 }
@@ -962,7 +971,7 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"\x0eextra_scrub_ms\x18\v \x01(\x03R\fextraScrubMs\x12!\n" +
 	"\fremoved_term\x18\f \x01(\x04R\vremovedTerm\x12\x14\n" +
 	"\x05short\x18\r \x01(\tR\x05short\x12$\n" +
-	"\x04room\x18\x0e \x01(\v2\x10.quoin.duty.RoomR\x04room\"\xd8\x02\n" +
+	"\x04room\x18\x0e \x01(\v2\x10.quoin.duty.RoomR\x04room\"\xf5\x02\n" +
 	"\x04Room\x12\x19\n" +
 	"\bdisk_low\x18\x01 \x01(\bR\adiskLow\x12\x1b\n" +
 	"\tindex_low\x18\x02 \x01(\bR\bindexLow\x12\x14\n" +
@@ -978,7 +987,8 @@ const file_quoin_internal_core_control_control_proto_rawDesc = "" +
 	"indexLimit\x12#\n" +
 	"\rdeleted_bytes\x18\n" +
 	" \x01(\x03R\fdeletedBytes\x12#\n" +
-	"\rall_compacted\x18\v \x01(\bR\fallCompacted\"M\n" +
+	"\rall_compacted\x18\v \x01(\bR\fallCompacted\x12\x1b\n" +
+	"\tneeds_log\x18\f \x01(\bR\bneedsLog\"M\n" +
 	"\vLogQuestion\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x14\n" +

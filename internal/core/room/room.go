@@ -47,7 +47,7 @@ type Keeper struct {
 	disk    disk
 	index   index
 
-	scarce, warned, wantsSnapshot bool
+	scarce, warned, wantsSnapshot, needsLog bool
 	// alarm is the cause of the member's NOSPACE in the applied state, or zero.
 	alarm command.AlarmChange_Cause
 	// cause is why the member holds, since a time. explainedAt is when it last put that in figures.
@@ -93,7 +93,7 @@ func (k *Keeper) Holding() bool { return k.cause != none }
 func (k *Keeper) Report() *control.Room {
 	return &control.Room{
 		DiskLow: k.disk.low, IndexLow: k.index.low, Ample: k.disk.ample && k.index.ample && !k.low(),
-		Holding: k.Holding(), WantsSnapshot: k.wantsSnapshot, Scarce: k.scarce,
+		Holding: k.Holding(), WantsSnapshot: k.wantsSnapshot, NeedsLog: k.needsLog, Scarce: k.scarce,
 		CopyBytes: k.disk.space.Copy, IndexBytes: k.index.bytes, IndexLimit: k.index.limit,
 		DeletedBytes: k.index.deleted, AllCompacted: k.index.allCompacted,
 	}
@@ -142,6 +142,8 @@ func (k *Keeper) Step(v *roster.View, last uint64) (short string) {
 			"index_bytes", k.index.bytes, "index_limit_bytes", k.index.limit)
 	}
 	leader := v.Leader
+	// The state may grow by the time that the leader hears of this.
+	k.needsLog = !v.IsLeader() && !k.disk.bears(k.copyBytes(leader.Report.GetRoom())*5/4)
 	before := k.cause
 	if k.cause = k.decide(v, leader, leader.Report.GetApplied() > last); before == none {
 		k.since = v.Now
