@@ -43,14 +43,14 @@ func onSmallDisks(t *testing.T, options harness.Options, megabytes ...int) (*har
 }
 
 // floodUntilRefused has 32 writers put new keys of 1 MB through the members, and go on for a while after the refusal.
-func floodUntilRefused(t *testing.T, members ...*harness.Member) (written int64) {
+func floodUntilRefused(t *testing.T, keyPrefix string, members ...*harness.Member) (written int64) {
 	var writers errgroup.Group
 	var next, taken atomic.Int64
 	for i := range 32 {
 		writers.Go(func() error {
 			kv, value := members[i%len(members)].Stubs().KV, randomBytes(1_000_000)
 			for refused := 0; refused < 10; {
-				_, err := kv.Put(harness.Context(t), &pb.PutRequest{Key: fmt.Appendf(nil, "k%07d", next.Add(1)), Value: value})
+				_, err := kv.Put(harness.Context(t), &pb.PutRequest{Key: fmt.Appendf(nil, "%s%07d", keyPrefix, next.Add(1)), Value: value})
 				switch {
 				case errors.Is(rpctypes.Error(err), rpctypes.ErrNoSpace):
 					refused++
@@ -106,12 +106,17 @@ func deleteAThird(t *testing.T, kv pb.KVClient) {
 func TestFastWritersDoNotOutrunTheReserve(t *testing.T) {
 	c, disks := onSmallDisks(t, harness.Options{}, 200)
 	m := c.Members[0]
-	written := floodUntilRefused(t, m)
+	// Until they are flushed, writes take room in the log too. So the alarm may come early, and must then clear by itself.
+	var written int64
+	await(t, "the disk to take 80 MB", func() bool {
+		written += floodUntilRefused(t, fmt.Sprintf("k%d/", written), m)
+		return written >= 80
+	})
 	t.Logf("%d MB are left", disks[0].Free()/megabyte)
 	m.Kill()
 	disks[0].Fill(0)
 	m.Start()
-	if found, err := count(harness.Context(t), m.Stubs().KV, "k"); err != nil || found != written || written < 80 {
+	if found, err := count(harness.Context(t), m.Stubs().KV, "k"); err != nil || found != written {
 		t.Fatalf("%d of %d keys are there: %v", found, written, err)
 	}
 	key, end := prefix("k")
@@ -129,7 +134,7 @@ func TestAFullDiskHasRoomToRewriteItsFiles(t *testing.T) {
 
 func TestEqualDisksRaiseTheAlarmWhileAllCanDelete(t *testing.T) {
 	c, _ := onSmallDisks(t, harness.Options{Size: 3}, 200, 200, 200)
-	floodUntilRefused(t, c.Members...)
+	floodUntilRefused(t, "k", c.Members...)
 	c.WaitAgreed()
 	deleteAThird(t, c.Members[0].Stubs().KV)
 	c.WaitAgreed()

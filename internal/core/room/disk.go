@@ -72,9 +72,10 @@ func (d *disk) bears(bytes int64) bool {
 	return !d.measured || bytes <= max(d.left()-d.space.State.Floor(), d.left()/2, 0)
 }
 
-// lacks returns how much more room it takes to bear so many bytes. Freeing room raises the floor, by a sixteenth at most.
+// lacks returns how much more room it takes to bear a state of so many bytes, which may grow a little while somebody
+// frees that. Freeing room raises the floor, by a sixteenth at most.
 func (d *disk) lacks(bytes int64) int64 {
-	lack := bytes + d.space.State.Floor() - d.left()
+	lack := bytes + bytes/16 + d.space.State.Floor() - d.left()
 	return lack + lack/15
 }
 
