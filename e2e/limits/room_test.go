@@ -169,6 +169,10 @@ func TestOneFullDiskStopsNobodyElse(t *testing.T) {
 			writers.Go(func() error { return fill(ctx, other.Stubs().KV, "k", 3000, 10<<10) })
 			disks[0].Fill(0)
 			harness.Check(t, writers.Wait())
+			await(t, "the member to stop", func() bool {
+				disks[0].Fill(0) // what it gives back of its ballast and its log can make up its reserve
+				return full.Metric("quoin_member_short") == 1
+			})
 			awaitFinding(t, other, "its disk is nearly full")
 			harness.Check(t, fill(ctx, other.Stubs().KV, "l", 100, 10<<10))
 			if err := put(ctx, full.Stubs().KV, "k"); status.Code(err) != codes.Unavailable || !strings.Contains(err.Error(), "MiB more is free") {
