@@ -37,6 +37,16 @@ func tuneProcess(cfg config.Config) {
 	}
 }
 
+// collectSooner lets the heap grow by only half, until undo is called. It is for a command that builds a state within a
+// member's budget.
+func collectSooner() (undo func()) {
+	if os.Getenv("GOGC") != "" {
+		return func() {}
+	}
+	before := debug.SetGCPercent(minGCPercent)
+	return func() { debug.SetGCPercent(before) }
+}
+
 // paceCollector keeps the collector's percentage in step with the heap. A cleanup would tell of each collection, but
 // under load only once the heap has grown far past its room.
 func paceCollector(budget int64) {

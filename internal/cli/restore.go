@@ -129,6 +129,7 @@ func (c *restoreCommand) run(ctx context.Context, from string) error {
 	if err != nil {
 		return err
 	}
+	defer collectSooner()()
 	done, err := restore.Run(ctx, source, c.opts)
 	if _, tooLarge := errors.AsType[*image.IndexError](err); tooLarge {
 		if err = fmt.Errorf("%w, here and for the server", err); c.opts.DryRun && !c.member.named {
