@@ -12,7 +12,7 @@ const (
 	minCatchupBytes = 16 << 20
 	maxCatchupBytes = 256 << 20
 
-	// maxHeldBytes bounds what is kept for a member that is taking in a snapshot.
+	// maxHeldBytes bounds what is kept for a member that is taking in a snapshot, or has no room for one.
 	maxHeldBytes = 1 << 30
 )
 

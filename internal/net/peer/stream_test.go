@@ -190,7 +190,7 @@ func TestAPeerThatStillTalksIsNotDead(t *testing.T) {
 	a.awaitLink(t, roster.LinkDown)
 	eventually(t, "a dial has been refused", func() bool {
 		a.SendControl(2, nil)
-		return a.metric(t, "peer_sent_failures_total") > 0
+		return a.metric(t, "peer_sent_failures_total") > 3
 	})
 	if got := eventsOf[roster.LinkState](a); !slices.Equal(got, []roster.LinkState{roster.LinkUp, roster.LinkDown}) {
 		t.Fatalf("got %v, want up and down", got)

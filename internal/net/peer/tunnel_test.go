@@ -145,15 +145,21 @@ func TestAProxyMayHangUpOnceItHasItsAnswer(t *testing.T) {
 	}
 }
 
+// receiveOn has n read a stream from member 2, with no handshake.
+func (n *node) receiveOn(t *testing.T, conn net.Conn, source io.Reader) *wire {
+	w := n.newWire(t.Context(), conn, source)
+	t.Cleanup(w.close)
+	w.tasks.Go(func() { _ = n.receive(&link{id: 2, metrics: n.Transport.metrics.forPeer(2)}, w, admission.Hello{}) })
+	return w
+}
+
 // A tunnel has no buffer, so a write to it waits for a fetch, which never comes from a dialler that has died.
 func TestAStreamEndsIfNobodyTakesItsEcho(t *testing.T) {
 	a := startNode(t, 1, withTimeout(200*time.Millisecond))
 	near, far := net.Pipe()
 	defer far.Close()
 	beat := bytes.NewReader(appendFrame(nil, frameBeat, make([]byte, 8)))
-	w := a.newWire(t.Context(), near, io.MultiReader(beat, near))
-	defer w.close()
-	w.tasks.Go(func() { _ = a.receive(&link{id: 2, metrics: a.Transport.metrics.forPeer(2)}, w, admission.Hello{}) })
+	w := a.receiveOn(t, near, io.MultiReader(beat, near))
 	eventually(t, "the silence is noticed", func() bool { return errors.Is(context.Cause(w.ctx), errSilent) })
 }
 
@@ -162,9 +168,7 @@ func TestAStreamIsReadWhileItsEchoesWait(t *testing.T) {
 	a := startNode(t, 1)
 	near, far := net.Pipe()
 	defer far.Close()
-	w := a.newWire(t.Context(), near, near)
-	defer w.close()
-	w.tasks.Go(func() { _ = a.receive(&link{id: 2, metrics: a.Transport.metrics.forPeer(2)}, w, admission.Hello{}) })
+	a.receiveOn(t, near, near)
 	var frames []byte
 	for range 3 {
 		frames = appendFrame(frames, frameBeat, make([]byte, 8))

@@ -48,10 +48,11 @@ func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
 	if within.single() || req.GetCountOnly() || InKeyOrder(req) && !Filtered(req) && !past {
 		return 0
 	}
-	keys, limit := int64(countIn(&v.live, within)), req.GetLimit()
-	if past {
-		keys += int64(countIn(&v.deleted, within))
+	if !past {
+		rev = 0
 	}
+	extent := v.Extent(req.GetKey(), req.GetRangeEnd(), rev)
+	keys, limit := extent.Live+extent.Deleted, req.GetLimit()
 	if limit <= 0 || limit > keys {
 		limit = keys
 	}
@@ -68,7 +69,7 @@ func (v *View) SelectMemory(req *pb.RangeRequest) (memory int64) {
 	}
 	if past {
 		// A key that has been created since has no undo entry, and splits a run too.
-		changed := min(limit, int64(v.undo.entries)+v.turnover(within, rev))
+		changed := min(limit, int64(v.undo.entries)+extent.Turnover)
 		memory += changed * v.rowBytesIn(within, changed)
 	}
 	return memory
